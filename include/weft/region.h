@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Regions: one reference-counted handle for a buffer, with a slot for each back end that may need
+ * to register it. A slot is filled when it is first needed and emptied with the last reference.
+ */
+#ifndef WEFT_REGION_H
+#define WEFT_REGION_H
+
+#include "weft/pool.h"
+
+#define WEFT_MAX_BACKENDS 4
+
+enum weft_access {
+	WEFT_ACCESS_LOCAL_WRITE = 1 << 0,
+	WEFT_ACCESS_REMOTE_READ = 1 << 1,
+	WEFT_ACCESS_REMOTE_WRITE = 1 << 2,
+};
+
+struct weft_registration {
+	void *object; /* The back end's own. */
+	uint32_t local_key, remote_key;
+};
+
+struct weft_region;
+
+struct weft_backend {
+	int (*attach)(struct weft_backend *backend, const struct weft_region *region,
+		      struct weft_registration *slot);
+	void (*detach)(struct weft_backend *backend, struct weft_registration *slot);
+	unsigned slot; /* Given by weft_memory_add_backend. */
+};
+
+/* The regions and back ends of one domain, whose lock guards them. */
+struct weft_memory {
+	struct weft_pool regions;
+	struct weft_backend *backends[WEFT_MAX_BACKENDS];
+	unsigned backend_count;
+};
+
+struct weft_region {
+	struct weft_memory *memory;
+	char *base;
+	size_t length;
+	unsigned access; /* A set of enum weft_access. */
+	unsigned attached; /* A bit for each filled slot. */
+	size_t references;
+	struct weft_registration slots[WEFT_MAX_BACKENDS];
+};
+
+void weft_memory_init(struct weft_memory *memory);
+void weft_memory_destroy(struct weft_memory *memory);
+int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *backend);
+
+/* Returns a region with one reference and no slot filled, or NULL without memory. */
+struct weft_region *weft_region_create(struct weft_memory *memory, const void *base, size_t length,
+				       unsigned access);
+
+/* Fills the slots whose bits are set, all or none. Slots that were filled before stay so. */
+int weft_region_attach(struct weft_region *region, unsigned slots);
+
+void weft_region_release(struct weft_region *region);
+
+static inline struct weft_region *weft_region_hold(struct weft_region *region)
+{
+	region->references++;
+	return region;
+}
+
+static inline bool weft_region_covers(const struct weft_region *region, const void *base,
+				      size_t length, unsigned access)
+{
+	size_t offset = (uintptr_t)base - (uintptr_t)region->base;
+
+	return offset <= region->length && length <= region->length - offset &&
+	       !(access & ~region->access);
+}
+
+/*
+ * A reference to a region that covers the buffer and is registered with the back end, or NULL if
+ * the buffer cannot be registered. `offered` is the handle of a region that the application named;
+ * it is used if it is valid and will do.
+ */
+struct weft_region *weft_region_acquire(struct weft_memory *memory,
+					const struct weft_backend *backend, const void *base,
+					size_t length, unsigned access, weft_handle offered);
+
+#endif

@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The FI_WEFT_* settings. The table in settings.c is the one place that declares them. */
+#ifndef WEFT_SETTINGS_H
+#define WEFT_SETTINGS_H
+
+#include <rdma/providers/fi_prov.h>
+
+#include "weft/compiler.h"
+
+enum weft_transport {
+	WEFT_SHM = 1 << 0,
+	WEFT_VERBS = 1 << 1,
+};
+
+struct weft_settings {
+	size_t transports; /* A set of enum weft_transport. */
+	size_t timeout_ms;
+	size_t linger_ms;
+	size_t unexpected_limit;
+	size_t shm_direct_copy;
+	size_t verbs_shared_queue;
+	size_t verbs_max_transfer;
+	size_t job_key; /* The digest of the key's text, or 0 without a key. */
+};
+
+enum weft_setting_kind {
+	WEFT_SETTING_SWITCH,
+	WEFT_SETTING_BYTES,
+	WEFT_SETTING_DURATION,
+	WEFT_SETTING_TRANSPORTS,
+	WEFT_SETTING_KEY,
+};
+
+/* Tells libfabric which settings exist, so that fi_info -e lists them. */
+void weft_settings_declare(struct fi_provider *provider);
+
+/* Reads the environment. A wrong value is logged with the allowed ones, and gives -FI_EINVAL. */
+int weft_settings_load(struct weft_settings *settings);
+
+/* Turns text into bytes, milliseconds, 0 or 1, a set of transports, or a digest. */
+bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value);
+
+#endif

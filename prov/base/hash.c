@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/hash.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "weft/clock.h"
+
+#define MIN_BUCKETS 16
+
+void weft_hash_init(struct weft_hash *table, weft_hash_fn *hash_of)
+{
+	*table = (struct weft_hash){.buckets = &table->only_bucket, .hash_of = hash_of};
+	weft_list_init(&table->only_bucket);
+}
+
+void weft_hash_destroy(struct weft_hash *table)
+{
+	if (table->buckets != &table->only_bucket)
+		free(table->buckets);
+}
+
+static void grow(struct weft_hash *table)
+{
+	size_t size = weft_max(MIN_BUCKETS, 2 * (table->mask + 1));
+	struct weft_list *buckets = malloc(size * sizeof(*buckets));
+
+	if (!buckets)
+		return;
+	for (size_t i = 0; i < size; i++)
+		weft_list_init(&buckets[i]);
+	for (size_t i = 0; i <= table->mask; i++)
+		WEFT_LIST_FOREACH(node, &table->buckets[i])
+			weft_list_append(&buckets[table->hash_of(table, node) & (size - 1)], node);
+	weft_hash_destroy(table);
+	table->buckets = buckets;
+	table->mask = size - 1;
+}
+
+void weft_hash_insert(struct weft_hash *table, struct weft_list *node, uint64_t hash)
+{
+	if (table->count++ > table->mask)
+		grow(table);
+	weft_list_append(weft_hash_bucket(table, hash), node);
+}
+
+uint64_t weft_hash_bytes(const void *bytes, size_t length)
+{
+	uint64_t hash = length;
+
+	for (size_t done = 0; done < length; done += sizeof(hash)) {
+		uint64_t word = 0;
+
+		memcpy(&word, (const char *)bytes + done, weft_min(sizeof(word), length - done));
+		hash = weft_hash_mix(weft_hash_mix(hash) + word);
+	}
+	return hash;
+}
+
+uint64_t weft_unique_number(void)
+{
+	uint64_t number;
+
+	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) == sizeof(number))
+		return number;
+	/* Early in boot the kernel has no randomness to give. */
+	return weft_hash_mix(weft_clock_ns()) ^ weft_hash_mix((uint64_t)getpid() << 32);
+}

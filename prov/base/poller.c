@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/poller.h"
+
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "weft/log.h"
+
+int weft_poller_open(struct weft_poller *poller)
+{
+	poller->fd = epoll_create1(EPOLL_CLOEXEC);
+	return poller->fd < 0 ? weft_failed(FI_LOG_CORE, "epoll_create1") : 0;
+}
+
+void weft_poller_close(struct weft_poller *poller)
+{
+	weft_fd_close(poller->fd);
+}
+
+struct weft_watch *weft_poller_next(struct weft_poller *poller)
+{
+	struct epoll_event event;
+
+	return epoll_wait(poller->fd, &event, 1, 0) == 1 ? event.data.ptr : NULL;
+}
+
+int weft_watch_start(struct weft_watch *watch, struct weft_poller *poller,
+		     enum weft_watch_kind kind, int fd)
+{
+	struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
+
+	if (epoll_ctl(poller->fd, EPOLL_CTL_ADD, fd, &event))
+		return weft_failed(FI_LOG_CORE, "epoll_ctl");
+	*watch = (struct weft_watch){.poller = poller, .kind = kind, .fd = fd};
+	return 0;
+}
+
+void weft_watch_stop(struct weft_watch *watch)
+{
+	/* Closing would not do: a forked child's copy keeps a descriptor in the set. */
+	if (watch->poller)
+		epoll_ctl(watch->poller->fd, EPOLL_CTL_DEL, watch->fd, NULL);
+	watch->poller = NULL;
+}
+
+int weft_fd_set_nonblocking(int fd)
+{
+	int flags = fcntl(fd, F_GETFL);
+
+	if (flags < 0 || fcntl(fd, F_SETFL, flags | O_NONBLOCK))
+		return weft_failed(FI_LOG_CORE, "fcntl");
+	return 0;
+}
+
+void weft_fd_close(int fd)
+{
+	if (fd >= 0)
+		close(fd);
+}

@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "weft/hash.h"
+#include "weft/log.h"
+
+struct setting {
+	const char *name;
+	enum weft_setting_kind kind;
+	size_t field;
+	const char *fallback;
+	size_t minimum;
+	const char *help;
+};
+
+#define FIELD(member) offsetof(struct weft_settings, member)
+
+static const struct setting table[] = {
+	{"TRANSPORTS", WEFT_SETTING_TRANSPORTS, FIELD(transports), "shm,verbs", 0,
+	 "The transports that may carry data to other endpoints"},
+	{"TIMEOUT", WEFT_SETTING_DURATION, FIELD(timeout_ms), "10s", 0,
+	 "How long to keep calling a peer that is not listening yet"},
+	{"LINGER", WEFT_SETTING_DURATION, FIELD(linger_ms), "5s", 0,
+	 "How long closing an endpoint may wait to deliver what it has accepted"},
+	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,
+	 "The memory that an endpoint spends on messages that no receive has matched"},
+	{"JOB_KEY", WEFT_SETTING_KEY, FIELD(job_key), "", 0,
+	 "Endpoints connect only if this text is the same for both"},
+	{"SHM_DIRECT_COPY", WEFT_SETTING_SWITCH, FIELD(shm_direct_copy), "yes", 0,
+	 "Copy long messages straight between processes where the kernel permits it"},
+	{"VERBS_SHARED_QUEUE", WEFT_SETTING_SWITCH, FIELD(verbs_shared_queue), "yes", 0,
+	 "Use one receive queue for all connections if the device has such a queue"},
+	{"VERBS_MAX_TRANSFER", WEFT_SETTING_BYTES, FIELD(verbs_max_transfer), "1GiB", 4096,
+	 "The longest RDMA request, unless the device's own limit is lower"},
+};
+
+static const char *const allowed_values[] = {
+	[WEFT_SETTING_SWITCH] = "yes or no",
+	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
+	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
+	[WEFT_SETTING_TRANSPORTS] = "shm, verbs, or both with a comma between them",
+	[WEFT_SETTING_KEY] = "any text",
+};
+
+struct word {
+	const char *spelling;
+	size_t value;
+};
+
+static const struct word switches[] = {{"yes", 1},   {"y", 1},	{"on", 1}, {"true", 1},
+				       {"1", 1},     {"no", 0}, {"n", 0},  {"off", 0},
+				       {"false", 0}, {"0", 0},	{NULL, 0}};
+
+static const struct word byte_units[] = {{"", 1},	  {"b", 1},	    {"k", 1 << 10},
+					 {"kb", 1 << 10}, {"kib", 1 << 10}, {"m", 1 << 20},
+					 {"mb", 1 << 20}, {"mib", 1 << 20}, {"g", 1 << 30},
+					 {"gb", 1 << 30}, {"gib", 1 << 30}, {NULL, 0}};
+
+static const struct word time_units[] = {
+	{"", 1000}, {"s", 1000}, {"ms", 1}, {"min", 60000}, {NULL, 0}};
+
+static const struct word transport_names[] = {{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {NULL, 0}};
+
+static struct fi_provider *owner;
+
+/* Looks up the first `length` bytes of the text, ignoring case and the space around them. */
+static bool parse_word(const struct word *words, const char *text, size_t length, size_t *value)
+{
+	for (; length && isspace((unsigned char)*text); length--)
+		text++;
+	while (length && isspace((unsigned char)text[length - 1]))
+		length--;
+	for (; words->spelling; words++) {
+		if (strlen(words->spelling) == length &&
+		    !strncasecmp(words->spelling, text, length)) {
+			*value = words->value;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool parse_quantity(const struct word *units, const char *text, size_t *value)
+{
+	size_t number, unit;
+	char *rest;
+
+	text += strspn(text, " \t");
+	if (!isdigit((unsigned char)*text))
+		return false;
+	errno = 0;
+	number = strtoull(text, &rest, 10);
+	/* The bound leaves room to add a value to a clock, or to hold it in a signed count. */
+	return !errno && parse_word(units, rest, strlen(rest), &unit) &&
+	       !__builtin_mul_overflow(number, unit, value) && *value <= SIZE_MAX / 4;
+}
+
+static bool parse_transports(const char *text, size_t *value)
+{
+	for (*value = 0;; text++) {
+		size_t length = strcspn(text, ","), transport;
+
+		if (!parse_word(transport_names, text, length, &transport))
+			return false;
+		*value |= transport;
+		text += length;
+		if (!*text)
+			return true;
+	}
+}
+
+bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value)
+{
+	switch (kind) {
+	case WEFT_SETTING_SWITCH:
+		return parse_word(switches, text, strlen(text), value);
+	case WEFT_SETTING_BYTES:
+		return parse_quantity(byte_units, text, value);
+	case WEFT_SETTING_DURATION:
+		return parse_quantity(time_units, text, value);
+	case WEFT_SETTING_TRANSPORTS:
+		return parse_transports(text, value);
+	case WEFT_SETTING_KEY:
+		*value = weft_hash_bytes(text, strlen(text));
+		return true;
+	}
+	return false;
+}
+
+void weft_settings_declare(struct fi_provider *provider)
+{
+	owner = provider;
+	/* All are strings to libfabric, whose own parsers would take "64K" for 64. */
+	for (const struct setting *setting = table; setting < table + WEFT_COUNT(table); setting++)
+		fi_param_define(provider, setting->name, FI_PARAM_STRING, "%s: %s (default: %s)",
+				setting->help, allowed_values[setting->kind],
+				*setting->fallback ? setting->fallback : "none");
+}
+
+static int load_one(const struct setting *setting, size_t *value)
+{
+	const char *text = NULL;
+
+	if (fi_param_get(owner, setting->name, &text) || !text || !*text)
+		text = setting->fallback;
+	if (!weft_setting_parse(setting->kind, text, value))
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE, "FI_WEFT_%s is \"%s\", but must be %s",
+				   setting->name, text, allowed_values[setting->kind]);
+	if (*value < setting->minimum)
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "FI_WEFT_%s is \"%s\", but must be at least %zu", setting->name,
+				   text, setting->minimum);
+	return 0;
+}
+
+int weft_settings_load(struct weft_settings *settings)
+{
+	int status = 0;
+
+	/* Carry on after a wrong value, so that one run reports them all. */
+	for (const struct setting *setting = table; setting < table + WEFT_COUNT(table); setting++)
+		if (load_one(setting, (size_t *)(void *)((char *)settings + setting->field)))
+			status = -FI_EINVAL;
+	return status;
+}
