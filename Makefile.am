@@ -1,0 +1,154 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include \
+	$(FABRIC_CFLAGS) $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) $(NL_CFLAGS) $(NL_ROUTE_CFLAGS)
+AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissing-prototypes \
+	$(WEFT_CFLAGS)
+
+# All but the entry point, so that the unit tests can link it too.
+noinst_LTLIBRARIES = libweft.la
+libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS)
+libweft_la_SOURCES = \
+	include/weft/address.h \
+	include/weft/alarm.h \
+	include/weft/clock.h \
+	include/weft/compiler.h \
+	include/weft/completion.h \
+	include/weft/directory.h \
+	include/weft/endpoint.h \
+	include/weft/engine.h \
+	include/weft/events.h \
+	include/weft/hash.h \
+	include/weft/link.h \
+	include/weft/list.h \
+	include/weft/listener.h \
+	include/weft/lock.h \
+	include/weft/log.h \
+	include/weft/poller.h \
+	include/weft/pool.h \
+	include/weft/pool_set.h \
+	include/weft/port.h \
+	include/weft/region.h \
+	include/weft/settings.h \
+	include/weft/shm.h \
+	include/weft/shm_ring.h \
+	include/weft/vector.h \
+	include/weft/verbs.h \
+	prov/api/attributes.c \
+	prov/api/av.c \
+	prov/api/cm.c \
+	prov/api/counter.c \
+	prov/api/cq.c \
+	prov/api/domain.c \
+	prov/api/ep.c \
+	prov/api/eq.c \
+	prov/api/fabric.c \
+	prov/api/fid.c \
+	prov/api/fid.h \
+	prov/api/hints.c \
+	prov/api/info.c \
+	prov/api/info.h \
+	prov/api/mr.c \
+	prov/api/msg.c \
+	prov/api/objects.h \
+	prov/api/options.c \
+	prov/api/pep.c \
+	prov/api/poll_set.c \
+	prov/api/post.h \
+	prov/api/tagged.c \
+	prov/api/unsupported.c \
+	prov/api/wait.c \
+	prov/api/wait.h \
+	prov/base/address.c \
+	prov/base/alarm.c \
+	prov/base/hash.c \
+	prov/base/log.c \
+	prov/base/poller.c \
+	prov/base/settings.c \
+	prov/base/vector.c \
+	prov/engine/announce.c \
+	prov/engine/arrival.c \
+	prov/engine/arrival.h \
+	prov/engine/channel.h \
+	prov/engine/completion.c \
+	prov/engine/connect.c \
+	prov/engine/connection.c \
+	prov/engine/control.c \
+	prov/engine/directory.c \
+	prov/engine/endpoint.c \
+	prov/engine/engine.c \
+	prov/engine/events.c \
+	prov/engine/flow.c \
+	prov/engine/listener.c \
+	prov/engine/match.c \
+	prov/engine/match.h \
+	prov/engine/message.c \
+	prov/engine/outbox.c \
+	prov/engine/peer.c \
+	prov/engine/peer.h \
+	prov/engine/pins.c \
+	prov/engine/pins.h \
+	prov/engine/progress.c \
+	prov/engine/pull.c \
+	prov/engine/pull.h \
+	prov/engine/receive.c \
+	prov/engine/receive.h \
+	prov/engine/send.c \
+	prov/engine/send.h \
+	prov/engine/state.h \
+	prov/engine/teardown.c \
+	prov/engine/wire.c \
+	prov/engine/wire.h \
+	prov/mem/pool.c \
+	prov/mem/pool_set.c \
+	prov/mem/region.c \
+	prov/shm/copy.c \
+	prov/shm/internal.h \
+	prov/shm/link.c \
+	prov/shm/listener.c \
+	prov/shm/segment.c \
+	prov/shm/socket.c \
+	prov/shm/watch.c \
+	prov/verbs/connect.c \
+	prov/verbs/device.c \
+	prov/verbs/inbox.c \
+	prov/verbs/internal.h \
+	prov/verbs/link.c \
+	prov/verbs/listener.c \
+	prov/verbs/memory.c \
+	prov/verbs/poll.c \
+	prov/verbs/port.c \
+	prov/verbs/queue.c \
+	prov/verbs/send.c
+
+providerdir = $(libdir)/libfabric
+provider_LTLIBRARIES = libweft-fi.la
+libweft_fi_la_SOURCES = prov/api/provider.c
+libweft_fi_la_LIBADD = libweft.la
+libweft_fi_la_LDFLAGS = -module -avoid-version -shared
+
+dist_man_MANS =
+
+EXTRA_DIST = \
+	autogen.sh \
+	test/rig/guest \
+	test/rig/init \
+	test/rig/make-image \
+	test/rig/start
+
+if TESTS_ENABLED
+check_PROGRAMS = test/unit-tests test/api-tests
+
+test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
+test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
+test_unit_tests_SOURCES =
+
+# These see only libfabric, which loads the plug-in.
+test_api_tests_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
+test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
+test_api_tests_SOURCES =
+
+# The tests that need no guest. ./dev test runs all.
+TESTS = $(check_PROGRAMS)
+AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs;
+endif

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The engine's side of an endpoint, of any of the three kinds. */
+#ifndef WEFT_ENDPOINT_H
+#define WEFT_ENDPOINT_H
+
+#include <sys/uio.h>
+
+#include "weft/directory.h"
+#include "weft/engine.h"
+#include "weft/events.h"
+#include "weft/link.h"
+
+/* A message up to this size is one packet on every reliable link. */
+#define WEFT_INJECT_SIZE 4096
+
+/* The sends that may be outstanding to each peer, unless the application asks for more. */
+#define WEFT_SEND_DEPTH 4096
+
+/* What a greeting leaves for the application's connection data. */
+#define WEFT_CONNECTION_DATA_SIZE 40
+
+struct weft_endpoint;
+
+struct weft_endpoint_attr {
+	enum weft_service service;
+	size_t max_message;
+	size_t send_depth;
+	uint64_t job_key;
+	bool directed; /* Receives heed their source address. */
+	bool reports_source;
+};
+
+struct weft_endpoint_bindings {
+	struct weft_reporter send, receive;
+	struct weft_directory *directory; /* For connectionless endpoints. */
+	struct weft_events *events; /* For connected ones, with the fid that the events name. */
+	struct fid *fid;
+};
+
+/* A send or a receive, as the application described it. */
+struct weft_operation {
+	const struct iovec *iov;
+	void *const *descriptors; /* May be NULL. */
+	size_t count;
+	fi_addr_t address;
+	uint64_t tag;
+	union {
+		uint64_t ignore; /* Of a receive. */
+		uint64_t data; /* Of a send. */
+	};
+	uint64_t flags; /* FI_MSG or FI_TAGGED, with the operation's FI_* flags. */
+	void *context;
+};
+
+int weft_endpoint_open(struct weft_engine *engine, const struct weft_endpoint_attr *attr,
+		       struct weft_endpoint **endpoint);
+
+/* Delivers what was accepted from injects, in bounded time, and discards the rest. */
+void weft_endpoint_close(struct weft_endpoint *endpoint);
+
+/* Claims the address, in place of any earlier one. A port of 0 is chosen freely. */
+int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_address *address);
+
+/* Its family is AF_UNSPEC until it has been set. */
+const struct weft_address *weft_endpoint_address(const struct weft_endpoint *endpoint);
+
+/* The address must be set first. Receives may be posted from here on. */
+int weft_endpoint_enable(struct weft_endpoint *endpoint,
+			 const struct weft_endpoint_bindings *bindings);
+
+/* A multi-receive buffer is released when less than this much of it is left. */
+size_t *weft_endpoint_min_multi_recv(struct weft_endpoint *endpoint);
+
+ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send);
+ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation *receive);
+
+/* A receive with FI_PEEK or FI_CLAIM. */
+ssize_t weft_probe(struct weft_endpoint *endpoint, const struct weft_operation *probe);
+
+/* Cancels a posted receive that nothing has matched yet, if there is one with this context. */
+void weft_cancel(struct weft_endpoint *endpoint, void *context);
+
+/* For connected endpoints. The outcome is an event. */
+int weft_connect(struct weft_endpoint *endpoint, const struct weft_address *to, const void *data,
+		 size_t length);
+
+/* Uses up the call, whatever the result. */
+int weft_accept(struct weft_endpoint *endpoint, struct weft_call *call, const void *data,
+		size_t length);
+int weft_shutdown(struct weft_endpoint *endpoint);
+
+/* NULL before weft_connect or weft_accept. */
+const struct weft_address *weft_connected_address(const struct weft_endpoint *endpoint);
+
+#endif

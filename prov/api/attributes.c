@@ -1,0 +1,220 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What weft offers, and how an answer follows the hints within that. */
+#include <limits.h>
+#include <stdlib.h>
+
+#include "info.h"
+#include "weft/vector.h"
+
+#define DIRECTIONS (FI_SEND | FI_RECV)
+#define INTERFACES (FI_MSG | FI_TAGGED)
+#define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
+#define TX_CAPS (INTERFACES | FI_SEND)
+#define RX_CAPS (INTERFACES | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+
+/* These cost nothing, so they are reported whether or not they were asked for. */
+#define FREE_CAPS (FI_MULTI_RECV | REACH)
+
+#define DEFAULT_RECEIVE_DEPTH 65536
+#define MAX_DEPTH (1 << 24)
+#define MAX_OBJECTS 65536
+
+/* The kernel limits how many wait objects can watch one domain. */
+#define MAX_WAITABLE_OBJECTS 200
+
+#define ALL_TAG_BITS 0xaaaaaaaaaaaaaaaa
+#define WEFT_PROTOCOL (FI_PROV_SPECIFIC | 0x77656674) /* "weft" */
+
+bool weft_attributes_exist(enum fi_ep_type type, const struct weft_port *port)
+{
+	if (type == FI_EP_DGRAM)
+		return !*port->device || port->datagram_size;
+	return type == FI_EP_RDM || type == FI_EP_MSG;
+}
+
+static uint64_t offered_caps(enum fi_ep_type type)
+{
+	if (type == FI_EP_DGRAM)
+		return FI_MSG | DIRECTIONS | REACH;
+	return INTERFACES | DIRECTIONS | FREE_CAPS |
+	       (type == FI_EP_RDM ? FI_DIRECTED_RECV | FI_SOURCE : 0);
+}
+
+uint64_t weft_attributes_caps(enum fi_ep_type type, uint64_t wanted)
+{
+	uint64_t caps = wanted | FREE_CAPS;
+
+	if (!wanted)
+		return offered_caps(type);
+	if (!(caps & INTERFACES))
+		caps |= INTERFACES;
+	if (!(caps & DIRECTIONS))
+		caps |= DIRECTIONS;
+	return caps & offered_caps(type);
+}
+
+size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port *port)
+{
+	if (type != FI_EP_DGRAM)
+		return SSIZE_MAX;
+	return *port->device ? port->datagram_size - sizeof(struct weft_header) : WEFT_INJECT_SIZE;
+}
+
+uint64_t weft_attributes_job_key(const struct fi_info *info, uint64_t fallback)
+{
+	if (info->ep_attr && info->ep_attr->auth_key && info->ep_attr->auth_key_size)
+		return weft_hash_bytes(info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+	if (info->domain_attr && info->domain_attr->auth_key && info->domain_attr->auth_key_size)
+		return weft_hash_bytes(info->domain_attr->auth_key,
+				       info->domain_attr->auth_key_size);
+	return fallback;
+}
+
+void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
+			   struct weft_offer *offer)
+{
+	size_t max_message = weft_attributes_max_message(type, port);
+	bool reliable = type != FI_EP_DGRAM;
+	uint64_t order = reliable ? FI_ORDER_SAS : 0;
+
+	offer->caps = offered_caps(type);
+	offer->tx = (struct fi_tx_attr){
+		.op_flags = WEFT_TX_OP_FLAGS &
+			    ~(reliable ? 0 : FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE),
+		.msg_order = order,
+		.inject_size = weft_min(WEFT_INJECT_SIZE, max_message),
+		.size = MAX_DEPTH,
+		.iov_limit = WEFT_IOV_LIMIT,
+	};
+	offer->rx = (struct fi_rx_attr){
+		.op_flags = reliable ? WEFT_RX_OP_FLAGS : FI_COMPLETION,
+		.msg_order = order,
+		.size = MAX_DEPTH,
+		.iov_limit = WEFT_IOV_LIMIT,
+	};
+	offer->ep = (struct fi_ep_attr){
+		.type = type,
+		.protocol = WEFT_PROTOCOL,
+		.protocol_version = 1,
+		.max_msg_size = max_message,
+		.mem_tag_format = reliable ? ALL_TAG_BITS : 0,
+		.tx_ctx_cnt = 1,
+		.rx_ctx_cnt = 1,
+	};
+	offer->domain = (struct fi_domain_attr){
+		.threading = FI_THREAD_SAFE,
+		.control_progress = FI_PROGRESS_MANUAL,
+		.data_progress = FI_PROGRESS_MANUAL,
+		.resource_mgmt = FI_RM_ENABLED,
+		.av_type = type == FI_EP_MSG ? FI_AV_UNSPEC : FI_AV_TABLE,
+		.mr_key_size = sizeof(uint64_t),
+		.cq_data_size = sizeof(uint64_t),
+		.cq_cnt = MAX_WAITABLE_OBJECTS,
+		.cntr_cnt = MAX_WAITABLE_OBJECTS,
+		.ep_cnt = MAX_OBJECTS,
+		.tx_ctx_cnt = MAX_OBJECTS,
+		.rx_ctx_cnt = MAX_OBJECTS,
+		.max_ep_tx_ctx = 1,
+		.max_ep_rx_ctx = 1,
+		.mr_iov_limit = 1,
+		.mr_cnt = MAX_OBJECTS,
+		.caps = REACH,
+		.max_err_data = WEFT_CONNECTION_DATA_SIZE,
+	};
+}
+
+static int copy_key(const uint8_t *key, size_t size, uint8_t **copy, size_t *copy_size)
+{
+	if (!key || !size)
+		return 0;
+	*copy = malloc(size);
+	if (!*copy)
+		return -FI_ENOMEM;
+	memcpy(*copy, key, size);
+	*copy_size = size;
+	return 0;
+}
+
+static void follow_queue_hints(struct fi_info *info, const struct fi_info *hints)
+{
+	const struct fi_tx_attr *tx = hints->tx_attr ? hints->tx_attr : &(struct fi_tx_attr){0};
+	const struct fi_rx_attr *rx = hints->rx_attr ? hints->rx_attr : &(struct fi_rx_attr){0};
+
+	info->caps = weft_attributes_caps(info->ep_attr->type,
+					  hints->caps ? hints->caps | tx->caps | rx->caps : 0);
+	info->tx_attr->caps = info->caps & TX_CAPS;
+	info->rx_attr->caps = info->caps & RX_CAPS;
+	info->tx_attr->op_flags = tx->op_flags;
+	info->rx_attr->op_flags = rx->op_flags;
+	info->tx_attr->size = weft_max(tx->size, WEFT_SEND_DEPTH);
+	info->rx_attr->size = weft_max(rx->size, DEFAULT_RECEIVE_DEPTH);
+}
+
+static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_attr *hints)
+{
+	/* All 64 bits are matched under any mask, so every division into fields works. */
+	if (hints->mem_tag_format)
+		attr->mem_tag_format = hints->mem_tag_format;
+	return copy_key(hints->auth_key, hints->auth_key_size, &attr->auth_key,
+			&attr->auth_key_size);
+}
+
+static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_domain_attr *hints)
+{
+	attr->domain = hints->domain;
+	if (hints->threading)
+		attr->threading = hints->threading;
+	if (hints->resource_mgmt)
+		attr->resource_mgmt = hints->resource_mgmt;
+	if (hints->av_type)
+		attr->av_type = hints->av_type;
+	if (hints->mr_mode == FI_MR_BASIC || hints->mr_mode == FI_MR_SCALABLE)
+		attr->mr_mode = hints->mr_mode;
+	return copy_key(hints->auth_key, hints->auth_key_size, &attr->auth_key,
+			&attr->auth_key_size);
+}
+
+/*
+ * Without a device nothing is reached beyond this host, and an unprompted answer says so. But Open
+ * MPI asks for FI_REMOTE_COMM even for a job on one host, and would not start if it were refused.
+ */
+static void admit_reach(struct fi_info *info, const struct weft_port *port,
+			const struct fi_info *hints)
+{
+	uint64_t asked = hints->caps | (hints->domain_attr ? hints->domain_attr->caps : 0);
+
+	if (*port->device || asked & FI_REMOTE_COMM)
+		return;
+	info->caps &= ~FI_REMOTE_COMM;
+	info->domain_attr->caps &= ~FI_REMOTE_COMM;
+}
+
+int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struct weft_port *port,
+			 const struct weft_settings *settings, uint32_t version,
+			 const struct fi_info *hints)
+{
+	static const struct fi_info no_hints;
+	struct weft_offer offer;
+	int status = 0;
+
+	hints = hints ? hints : &no_hints;
+	weft_attributes_offer(type, port, &offer);
+	/* A newer libfabric's structures are longer than these; the rest of them stays zero. */
+	*info->tx_attr = offer.tx;
+	*info->rx_attr = offer.rx;
+	*info->ep_attr = offer.ep;
+	*info->domain_attr = offer.domain;
+	info->rx_attr->total_buffered_recv = settings->unexpected_limit;
+	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
+		info->domain_attr->mr_mode = FI_MR_SCALABLE;
+	info->handle = hints->handle;
+	follow_queue_hints(info, hints);
+	admit_reach(info, port, hints);
+	if (hints->fabric_attr)
+		info->fabric_attr->fabric = hints->fabric_attr->fabric;
+	if (hints->ep_attr)
+		status = follow_endpoint_hints(info->ep_attr, hints->ep_attr);
+	if (!status && hints->domain_attr)
+		status = follow_domain_hints(info->domain_attr, hints->domain_attr);
+	return status;
+}

@@ -1,0 +1,238 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Completion queues. Every read drives progress; the size asked for is no limit. */
+#include <stdlib.h>
+
+#include "objects.h"
+
+WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count,
+				 fi_addr_t *sources)
+{
+	struct weft_completions *queue = &cq->queue;
+	struct weft_completion_sink sink = {entries, sources, count};
+	ssize_t result;
+
+	weft_lock_acquire(&cq->domain->lock);
+	if (queue->count)
+		weft_completions_pop(queue, &sink);
+	result = (ssize_t)(count - sink.room);
+	/* With nothing queued, what completes now goes straight into the caller's array. */
+	if (!queue->count)
+		queue->direct = sink;
+	queue->direct_count = 0;
+	weft_engine_progress(cq->domain->engine);
+	queue->direct.room = 0;
+	result += (ssize_t)queue->direct_count;
+	if (!result && weft_completions_error_is_next(queue))
+		result = -FI_EAVAIL;
+	else if (!result && !queue->count)
+		result = -FI_EAGAIN;
+	weft_lock_release(&cq->domain->lock);
+	return result;
+}
+
+static ssize_t cq_read(struct fid_cq *cq, void *entries, size_t count)
+{
+	return read_entries(weft_cq_of(&cq->fid), entries, count, NULL);
+}
+
+static ssize_t cq_readfrom(struct fid_cq *cq, void *entries, size_t count, fi_addr_t *sources)
+{
+	return read_entries(weft_cq_of(&cq->fid), entries, count, sources);
+}
+
+/* libfabric 1.20 added the source to the end of an error entry; older callers have no room for it.
+ */
+static void write_error(const struct weft_cq *cq, const struct weft_completion *error,
+			struct fi_cq_err_entry *entry)
+{
+	const size_t source_offset =
+		offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t);
+	uint32_t version = cq->domain->fabric->fid.api_version;
+
+	entry->op_context = error->entry.op_context;
+	entry->flags = error->entry.flags;
+	entry->len = error->entry.len;
+	entry->buf = error->entry.buf;
+	entry->data = error->entry.data;
+	entry->tag = error->entry.tag;
+	entry->olen = error->overflow;
+	entry->err = error->failure.error;
+	entry->prov_errno = (int)error->failure.cause;
+	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) || !entry->err_data_size)
+		entry->err_data = NULL;
+	if (FI_VERSION_GE(version, FI_VERSION(1, 5)))
+		entry->err_data_size = 0;
+	if (FI_VERSION_GE(version, FI_VERSION(1, 20)))
+		memcpy((char *)entry + source_offset, &error->source, sizeof(error->source));
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct weft_cq *cq = weft_cq_of(&fid->fid);
+	struct weft_completion error;
+	bool found;
+
+	(void)flags;
+	weft_lock_acquire(&cq->domain->lock);
+	found = weft_completions_pop_error(&cq->queue, &error);
+	weft_lock_release(&cq->domain->lock);
+	if (!found)
+		return -FI_EAGAIN;
+	write_error(cq, &error, entry);
+	return 1;
+}
+
+struct blocking_read {
+	struct weft_cq *cq;
+	void *entries;
+	size_t count;
+	fi_addr_t *sources;
+	unsigned signals_before;
+};
+
+/* A signal ends every read that is under way, or else the next one. */
+static bool take_signal(struct weft_cq *cq, unsigned signals_before)
+{
+	unsigned signals = cq->signals;
+
+	if (signals != signals_before)
+		cq->signals_seen = signals;
+	return signals != signals_before;
+}
+
+static ssize_t attempt_read(void *argument)
+{
+	struct blocking_read *read = argument;
+	ssize_t result = cq_readfrom(&read->cq->fid, read->entries, read->count, read->sources);
+
+	return result == -FI_EAGAIN && take_signal(read->cq, read->signals_before) ? -FI_EINTR
+										   : result;
+}
+
+/* The threshold is only a hint, and the first entry ends the wait. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct weft_cq *cq = weft_cq_of(&fid->fid);
+	struct blocking_read read = {cq, entries, count, sources, cq->signals_seen};
+	ssize_t result = weft_waitable_block(&cq->waitable, timeout, attempt_read, &read);
+
+	(void)condition;
+	return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
+}
+
+static ssize_t cq_sread(struct fid_cq *cq, void *entries, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(cq, entries, count, NULL, condition, timeout);
+}
+
+/* Safe from any thread, under any threading model. */
+static int cq_signal(struct fid_cq *fid)
+{
+	struct weft_cq *cq = weft_cq_of(&fid->fid);
+	struct weft_alarm *alarm = weft_waitable_alarm(&cq->waitable);
+
+	if (!alarm)
+		return weft_refuse(FI_EINVAL, FI_LOG_CQ,
+				   "fi_cq_signal needs a queue with a wait object");
+	cq->signals++;
+	weft_alarm_ring(alarm);
+	return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *data, char *buffer,
+			       size_t length)
+{
+	(void)cq;
+	(void)data;
+	return weft_describe_error(prov_errno, buffer, length);
+}
+
+static bool cq_has_news(struct weft_wait_member *member)
+{
+	struct weft_cq *cq = WEFT_CONTAINER(member, struct weft_cq, waitable.member);
+
+	return cq_readfrom(&cq->fid, NULL, 0, NULL) != -FI_EAGAIN ||
+	       take_signal(cq, cq->signals_seen);
+}
+
+static int cq_control(struct fid *fid, int command, void *argument)
+{
+	return weft_waitable_control(&weft_cq_of(fid)->waitable, command, argument);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct weft_cq *cq = weft_cq_of(fid);
+	int status = weft_check_unused(&cq->users, FI_LOG_CQ, "completion queue");
+
+	if (status)
+		return status;
+	weft_waitable_close(&cq->waitable);
+	weft_completions_destroy(&cq->queue);
+	cq->domain->users--;
+	free(cq);
+	return 0;
+}
+
+struct fi_ops weft_cq_ops = {
+	WEFT_FID_OPS_COMMON,
+	.close = cq_close,
+	.control = cq_control,
+	WEFT_UNSUPPORTED(fi_ops, bind),
+};
+
+static struct fi_ops_cq cq_calls = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+static const size_t entry_sizes[] = {
+	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+	[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+	[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+};
+
+static int check_attr(struct fi_cq_attr *attr)
+{
+	if (!attr)
+		return weft_refuse(FI_EINVAL, FI_LOG_CQ, "fi_cq_open needs attributes");
+	if ((size_t)attr->format >= WEFT_COUNT(entry_sizes))
+		return weft_refuse(FI_ENOSYS, FI_LOG_CQ, "completion format %d is not supported",
+				   attr->format);
+	if (attr->format == FI_CQ_FORMAT_UNSPEC)
+		attr->format = FI_CQ_FORMAT_CONTEXT;
+	return weft_check_flags(attr->flags, FI_AFFINITY, FI_LOG_CQ, "fi_cq_open");
+}
+
+int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **result,
+		 void *context)
+{
+	int status = check_attr(attr);
+	struct weft_cq *cq = status ? NULL : calloc(1, sizeof(*cq));
+
+	if (!cq)
+		return status ? status : -FI_ENOMEM;
+	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &weft_cq_ops}, &cq_calls};
+	cq->domain = weft_domain_of(&domain->fid);
+	weft_completions_init(&cq->queue, entry_sizes[attr->format],
+			      weft_engine_waiters(cq->domain->engine));
+	cq->waitable.member =
+		(struct weft_wait_member){.domain = cq->domain, .has_news = cq_has_news};
+	status = weft_waitable_open(&cq->waitable, attr->wait_obj, attr->wait_set);
+	if (status) {
+		free(cq);
+		return status;
+	}
+	cq->domain->users++;
+	*result = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The domain: one engine, on one RDMA port or on shared memory alone. */
+#include <stdlib.h>
+
+#include "info.h"
+#include "objects.h"
+
+static int domain_close(struct fid *fid)
+{
+	struct weft_domain *domain = weft_domain_of(fid);
+	int status = weft_check_unused(&domain->users, FI_LOG_DOMAIN, "domain");
+
+	if (status)
+		return status;
+	weft_engine_close(domain->engine);
+	domain->fabric->users--;
+	free(domain);
+	return 0;
+}
+
+static int ep_open_with_flags(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			      uint64_t flags, void *context)
+{
+	int status = weft_check_flags(flags, 0, FI_LOG_EP_CTRL, "fi_endpoint2");
+
+	return status ? status : weft_ep_open(domain, info, ep, context);
+}
+
+struct fi_ops weft_domain_ops = {
+	WEFT_FID_OPS_COMMON,
+	.close = domain_close,
+	WEFT_UNSUPPORTED(fi_ops, bind),
+	WEFT_UNSUPPORTED(fi_ops, control),
+};
+
+static struct fi_ops_domain domain_calls = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = weft_av_open,
+	.cq_open = weft_cq_open,
+	.endpoint = weft_ep_open,
+	.cntr_open = weft_cntr_open,
+	.poll_open = weft_poll_open,
+	.endpoint2 = ep_open_with_flags,
+	WEFT_UNSUPPORTED(fi_ops_domain, scalable_ep),
+	WEFT_UNSUPPORTED(fi_ops_domain, stx_ctx),
+	WEFT_UNSUPPORTED(fi_ops_domain, srx_ctx),
+	WEFT_UNSUPPORTED(fi_ops_domain, query_atomic),
+	WEFT_UNSUPPORTED(fi_ops_domain, query_collective),
+};
+
+static int start(struct weft_domain *domain, const struct fi_info *info)
+{
+	struct weft_settings settings;
+	int status = weft_settings_load(&settings);
+
+	if (!status)
+		status = weft_info_port(info, &settings, &domain->port);
+	if (status)
+		return status;
+	if (info->domain_attr->control_progress == FI_PROGRESS_AUTO ||
+	    info->domain_attr->data_progress == FI_PROGRESS_AUTO)
+		return weft_refuse(FI_ENOSYS, FI_LOG_DOMAIN, "weft has no automatic progress");
+	domain->job_key = weft_attributes_job_key(info, settings.job_key);
+	/* Every finer threading model lets two threads into one engine. */
+	weft_lock_init(&domain->lock, info->domain_attr->threading != FI_THREAD_DOMAIN);
+	return weft_engine_open(&domain->port, &settings, &domain->lock, &domain->engine);
+}
+
+int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
+		     void *context)
+{
+	struct weft_domain *domain;
+	int status;
+
+	if (!info || !info->domain_attr)
+		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
+				   "fi_domain needs an info with domain attributes");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	status = start(domain, info);
+	if (status) {
+		free(domain);
+		return status;
+	}
+	domain->fid = (struct fid_domain){
+		{FI_CLASS_DOMAIN, context, &weft_domain_ops}, &domain_calls, &weft_mr_calls};
+	domain->fabric = weft_fabric_of(&fabric->fid);
+	domain->fabric->users++;
+	*result = &domain->fid;
+	return 0;
+}

@@ -1,0 +1,266 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Event queues. A read that finds nothing moves every bound endpoint forward. */
+#include <stdlib.h>
+
+#include "objects.h"
+
+int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source)
+{
+	int status = weft_waitable_add(&eq->waitable, &source->member);
+
+	if (status)
+		return status;
+	pthread_mutex_lock(&eq->sources_mutex);
+	weft_list_append(&eq->sources, &source->node);
+	pthread_mutex_unlock(&eq->sources_mutex);
+	eq->users++;
+	return 0;
+}
+
+void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source)
+{
+	pthread_mutex_lock(&eq->sources_mutex);
+	weft_list_remove(&source->node);
+	pthread_mutex_unlock(&eq->sources_mutex);
+	weft_waitable_remove(&eq->waitable, &source->member);
+	eq->users--;
+}
+
+static void progress(struct weft_eq *eq)
+{
+	const struct weft_domain *last = NULL;
+
+	pthread_mutex_lock(&eq->sources_mutex);
+	WEFT_LIST_FOREACH(node, &eq->sources) {
+		struct weft_eq_source *source = WEFT_CONTAINER(node, struct weft_eq_source, node);
+
+		/* One round serves all the endpoints of a domain. */
+		if (!last || source->member.domain != last)
+			source->progress(source);
+		last = source->member.domain;
+	}
+	pthread_mutex_unlock(&eq->sources_mutex);
+}
+
+static struct weft_event *oldest(struct weft_eq *eq)
+{
+	return WEFT_LIST_FIRST(&eq->events.queue, struct weft_event, node);
+}
+
+/* Connection data is cut to fit, as fi_eq(3) says. The entry itself must fit whole. */
+static ssize_t copy_event(const struct weft_event *event, void *buffer, size_t room)
+{
+	struct fi_eq_cm_entry head = {.fid = event->fid, .info = event->info};
+	size_t head_size = event->written ? 0 : sizeof(head);
+	size_t length;
+
+	if (!buffer || room < (event->written ? event->length : head_size))
+		return -FI_ETOOSMALL;
+	length = weft_min(event->length, room - head_size);
+	memcpy(buffer, &head, head_size);
+	memcpy((char *)buffer + head_size, event->data, length);
+	return (ssize_t)(head_size + length);
+}
+
+static ssize_t take_event(struct weft_eq *eq, uint32_t *type, void *buffer, size_t room,
+			  uint64_t flags)
+{
+	struct weft_event *event = oldest(eq);
+	ssize_t result;
+
+	if (!event)
+		return -FI_EAGAIN;
+	if (event->failure.error)
+		return -FI_EAVAIL;
+	result = copy_event(event, buffer, room);
+	if (result < 0)
+		return result;
+	if (type)
+		*type = event->type;
+	if (!(flags & FI_PEEK)) {
+		event->info = NULL; /* It is the application's now. */
+		weft_event_free(event);
+	}
+	return result;
+}
+
+static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buffer, size_t room,
+		       uint64_t flags)
+{
+	struct weft_eq *eq = weft_eq_of(&fid->fid);
+	ssize_t result;
+
+	progress(eq);
+	pthread_mutex_lock(&eq->events.mutex);
+	result = take_event(eq, type, buffer, room, flags);
+	pthread_mutex_unlock(&eq->events.mutex);
+	return result;
+}
+
+static void copy_error(struct weft_eq *eq, const struct weft_event *event,
+		       struct fi_eq_err_entry *entry)
+{
+	bool has_size = FI_VERSION_GE(eq->fabric->fid.api_version, FI_VERSION(1, 5));
+	size_t length = event->length;
+
+	entry->fid = event->fid;
+	entry->context = event->fid->context;
+	entry->data = 0;
+	entry->err = event->failure.error;
+	entry->prov_errno = (int)event->failure.cause;
+	if (has_size && entry->err_data_size && entry->err_data)
+		length = weft_min(length, entry->err_data_size);
+	else
+		entry->err_data = length ? eq->last_error_data : NULL;
+	if (length)
+		memcpy(entry->err_data, event->data, length);
+	if (has_size)
+		entry->err_data_size = length;
+}
+
+static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
+{
+	struct weft_eq *eq = weft_eq_of(&fid->fid);
+	struct weft_event *event;
+	ssize_t result = -FI_EAGAIN;
+
+	pthread_mutex_lock(&eq->events.mutex);
+	event = oldest(eq);
+	if (event && event->failure.error) {
+		copy_error(eq, event, entry);
+		result = sizeof(*entry);
+		if (!(flags & FI_PEEK))
+			weft_event_free(event);
+	}
+	pthread_mutex_unlock(&eq->events.mutex);
+	return result;
+}
+
+static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buffer, size_t length,
+			uint64_t flags)
+{
+	struct weft_eq *eq = weft_eq_of(&fid->fid);
+	int status = weft_check_flags(flags, 0, FI_LOG_EQ, "fi_eq_write");
+
+	if (!status && !eq->writable)
+		status = weft_refuse(FI_EINVAL, FI_LOG_EQ,
+				     "fi_eq_write needs a queue that was opened with FI_WRITE");
+	if (!status && (length > INT32_MAX || (length && !buffer)))
+		status = weft_refuse(FI_EINVAL, FI_LOG_EQ,
+				     "fi_eq_write cannot take an event of %zu bytes at %p", length,
+				     buffer);
+	if (!status)
+		status = weft_events_push(
+			&eq->events,
+			&(struct weft_event){.type = type, .written = true, .length = length},
+			buffer);
+	return status ? status : (ssize_t)length;
+}
+
+struct blocking_read {
+	struct fid_eq *eq;
+	uint32_t *type;
+	void *buffer;
+	size_t room;
+	uint64_t flags;
+};
+
+static ssize_t attempt_read(void *argument)
+{
+	struct blocking_read *read = argument;
+
+	return eq_read(read->eq, read->type, read->buffer, read->room, read->flags);
+}
+
+static ssize_t eq_sread(struct fid_eq *eq, uint32_t *type, void *buffer, size_t room, int timeout,
+			uint64_t flags)
+{
+	struct blocking_read read = {eq, type, buffer, room, flags};
+	ssize_t result =
+		weft_waitable_block(&weft_eq_of(&eq->fid)->waitable, timeout, attempt_read, &read);
+
+	return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
+}
+
+static const char *eq_strerror(struct fid_eq *eq, int prov_errno, const void *data, char *buffer,
+			       size_t length)
+{
+	(void)eq;
+	(void)data;
+	return weft_describe_error(prov_errno, buffer, length);
+}
+
+static bool eq_has_news(struct weft_wait_member *member)
+{
+	return eq_read(&WEFT_CONTAINER(member, struct weft_eq, waitable.member)->fid, NULL, NULL, 0,
+		       FI_PEEK) != -FI_EAGAIN;
+}
+
+static int eq_control(struct fid *fid, int command, void *argument)
+{
+	return weft_waitable_control(&weft_eq_of(fid)->waitable, command, argument);
+}
+
+static void destroy(struct weft_eq *eq)
+{
+	weft_events_destroy(&eq->events);
+	pthread_mutex_destroy(&eq->sources_mutex);
+	free(eq);
+}
+
+static int eq_close(struct fid *fid)
+{
+	struct weft_eq *eq = weft_eq_of(fid);
+	int status = weft_check_unused(&eq->users, FI_LOG_EQ, "event queue");
+
+	if (status)
+		return status;
+	weft_waitable_close(&eq->waitable);
+	eq->fabric->users--;
+	destroy(eq);
+	return 0;
+}
+
+struct fi_ops weft_eq_ops = {
+	WEFT_FID_OPS_COMMON,
+	.close = eq_close,
+	.control = eq_control,
+	WEFT_UNSUPPORTED(fi_ops, bind),
+};
+
+static struct fi_ops_eq eq_calls = {
+	.size = sizeof(struct fi_ops_eq),
+	.read = eq_read,
+	.readerr = eq_readerr,
+	.write = eq_write,
+	.sread = eq_sread,
+	.strerror = eq_strerror,
+};
+
+int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **result,
+		 void *context)
+{
+	int status = attr ? weft_check_flags(attr->flags, FI_WRITE | FI_AFFINITY, FI_LOG_EQ,
+					     "fi_eq_open")
+			  : -FI_EINVAL;
+	struct weft_eq *eq = status ? NULL : calloc(1, sizeof(*eq));
+
+	if (!eq)
+		return status ? status : -FI_ENOMEM;
+	eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, &weft_eq_ops}, &eq_calls};
+	eq->fabric = weft_fabric_of(&fabric->fid);
+	eq->writable = attr->flags & FI_WRITE;
+	weft_events_init(&eq->events, NULL);
+	pthread_mutex_init(&eq->sources_mutex, NULL);
+	weft_list_init(&eq->sources);
+	eq->waitable.member = (struct weft_wait_member){.fd = -1, .has_news = eq_has_news};
+	status = weft_waitable_open(&eq->waitable, attr->wait_obj, attr->wait_set);
+	if (status) {
+		destroy(eq);
+		return status;
+	}
+	eq->events.alarm = weft_waitable_alarm(&eq->waitable);
+	eq->fabric->users++;
+	*result = &eq->fid;
+	return 0;
+}

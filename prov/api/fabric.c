@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The fabric. It holds nothing itself, and only counts what was opened on it. */
+#include <stdlib.h>
+
+#include "objects.h"
+
+static int fabric_close(struct fid *fid)
+{
+	struct weft_fabric *fabric = weft_fabric_of(fid);
+	int status = weft_check_unused(&fabric->users, FI_LOG_FABRIC, "fabric");
+
+	if (!status)
+		free(fabric);
+	return status;
+}
+
+static int domain_open_with_flags(struct fid_fabric *fabric, struct fi_info *info,
+				  struct fid_domain **domain, uint64_t flags, void *context)
+{
+	int status = weft_check_flags(flags, 0, FI_LOG_DOMAIN, "fi_domain2");
+
+	return status ? status : weft_domain_open(fabric, info, domain, context);
+}
+
+static struct weft_wait *wait_behind(struct fid *fid)
+{
+	if (weft_fid_is(fid, &weft_cq_ops))
+		return weft_cq_of(fid)->waitable.wait;
+	if (weft_fid_is(fid, &weft_cntr_ops))
+		return weft_cntr_of(fid)->waitable.wait;
+	if (weft_fid_is(fid, &weft_eq_ops))
+		return weft_eq_of(fid)->waitable.wait;
+	return weft_wait_set_of(fid);
+}
+
+static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+{
+	(void)fabric;
+	for (int i = 0; i < count; i++) {
+		struct weft_wait *wait = wait_behind(fids[i]);
+		int status = wait ? weft_wait_try(wait)
+				  : weft_refuse(FI_EINVAL, FI_LOG_FABRIC,
+						"object %d has no wait object", i);
+
+		if (status)
+			return status;
+	}
+	return 0;
+}
+
+struct fi_ops weft_fabric_ops = {
+	WEFT_FID_OPS_COMMON,
+	.close = fabric_close,
+	WEFT_UNSUPPORTED(fi_ops, bind),
+	WEFT_UNSUPPORTED(fi_ops, control),
+};
+
+static struct fi_ops_fabric fabric_calls = {
+	.size = sizeof(struct fi_ops_fabric),
+	.domain = weft_domain_open,
+	.passive_ep = weft_pep_open,
+	.eq_open = weft_eq_open,
+	.wait_open = weft_wait_set_open,
+	.trywait = fabric_trywait,
+	.domain2 = domain_open_with_flags,
+};
+
+int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context)
+{
+	struct weft_fabric *fabric = calloc(1, sizeof(*fabric));
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid = (struct fid_fabric){
+		{FI_CLASS_FABRIC, context, &weft_fabric_ops}, &fabric_calls, attr->api_version};
+	*result = &fabric->fid;
+	return 0;
+}

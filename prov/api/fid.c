@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "fid.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "weft/completion.h"
+
+ssize_t weft_unsupported(void)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_check_unused(const atomic_size_t *users, enum fi_log_subsys subsystem, const char *object)
+{
+	size_t count = *users;
+
+	return count ? weft_refuse(FI_EBUSY, subsystem,
+				   "cannot close the %s: %zu other objects use it", object, count)
+		     : 0;
+}
+
+int weft_check_flags(uint64_t flags, uint64_t known, enum fi_log_subsys subsystem, const char *call)
+{
+	if (!(flags & ~known))
+		return 0;
+	return weft_refuse(FI_EBADFLAGS, subsystem, "%s does not take the flags 0x%" PRIx64, call,
+			   flags & ~known);
+}
+
+const char *weft_describe_error(int prov_errno, char *buffer, size_t length)
+{
+	if (!buffer || !length)
+		return weft_cause_text(prov_errno);
+	snprintf(buffer, length, "%s", weft_cause_text(prov_errno));
+	return buffer;
+}

@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What all libfabric objects have in common. */
+#ifndef WEFT_API_FID_H
+#define WEFT_API_FID_H
+
+#include <rdma/fabric.h>
+#include <stdatomic.h>
+
+#include "weft/compiler.h"
+#include "weft/log.h"
+
+/*
+ * libfabric calls most operations without checking them, so every slot must be filled. This one
+ * function fills all that weft does not support: no Linux ABI minds a callee that ignores its
+ * arguments, or an int being read from an ssize_t.
+ */
+ssize_t weft_unsupported(void);
+
+#define WEFT_UNSUPPORTED(ops_type, member) \
+	.member = (__typeof__(((struct ops_type *)NULL)->member))(void (*)(void))weft_unsupported
+
+/* The slots of struct fi_ops that no object uses. fi_tostr describes an object that has none. */
+#define WEFT_FID_OPS_COMMON                                                \
+	.size = sizeof(struct fi_ops), WEFT_UNSUPPORTED(fi_ops, ops_open), \
+	WEFT_UNSUPPORTED(fi_ops, ops_set)
+
+/* Whether an fid that the application passed is one of weft's, of the kind with these operations.
+ */
+static inline bool weft_fid_is(const struct fid *fid, const struct fi_ops *ops)
+{
+	return fid && fid->ops == ops;
+}
+
+/* Returns -FI_EBUSY while other objects depend on this one. */
+int weft_check_unused(const atomic_size_t *users, enum fi_log_subsys subsystem, const char *object);
+
+/* Returns -FI_EBADFLAGS if any flag is not among those known. */
+int weft_check_flags(uint64_t flags, uint64_t known, enum fi_log_subsys subsystem,
+		     const char *call);
+
+/* The common body of fi_cq_strerror and fi_eq_strerror. */
+const char *weft_describe_error(int prov_errno, char *buffer, size_t length);
+
+#endif

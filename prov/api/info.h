@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_getinfo, and reading an fi_info that comes back to open something. */
+#ifndef WEFT_API_INFO_H
+#define WEFT_API_INFO_H
+
+#include <rdma/fabric.h>
+
+#include "weft/endpoint.h"
+
+#define WEFT_TX_OP_FLAGS                                                         \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WEFT_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+/* info.c */
+int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info);
+
+/* The port that an info's domain name and source address stand for. */
+int weft_info_port(const struct fi_info *info, const struct weft_settings *settings,
+		   struct weft_port *port);
+
+/* The address to give an endpoint on this port. */
+int weft_info_source(const struct fi_info *info, const struct weft_port *port,
+		     struct weft_address *address);
+
+/* Replaces an address that an info owns. */
+int weft_info_set_address(const struct weft_address *address, void **field, size_t *length);
+
+/* The address under which a port knows an endpoint that the application has named. */
+struct weft_address weft_port_localize(const struct weft_port *port,
+				       const struct weft_address *address);
+
+/* attributes.c */
+
+/* Fills all but addresses and names. The hints may be NULL, or lack any of their parts. */
+int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struct weft_port *port,
+			 const struct weft_settings *settings, uint32_t version,
+			 const struct fi_info *hints);
+
+/* The capabilities that an endpoint has if it asks for these. */
+uint64_t weft_attributes_caps(enum fi_ep_type type, uint64_t wanted);
+size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port *port);
+
+/* The digest of the endpoint's or the domain's auth_key if there is one, else the fallback. */
+uint64_t weft_attributes_job_key(const struct fi_info *info, uint64_t fallback);
+
+/* Whether the port has endpoints of this type. The other functions take only such types. */
+bool weft_attributes_exist(enum fi_ep_type type, const struct weft_port *port);
+
+/* The most that an endpoint type can be asked for. */
+struct weft_offer {
+	uint64_t caps;
+	struct fi_tx_attr tx;
+	struct fi_rx_attr rx;
+	struct fi_ep_attr ep;
+	struct fi_domain_attr domain;
+};
+
+void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
+			   struct weft_offer *offer);
+
+/* hints.c. Logs the first reason why such an endpoint is not what the hints ask for. */
+bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
+		      const struct weft_port *port);
+
+#endif

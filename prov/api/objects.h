@@ -1,0 +1,197 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The libfabric objects that more than one file looks into. */
+#ifndef WEFT_API_OBJECTS_H
+#define WEFT_API_OBJECTS_H
+
+#include <rdma/fi_cm.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+
+#include "fid.h"
+#include "wait.h"
+#include "weft/endpoint.h"
+
+struct weft_fabric {
+	struct fid_fabric fid;
+	atomic_size_t users;
+};
+
+/* The lock guards the engine and all the domain's objects. */
+struct weft_domain {
+	struct fid_domain fid;
+	struct weft_lock lock;
+	struct weft_engine *engine;
+	struct weft_fabric *fabric;
+	struct weft_port port;
+	uint64_t job_key;
+	atomic_size_t users;
+};
+
+struct weft_av {
+	struct fid_av fid;
+	struct weft_domain *domain;
+	struct weft_directory directory;
+	atomic_size_t users;
+};
+
+struct weft_cq {
+	struct fid_cq fid;
+	struct weft_domain *domain;
+	struct weft_completions queue;
+	struct weft_waitable waitable;
+	atomic_uint signals, signals_seen;
+	atomic_size_t users;
+};
+
+struct weft_cntr {
+	struct fid_cntr fid;
+	struct weft_domain *domain;
+	struct weft_counter counter;
+	uint64_t
+		adjustment; /* What fi_cntr_add and fi_cntr_set have put on top of the successes. */
+	uint64_t value_seen, errors_seen; /* By the last read or wait. */
+	struct weft_waitable waitable;
+	atomic_size_t users;
+};
+
+/* An endpoint, active or passive, that a read of the event queue must move forward. */
+struct weft_eq_source {
+	struct weft_list node;
+	void (*progress)(struct weft_eq_source *source);
+	struct weft_wait_member member;
+};
+
+struct weft_eq {
+	struct fid_eq fid;
+	struct weft_fabric *fabric;
+	struct weft_events events;
+	pthread_mutex_t sources_mutex; /* Taken before any domain's lock. */
+	struct weft_list sources;
+	struct weft_waitable waitable;
+	bool writable;
+	uint8_t last_error_data[WEFT_CONNECTION_DATA_SIZE];
+	atomic_size_t users;
+};
+
+/* The sending or the receiving half of an endpoint. */
+struct weft_ep_side {
+	uint64_t op_flags;
+	uint64_t implied_flags; /* FI_COMPLETION, unless completion is selective. */
+	struct weft_cq *cq;
+};
+
+enum weft_counted {
+	WEFT_COUNT_SEND,
+	WEFT_COUNT_RECEIVE,
+	WEFT_COUNT_READ,
+	WEFT_COUNT_WRITE,
+	WEFT_COUNT_REMOTE_READ,
+	WEFT_COUNT_REMOTE_WRITE,
+	WEFT_COUNTED_KINDS,
+};
+
+struct weft_ep {
+	struct fid_ep fid;
+	struct weft_domain *domain;
+	struct weft_endpoint *endpoint;
+	struct weft_ep_side tx, rx;
+	uint64_t caps;
+	uint64_t usable_caps; /* None until the endpoint is enabled. */
+	enum fi_ep_type type;
+	struct weft_address wanted_address, wanted_peer; /* From the info. */
+	struct weft_cntr *counters[WEFT_COUNTED_KINDS];
+	struct weft_av *av;
+	struct weft_eq *eq;
+	struct weft_eq_source source;
+	struct weft_request *request; /* What fi_accept answers. */
+};
+
+/* They tell the kinds of object apart, too. */
+extern struct fi_ops weft_fabric_ops, weft_domain_ops, weft_av_ops, weft_cq_ops, weft_cntr_ops,
+	weft_eq_ops;
+
+extern struct fi_ops_mr weft_mr_calls;
+extern struct fi_ops_cm weft_cm_calls;
+extern struct fi_ops_ep weft_ep_calls;
+extern struct fi_ops_msg weft_msg_calls;
+extern struct fi_ops_tagged weft_tagged_calls;
+extern struct fi_ops_rma weft_rma_calls;
+extern struct fi_ops_atomic weft_atomic_calls;
+extern struct fi_ops_collective weft_collective_calls;
+
+int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
+int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		     void *context);
+int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+		  void *context);
+int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,
+		 void *context);
+int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+		 void *context);
+int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		 void *context);
+int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **counter,
+		   void *context);
+int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
+int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		 void *context);
+
+/* The caller holds the domain's lock. Calling either twice does no harm. */
+int weft_ep_claim_address(struct weft_ep *ep);
+int weft_ep_enable(struct weft_ep *ep);
+
+/* Neither may be called with a domain's lock held. */
+int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source);
+void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source);
+
+/* An endpoint's hold on the connection request that its info's handle stands for. */
+int weft_request_hold(struct fid *handle, struct weft_request **request);
+void weft_request_drop(struct weft_request *request);
+
+/* NULL if the request has been answered. */
+struct weft_call *weft_request_take_call(struct weft_request *request);
+
+/* Stores a size_t option's value, for fi_getopt. */
+int weft_option_out(size_t value, void *optval, size_t *optlen);
+
+/* Names as they pass from and to the application. */
+int weft_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
+		 struct weft_address *address);
+int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
+
+static inline struct weft_fabric *weft_fabric_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_fabric, fid.fid);
+}
+
+static inline struct weft_domain *weft_domain_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_domain, fid.fid);
+}
+
+static inline struct weft_av *weft_av_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_av, fid.fid);
+}
+
+static inline struct weft_cq *weft_cq_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_cq, fid.fid);
+}
+
+static inline struct weft_cntr *weft_cntr_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_cntr, fid.fid);
+}
+
+static inline struct weft_eq *weft_eq_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_eq, fid.fid);
+}
+
+static inline struct weft_ep *weft_ep_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_ep, fid.fid);
+}
+
+#endif

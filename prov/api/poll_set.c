@@ -1,0 +1,178 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Poll sets. All members share the domain's engine, so one round of progress serves them all. */
+#include <stdlib.h>
+
+#include "objects.h"
+
+struct member {
+	struct weft_list node;
+	struct fid *fid;
+	uint64_t successes, errors; /* A counter's, when it was last reported. */
+};
+
+struct poll_set {
+	struct fid_poll fid;
+	struct weft_domain *domain;
+	struct weft_list members; /* Those that were reported longest ago come first. */
+	atomic_size_t member_count;
+};
+
+static struct poll_set *set_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct poll_set, fid.fid);
+}
+
+/* The application's own additions are no news, and are kept apart from the successes. */
+static bool take_news(struct member *member)
+{
+	const struct weft_counter *counter;
+	bool changed;
+
+	if (member->fid->fclass == FI_CLASS_CQ)
+		return weft_cq_of(member->fid)->queue.count;
+	counter = &weft_cntr_of(member->fid)->counter;
+	changed = counter->successes != member->successes || counter->errors != member->errors;
+	member->successes = counter->successes;
+	member->errors = counter->errors;
+	return changed;
+}
+
+static int set_poll(struct fid_poll *fid, void **contexts, int room)
+{
+	struct poll_set *set = set_of(&fid->fid);
+	struct weft_list *node;
+	int count = 0;
+
+	if (room < 0 || (room && !contexts))
+		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
+				   "fi_poll needs an array for the contexts");
+	weft_lock_acquire(&set->domain->lock);
+	weft_engine_progress(set->domain->engine);
+	node = set->members.next;
+	for (size_t left = set->member_count; left && count < room; left--) {
+		struct member *member = WEFT_CONTAINER(node, struct member, node);
+
+		node = node->next;
+		if (take_news(member)) {
+			contexts[count++] = member->fid->context;
+			weft_list_move(&set->members, &member->node);
+		}
+	}
+	weft_lock_release(&set->domain->lock);
+	return count;
+}
+
+static struct member *find(struct poll_set *set, const struct fid *fid)
+{
+	WEFT_LIST_FOREACH(node, &set->members)
+		if (WEFT_CONTAINER(node, struct member, node)->fid == fid)
+			return WEFT_CONTAINER(node, struct member, node);
+	return NULL;
+}
+
+static atomic_size_t *users_of(struct fid *fid)
+{
+	return fid->fclass == FI_CLASS_CQ ? &weft_cq_of(fid)->users : &weft_cntr_of(fid)->users;
+}
+
+static int add(struct poll_set *set, struct fid *fid)
+{
+	bool is_cq = weft_fid_is(fid, &weft_cq_ops);
+	struct member *member;
+
+	if (!is_cq && !weft_fid_is(fid, &weft_cntr_ops))
+		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
+				   "a poll set takes only completion queues and counters");
+	if ((is_cq ? weft_cq_of(fid)->domain : weft_cntr_of(fid)->domain) != set->domain)
+		return weft_refuse(FI_EDOMAIN, FI_LOG_DOMAIN,
+				   "a poll set takes only objects of its own domain");
+	if (find(set, fid))
+		return weft_refuse(FI_EALREADY, FI_LOG_DOMAIN,
+				   "the object is in this poll set already");
+	member = calloc(1, sizeof(*member));
+	if (!member)
+		return -FI_ENOMEM;
+	member->fid = fid;
+	weft_list_append(&set->members, &member->node);
+	set->member_count++;
+	++*users_of(fid);
+	return 0;
+}
+
+static int del(struct poll_set *set, struct fid *fid)
+{
+	struct member *member = find(set, fid);
+
+	if (!member)
+		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN, "the object is not in this poll set");
+	weft_list_remove(&member->node);
+	free(member);
+	set->member_count--;
+	--*users_of(fid);
+	return 0;
+}
+
+static int edit(struct fid_poll *fid, struct fid *member, uint64_t flags,
+		int (*change)(struct poll_set *set, struct fid *fid))
+{
+	struct poll_set *set = set_of(&fid->fid);
+	int status = weft_check_flags(flags, 0, FI_LOG_DOMAIN, "a poll set");
+
+	if (status)
+		return status;
+	weft_lock_acquire(&set->domain->lock);
+	status = change(set, member);
+	weft_lock_release(&set->domain->lock);
+	return status;
+}
+
+static int set_add(struct fid_poll *set, struct fid *member, uint64_t flags)
+{
+	return edit(set, member, flags, add);
+}
+
+static int set_del(struct fid_poll *set, struct fid *member, uint64_t flags)
+{
+	return edit(set, member, flags, del);
+}
+
+static int set_close(struct fid *fid)
+{
+	struct poll_set *set = set_of(fid);
+	int status = weft_check_unused(&set->member_count, FI_LOG_DOMAIN, "poll set");
+
+	if (status)
+		return status;
+	set->domain->users--;
+	free(set);
+	return 0;
+}
+
+static struct fi_ops set_ops = {
+	WEFT_FID_OPS_COMMON,
+	.close = set_close,
+	WEFT_UNSUPPORTED(fi_ops, bind),
+	WEFT_UNSUPPORTED(fi_ops, control),
+};
+
+static struct fi_ops_poll set_calls = {
+	.size = sizeof(struct fi_ops_poll),
+	.poll = set_poll,
+	.poll_add = set_add,
+	.poll_del = set_del,
+};
+
+int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **result)
+{
+	int status = weft_check_flags(attr ? attr->flags : 0, 0, FI_LOG_DOMAIN, "fi_poll_open");
+	struct poll_set *set = status ? NULL : calloc(1, sizeof(*set));
+
+	if (!set)
+		return status ? status : -FI_ENOMEM;
+	set->fid = (struct fid_poll){{FI_CLASS_POLL, NULL, &set_ops}, &set_calls};
+	set->domain = weft_domain_of(&domain->fid);
+	weft_list_init(&set->members);
+	set->domain->users++;
+	*result = &set->fid;
+	return 0;
+}

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The step that every message call shares: check the endpoint, take the lock, enter the engine. */
+#ifndef WEFT_API_POST_H
+#define WEFT_API_POST_H
+
+#include "info.h"
+#include "objects.h"
+
+#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE)
+#define WEFT_RECEIVE_FLAGS (WEFT_RX_OP_FLAGS | FI_MORE)
+
+/* These would change what a call means. Other flags that do not apply to a call are ignored. */
+#define WEFT_UNSUPPORTED_FLAGS                                                    \
+	(FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER | FI_FENCE | FI_MULTICAST | \
+	 FI_COMMIT_COMPLETE)
+
+/* Says why an endpoint cannot do what needs these capabilities. */
+ssize_t weft_ep_refuse(const struct weft_ep *ep, uint64_t needed);
+
+WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
+			      const struct weft_operation *operation,
+			      ssize_t (*engine_call)(struct weft_endpoint *endpoint,
+						     const struct weft_operation *operation))
+{
+	struct weft_ep *ep = weft_ep_of(&fid->fid);
+	uint64_t needed = direction | (operation->flags & (FI_MSG | FI_TAGGED));
+	ssize_t result;
+
+	if (weft_unlikely(needed & ~ep->usable_caps))
+		return weft_ep_refuse(ep, needed);
+	weft_lock_acquire(&ep->domain->lock);
+	result = engine_call(ep->endpoint, operation);
+	weft_lock_release(&ep->domain->lock);
+	return result;
+}
+
+/* The flags of a call that takes none. */
+WEFT_INLINE uint64_t weft_default_flags(const struct weft_ep_side *side)
+{
+	return side->op_flags | side->implied_flags;
+}
+
+WEFT_INLINE struct weft_ep_side *weft_tx(struct fid_ep *ep)
+{
+	return &weft_ep_of(&ep->fid)->tx;
+}
+
+WEFT_INLINE struct weft_ep_side *weft_rx(struct fid_ep *ep)
+{
+	return &weft_ep_of(&ep->fid)->rx;
+}
+
+/* `flags` is FI_MSG or FI_TAGGED, and what the call itself implies. */
+WEFT_INLINE ssize_t weft_post_send(struct fid_ep *ep, const struct iovec *iov,
+				   void *const *descriptors, size_t count, fi_addr_t address,
+				   uint64_t tag, uint64_t data, uint64_t flags, void *context)
+{
+	struct weft_operation send = {iov, descriptors, count, address,
+				      tag, {data},	flags, context};
+
+	return weft_post(ep, FI_SEND, &send, weft_send);
+}
+
+WEFT_INLINE ssize_t weft_post_receive(struct fid_ep *ep, const struct iovec *iov,
+				      void *const *descriptors, size_t count, fi_addr_t address,
+				      uint64_t tag, uint64_t ignore, uint64_t flags, void *context)
+{
+	struct weft_operation receive = {iov, descriptors, count, address,
+					 tag, {ignore},	   flags, context};
+
+	return weft_post(ep, FI_RECV, &receive, weft_receive);
+}
+
+#endif

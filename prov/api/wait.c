@@ -1,0 +1,354 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+
+#include "objects.h"
+#include "weft/clock.h"
+#include "weft/poller.h"
+
+struct weft_wait {
+	struct fid_wait fid; /* Only a wait set uses this and the fabric. */
+	struct weft_fabric *fabric;
+	atomic_size_t users;
+
+	struct weft_poller poller;
+	struct weft_alarm alarm;
+	struct weft_sleeper *native; /* Stands for the application, with FI_WAIT_FD. */
+
+	pthread_mutex_t members_mutex; /* Taken before any other lock. */
+	struct weft_list members;
+};
+
+static int watch_fd(struct weft_wait *wait, int fd)
+{
+	struct epoll_event event = {.events = EPOLLIN};
+
+	/* Members of one domain share its descriptor. */
+	if (fd < 0 || !epoll_ctl(wait->poller.fd, EPOLL_CTL_ADD, fd, &event) || errno == EEXIST)
+		return 0;
+	return weft_failed(FI_LOG_CORE, "adding a descriptor to a wait object");
+}
+
+static void destroy(struct weft_wait *wait)
+{
+	if (wait->native)
+		weft_alarm_give_back(&wait->alarm, wait->native);
+	weft_alarm_destroy(&wait->alarm);
+	weft_poller_close(&wait->poller);
+	pthread_mutex_destroy(&wait->members_mutex);
+	free(wait);
+}
+
+static int create(enum fi_wait_obj kind, struct weft_wait **result)
+{
+	struct weft_wait *wait;
+	int status;
+
+	if (kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD)
+		return weft_refuse(
+			FI_ENOSYS, FI_LOG_CORE,
+			"wait object %d is not supported; use FI_WAIT_UNSPEC or FI_WAIT_FD", kind);
+	wait = calloc(1, sizeof(*wait));
+	if (!wait)
+		return -FI_ENOMEM;
+	weft_alarm_init(&wait->alarm);
+	pthread_mutex_init(&wait->members_mutex, NULL);
+	weft_list_init(&wait->members);
+	status = weft_poller_open(&wait->poller);
+	if (!status && kind == FI_WAIT_FD)
+		status = weft_alarm_borrow(&wait->alarm, &wait->native);
+	if (!status && wait->native)
+		status = watch_fd(wait, wait->native->fd);
+	if (status)
+		destroy(wait);
+	else
+		*result = wait;
+	return status;
+}
+
+static int fd_of(const struct weft_wait_member *member)
+{
+	return member->domain ? weft_engine_fd(member->domain->engine) : member->fd;
+}
+
+int weft_waitable_add(struct weft_waitable *waitable, struct weft_wait_member *member)
+{
+	struct weft_wait *wait = waitable->wait;
+	int status;
+
+	if (!wait)
+		return 0;
+	member->subscription.alarm = &wait->alarm;
+	weft_list_init(&member->subscription.node);
+	pthread_mutex_lock(&wait->members_mutex);
+	status = watch_fd(wait, fd_of(member));
+	if (!status)
+		weft_list_append(&wait->members, &member->node);
+	pthread_mutex_unlock(&wait->members_mutex);
+	/* A thread that is asleep already has not armed this member. */
+	weft_alarm_ring(&wait->alarm);
+	return status;
+}
+
+static bool is_watched(struct weft_wait *wait, int fd)
+{
+	WEFT_LIST_FOREACH(node, &wait->members)
+		if (fd_of(WEFT_CONTAINER(node, struct weft_wait_member, node)) == fd)
+			return true;
+	return false;
+}
+
+void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_member *member)
+{
+	struct weft_wait *wait = waitable->wait;
+
+	if (!wait)
+		return;
+	pthread_mutex_lock(&wait->members_mutex);
+	weft_list_remove(&member->node);
+	if (fd_of(member) >= 0 && !is_watched(wait, fd_of(member)))
+		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, fd_of(member), NULL);
+	pthread_mutex_unlock(&wait->members_mutex);
+	if (!member->domain)
+		return;
+	weft_lock_acquire(&member->domain->lock);
+	weft_list_remove(&member->subscription.node);
+	weft_lock_release(&member->domain->lock);
+}
+
+int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set)
+{
+	int status = 0;
+
+	waitable->kind = kind;
+	waitable->wait = kind == FI_WAIT_SET && set ? weft_wait_set_of(&set->fid) : NULL;
+	if (kind == FI_WAIT_NONE)
+		return 0;
+	if (kind != FI_WAIT_SET)
+		status = create(kind, &waitable->wait);
+	else if (!waitable->wait)
+		status = weft_refuse(FI_EINVAL, FI_LOG_CORE,
+				     "FI_WAIT_SET needs one of weft's wait sets");
+	if (status)
+		return status;
+	status = weft_waitable_add(waitable, &waitable->member);
+	if (!status)
+		waitable->wait->users++;
+	else if (kind != FI_WAIT_SET)
+		destroy(waitable->wait);
+	return status;
+}
+
+void weft_waitable_close(struct weft_waitable *waitable)
+{
+	weft_waitable_remove(waitable, &waitable->member);
+	if (waitable->kind == FI_WAIT_SET)
+		waitable->wait->users--;
+	else if (waitable->wait)
+		destroy(waitable->wait);
+}
+
+struct weft_alarm *weft_waitable_alarm(struct weft_waitable *waitable)
+{
+	return waitable->wait ? &waitable->wait->alarm : NULL;
+}
+
+static int control(struct weft_wait *wait, int command, void *argument)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	if (!argument)
+		return -FI_EINVAL;
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)argument = !wait	       ? FI_WAIT_NONE
+						: wait->native ? FI_WAIT_FD
+							       : FI_WAIT_UNSPEC;
+	else if (wait && wait->native)
+		*(int *)argument = wait->poller.fd;
+	else
+		return weft_refuse(FI_ENODATA, FI_LOG_CORE,
+				   "only FI_WAIT_FD has a descriptor to give out");
+	return 0;
+}
+
+int weft_waitable_control(struct weft_waitable *waitable, int command, void *argument)
+{
+	return control(waitable->wait, command, argument);
+}
+
+/* Returns true if the predicate is true of any member, and asks all of them. */
+static bool any_member(struct weft_wait *wait, bool (*predicate)(struct weft_wait_member *member))
+{
+	bool any = false;
+
+	pthread_mutex_lock(&wait->members_mutex);
+	WEFT_LIST_FOREACH(node, &wait->members)
+		any |= predicate(WEFT_CONTAINER(node, struct weft_wait_member, node));
+	pthread_mutex_unlock(&wait->members_mutex);
+	return any;
+}
+
+static bool fails_to_arm(struct weft_wait_member *member)
+{
+	bool armed;
+
+	if (!member->domain)
+		return false;
+	weft_lock_acquire(&member->domain->lock);
+	armed = weft_engine_arm(member->domain->engine, &member->subscription);
+	weft_lock_release(&member->domain->lock);
+	return !armed;
+}
+
+static bool has_news(struct weft_wait_member *member)
+{
+	return member->has_news && member->has_news(member);
+}
+
+/*
+ * Leaves the sleeper set and all members armed. Arming uses up whatever woke the last sleeper,
+ * which rings the alarm once more, so a second round is usual.
+ */
+static bool arm(struct weft_wait *wait, struct weft_sleeper *sleeper)
+{
+	enum {
+		ROUNDS = 4
+	};
+
+	for (int round = 0; round < ROUNDS; round++) {
+		/* Left readable, the application's descriptor would keep ours readable too. */
+		if (wait->native && wait->native != sleeper)
+			weft_alarm_set(&wait->alarm, wait->native);
+		weft_alarm_set(&wait->alarm, sleeper);
+		if (!any_member(wait, fails_to_arm) && weft_alarm_is_set(&wait->alarm, sleeper))
+			return true;
+	}
+	return false;
+}
+
+int weft_wait_try(struct weft_wait *wait)
+{
+	if (!wait->native)
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "fi_trywait needs objects that were opened with FI_WAIT_FD");
+	if (any_member(wait, has_news) || !arm(wait, wait->native))
+		return -FI_EAGAIN;
+	return any_member(wait, has_news) ? -FI_EAGAIN : 0;
+}
+
+/* Returns -FI_EAGAIN when it is time for another attempt. */
+static int sleep_until(struct weft_wait *wait, struct weft_sleeper *sleeper, bool armed,
+		       uint64_t deadline_ns)
+{
+	struct pollfd fds[] = {{.fd = sleeper->fd, .events = POLLIN},
+			       {.fd = wait->poller.fd, .events = POLLIN}};
+	uint64_t now_ns = weft_clock_ns(), left_ns = deadline_ns - now_ns;
+	struct timespec left = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
+
+	if (now_ns >= deadline_ns)
+		return -FI_ETIMEDOUT;
+	if (armed &&
+	    ppoll(fds, WEFT_COUNT(fds), deadline_ns == WEFT_NEVER ? NULL : &left, NULL) < 0)
+		return weft_negative(-errno);
+	weft_alarm_unset(&wait->alarm, sleeper);
+	return -FI_EAGAIN;
+}
+
+static ssize_t block(struct weft_wait *wait, int timeout_ms, ssize_t (*attempt)(void *argument),
+		     void *argument)
+{
+	ssize_t result = attempt(argument);
+	struct weft_sleeper *sleeper;
+	uint64_t deadline_ns;
+	int status;
+
+	if (result != -FI_EAGAIN || !timeout_ms)
+		return result == -FI_EAGAIN ? -FI_ETIMEDOUT : result;
+	deadline_ns =
+		timeout_ms < 0 ? WEFT_NEVER : weft_clock_ns() + (uint64_t)timeout_ms * 1000000;
+	status = weft_alarm_borrow(&wait->alarm, &sleeper);
+	if (status)
+		return status;
+	while (result == -FI_EAGAIN) {
+		bool armed = arm(wait, sleeper);
+
+		result = attempt(argument);
+		if (result == -FI_EAGAIN)
+			result = sleep_until(wait, sleeper, armed, deadline_ns);
+		if (result == -FI_EAGAIN)
+			result = attempt(argument);
+	}
+	weft_alarm_give_back(&wait->alarm, sleeper);
+	return result;
+}
+
+ssize_t weft_waitable_block(struct weft_waitable *waitable, int timeout_ms,
+			    ssize_t (*attempt)(void *argument), void *argument)
+{
+	if (!waitable->wait)
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "cannot block on an object that was opened with FI_WAIT_NONE");
+	return block(waitable->wait, timeout_ms, attempt, argument);
+}
+
+static ssize_t look_for_news(void *wait)
+{
+	return any_member(wait, has_news) ? 0 : -FI_EAGAIN;
+}
+
+static int set_wait(struct fid_wait *set, int timeout)
+{
+	struct weft_wait *wait = weft_wait_set_of(&set->fid);
+
+	return (int)block(wait, timeout, look_for_news, wait);
+}
+
+static int set_control(struct fid *fid, int command, void *argument)
+{
+	return control(weft_wait_set_of(fid), command, argument);
+}
+
+static int set_close(struct fid *fid)
+{
+	struct weft_wait *wait = WEFT_CONTAINER(fid, struct weft_wait, fid.fid);
+	int status = weft_check_unused(&wait->users, FI_LOG_FABRIC, "wait set");
+
+	if (status)
+		return status;
+	wait->fabric->users--;
+	destroy(wait);
+	return 0;
+}
+
+static struct fi_ops set_ops = {
+	WEFT_FID_OPS_COMMON,
+	.close = set_close,
+	.control = set_control,
+	WEFT_UNSUPPORTED(fi_ops, bind),
+};
+
+static struct fi_ops_wait set_calls = {.size = sizeof(struct fi_ops_wait), .wait = set_wait};
+
+struct weft_wait *weft_wait_set_of(struct fid *fid)
+{
+	return weft_fid_is(fid, &set_ops) ? WEFT_CONTAINER(fid, struct weft_wait, fid.fid) : NULL;
+}
+
+int weft_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
+		       struct fid_wait **result)
+{
+	struct weft_wait *wait;
+	int status =
+		attr ? weft_check_flags(attr->flags, 0, FI_LOG_FABRIC, "fi_wait_open") : -FI_EINVAL;
+
+	if (!status)
+		status = create(attr->wait_obj, &wait);
+	if (status)
+		return status;
+	wait->fid = (struct fid_wait){{FI_CLASS_WAIT, NULL, &set_ops}, &set_calls};
+	wait->fabric = weft_fabric_of(&fabric->fid);
+	wait->fabric->users++;
+	*result = &wait->fid;
+	return 0;
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Wait objects. One serves a single CQ, counter or EQ, or is a wait set that several share.
+ * Its descriptor covers the descriptors of all its members.
+ */
+#ifndef WEFT_API_WAIT_H
+#define WEFT_API_WAIT_H
+
+#include <rdma/fi_eq.h>
+
+#include "weft/alarm.h"
+
+struct weft_domain;
+struct weft_wait;
+
+/* Something that can end a wait. Callbacks are entered without any domain's lock. */
+struct weft_wait_member {
+	/* Set by the owner. With a domain, its engine is armed and watched. */
+	struct weft_domain *domain;
+	int fd; /* Another descriptor to watch, or -1. */
+	bool (*has_news)(struct weft_wait_member *member); /* May be NULL. */
+
+	struct weft_list node;
+	struct weft_subscription subscription;
+};
+
+/* The waiting part of a CQ, counter or EQ. */
+struct weft_waitable {
+	enum fi_wait_obj kind;
+	struct weft_wait *wait; /* NULL for FI_WAIT_NONE. */
+	struct weft_wait_member member;
+};
+
+/* The caller fills in the member's first three fields beforehand. */
+int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set);
+void weft_waitable_close(struct weft_waitable *waitable);
+
+/* FI_GETWAIT and FI_GETWAITOBJ. */
+int weft_waitable_control(struct weft_waitable *waitable, int command, void *argument);
+
+/* NULL for FI_WAIT_NONE. */
+struct weft_alarm *weft_waitable_alarm(struct weft_waitable *waitable);
+
+/* Further members of a waitable's wait object. Both do nothing for FI_WAIT_NONE. */
+int weft_waitable_add(struct weft_waitable *waitable, struct weft_wait_member *member);
+void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_member *member);
+
+/*
+ * Repeats the attempt, asleep in between, until it gives something other than -FI_EAGAIN.
+ * Returns that, or -FI_ETIMEDOUT, or -FI_EINTR after a signal. A negative timeout never ends.
+ */
+ssize_t weft_waitable_block(struct weft_waitable *waitable, int timeout_ms,
+			    ssize_t (*attempt)(void *argument), void *argument);
+
+/* fi_trywait, for one wait object. */
+int weft_wait_try(struct weft_wait *wait);
+
+int weft_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **set);
+
+/* NULL unless the fid is one of weft's wait sets. */
+struct weft_wait *weft_wait_set_of(struct fid *fid);
+
+#endif

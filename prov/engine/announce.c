@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The sender's half of a rendezvous: announce a message, then serve the receiver until it is done.
+ */
+#include "channel.h"
+#include "send.h"
+
+/* A message that is announced only for want of credit is not worth registering. */
+#define MIN_DIRECT (16 * WEFT_KIB)
+
+static void offer_buffer(struct weft_send *send, struct weft_remote_buffer *offer)
+{
+	struct weft_link *link = send->peer->link;
+	struct weft_engine *engine = send->peer->endpoint->engine;
+
+	if (send->buffer.length < MIN_DIRECT)
+		return;
+	if (weft_link_is_local(link)) {
+		if (engine->shm.direct_copy)
+			offer->vector = send->buffer;
+		return;
+	}
+	if (!send->pins.count &&
+	    !weft_pins_take(&send->pins, engine, &send->buffer, send->buffer.length, &send->offers,
+			    WEFT_ACCESS_REMOTE_READ))
+		return;
+	offer->vector = send->buffer;
+	for (size_t i = 0; i < send->pins.count; i++)
+		if (send->pins.regions[i])
+			offer->keys[i] = send->pins.regions[i]
+						 ->slots[weft_verbs_backend(engine->verbs)->slot]
+						 .remote_key;
+}
+
+bool weft_announce(struct weft_send *send)
+{
+	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
+					   .length = send->buffer.length};
+	struct weft_header header = {.type = WEFT_ANNOUNCE,
+				     .flags = weft_wire_flags(send->flags),
+				     .first = send->tag,
+				     .second = send->data};
+	struct weft_wire_buffer wire;
+
+	offer_buffer(send, &offer);
+	header.length = (uint16_t)weft_wire_encode_buffer(&offer, &wire);
+	if (!weft_outbox_try(send->peer, &header, &wire, NULL))
+		return false;
+	weft_send_move(send, WEFT_SEND_ANNOUNCED, &send->peer->parked_sends);
+	return true;
+}
+
+bool weft_announce_on_fetch(struct weft_peer *peer, const struct weft_header *header,
+			    const void *payload)
+{
+	struct weft_send *send = weft_send_resolve(peer, header->first, WEFT_SEND_ANNOUNCED);
+	uint64_t wanted;
+
+	if (!send || header->length != sizeof(wanted))
+		return false;
+	memcpy(&wanted, payload, sizeof(wanted));
+	if (wanted > send->buffer.length)
+		return false;
+	weft_pins_drop(&send->pins);
+	send->wanted = wanted;
+	send->sent = 0;
+	send->pull = header->second;
+	weft_send_move(send, WEFT_SEND_STREAMING, &peer->streams);
+	weft_outbox_flush(peer);
+	return true;
+}
+
+/* The receiver is copying the first part of the message, and offers us the rest. */
+bool weft_announce_on_share(struct weft_peer *peer, const struct weft_header *header,
+			    const void *payload)
+{
+	struct weft_send *send = weft_send_resolve(peer, header->first, WEFT_SEND_ANNOUNCED);
+	struct weft_header answer = {.type = WEFT_SHARED};
+	struct weft_remote_buffer target;
+	struct weft_shm_link *link;
+	struct weft_vector source;
+
+	if (!send || !weft_link_is_local(peer->link) ||
+	    !weft_wire_decode_buffer(payload, header->length, &target))
+		return false;
+	weft_vector_slice(&send->buffer, header->second, target.vector.length, &source);
+	if (source.length != target.vector.length)
+		return false;
+	link = weft_shm_link(peer->link);
+	if (!link->direct_copy || !weft_shm_take_offer(link, target.handle))
+		return true;
+	answer.word = weft_shm_write(link, &source, &target.vector);
+	answer.first = target.handle;
+	weft_outbox_control(peer, &answer, 0);
+	return true;
+}
+
+bool weft_announce_on_done(struct weft_peer *peer, const struct weft_header *header)
+{
+	struct weft_send *send = weft_send_resolve(peer, header->first, WEFT_SEND_ANNOUNCED);
+
+	if (send)
+		weft_send_finish(send, (struct weft_failure){0});
+	return send;
+}

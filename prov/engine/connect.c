@@ -1,0 +1,280 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Gets a peer exactly one link: dials, retries, answers, and settles calls that cross. */
+#include "channel.h"
+#include "peer.h"
+#include "weft/clock.h"
+#include "weft/log.h"
+
+#define FIRST_RETRY_MS 1
+#define LONGEST_RETRY_MS 200
+
+void weft_peer_use_link(struct weft_peer *peer, struct weft_link *link)
+{
+	peer->link = link;
+	peer->endpoint->engine->polls_verbs |= !weft_link_is_local(link);
+	weft_list_remove(&peer->state_node);
+	weft_flow_open(peer);
+	weft_engine_hurry(peer->endpoint->engine);
+}
+
+static void drop_link(struct weft_peer *peer)
+{
+	if (peer->link)
+		weft_link_hang_up(peer->link);
+	peer->link = NULL;
+	weft_flow_close(peer);
+}
+
+static void go_up(struct weft_peer *peer, const struct weft_hello *answer)
+{
+	weft_info(FI_LOG_EP_CTRL, "%s reaches %s over %s",
+		  weft_address_text(&peer->endpoint->address).text,
+		  weft_address_text(&peer->address).text,
+		  weft_link_is_local(peer->link) ? "shm" : "verbs");
+	peer->state = WEFT_PEER_CONNECTED;
+	peer->was_connected = true;
+	weft_connection_report(peer->endpoint, FI_CONNECTED, (struct weft_failure){0}, answer);
+	weft_outbox_flush(peer);
+}
+
+void weft_peer_dial_later(struct weft_peer *peer)
+{
+	peer->state = WEFT_PEER_WAITING;
+	peer->retry_at_ms = weft_clock_ms() + peer->retry_delay_ms;
+	peer->retry_delay_ms =
+		weft_min(2 * peer->retry_delay_ms + FIRST_RETRY_MS, LONGEST_RETRY_MS);
+	weft_list_move(&peer->endpoint->engine->waiting_peers, &peer->state_node);
+	weft_engine_hurry(peer->endpoint->engine);
+}
+
+static bool beyond_reach(const struct weft_peer *peer)
+{
+	struct weft_route route;
+
+	if (peer->endpoint->engine->verbs || weft_address_means_here(&peer->address))
+		return false;
+	return weft_route_find(&peer->address, &route) || !route.local;
+}
+
+/* A dial has failed before the peer's engine could answer it. */
+static void on_no_answer(struct weft_peer *peer, int error)
+{
+	bool may_come_up = error == FI_ECONNREFUSED || error == FI_ECONNRESET ||
+			   error == FI_EHOSTUNREACH || error == FI_ENETUNREACH;
+
+	if (may_come_up && beyond_reach(peer))
+		weft_peer_doom(peer, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ROUTE);
+	else if (error == FI_EAGAIN || (may_come_up && weft_clock_ms() < peer->deadline_ms))
+		weft_peer_dial_later(peer);
+	else if (may_come_up)
+		weft_peer_doom(peer, error, WEFT_CAUSE_NO_ANSWER);
+	else if (error == FI_EACCES)
+		weft_peer_doom(peer, error, WEFT_CAUSE_JOB_KEY);
+	else
+		weft_peer_doom(peer, error,
+			       error == FI_ENOPROTOOPT ? WEFT_CAUSE_VERSION : WEFT_CAUSE_RESOURCES);
+}
+
+/* A peer is on this host exactly if its socket is, so asking shared memory first decides it. */
+static int place_call(struct weft_peer *peer, struct weft_link **link)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	struct weft_engine *engine = endpoint->engine;
+	struct weft_greeting greeting;
+	struct weft_dial dial = {endpoint->attr.service, &endpoint->address, &peer->address,
+				 &greeting, peer};
+	int status = -FI_ECONNREFUSED;
+
+	if (dial.service != WEFT_CONNECTED)
+		endpoint->hello.dials++;
+	weft_wire_encode_hello(&endpoint->hello, &greeting);
+	if (engine->transports & WEFT_SHM)
+		status = weft_shm_dial(&engine->shm, &dial, link);
+	if ((status != -FI_ECONNREFUSED && status != -FI_EACCES) || !engine->verbs)
+		return status;
+	if (endpoint->inlet && !endpoint->inlet->link)
+		return -FI_EIO;
+	return weft_verbs_dial(engine->verbs, &dial, endpoint->inlet ? endpoint->inlet->link : NULL,
+			       link);
+}
+
+void weft_peer_dial(struct weft_peer *peer)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	bool to_self = endpoint->attr.service != WEFT_CONNECTED &&
+		       weft_address_equal(&peer->address, &endpoint->address);
+	struct weft_link *link;
+	int status = to_self ? weft_shm_loop(&endpoint->engine->shm, peer, &link)
+			     : place_call(peer, &link);
+
+	peer->state = WEFT_PEER_DIALLING;
+	if (status) {
+		on_no_answer(peer, -status);
+		return;
+	}
+	weft_peer_use_link(peer, link);
+	if (to_self)
+		go_up(peer, NULL);
+}
+
+static void leave_idle(struct weft_peer *peer)
+{
+	const struct weft_endpoint *endpoint = peer->endpoint;
+	/* Only a peer that has never been heard from can be late; one that has gone is dead. */
+	bool may_be_late = !peer->was_connected && endpoint->attr.service != WEFT_CONNECTED;
+
+	weft_peer_hold(peer);
+	peer->deadline_ms =
+		may_be_late ? weft_clock_ms() + endpoint->engine->settings.timeout_ms : 0;
+	peer->retry_delay_ms = FIRST_RETRY_MS;
+}
+
+void weft_peer_connect(struct weft_peer *peer)
+{
+	leave_idle(peer);
+	weft_peer_dial(peer);
+}
+
+static void encode_answer(const struct weft_endpoint *endpoint, struct weft_greeting *answer)
+{
+	struct weft_hello hello = endpoint->hello;
+
+	hello.job_key = 0;
+	weft_wire_encode_hello(&hello, answer);
+}
+
+int weft_peer_accept(struct weft_peer *peer, struct weft_call *call)
+{
+	struct weft_engine *engine = peer->endpoint->engine;
+	bool local = call->transport == WEFT_SHM;
+	struct weft_greeting answer;
+	struct weft_link *link;
+	int status;
+
+	encode_answer(peer->endpoint, &answer);
+	status = local ? weft_shm_accept(&engine->shm, call, &answer, peer, &link)
+		       : weft_verbs_accept(engine->verbs, call, &answer, peer, &link);
+	if (status)
+		return status;
+	if (peer->state == WEFT_PEER_IDLE)
+		leave_idle(peer);
+	/* Our own call, if there is one, has lost. */
+	drop_link(peer);
+	weft_peer_use_link(peer, link);
+	peer->state = WEFT_PEER_ACCEPTING;
+	if (local)
+		go_up(peer, NULL);
+	return 0;
+}
+
+/* Both sides reach the same answer from the two incarnations, so exactly one of two calls wins. */
+static bool should_accept(struct weft_peer *peer, const struct weft_hello *hello)
+{
+	if (peer->failure.error)
+		return false;
+	switch (peer->state) {
+	case WEFT_PEER_DIALLING:
+		return hello->incarnation > peer->endpoint->hello.incarnation;
+	case WEFT_PEER_ACCEPTING:
+	case WEFT_PEER_CONNECTED:
+		/* A call that is newer than the link means that the peer no longer has the link. */
+		if (hello->incarnation != peer->incarnation || hello->dials > peer->dials)
+			weft_peer_doom(peer, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+		return false;
+	default:
+		return true;
+	}
+}
+
+static void answer_peer(struct weft_peer *peer, struct weft_call *call,
+			const struct weft_hello *hello)
+{
+	if (peer->endpoint->closing && peer->state == WEFT_PEER_IDLE) {
+		weft_call_refuse(call, WEFT_VERDICT_REJECTED);
+	} else if (!should_accept(peer, hello)) {
+		weft_call_refuse(call, WEFT_VERDICT_LATER);
+	} else {
+		peer->incarnation = hello->incarnation;
+		peer->dials = hello->dials;
+		weft_peer_accept(peer, call);
+	}
+}
+
+static void on_call(struct weft_endpoint *endpoint, struct weft_call *call)
+{
+	struct weft_greeting answer;
+	struct weft_hello hello;
+	struct weft_peer *peer;
+
+	if (!weft_call_screen(call, endpoint->attr.service, endpoint->attr.job_key, &hello))
+		return;
+	if (endpoint->inlet && call->transport == WEFT_VERBS) {
+		encode_answer(endpoint, &answer);
+		if (endpoint->inlet->link)
+			weft_verbs_point_to_inlet(call, endpoint->inlet->link, &answer);
+		else
+			weft_call_refuse(call, WEFT_VERDICT_REJECTED);
+		return;
+	}
+	peer = weft_peer_obtain(endpoint, &call->from);
+	if (!peer) {
+		weft_call_refuse(call, WEFT_VERDICT_LATER);
+		return;
+	}
+	answer_peer(peer, call, &hello);
+	weft_peer_release(peer);
+}
+
+static void on_refusal(struct weft_peer *peer, const struct weft_hello *hello)
+{
+	if (hello->version != WEFT_WIRE_VERSION || hello->verdict == WEFT_VERDICT_VERSION) {
+		weft_warn(FI_LOG_EP_CTRL, "%s speaks wire version %u, and we speak %u",
+			  weft_address_text(&peer->address).text, hello->version,
+			  WEFT_WIRE_VERSION);
+		weft_peer_doom(peer, FI_ENOPROTOOPT, WEFT_CAUSE_VERSION);
+	} else if (hello->verdict == WEFT_VERDICT_LATER) {
+		weft_peer_dial_later(peer);
+	} else if (hello->verdict == WEFT_VERDICT_JOB_KEY) {
+		weft_peer_doom(peer, FI_EACCES, WEFT_CAUSE_JOB_KEY);
+	} else {
+		if (peer->endpoint->attr.service == WEFT_CONNECTED)
+			weft_hello_set_data(&peer->endpoint->hello, hello->data,
+					    hello->data_length);
+		weft_peer_doom(peer, FI_ECONNREFUSED, WEFT_CAUSE_REJECTED);
+	}
+}
+
+static void on_answer(struct weft_peer *peer, const struct weft_link_event *event)
+{
+	struct weft_hello hello;
+	bool understood = weft_wire_decode_hello(&event->greeting, &hello);
+
+	if (event->type == WEFT_LINK_UP && understood && hello.version == WEFT_WIRE_VERSION) {
+		peer->incarnation = hello.incarnation;
+		peer->dials = hello.dials;
+		go_up(peer, &hello);
+		return;
+	}
+	drop_link(peer);
+	if (understood &&
+	    (hello.verdict != WEFT_VERDICT_ACCEPTED || hello.version != WEFT_WIRE_VERSION))
+		on_refusal(peer, &hello);
+	else
+		on_no_answer(peer, event->type == WEFT_LINK_UP ? FI_ENOPROTOOPT : event->error);
+}
+
+void weft_handle_link_event(const struct weft_link_event *event)
+{
+	struct weft_peer *peer = event->owner;
+
+	if (event->type == WEFT_LINK_CALLED) {
+		on_call(event->owner, event->call);
+	} else if (peer->state == WEFT_PEER_DIALLING) {
+		on_answer(peer, event);
+	} else if (event->type == WEFT_LINK_UP) {
+		go_up(peer, NULL);
+	} else {
+		peer->said_goodbye |= event->error == FI_ESHUTDOWN;
+		weft_peer_doom(peer, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	}
+}

@@ -1,0 +1,251 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "match.h"
+
+/* Up to this depth, looking at each entry is faster than hashing. */
+#define SHALLOW 6
+
+static struct weft_pattern pattern_of(const struct weft_selector *selector)
+{
+	return (struct weft_pattern){selector->ignore, selector->source != NULL};
+}
+
+static bool same_pattern(struct weft_pattern a, struct weft_pattern b)
+{
+	return a.ignore == b.ignore && a.directed == b.directed;
+}
+
+/* Equal for a receive of this pattern and for every message that it accepts. */
+static uint64_t hash_under(struct weft_pattern pattern, uint64_t tag,
+			   const struct weft_peer *source)
+{
+	return weft_hash_mix(weft_hash_mix(tag | pattern.ignore) +
+			     (pattern.directed ? (uintptr_t)source : 0));
+}
+
+static uint64_t hash_selector(const struct weft_selector *selector)
+{
+	return hash_under(pattern_of(selector), selector->tag, selector->source);
+}
+
+static uint64_t hash_posted(const struct weft_hash *table, const struct weft_list *node)
+{
+	(void)table;
+	return hash_selector(&WEFT_CONTAINER(node, struct weft_posted, in_index)->selector);
+}
+
+static struct weft_arrived *arrived_in_view(const struct weft_view *view,
+					    const struct weft_list *node)
+{
+	return WEFT_CONTAINER(node - view->number, struct weft_arrived, in_view);
+}
+
+static uint64_t hash_arrived(const struct weft_hash *table, const struct weft_list *node)
+{
+	const struct weft_view *view = WEFT_CONTAINER(table, struct weft_view, index);
+	const struct weft_arrived *arrived = arrived_in_view(view, node);
+
+	return hash_under(view->pattern, arrived->tag, arrived->source);
+}
+
+void weft_matcher_init(struct weft_matcher *matcher)
+{
+	*matcher = (struct weft_matcher){.last_indexed = &matcher->posted};
+	weft_list_init(&matcher->posted);
+	weft_list_init(&matcher->arrived);
+	weft_hash_init(&matcher->index, hash_posted);
+	for (unsigned i = 0; i < WEFT_ARRIVED_VIEWS; i++) {
+		weft_hash_init(&matcher->views[i].index, hash_arrived);
+		matcher->views[i].last_indexed = &matcher->arrived;
+		matcher->views[i].number = i;
+	}
+}
+
+void weft_matcher_destroy(struct weft_matcher *matcher)
+{
+	weft_hash_destroy(&matcher->index);
+	for (unsigned i = 0; i < WEFT_ARRIVED_VIEWS; i++)
+		weft_hash_destroy(&matcher->views[i].index);
+}
+
+/* The place of a pattern, which is taken now if need be, or -1 if none is free. */
+static int place_pattern(struct weft_matcher *matcher, struct weft_pattern pattern)
+{
+	int vacant = -1;
+
+	for (int i = 0; i < WEFT_POSTED_PATTERNS; i++) {
+		if (matcher->pattern_users[i] && same_pattern(matcher->patterns[i], pattern))
+			return i;
+		if (!matcher->pattern_users[i] && vacant < 0)
+			vacant = i;
+	}
+	if (vacant >= 0)
+		matcher->patterns[vacant] = pattern;
+	return vacant;
+}
+
+static void index_posted(struct weft_matcher *matcher)
+{
+	while (matcher->last_indexed->next != &matcher->posted) {
+		struct weft_posted *posted =
+			WEFT_CONTAINER(matcher->last_indexed->next, struct weft_posted, in_order);
+		int place = place_pattern(matcher, pattern_of(&posted->selector));
+
+		if (place < 0)
+			return;
+		matcher->pattern_users[place]++;
+		posted->pattern = (unsigned)place;
+		posted->rank = ++matcher->clock;
+		weft_hash_insert(&matcher->index, &posted->in_index,
+				 hash_selector(&posted->selector));
+		matcher->last_indexed = &posted->in_order;
+	}
+}
+
+void weft_match_unindex_posted(struct weft_matcher *matcher, struct weft_posted *posted)
+{
+	matcher->pattern_users[posted->pattern]--;
+	weft_hash_remove(&matcher->index, &posted->in_index);
+	if (matcher->last_indexed == &posted->in_order)
+		matcher->last_indexed = posted->in_order.prev;
+}
+
+static struct weft_posted *oldest_of_pattern(struct weft_matcher *matcher, unsigned place,
+					     uint64_t tag, const struct weft_peer *source)
+{
+	WEFT_LIST_FOREACH(node,
+			  weft_hash_bucket(&matcher->index,
+					   hash_under(matcher->patterns[place], tag, source))) {
+		struct weft_posted *posted = WEFT_CONTAINER(node, struct weft_posted, in_index);
+
+		if (posted->pattern == place && weft_selects(&posted->selector, tag, source))
+			return posted;
+	}
+	return NULL;
+}
+
+static struct weft_posted *look_up_posted(struct weft_matcher *matcher, uint64_t tag,
+					  const struct weft_peer *source)
+{
+	struct weft_posted *oldest = NULL;
+
+	for (unsigned place = 0; place < WEFT_POSTED_PATTERNS; place++) {
+		struct weft_posted *found = matcher->pattern_users[place]
+						    ? oldest_of_pattern(matcher, place, tag, source)
+						    : NULL;
+
+		if (found && (!oldest || found->rank < oldest->rank))
+			oldest = found;
+	}
+	return oldest;
+}
+
+/* Looks at up to `limit` receives that are not indexed. */
+static struct weft_posted *scan_posted(struct weft_matcher *matcher, uint64_t tag,
+				       const struct weft_peer *source, size_t limit, bool *saw_all)
+{
+	struct weft_list *node = matcher->last_indexed->next;
+
+	for (; node != &matcher->posted && limit; node = node->next, limit--) {
+		struct weft_posted *posted = WEFT_CONTAINER(node, struct weft_posted, in_order);
+
+		if (weft_selects(&posted->selector, tag, source))
+			return posted;
+	}
+	*saw_all = node == &matcher->posted;
+	return NULL;
+}
+
+struct weft_posted *weft_match_search_posted(struct weft_matcher *matcher, uint64_t tag,
+					     const struct weft_peer *source)
+{
+	struct weft_posted *found =
+		matcher->index.count ? look_up_posted(matcher, tag, source) : NULL;
+	bool saw_all = false;
+
+	if (!found)
+		found = scan_posted(matcher, tag, source, SHALLOW, &saw_all);
+	if (found || saw_all)
+		return found;
+	index_posted(matcher);
+	found = look_up_posted(matcher, tag, source);
+	return found ? found : scan_posted(matcher, tag, source, SIZE_MAX, &saw_all);
+}
+
+void weft_match_add_arrived(struct weft_matcher *matcher, struct weft_arrived *arrived)
+{
+	for (unsigned i = 0; i < WEFT_ARRIVED_VIEWS; i++)
+		weft_list_init(&arrived->in_view[i]);
+	weft_list_append(&matcher->arrived, &arrived->in_order);
+}
+
+static void remove_from_view(struct weft_view *view, struct weft_arrived *arrived)
+{
+	weft_hash_remove(&view->index, &arrived->in_view[view->number]);
+	if (view->last_indexed == &arrived->in_order)
+		view->last_indexed = arrived->in_order.prev;
+}
+
+void weft_match_remove_arrived(struct weft_matcher *matcher, struct weft_arrived *arrived)
+{
+	for (unsigned i = 0; i < WEFT_ARRIVED_VIEWS; i++)
+		if (weft_list_linked(&arrived->in_view[i]))
+			remove_from_view(&matcher->views[i], arrived);
+	weft_list_remove(&arrived->in_order);
+}
+
+static struct weft_view *view_for(struct weft_matcher *matcher, struct weft_pattern pattern)
+{
+	struct weft_view *stalest = matcher->views;
+
+	for (struct weft_view *view = matcher->views; view < matcher->views + WEFT_ARRIVED_VIEWS;
+	     view++) {
+		if (view->last_use && same_pattern(view->pattern, pattern))
+			return view;
+		if (view->last_use < stalest->last_use)
+			stalest = view;
+	}
+	while (stalest->last_indexed != &matcher->arrived)
+		remove_from_view(stalest, WEFT_CONTAINER(stalest->last_indexed, struct weft_arrived,
+							 in_order));
+	stalest->pattern = pattern;
+	return stalest;
+}
+
+static struct weft_arrived *look_up_arrived(struct weft_matcher *matcher,
+					    const struct weft_selector *selector)
+{
+	struct weft_view *view = view_for(matcher, pattern_of(selector));
+
+	view->last_use = ++matcher->clock;
+	while (view->last_indexed->next != &matcher->arrived) {
+		struct weft_list *node;
+
+		view->last_indexed = view->last_indexed->next;
+		node = &WEFT_CONTAINER(view->last_indexed, struct weft_arrived, in_order)
+				->in_view[view->number];
+		weft_hash_insert(&view->index, node, hash_arrived(&view->index, node));
+	}
+	WEFT_LIST_FOREACH(node, weft_hash_bucket(&view->index, hash_selector(selector))) {
+		struct weft_arrived *arrived = arrived_in_view(view, node);
+
+		if (weft_selects(selector, arrived->tag, arrived->source))
+			return arrived;
+	}
+	return NULL;
+}
+
+struct weft_arrived *weft_match_find_arrived(struct weft_matcher *matcher,
+					     const struct weft_selector *selector)
+{
+	size_t depth = 0;
+
+	WEFT_LIST_FOREACH(node, &matcher->arrived) {
+		struct weft_arrived *arrived = WEFT_CONTAINER(node, struct weft_arrived, in_order);
+
+		if (weft_selects(selector, arrived->tag, arrived->source))
+			return arrived;
+		if (++depth == SHALLOW)
+			return look_up_arrived(matcher, selector);
+	}
+	return NULL;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The registrations that let the device reach each piece of a caller's buffer. */
+#ifndef WEFT_ENGINE_PINS_H
+#define WEFT_ENGINE_PINS_H
+
+#include "state.h"
+
+struct weft_pins {
+	size_t count; /* 0 until the buffer is pinned. */
+	struct weft_region *regions[WEFT_IOV_LIMIT];
+};
+
+/* The handles of the regions that the application offered, one for each piece. */
+struct weft_offers {
+	weft_handle regions[WEFT_IOV_LIMIT];
+};
+
+WEFT_INLINE void weft_offers_init(struct weft_offers *offers,
+				  const struct weft_operation *operation)
+{
+	*offers = (struct weft_offers){0};
+	for (size_t i = 0; operation->descriptors && i < operation->count; i++)
+		offers->regions[i] = (uintptr_t)operation->descriptors[i];
+}
+
+/* Registers the first `length` bytes, all or nothing. Empty pieces get no region. */
+bool weft_pins_take(struct weft_pins *pins, struct weft_engine *engine,
+		    const struct weft_vector *buffer, size_t length,
+		    const struct weft_offers *offers, unsigned access);
+void weft_pins_drop(struct weft_pins *pins);
+
+#endif

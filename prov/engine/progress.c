@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The polling loop: both transports, then blocked senders, then now and again the control path. */
+#include "arrival.h"
+#include "channel.h"
+#include "pull.h"
+#include "send.h"
+#include "weft/clock.h"
+
+/* One busy peer must not keep the caller, or the other peers, waiting. */
+#define PACKETS_PER_TURN 64
+
+WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
+{
+	struct weft_peer *peer = link->link.owner;
+
+	if (!weft_ring_ready(&link->in))
+		return false;
+	do {
+		struct weft_header header;
+		const void *payload = weft_ring_take(&link->in, &header);
+
+		if (weft_likely(payload))
+			weft_arrival(peer, &header, payload);
+		else
+			weft_arrival_malformed(peer, header.type);
+		if (weft_unlikely(weft_ring_report_due(&link->in)))
+			weft_shm_report(link);
+	} while (--limit && weft_ring_ready(&link->in));
+	return true;
+}
+
+WEFT_INLINE bool poll_shm(struct weft_shm *shm)
+{
+	bool busy = weft_shm_bell_rang(shm);
+
+	if (weft_unlikely(busy))
+		weft_shm_answer_bell(shm);
+	for (struct weft_list *node = shm->watched.next; node != &shm->watched; node = node->next)
+		busy |= poll_ring(WEFT_CONTAINER(node, struct weft_shm_link, watched_node),
+				  PACKETS_PER_TURN);
+	return busy;
+}
+
+WEFT_INLINE void unpack(struct weft_peer *peer, const char *bytes, size_t length)
+{
+	for (size_t offset = 0; offset < length;
+	     offset = weft_align_up(offset, WEFT_VERBS_PACKET_ALIGNMENT)) {
+		const struct weft_header *header = (const void *)(bytes + offset);
+
+		offset += sizeof(*header);
+		if (weft_unlikely(offset > length || header->length > length - offset)) {
+			weft_arrival_malformed(peer, 0);
+			return;
+		}
+		weft_arrival(peer, header, header + 1);
+		offset += header->length;
+	}
+}
+
+/* A datagram's ticket comes back through the inlet, so the handle alone says whose it is. */
+static void on_ticket(struct weft_engine *engine, const struct weft_ticket *ticket)
+{
+	struct weft_send *send;
+	struct weft_pull *pull;
+	struct weft_peer *peer;
+
+	switch (ticket->purpose) {
+	case WEFT_FOR_SEND:
+		send = weft_pool_resolve(&engine->sends, ticket->handle);
+		if (send)
+			weft_send_finish(send, (struct weft_failure){0});
+		break;
+	case WEFT_FOR_PULL:
+		pull = weft_pool_resolve(&engine->pulls, ticket->handle);
+		if (pull)
+			weft_pull_finish(pull, (struct weft_failure){0});
+		break;
+	default:
+		peer = weft_pool_resolve(&engine->peers, ticket->handle);
+		if (peer)
+			peer->goodbye_arrived = true;
+	}
+}
+
+static bool poll_verbs(struct weft_engine *engine)
+{
+	struct weft_work work[WEFT_VERBS_BATCH];
+	size_t count = weft_verbs_poll(engine->verbs, work);
+
+	for (const struct weft_work *item = work; item < work + count; item++) {
+		struct weft_peer *peer = item->link->owner;
+
+		if (weft_unlikely(!peer))
+			continue;
+		if (weft_likely(item->type == WEFT_WORK_RECEIVED))
+			unpack(peer, item->bytes.iov_base, item->bytes.iov_len);
+		else if (item->type == WEFT_WORK_DONE)
+			on_ticket(engine, &item->ticket);
+		else
+			weft_peer_doom(peer, item->error, WEFT_CAUSE_PEER_LOST);
+	}
+	weft_verbs_recycle(engine->verbs);
+	return count || !weft_verbs_drained(engine->verbs);
+}
+
+void weft_engine_drain(struct weft_engine *engine, struct weft_link *link)
+{
+	if (weft_link_is_local(link)) {
+		poll_ring(weft_shm_link(link), WEFT_RING_SLOTS);
+		return;
+	}
+	for (size_t polls = weft_verbs_polls_to_drain(engine->verbs); polls; polls--) {
+		poll_verbs(engine);
+		if (weft_verbs_drained(engine->verbs))
+			return;
+	}
+}
+
+static WEFT_NOINLINE void retry_blocked(struct weft_engine *engine)
+{
+	WEFT_LIST_FOREACH(node, &engine->blocked_peers)
+		weft_outbox_flush(WEFT_CONTAINER(node, struct weft_peer, blocked_node));
+}
+
+void weft_engine_progress(struct weft_engine *engine)
+{
+	bool busy = poll_shm(&engine->shm);
+
+	if (engine->polls_verbs) {
+		weft_engine_uncork(engine);
+		busy |= poll_verbs(engine);
+	}
+	if (weft_unlikely(!weft_list_empty(&engine->blocked_peers)))
+		retry_blocked(engine);
+	if (busy) {
+		/* What a sleeper armed has been used up. */
+		weft_subscriptions_notify(&engine->waiters);
+		/* Even the cheap clock would delay this message, so every other busy poll skips it.
+		 */
+		engine->skipped_clock = !engine->skipped_clock;
+		if (engine->skipped_clock)
+			return;
+	}
+	engine->skipped_clock = false;
+	if (weft_unlikely(weft_clock_ticks() - engine->last_control >= engine->control_interval))
+		weft_engine_control(engine);
+}

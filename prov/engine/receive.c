@@ -1,0 +1,298 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Posts, matches, cancels and completes receives. */
+#include "receive.h"
+
+#include "weft/log.h"
+
+/* Messages in a multi-receive buffer follow each other with no gap. */
+static size_t room_in(const struct weft_receive *whole)
+{
+	return whole->buffer.length - whole->used;
+}
+
+static void end(struct weft_receive *receive, const struct weft_completion *completion)
+{
+	const struct weft_reporter *reporter = &receive->endpoint->bound.receive;
+
+	if (receive->endpoint->closing)
+		weft_report_nothing(reporter);
+	else if (completion->failure.error)
+		weft_report_failure(reporter, completion);
+	else
+		weft_report_success(reporter, receive->flags, &completion->entry,
+				    completion->source);
+	weft_pool_put(receive);
+}
+
+/* The release of a buffer is always reported, and is not an operation to be counted. */
+static void release_if_done(struct weft_receive *whole)
+{
+	struct weft_completions *queue = whole->endpoint->bound.receive.queue;
+	struct weft_completion release = {{.op_context = whole->context, .flags = FI_MULTI_RECV},
+					  FI_ADDR_NOTAVAIL,
+					  0,
+					  whole->ending};
+
+	if (!whole->retired || whole->open_parts)
+		return;
+	if (release.failure.error || whole->endpoint->closing) {
+		release.entry.flags |= FI_RECV | (whole->flags & (FI_MSG | FI_TAGGED));
+		end(whole, &release);
+		return;
+	}
+	if (queue)
+		weft_completions_push(queue, &release.entry, release.source);
+	weft_pool_put(whole);
+}
+
+void weft_receive_finish(struct weft_receive *receive, struct weft_peer *source,
+			 const struct weft_envelope *envelope, struct weft_failure failure)
+{
+	struct weft_completion completion = {weft_receive_entry(receive->context, envelope),
+					     weft_peer_source(source), 0, failure};
+	struct weft_receive *whole = receive->whole;
+
+	if (failure.error) {
+		completion.entry.len = 0;
+	} else if (envelope->length > receive->buffer.length) {
+		completion.entry.len = receive->buffer.length;
+		completion.overflow = envelope->length - receive->buffer.length;
+		completion.failure = (struct weft_failure){FI_ETRUNC, WEFT_CAUSE_TRUNCATED};
+	}
+	if (whole)
+		completion.entry.buf = receive->buffer.iov[0].iov_base;
+	end(receive, &completion);
+	if (whole) {
+		whole->open_parts--;
+		release_if_done(whole);
+	}
+}
+
+/* Ends a receive that is still posted. A multi-receive buffer waits for its open parts. */
+static void retire(struct weft_receive *receive, struct weft_failure failure)
+{
+	struct weft_envelope wanted = {.tag = receive->posted.selector.tag,
+				       .flags = receive->flags & (FI_MSG | FI_TAGGED)};
+
+	weft_receive_unpost(weft_matcher_for(receive->endpoint, receive->flags), receive);
+	if (receive->flags & FI_MULTI_RECV) {
+		receive->retired = true;
+		receive->ending = failure;
+		release_if_done(receive);
+	} else {
+		end(receive,
+		    &(struct weft_completion){weft_receive_entry(receive->context, &wanted),
+					      FI_ADDR_NOTAVAIL, 0, failure});
+	}
+}
+
+/* A message that an unused buffer cannot hold is truncated; otherwise it deserves a new buffer. */
+static bool too_full_for(const struct weft_receive *whole, size_t length)
+{
+	return whole->used && length > room_in(whole);
+}
+
+/* Takes the next part of a posted multi-receive buffer, and retires the buffer if it is used up. */
+static struct weft_receive *take_part(struct weft_receive *whole, size_t length)
+{
+	struct weft_endpoint *endpoint = whole->endpoint;
+	struct weft_receive *part = weft_pool_get(&endpoint->engine->receives);
+
+	if (part && !weft_report_reserve(&endpoint->bound.receive)) {
+		weft_pool_put(part);
+		part = NULL;
+	}
+	if (!part)
+		return NULL;
+	*part = (struct weft_receive){.endpoint = endpoint,
+				      .flags = whole->flags & ~FI_MULTI_RECV,
+				      .context = whole->context,
+				      .whole = whole,
+				      .offers = whole->offers};
+	weft_vector_single(&part->buffer, (char *)whole->buffer.iov[0].iov_base + whole->used,
+			   weft_min(length, room_in(whole)));
+	whole->used += part->buffer.length;
+	whole->open_parts++;
+	if (room_in(whole) < weft_max(endpoint->min_multi_recv, 1))
+		retire(whole, (struct weft_failure){0});
+	return part;
+}
+
+bool weft_receive_match(struct weft_peer *source, const struct weft_envelope *envelope,
+			struct weft_receive **result)
+{
+	struct weft_matcher *matcher = weft_matcher_for(source->endpoint, envelope->flags);
+	struct weft_posted *posted;
+
+	*result = NULL;
+	while ((posted = weft_match_find_posted(matcher, envelope->tag, source))) {
+		struct weft_receive *receive = WEFT_CONTAINER(posted, struct weft_receive, posted);
+
+		if (!(receive->flags & FI_MULTI_RECV)) {
+			weft_receive_unpost(matcher, receive);
+			*result = receive;
+			return true;
+		}
+		if (!too_full_for(receive, envelope->length)) {
+			*result = take_part(receive, envelope->length);
+			return *result;
+		}
+		retire(receive, (struct weft_failure){0});
+	}
+	return true;
+}
+
+/* Gives a multi-receive buffer that has just been posted the messages that were waiting. */
+static void fill_from_waiting(struct weft_matcher *matcher, struct weft_receive *whole)
+{
+	struct weft_arrived *arrived;
+	bool posted = true;
+
+	while (posted && (arrived = weft_match_find_arrived(matcher, &whole->posted.selector))) {
+		struct weft_message *message =
+			WEFT_CONTAINER(arrived, struct weft_message, arrived);
+		struct weft_receive *part;
+
+		if (too_full_for(whole, message->length)) {
+			retire(whole, (struct weft_failure){0});
+			return;
+		}
+		part = take_part(whole, message->length);
+		if (!part) {
+			retire(whole, (struct weft_failure){FI_ENOMEM, WEFT_CAUSE_RESOURCES});
+			return;
+		}
+		posted = !whole->retired;
+		weft_match_remove_arrived(matcher, arrived);
+		weft_message_deliver(message, part);
+	}
+}
+
+WEFT_INLINE int choose(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+		       struct weft_selector *selector)
+{
+	*selector = (struct weft_selector){operation->tag, operation->ignore, NULL};
+	if (!endpoint->attr.directed || operation->address == FI_ADDR_UNSPEC)
+		return 0;
+	return weft_peer_resolve(endpoint, operation->address, &selector->source);
+}
+
+WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+		       struct weft_receive **result)
+{
+	struct weft_receive *receive = weft_pool_get(&endpoint->engine->receives);
+	int status = 0;
+
+	if (weft_unlikely(!receive))
+		return -FI_ENOMEM;
+	if (weft_likely(operation->count == 1))
+		weft_vector_single(&receive->buffer, operation->iov->iov_base,
+				   operation->iov->iov_len);
+	else
+		status = weft_vector_init(&receive->buffer, operation->iov, operation->count);
+	if (weft_unlikely(status || !weft_report_reserve(&endpoint->bound.receive))) {
+		weft_pool_put(receive);
+		return status ? status : -FI_ENOMEM;
+	}
+	receive->endpoint = endpoint;
+	receive->flags = operation->flags;
+	receive->context = operation->context;
+	receive->whole = NULL;
+	weft_offers_init(&receive->offers, operation);
+	*result = receive;
+	return 0;
+}
+
+int weft_receive_selector(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+			  struct weft_selector *selector)
+{
+	return choose(endpoint, operation, selector);
+}
+
+int weft_receive_create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+			struct weft_receive **receive)
+{
+	return create(endpoint, operation, receive);
+}
+
+WEFT_INLINE void post(struct weft_matcher *matcher, struct weft_receive *receive,
+		      const struct weft_selector *selector)
+{
+	receive->posted.selector = *selector;
+	if (selector->source)
+		weft_peer_hold(selector->source);
+	weft_match_add_posted(matcher, &receive->posted);
+}
+
+static WEFT_NOINLINE void post_with_care(struct weft_matcher *matcher, struct weft_receive *receive,
+					 const struct weft_selector *selector)
+{
+	struct weft_arrived *arrived;
+
+	if (receive->flags & FI_MULTI_RECV) {
+		receive->used = receive->open_parts = 0;
+		receive->retired = false;
+		post(matcher, receive, selector);
+		fill_from_waiting(matcher, receive);
+		return;
+	}
+	arrived = weft_match_find_arrived(matcher, selector);
+	if (!arrived) {
+		post(matcher, receive, selector);
+		return;
+	}
+	weft_match_remove_arrived(matcher, arrived);
+	weft_message_deliver(WEFT_CONTAINER(arrived, struct weft_message, arrived), receive);
+}
+
+ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation *operation)
+{
+	struct weft_matcher *matcher = weft_matcher_for(endpoint, operation->flags);
+	bool multi = operation->flags & FI_MULTI_RECV;
+	struct weft_selector selector;
+	struct weft_receive *receive;
+	int status = choose(endpoint, operation, &selector);
+
+	if (weft_unlikely(multi && operation->count != 1))
+		status = weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
+				     "FI_MULTI_RECV takes exactly one buffer");
+	if (weft_likely(!status))
+		status = create(endpoint, operation, &receive);
+	if (weft_unlikely(status))
+		return status;
+	if (weft_likely(!multi && weft_list_empty(&matcher->arrived)))
+		post(matcher, receive, &selector);
+	else
+		post_with_care(matcher, receive, &selector);
+	return 0;
+}
+
+void weft_cancel(struct weft_endpoint *endpoint, void *context)
+{
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
+		WEFT_LIST_FOREACH(node, &endpoint->matchers[i].posted) {
+			struct weft_receive *receive =
+				WEFT_CONTAINER(node, struct weft_receive, posted.in_order);
+
+			if (receive->context == context) {
+				retire(receive,
+				       (struct weft_failure){FI_ECANCELED, WEFT_CAUSE_CANCELED});
+				return;
+			}
+		}
+	}
+}
+
+void weft_receive_fail_posted(struct weft_endpoint *endpoint, const struct weft_peer *source,
+			      struct weft_failure failure)
+{
+	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
+		WEFT_LIST_FOREACH(node, &endpoint->matchers[i].posted) {
+			struct weft_receive *receive =
+				WEFT_CONTAINER(node, struct weft_receive, posted.in_order);
+
+			if (!source || receive->posted.selector.source == source)
+				retire(receive, failure);
+		}
+	}
+}

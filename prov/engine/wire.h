@@ -1,0 +1,110 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The wire format, which docs/protocol.md describes. Any change to it needs a new version. */
+#ifndef WEFT_ENGINE_WIRE_H
+#define WEFT_ENGINE_WIRE_H
+
+#include "weft/endpoint.h"
+#include "weft/vector.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
+_Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
+
+#define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
+#define WEFT_WIRE_VERSION 1
+
+enum weft_verdict {
+	WEFT_VERDICT_ACCEPTED, /* Also what a call carries. */
+	WEFT_VERDICT_REJECTED, /* By the application. */
+	WEFT_VERDICT_LATER, /* Another link between the two is being set up or taken down. */
+	WEFT_VERDICT_VERSION,
+	WEFT_VERDICT_JOB_KEY,
+};
+
+/* The greeting of a call and of its answer. The first four bytes keep their meaning for good. */
+struct weft_hello {
+	uint16_t magic;
+	uint8_t version;
+	uint8_t verdict;
+	uint8_t service;
+	uint8_t data_length;
+	uint16_t port;
+	uint64_t job_key;
+	union {
+		struct {
+			uint64_t incarnation; /* Tells a restarted endpoint from the one before. */
+			uint64_t dials; /* The calls that it has made, which tells a stale one from
+					   a new. */
+		};
+		uint8_t data[WEFT_CONNECTION_DATA_SIZE];
+	};
+};
+
+_Static_assert(sizeof(struct weft_hello) == WEFT_GREETING_MAX, "a hello fills a greeting");
+
+/* Each comment gives the use of the header's word, first and second, and of the payload. */
+enum weft_packet_type {
+	WEFT_EAGER = 1, /* message length, tag, CQ data; the message or its first piece */
+	WEFT_PIECE, /* -, -, -; the next piece of the last eager message */
+	WEFT_ANNOUNCE, /* -, tag, CQ data; struct weft_wire_buffer */
+	WEFT_FETCH, /* -, send, pull; the number of bytes wanted, as a uint64_t */
+	WEFT_CHUNK, /* -, pull, offset; fetched bytes */
+	WEFT_SHARE, /* -, send, offset; struct weft_wire_buffer, for the sender to copy into */
+	WEFT_SHARED, /* whether the copy worked, pull, -; none */
+	WEFT_DONE, /* -, send, -; none */
+	WEFT_ACK, /* -, -, -; none */
+	WEFT_CREDIT, /* -, amount or 0 for "announce from now on", -; none */
+	WEFT_GOODBYE, /* -, -, -; none */
+};
+
+enum weft_packet_flags {
+	WEFT_TAGGED = 1 << 0,
+	WEFT_HAS_DATA = 1 << 1,
+	WEFT_WANTS_ACK = 1 << 2,
+};
+
+struct weft_wire_span {
+	uint64_t address, length, key;
+};
+
+/* A buffer that the peer may copy directly. The payload's length says how many spans follow. */
+struct weft_wire_buffer {
+	weft_handle handle;
+	uint64_t length;
+	struct weft_wire_span spans[WEFT_IOV_LIMIT];
+};
+
+/* The longest message that may be sent before it has been matched. */
+#define WEFT_EAGER_MAX (64 * WEFT_KIB)
+
+/* The credit that each side of a new link starts with. */
+#define WEFT_FIRST_WINDOW ((int64_t)(64 * WEFT_KIB))
+
+/* What a receiver keeps beside an unmatched message's bytes, and beside its size class. */
+#define WEFT_MESSAGE_HEAD 120
+#define WEFT_MESSAGE_UPKEEP 64
+
+/* The credit that an eager message uses: the memory that it takes if nothing matches it. */
+static inline int64_t weft_wire_cost(size_t length)
+{
+	return ((int64_t)1 << weft_log2_ceil(WEFT_MESSAGE_HEAD + length)) + WEFT_MESSAGE_UPKEEP;
+}
+
+/* A buffer in the peer's memory, checked and ready to use. */
+struct weft_remote_buffer {
+	weft_handle handle;
+	size_t length;
+	struct weft_vector vector; /* Empty if the peer offers no direct access. */
+	uint32_t keys[WEFT_IOV_LIMIT];
+};
+
+/* Both take and give the length of the payload. Decoding checks all that can be checked. */
+size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
+			       struct weft_wire_buffer *wire);
+bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer);
+
+void weft_wire_encode_hello(const struct weft_hello *hello, struct weft_greeting *greeting);
+
+/* Returns false for a greeting that is not weft's. Of another version's, only the head is valid. */
+bool weft_wire_decode_hello(const struct weft_greeting *greeting, struct weft_hello *hello);
+
+#endif
