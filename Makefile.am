@@ -131,24 +131,59 @@ dist_man_MANS =
 
 EXTRA_DIST = \
 	autogen.sh \
+	dev \
+	test/common.sh \
+	test/mpi/check.h \
+	test/mpi/collectives.c \
+	test/mpi/main.c \
+	test/mpi/messages.c \
+	test/mpi/run \
+	test/pingpong \
 	test/rig/guest \
 	test/rig/init \
 	test/rig/make-image \
-	test/rig/start
+	test/rig/start \
+	test/structure \
+	util/demo
 
 if TESTS_ENABLED
 check_PROGRAMS = test/unit-tests test/api-tests
 
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
-test_unit_tests_SOURCES =
+test_unit_tests_SOURCES = \
+	test/unit/match.c \
+	test/unit/parse.c \
+	test/unit/pool.c \
+	test/unit/region.c \
+	test/unit/ring.c
 
 # These see only libfabric, which loads the plug-in.
 test_api_tests_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
-test_api_tests_SOURCES =
+test_api_tests_SOURCES = \
+	test/api/av.c \
+	test/api/child.c \
+	test/api/connected.c \
+	test/api/cq.c \
+	test/api/datagram.c \
+	test/api/expect.c \
+	test/api/flow.c \
+	test/api/harness.c \
+	test/api/harness.h \
+	test/api/info.c \
+	test/api/message.c \
+	test/api/multi_recv.c \
+	test/api/node.c \
+	test/api/peer.c \
+	test/api/poll_set.c \
+	test/api/tagged.c \
+	test/api/wait.c
 
 # The tests that need no guest. ./dev test runs all.
 TESTS = $(check_PROGRAMS)
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs;
 endif
+
+.PHONY: test-programs
+test-programs: $(check_PROGRAMS)

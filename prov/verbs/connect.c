@@ -8,8 +8,8 @@
 #define RESOLVE_TIMEOUT_MS 2000
 #define MAX_READS_IN_FLIGHT 16
 #define TRANSPORT_RETRIES 7
-#define ACK_TIMEOUT_268_MS 16 /* With the retries, a silent peer is noticed in about two seconds. \
-			       */
+/* With the retries, a silent peer is noticed in about two seconds. */
+#define ACK_TIMEOUT_268_MS 16
 #define NOT_READY_RETRY_FOR_EVER 7
 #define NOT_READY_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Waits for completions, and makes and checks payloads. */
+#include <time.h>
+
+#include "harness.h"
+
+#define SILENCE_MS 50
+
+uint64_t now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void drive_for_ms(uint64_t duration)
+{
+	for (uint64_t end = now_ms() + duration; now_ms() < end;)
+		drive_all();
+}
+
+struct fi_cq_tagged_entry expect_entry_from(struct fid_cq *cq, fi_addr_t *source)
+{
+	struct fi_cq_tagged_entry entry = {0};
+	struct fi_cq_err_entry error = {0};
+	ssize_t count;
+
+	AWAIT((count = fi_cq_readfrom(cq, &entry, 1, source)) != -FI_EAGAIN);
+	if (count == -FI_EAVAIL)
+		fi_cq_readerr(cq, &error, 0);
+	cr_assert_eq(count, 1, "an operation failed: %s; %s", fi_strerror(error.err),
+		     fi_cq_strerror(cq, error.prov_errno, NULL, NULL, 0));
+	return entry;
+}
+
+struct fi_cq_tagged_entry expect_entry(struct fid_cq *cq)
+{
+	fi_addr_t source;
+
+	return expect_entry_from(cq, &source);
+}
+
+void expect_entries(struct fid_cq *cq, size_t count)
+{
+	while (count--)
+		expect_entry(cq);
+}
+
+struct fi_cq_err_entry expect_error(struct fid_cq *cq, int error)
+{
+	struct fi_cq_err_entry failure = {0};
+	struct fi_cq_tagged_entry entry;
+	ssize_t count;
+
+	AWAIT((count = fi_cq_read(cq, &entry, 1)) != -FI_EAGAIN);
+	EXPECT_RESULT(count, -FI_EAVAIL);
+	EXPECT_RESULT(fi_cq_readerr(cq, &failure, 0), 1);
+	cr_assert_eq(failure.err, error, "the error is \"%s\", not \"%s\"",
+		     fi_strerror(failure.err), fi_strerror(error));
+	return failure;
+}
+
+void expect_silence(struct fid_cq *cq)
+{
+	struct fi_cq_tagged_entry entry;
+
+	drive_for_ms(SILENCE_MS);
+	EXPECT_RESULT(fi_cq_read(cq, &entry, 1), -FI_EAGAIN);
+}
+
+/* Messages stay in order, so one more that is seen to arrive vouches for all before it. */
+void await_arrival(struct node *from, struct node *to)
+{
+	const uint64_t tag = 0xa77a1ed;
+	char marker = 0;
+
+	OK(fi_trecvmsg(to->ep,
+		       &(struct fi_msg_tagged){.msg_iov = &(struct iovec){&marker, 1},
+					       .iov_count = 1,
+					       .addr = FI_ADDR_UNSPEC,
+					       .tag = tag},
+		       FI_COMPLETION));
+	POST(fi_tinject(from->ep, "!", 1, from->peer, tag));
+	cr_assert_eq(expect_entry(to->rx).tag, tag, "another receive completed first");
+}
+
+static uint64_t pattern_word(size_t index, unsigned seed)
+{
+	return ((index + 1) * 0x9e3779b97f4a7c15 + seed * 0x0303030303030303ULL) |
+	       0x8080808080808080;
+}
+
+void fill(void *buffer, size_t length, unsigned seed)
+{
+	size_t whole = length / 8;
+	uint64_t word;
+
+	for (size_t i = 0; i < whole; i++) {
+		word = pattern_word(i, seed);
+		memcpy((char *)buffer + 8 * i, &word, 8);
+	}
+	word = pattern_word(whole, seed);
+	memcpy((char *)buffer + 8 * whole, &word, length % 8);
+}
+
+void *patterned(size_t length, unsigned seed)
+{
+	void *buffer = blank(length);
+
+	fill(buffer, length, seed);
+	return buffer;
+}
+
+void expect_pattern(const void *buffer, size_t length, unsigned seed)
+{
+	size_t whole = length / 8, good = 0;
+	uint64_t word = 0;
+
+	for (; good < whole; good++) {
+		memcpy(&word, (const char *)buffer + 8 * good, 8);
+		if (word != pattern_word(good, seed))
+			break;
+	}
+	word = pattern_word(good, seed);
+	cr_assert(good == whole && !memcmp((const char *)buffer + 8 * good, &word, length % 8),
+		  "payload %u of %zu bytes is wrong near byte %zu", seed, length, 8 * good);
+}
+
+void expect_blank(const void *buffer, size_t length)
+{
+	const char *bytes = buffer;
+
+	cr_assert(!length || (!*bytes && !memcmp(bytes, bytes + 1, length - 1)),
+		  "memory that nothing should touch was written");
+}

@@ -1,0 +1,181 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Sets a test's process up, listens to weft's log, and looks at the process from outside. */
+#include "harness.h"
+
+#include <dirent.h>
+#include <pthread.h>
+#include <rdma/fi_ext.h>
+#include <stdio.h>
+
+/* A string or buffer that lives until the test ends. */
+struct kept {
+	struct kept *next;
+	void *bytes;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct kept *messages, *buffers;
+static bool verbs;
+
+static void *keep(struct kept **list, void *bytes)
+{
+	struct kept *kept = malloc(sizeof(*kept));
+
+	if (!kept || !bytes)
+		abort();
+	pthread_mutex_lock(&mutex);
+	*kept = (struct kept){*list, bytes};
+	*list = kept;
+	pthread_mutex_unlock(&mutex);
+	return bytes;
+}
+
+static void discard(struct kept **list)
+{
+	while (*list) {
+		struct kept *kept = *list;
+
+		*list = kept->next;
+		free(kept->bytes);
+		free(kept);
+	}
+}
+
+void *blank(size_t length)
+{
+	return keep(&buffers, calloc(1, length ? length : 1));
+}
+
+static int log_enabled(const struct fi_provider *provider, enum fi_log_level level,
+		       enum fi_log_subsys subsystem, uint64_t flags)
+{
+	(void)level;
+	(void)subsystem;
+	(void)flags;
+	return !strcmp(provider->name, "weft");
+}
+
+static int log_ready(const struct fi_provider *provider, enum fi_log_level level,
+		     enum fi_log_subsys subsystem, uint64_t flags, uint64_t *time)
+{
+	(void)time;
+	return log_enabled(provider, level, subsystem, flags);
+}
+
+static void log_message(const struct fi_provider *provider, enum fi_log_level level,
+			enum fi_log_subsys subsystem, const char *function, int line,
+			const char *text)
+{
+	if (!log_enabled(provider, level, subsystem, 0))
+		return;
+	keep(&messages, strdup(text));
+	if (getenv("WEFT_TEST_VERBOSE"))
+		fprintf(stderr, "%d %s:%d: %s", getpid(), function, line, text);
+}
+
+size_t logged(const char *text)
+{
+	size_t count = 0;
+
+	pthread_mutex_lock(&mutex);
+	for (const struct kept *message = messages; message; message = message->next)
+		count += strstr(message->bytes, text) != NULL;
+	pthread_mutex_unlock(&mutex);
+	return count;
+}
+
+bool over_verbs(void)
+{
+	return verbs;
+}
+
+/* The runner says which libfabric it means to test, so that a wrong library path cannot pass. */
+static void check_library(void)
+{
+	const char *expected = getenv("WEFT_TEST_LIBFABRIC");
+	uint32_t version = fi_version();
+	char actual[32];
+
+	snprintf(actual, sizeof(actual), "%u.%u", FI_MAJOR(version), FI_MINOR(version));
+	if (expected)
+		cr_assert_str_eq(actual, expected);
+}
+
+void harness_start(void)
+{
+	static struct fi_ops_log calls = {sizeof(calls), log_enabled, log_ready, log_message};
+	static struct fid_logging logging = {.ops = &calls};
+	const char *transport = getenv("FI_WEFT_TRANSPORTS");
+
+	verbs = transport && !strcmp(transport, "verbs");
+	setenv("FI_WEFT_TRANSPORTS", verbs ? "verbs" : "shm", 1);
+	setenv("FI_PROVIDER", "weft", 1);
+	check_library();
+	OK(fi_import_log(api_version(), 0, &logging));
+}
+
+void harness_finish(void)
+{
+	close_all();
+	/* Criterion takes no notice of an assertion at this stage. */
+	for (const struct kept *message = messages; message; message = message->next) {
+		if (strstr(message->bytes, "bug:")) {
+			fputs(message->bytes, stderr);
+			abort();
+		}
+	}
+	discard(&messages);
+	discard(&buffers);
+}
+
+/* Counts the lines of a file that contain the text, and reads the number after the last. */
+static size_t scan(const char *path, const char *text, size_t *number)
+{
+	FILE *file = fopen(path, "r");
+	char line[512];
+	size_t count = 0;
+
+	cr_assert(file, "cannot read %s", path);
+	while (fgets(line, sizeof(line), file)) {
+		const char *found = strstr(line, text);
+
+		if (found && number)
+			*number = strtoull(found + strlen(text), NULL, 10);
+		count += found != NULL;
+	}
+	fclose(file);
+	return count;
+}
+
+size_t process_memory(const char *field)
+{
+	size_t kib = 0;
+
+	cr_assert_eq(scan("/proc/self/status", field, &kib), 1);
+	return kib * KIB;
+}
+
+size_t ring_mappings(void)
+{
+	return scan("/proc/self/maps", "memfd:weft-rings", NULL);
+}
+
+size_t open_descriptors(void)
+{
+	DIR *folder = opendir("/proc/self/fd");
+	size_t count = 0;
+
+	cr_assert(folder);
+	while (readdir(folder))
+		count++;
+	closedir(folder);
+	return count;
+}
+
+uint64_t device_packets(void)
+{
+	size_t packets = 0;
+
+	scan("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts", "", &packets);
+	return packets;
+}

@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * What the API tests share. They use only libfabric's public calls, on the plug-in that
+ * FI_PROVIDER_PATH names, and over the transport that FI_WEFT_TRANSPORTS names.
+ *
+ * A node is an endpoint with a domain of its own. Waiting for anything drives all open nodes.
+ */
+#ifndef WEFT_TEST_API_HARNESS_H
+#define WEFT_TEST_API_HARNESS_H
+
+#include <criterion/criterion.h>
+#include <rdma/fabric.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Bounds every wait, so that a hang is a failure. No test asserts that anything is fast. */
+#define PATIENCE_MS 60000
+
+/* A sanitizer's allocator makes the process's size meaningless. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SANITIZED true
+#else
+#define SANITIZED false
+#endif
+
+#define SUITE(name) TestSuite(name, .init = harness_start, .fini = harness_finish)
+
+#define EXPECT_RESULT(call, expected)                                                      \
+	do {                                                                               \
+		long result_ = (long)(call);                                               \
+		cr_assert_eq(result_, (long)(expected), "%s gave %ld (%s), not %s", #call, \
+			     result_, fi_strerror((int)-result_), #expected);              \
+	} while (0)
+
+#define OK(call) EXPECT_RESULT(call, 0)
+
+/* Repeats a call for as long as it asks for that. */
+#define POST(call)                                                                     \
+	do {                                                                           \
+		ssize_t posted_;                                                       \
+		AWAIT((posted_ = (call)) != -FI_EAGAIN);                               \
+		cr_assert_eq(posted_, 0, "%s: %s", #call, fi_strerror((int)-posted_)); \
+	} while (0)
+
+#define AWAIT(condition)                                                             \
+	for (uint64_t deadline_ = now_ms() + PATIENCE_MS; !(condition); drive_all()) \
+	cr_assert(now_ms() < deadline_, "waited in vain for %s", #condition)
+
+/* Runs the body with a fresh pair of each type that delivers reliably. */
+#define FOR_RELIABLE_PAIRS(...)                                          \
+	for (struct options options_ = {.type = FI_EP_RDM, __VA_ARGS__}; \
+	     options_.type && (open_pair(options_), true);               \
+	     close_all(), options_.type = options_.type == FI_EP_RDM ? FI_EP_MSG : FI_EP_UNSPEC)
+
+struct options {
+	enum fi_ep_type type; /* RDM by default. */
+	uint64_t caps; /* By default, messages, and tagged ones if the type has them. */
+	enum fi_threading threading; /* FI_THREAD_DOMAIN by default. */
+	enum fi_cq_format format; /* Tagged by default. */
+	enum fi_wait_obj wait;
+	enum fi_av_type av_type;
+	bool selective;
+	bool counters;
+	const char *port;
+	const char *auth_key;
+};
+
+struct node {
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+	struct fid_wait *wait_set;
+	struct fid_av *av;
+	struct fid_eq *eq;
+	struct fid_cq *tx, *rx;
+	struct fid_cntr *sent, *received;
+	struct fid_pep *pep;
+	struct fid_ep *ep;
+	struct options options;
+	fi_addr_t peer; /* In a pair, the other node. */
+	bool paused; /* drive_all leaves it alone. */
+};
+
+struct name {
+	char bytes[FI_NAME_MAX];
+	size_t length;
+};
+
+/* The usual pair. */
+extern struct node a, b;
+
+void harness_start(void);
+
+/* Closes what is still open, and fails the test if weft has logged a bug, such as a leak. */
+void harness_finish(void);
+
+uint32_t api_version(void);
+bool over_verbs(void);
+uint64_t now_ms(void);
+
+struct fi_info *hints_for(struct options options);
+
+/* Opens everything but the endpoint. */
+void open_domain(struct node *node, struct options options);
+
+/* Opens, binds and enables the endpoint, from the node's own info if `info` is NULL. */
+void open_endpoint(struct node *node, struct fi_info *info);
+void open_node(struct node *node, struct options options);
+void close_node(struct node *node);
+void close_all(void);
+
+/* Opens a and b, and leaves them to meet with their first message. */
+void open_strangers(struct options options);
+
+/* Opens and connects a and b, and proves that a message between them takes the right transport. */
+void open_pair(struct options options);
+
+struct name name_of(struct fid *endpoint);
+void port_of(struct name name, char port[8]);
+fi_addr_t insert_name(struct node *node, struct name name);
+fi_addr_t introduce(struct node *node, struct node *other);
+
+void start_listening(struct node *node);
+
+/* The caller frees the info of a request. Returns the length of the connection data. */
+size_t expect_event(struct node *node, uint32_t type, struct fi_info **info, void *data);
+
+void drive_all(void);
+void drive_for_ms(uint64_t duration);
+
+struct fi_cq_tagged_entry expect_entry(struct fid_cq *cq);
+struct fi_cq_tagged_entry expect_entry_from(struct fid_cq *cq, fi_addr_t *source);
+struct fi_cq_err_entry expect_error(struct fid_cq *cq, int error);
+void expect_entries(struct fid_cq *cq, size_t count);
+
+/* Drives all nodes for a while, and checks that the queue stays empty. */
+void expect_silence(struct fid_cq *cq);
+
+/* Waits until all that `from` has sent to its peer has arrived there. It needs tagged messages. */
+void await_arrival(struct node *from, struct node *to);
+
+/* Buffers are freed when the test ends. Each seed gives other bytes, at every position. */
+void *blank(size_t length);
+void *patterned(size_t length, unsigned seed);
+void fill(void *buffer, size_t length, unsigned seed);
+void expect_pattern(const void *buffer, size_t length, unsigned seed);
+void expect_blank(const void *buffer, size_t length);
+
+/* How many of weft's log messages so far contain the text. */
+size_t logged(const char *text);
+
+/* A number from /proc/self/status, such as "VmRSS:", in bytes. */
+size_t process_memory(const char *field);
+size_t open_descriptors(void);
+size_t ring_mappings(void);
+uint64_t device_packets(void);
+
+/* A process that runs `body` with a socket to this one. Start it before opening anything. */
+struct child {
+	pid_t pid;
+	int socket;
+};
+
+struct child start_child(void (*body)(int socket));
+void kill_child(struct child child);
+void await_child(struct child child);
+
+/* These drive all nodes while they wait. */
+void tell(int socket, const void *bytes, size_t length);
+void hear(int socket, void *bytes, size_t length);
+
+/* Swaps names over a socket, and makes the other side the node's peer. */
+void meet_over(struct node *node, int socket);
+
+#endif

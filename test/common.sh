@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# What the test scripts share. They expect FI_PROVIDER_PATH to name the built plug-in's folder.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+export FI_PROVIDER=weft
+
+die() {
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+skip_status=77
+
+skip() {
+	echo "SKIP: $*"
+	exit "$skip_status"
+}
+
+# Where a package from conda-forge is, or will be, installed.
+conda_prefix() {
+	echo "${XDG_CACHE_HOME:-$HOME/.cache}/weft/conda/$1"
+}
+
+# The packets that all RDMA devices have received, as far as they count them.
+device_packets() {
+	cat /sys/class/infiniband/*/ports/*/{hw_counters/rcvd_pkts,counters/port_rcv_packets} 2>/dev/null |
+		awk '{ total += $1 } END { print total + 0 }' || true
+}
+
+# Usage: over TRANSPORT[,TRANSPORT] COMMAND...
+# Runs a command, and fails unless weft's log shows that exactly these transports carried its data.
+over() {
+	local expected=$1 log used status=0
+	shift
+	log=$(mktemp)
+	FI_LOG_LEVEL=info FI_LOG_PROV=weft "$@" 2>"$log" || status=$?
+	used=$(grep -aoE 'reaches .* over (shm|verbs)$' "$log" | awk '{ print $NF }' | sort -u | paste -sd,) || true
+	if ((status == 0)) && [[ $used != "$expected" ]]; then
+		echo "weft should have used $expected, but used ${used:-nothing}" >&2
+		status=1
+	fi
+	((status == 0)) || grep -av '<info>' "$log" | tail -n 40 >&2
+	rm -f "$log"
+	return "$status"
+}
+
+# Waits until a TCP port of this host has a listener.
+await_port() {
+	local tries
+	for ((tries = 0; tries < 1200; tries++)); do
+		[[ $(ss -Hltn "sport = :$1") ]] && return
+		sleep 0.05
+	done
+	die "nothing listens on port $1"
+}
+
+free_port() {
+	local port
+	until port=$((20000 + RANDOM % 10000)) && [[ ! $(ss -Htan "sport = :$port") ]]; do :; done
+	echo "$port"
+}
+
+# Usage: pingpong ARGUMENT...
+# Runs both sides of fi_pingpong on this host, and prints the client's table.
+pingpong() {
+	local port server
+	port=$(free_port)
+	timeout 300 ${server_cpu:+taskset -c "$server_cpu"} fi_pingpong -B "$port" "$@" >/dev/null &
+	server=$!
+	await_port "$port"
+	if ! timeout 300 ${client_cpu:+taskset -c "$client_cpu"} fi_pingpong -P "$port" "$@" 127.0.0.1; then
+		kill "$server" 2>/dev/null
+		return 1
+	fi
+	wait "$server"
+}
+
+# Waits for the other guest of a pair to get to the point with this name.
+meet() {
+	touch "$JOB/$1.$NODE"
+	until [[ -e $JOB/$1.$((1 - NODE)) ]]; do sleep 0.05; done
+}

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A self-checking MPI program, in parts that the command line chooses. Any number of ranks will do.
+ */
+#ifndef WEFT_TEST_MPI_CHECK_H
+#define WEFT_TEST_MPI_CHECK_H
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define KIB 1024
+#define COUNT(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+#define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __FILE__, __LINE__))
+
+extern int rank, size, next, previous;
+
+_Noreturn void fail(const char *condition, const char *file, int line);
+
+void *allocate(size_t length);
+
+/* The bytes depend on the position and the seed. */
+void *patterned(int length, int seed);
+bool has_pattern(const void *buffer, int length, int seed);
+
+void check_point_to_point(void);
+void check_probes(void);
+void check_cancel(void);
+void check_collectives(void);
+
+#endif
