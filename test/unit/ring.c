@@ -23,7 +23,7 @@ static bool put(uint32_t number, size_t length)
 
 static bool take(uint32_t number)
 {
-	static uint8_t expected[WEFT_RING_MAX_PAYLOAD];
+	static uint8_t expected[UINT16_MAX];
 	struct weft_header header;
 	const void *payload;
 
