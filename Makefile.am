@@ -7,10 +7,12 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissi
 
 # All but the entry point, so that the unit tests can link it too.
 noinst_LTLIBRARIES = libweft.la
-libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS)
+libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic
 libweft_la_SOURCES = \
 	include/weft/address.h \
 	include/weft/alarm.h \
+	include/weft/atomic.h \
+	include/weft/cache.h \
 	include/weft/clock.h \
 	include/weft/compiler.h \
 	include/weft/completion.h \
@@ -18,12 +20,14 @@ libweft_la_SOURCES = \
 	include/weft/endpoint.h \
 	include/weft/engine.h \
 	include/weft/events.h \
+	include/weft/exposure.h \
 	include/weft/hash.h \
 	include/weft/link.h \
 	include/weft/list.h \
 	include/weft/listener.h \
 	include/weft/lock.h \
 	include/weft/log.h \
+	include/weft/monitor.h \
 	include/weft/poller.h \
 	include/weft/pool.h \
 	include/weft/pool_set.h \
@@ -32,11 +36,14 @@ libweft_la_SOURCES = \
 	include/weft/settings.h \
 	include/weft/shm.h \
 	include/weft/shm_ring.h \
+	include/weft/thread.h \
 	include/weft/vector.h \
 	include/weft/verbs.h \
+	prov/api/atomic.c \
 	prov/api/attributes.c \
 	prov/api/av.c \
 	prov/api/cm.c \
+	prov/api/collective.c \
 	prov/api/counter.c \
 	prov/api/cq.c \
 	prov/api/domain.c \
@@ -55,17 +62,20 @@ libweft_la_SOURCES = \
 	prov/api/pep.c \
 	prov/api/poll_set.c \
 	prov/api/post.h \
+	prov/api/rma.c \
 	prov/api/tagged.c \
-	prov/api/unsupported.c \
 	prov/api/wait.c \
 	prov/api/wait.h \
 	prov/base/address.c \
 	prov/base/alarm.c \
+	prov/base/atomic.c \
 	prov/base/hash.c \
 	prov/base/log.c \
 	prov/base/poller.c \
 	prov/base/settings.c \
+	prov/base/thread.c \
 	prov/base/vector.c \
+	prov/engine/access.c \
 	prov/engine/announce.c \
 	prov/engine/arrival.c \
 	prov/engine/arrival.h \
@@ -74,11 +84,14 @@ libweft_la_SOURCES = \
 	prov/engine/connect.c \
 	prov/engine/connection.c \
 	prov/engine/control.c \
+	prov/engine/direct.c \
 	prov/engine/directory.c \
 	prov/engine/endpoint.c \
 	prov/engine/engine.c \
 	prov/engine/events.c \
 	prov/engine/flow.c \
+	prov/engine/keys.c \
+	prov/engine/keys.h \
 	prov/engine/listener.c \
 	prov/engine/match.c \
 	prov/engine/match.h \
@@ -93,12 +106,19 @@ libweft_la_SOURCES = \
 	prov/engine/pull.h \
 	prov/engine/receive.c \
 	prov/engine/receive.h \
+	prov/engine/request.c \
 	prov/engine/send.c \
 	prov/engine/send.h \
+	prov/engine/serve.c \
+	prov/engine/serve.h \
 	prov/engine/state.h \
 	prov/engine/teardown.c \
+	prov/engine/thread.c \
 	prov/engine/wire.c \
 	prov/engine/wire.h \
+	prov/mem/cache.c \
+	prov/mem/mappings.c \
+	prov/mem/monitor.c \
 	prov/mem/pool.c \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
@@ -125,13 +145,13 @@ providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = libweft-fi.la
 libweft_fi_la_SOURCES = prov/api/provider.c
 libweft_fi_la_LIBADD = libweft.la
-libweft_fi_la_LDFLAGS = -module -avoid-version -shared
+# libfabric unloads providers at exit, whether or not their threads are still running.
+libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
 
 dist_man_MANS =
 
 EXTRA_DIST = \
 	autogen.sh \
-	dev \
 	test/common.sh \
 	test/mpi/check.h \
 	test/mpi/collectives.c \
@@ -143,6 +163,7 @@ EXTRA_DIST = \
 	test/rig/init \
 	test/rig/make-image \
 	test/rig/start \
+	test/run \
 	test/structure \
 	util/demo
 

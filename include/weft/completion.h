@@ -27,6 +27,10 @@ enum weft_cause {
 	WEFT_CAUSE_PEER_LOST,
 	WEFT_CAUSE_MALFORMED,
 	WEFT_CAUSE_RESOURCES,
+	WEFT_CAUSE_WRONG_KEY,
+	WEFT_CAUSE_NOT_PERMITTED,
+	WEFT_CAUSE_OUT_OF_RANGE,
+	WEFT_CAUSE_REGION_CLOSED,
 };
 
 /* Takes any number, since it comes back from the application. */
@@ -146,6 +150,12 @@ WEFT_INLINE void weft_completions_push(struct weft_completions *queue,
 	queued->failure.error = 0;
 }
 
+WEFT_INLINE void weft_counter_add(struct weft_counter *counter)
+{
+	counter->successes++;
+	weft_subscriptions_notify(counter->waiters);
+}
+
 /* Where one kind of an endpoint's operations reports. Either member may be NULL. */
 struct weft_reporter {
 	struct weft_completions *queue;
@@ -166,10 +176,8 @@ WEFT_INLINE void weft_report_nothing(const struct weft_reporter *reporter)
 
 WEFT_INLINE void weft_report_count(const struct weft_reporter *reporter)
 {
-	if (!reporter->counter)
-		return;
-	reporter->counter->successes++;
-	weft_subscriptions_notify(reporter->counter->waiters);
+	if (reporter->counter)
+		weft_counter_add(reporter->counter);
 }
 
 /* Counts the operation, and writes the entry if `flags` has FI_COMPLETION. */

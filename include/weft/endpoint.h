@@ -9,9 +9,13 @@
 #include "weft/engine.h"
 #include "weft/events.h"
 #include "weft/link.h"
+#include "weft/vector.h"
 
 /* A message up to this size is one packet on every reliable link. */
 #define WEFT_INJECT_SIZE 4096
+
+/* A one-sided operation up to this size is one packet each way. Atomics are never longer. */
+#define WEFT_SHORT_ACCESS 4096
 
 /* The sends that may be outstanding to each peer, unless the application asks for more. */
 #define WEFT_SEND_DEPTH 4096
@@ -28,10 +32,14 @@ struct weft_endpoint_attr {
 	uint64_t job_key;
 	bool directed; /* Receives heed their source address. */
 	bool reports_source;
+	bool orders_accesses; /* Nothing overtakes a long one-sided operation, nor does it overtake.
+			       */
+	uint64_t remote_access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers may. */
 };
 
 struct weft_endpoint_bindings {
-	struct weft_reporter send, receive;
+	struct weft_reporter send, receive, read, write;
+	struct weft_counter *remote_reads, *remote_writes;
 	struct weft_directory *directory; /* For connectionless endpoints. */
 	struct weft_events *events; /* For connected ones, with the fid that the events name. */
 	struct fid *fid;
@@ -50,6 +58,23 @@ struct weft_operation {
 	};
 	uint64_t flags; /* FI_MSG or FI_TAGGED, with the operation's FI_* flags. */
 	void *context;
+};
+
+/* A piece of a peer's memory. */
+struct weft_span {
+	uint64_t address, length, key;
+};
+
+/* A one-sided operation. Its flags have FI_RMA or FI_ATOMIC, and FI_READ if data comes back or else
+ * FI_WRITE. */
+struct weft_access_operation {
+	struct weft_operation local;
+	struct weft_span targets[WEFT_IOV_LIMIT];
+	size_t target_count;
+
+	/* For atomics. */
+	unsigned datatype, op;
+	struct weft_vector operands[2]; /* The second has the comparands. Either may be empty. */
 };
 
 int weft_endpoint_open(struct weft_engine *engine, const struct weft_endpoint_attr *attr,
@@ -73,6 +98,8 @@ size_t *weft_endpoint_min_multi_recv(struct weft_endpoint *endpoint);
 
 ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send);
 ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation *receive);
+
+ssize_t weft_access(struct weft_endpoint *endpoint, const struct weft_access_operation *access);
 
 /* A receive with FI_PEEK or FI_CLAIM. */
 ssize_t weft_probe(struct weft_endpoint *endpoint, const struct weft_operation *probe);

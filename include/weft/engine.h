@@ -14,9 +14,16 @@
 
 struct weft_engine;
 
-/* The engine releases the lock only while it waits for a closing endpoint's last sends. */
-int weft_engine_open(const struct weft_port *port, const struct weft_settings *settings,
-		     struct weft_lock *lock, struct weft_engine **engine);
+struct weft_engine_attr {
+	const struct weft_port *port;
+	const struct weft_settings *settings;
+	struct weft_lock *lock; /* Released by the engine only while a close waits for peers. */
+	int mr_mode; /* FI_MR_PROV_KEY, FI_MR_VIRT_ADDR and FI_MR_ALLOCATED, in any mix. */
+	bool automatic; /* A thread drives progress. */
+};
+
+/* These two are called without the lock. */
+int weft_engine_open(const struct weft_engine_attr *attr, struct weft_engine **engine);
 void weft_engine_close(struct weft_engine *engine);
 
 /* Handles what has arrived, sends what is queued, and now and then looks after connections. */

@@ -8,13 +8,15 @@
 #include "weft/compiler.h"
 
 struct weft_lock {
-	bool enabled; /* Set only while no thread is between acquire and release. */
+	bool enabled;
+	bool permanent; /* Never switched off. */
 	pthread_mutex_t mutex;
 };
 
 static inline void weft_lock_init(struct weft_lock *lock, bool enabled)
 {
-	*lock = (struct weft_lock){.enabled = enabled, .mutex = PTHREAD_MUTEX_INITIALIZER};
+	*lock = (struct weft_lock){
+		.enabled = enabled, .permanent = enabled, .mutex = PTHREAD_MUTEX_INITIALIZER};
 }
 
 static inline void weft_lock_acquire(struct weft_lock *lock)
@@ -27,6 +29,23 @@ static inline void weft_lock_release(struct weft_lock *lock)
 {
 	if (weft_unlikely(lock->enabled))
 		pthread_mutex_unlock(&lock->mutex);
+}
+
+/* Both are called between acquire and release, by the only thread that can be using the lock. */
+static inline void weft_lock_switch_on(struct weft_lock *lock)
+{
+	if (lock->enabled)
+		return;
+	pthread_mutex_lock(&lock->mutex);
+	lock->enabled = true;
+}
+
+static inline void weft_lock_switch_off(struct weft_lock *lock)
+{
+	if (lock->permanent)
+		return;
+	lock->enabled = false;
+	pthread_mutex_unlock(&lock->mutex);
 }
 
 #endif

@@ -6,6 +6,7 @@
 #ifndef WEFT_REGION_H
 #define WEFT_REGION_H
 
+#include "weft/cache.h"
 #include "weft/pool.h"
 
 #define WEFT_MAX_BACKENDS 4
@@ -35,6 +36,7 @@ struct weft_memory {
 	struct weft_pool regions;
 	struct weft_backend *backends[WEFT_MAX_BACKENDS];
 	unsigned backend_count;
+	struct weft_cache cache;
 };
 
 struct weft_region {
@@ -45,9 +47,10 @@ struct weft_region {
 	unsigned attached; /* A bit for each filled slot. */
 	size_t references;
 	struct weft_registration slots[WEFT_MAX_BACKENDS];
+	struct weft_list cache_node;
 };
 
-void weft_memory_init(struct weft_memory *memory);
+void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes);
 void weft_memory_destroy(struct weft_memory *memory);
 int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *backend);
 
@@ -57,6 +60,11 @@ struct weft_region *weft_region_create(struct weft_memory *memory, const void *b
 
 /* Fills the slots whose bits are set, all or none. Slots that were filled before stay so. */
 int weft_region_attach(struct weft_region *region, unsigned slots);
+
+/* Creates a region and fills the back end's slot, or returns NULL. */
+struct weft_region *weft_region_register(struct weft_memory *memory,
+					 const struct weft_backend *backend, const void *base,
+					 size_t length, unsigned access);
 
 void weft_region_release(struct weft_region *region);
 
@@ -78,7 +86,7 @@ static inline bool weft_region_covers(const struct weft_region *region, const vo
 /*
  * A reference to a region that covers the buffer and is registered with the back end, or NULL if
  * the buffer cannot be registered. `offered` is the handle of a region that the application named;
- * it is used if it is valid and will do.
+ * it is used if it is valid and will do. Otherwise the cache is asked.
  */
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					const struct weft_backend *backend, const void *base,

@@ -20,11 +20,13 @@ struct weft_settings {
 	size_t shm_direct_copy;
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;
+	size_t cache_entries, cache_size;
 	size_t job_key; /* The digest of the key's text, or 0 without a key. */
 };
 
 enum weft_setting_kind {
 	WEFT_SETTING_SWITCH,
+	WEFT_SETTING_COUNT,
 	WEFT_SETTING_BYTES,
 	WEFT_SETTING_DURATION,
 	WEFT_SETTING_TRANSPORTS,

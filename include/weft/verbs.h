@@ -51,6 +51,7 @@ struct weft_rdma {
 	uint64_t remote_address;
 	uint32_t remote_key;
 	size_t length; /* At most weft_verbs_max_transfer. */
+	bool writing;
 };
 
 /* Pins no memory until the first link is made. Adds the device to `memory` as a back end. */
@@ -108,8 +109,8 @@ void weft_verbs_publish(struct weft_link *link, size_t length, bool more,
 void weft_verbs_flush(struct weft_verbs *verbs);
 
 /* Returns false if the link has no room. */
-bool weft_verbs_read(struct weft_link *link, const struct weft_rdma *rdma,
-		     const struct weft_ticket *ticket);
+bool weft_verbs_transfer(struct weft_link *link, const struct weft_rdma *rdma,
+			 const struct weft_ticket *ticket);
 
 /* Returns the number of items of work. The bytes received stay valid until weft_verbs_recycle. */
 size_t weft_verbs_poll(struct weft_verbs *verbs, struct weft_work work[WEFT_VERBS_BATCH]);

@@ -7,13 +7,20 @@
 #include "weft/vector.h"
 
 #define DIRECTIONS (FI_SEND | FI_RECV)
-#define INTERFACES (FI_MSG | FI_TAGGED)
+#define MESSAGES (FI_MSG | FI_TAGGED)
+#define ONE_SIDED (FI_RMA | FI_ATOMIC)
+#define ACCESSES (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (INTERFACES | FI_SEND)
-#define RX_CAPS (INTERFACES | FI_RECV | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
+#define TX_CAPS (MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define RX_CAPS                                                                             \
+	(MESSAGES | ONE_SIDED | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | \
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
 
 /* These cost nothing, so they are reported whether or not they were asked for. */
 #define FREE_CAPS (FI_MULTI_RECV | REACH)
+#define FREE_ORDERS                                                                     \
+	(FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_RAR | FI_ORDER_RMA_RAR | \
+	 FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
 #define DEFAULT_RECEIVE_DEPTH 65536
 #define MAX_DEPTH (1 << 24)
@@ -36,7 +43,7 @@ static uint64_t offered_caps(enum fi_ep_type type)
 {
 	if (type == FI_EP_DGRAM)
 		return FI_MSG | DIRECTIONS | REACH;
-	return INTERFACES | DIRECTIONS | FREE_CAPS |
+	return MESSAGES | DIRECTIONS | ONE_SIDED | ACCESSES | FI_RMA_EVENT | FI_FENCE | FREE_CAPS |
 	       (type == FI_EP_RDM ? FI_DIRECTED_RECV | FI_SOURCE : 0);
 }
 
@@ -46,10 +53,14 @@ uint64_t weft_attributes_caps(enum fi_ep_type type, uint64_t wanted)
 
 	if (!wanted)
 		return offered_caps(type);
-	if (!(caps & INTERFACES))
-		caps |= INTERFACES;
-	if (!(caps & DIRECTIONS))
+	if (!(caps & (MESSAGES | ONE_SIDED)))
+		caps |= MESSAGES;
+	if (!(caps & ONE_SIDED) && caps & (ACCESSES | FI_RMA_EVENT))
+		caps |= ONE_SIDED;
+	if (caps & MESSAGES && !(caps & DIRECTIONS))
 		caps |= DIRECTIONS;
+	if (caps & ONE_SIDED && !(caps & ACCESSES))
+		caps |= ACCESSES;
 	return caps & offered_caps(type);
 }
 
@@ -75,7 +86,8 @@ void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
 {
 	size_t max_message = weft_attributes_max_message(type, port);
 	bool reliable = type != FI_EP_DGRAM;
-	uint64_t order = reliable ? FI_ORDER_SAS : 0;
+	uint64_t order = reliable ? FREE_ORDERS | WEFT_COSTLY_ORDERS : 0;
+	size_t ordered_size = reliable ? max_message : 0;
 
 	offer->caps = offered_caps(type);
 	offer->tx = (struct fi_tx_attr){
@@ -85,6 +97,7 @@ void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
 		.inject_size = weft_min(WEFT_INJECT_SIZE, max_message),
 		.size = MAX_DEPTH,
 		.iov_limit = WEFT_IOV_LIMIT,
+		.rma_iov_limit = reliable ? WEFT_IOV_LIMIT : 0,
 	};
 	offer->rx = (struct fi_rx_attr){
 		.op_flags = reliable ? WEFT_RX_OP_FLAGS : FI_COMPLETION,
@@ -97,6 +110,9 @@ void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
 		.protocol = WEFT_PROTOCOL,
 		.protocol_version = 1,
 		.max_msg_size = max_message,
+		.max_order_raw_size = ordered_size,
+		.max_order_war_size = ordered_size,
+		.max_order_waw_size = ordered_size,
 		.mem_tag_format = reliable ? ALL_TAG_BITS : 0,
 		.tx_ctx_cnt = 1,
 		.rx_ctx_cnt = 1,
@@ -144,6 +160,9 @@ static void follow_queue_hints(struct fi_info *info, const struct fi_info *hints
 					  hints->caps ? hints->caps | tx->caps | rx->caps : 0);
 	info->tx_attr->caps = info->caps & TX_CAPS;
 	info->rx_attr->caps = info->caps & RX_CAPS;
+	if (hints->caps)
+		info->tx_attr->msg_order &= FREE_ORDERS | tx->msg_order | rx->msg_order;
+	info->rx_attr->msg_order = info->tx_attr->msg_order;
 	info->tx_attr->op_flags = tx->op_flags;
 	info->rx_attr->op_flags = rx->op_flags;
 	info->tx_attr->size = weft_max(tx->size, WEFT_SEND_DEPTH);
@@ -159,7 +178,19 @@ static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_att
 			&attr->auth_key_size);
 }
 
-static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_domain_attr *hints)
+/* Provider keys are of use only for one-sided operations, and only with virtual addresses. */
+static int choose_mr_mode(int offered, uint64_t caps)
+{
+	const int direct = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
+
+	if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
+		return offered;
+	return offered &
+	       (caps & ONE_SIDED && (offered & direct) == direct ? WEFT_MR_MODES : FI_MR_ALLOCATED);
+}
+
+static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_domain_attr *hints,
+			       uint64_t caps)
 {
 	attr->domain = hints->domain;
 	if (hints->threading)
@@ -168,8 +199,12 @@ static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_doma
 		attr->resource_mgmt = hints->resource_mgmt;
 	if (hints->av_type)
 		attr->av_type = hints->av_type;
-	if (hints->mr_mode == FI_MR_BASIC || hints->mr_mode == FI_MR_SCALABLE)
-		attr->mr_mode = hints->mr_mode;
+	if (hints->control_progress)
+		attr->control_progress = hints->control_progress;
+	if (hints->data_progress)
+		attr->data_progress = hints->data_progress;
+	if (hints->mr_mode)
+		attr->mr_mode = choose_mr_mode(hints->mr_mode, caps);
 	return copy_key(hints->auth_key, hints->auth_key_size, &attr->auth_key,
 			&attr->auth_key_size);
 }
@@ -215,6 +250,6 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 	if (hints->ep_attr)
 		status = follow_endpoint_hints(info->ep_attr, hints->ep_attr);
 	if (!status && hints->domain_attr)
-		status = follow_domain_hints(info->domain_attr, hints->domain_attr);
+		status = follow_domain_hints(info->domain_attr, hints->domain_attr, info->caps);
 	return status;
 }

@@ -40,30 +40,38 @@ static struct fi_ops_domain domain_calls = {
 	.endpoint = weft_ep_open,
 	.cntr_open = weft_cntr_open,
 	.poll_open = weft_poll_open,
+	.query_atomic = weft_query_atomic,
 	.endpoint2 = ep_open_with_flags,
 	WEFT_UNSUPPORTED(fi_ops_domain, scalable_ep),
 	WEFT_UNSUPPORTED(fi_ops_domain, stx_ctx),
 	WEFT_UNSUPPORTED(fi_ops_domain, srx_ctx),
-	WEFT_UNSUPPORTED(fi_ops_domain, query_atomic),
 	WEFT_UNSUPPORTED(fi_ops_domain, query_collective),
 };
 
 static int start(struct weft_domain *domain, const struct fi_info *info)
 {
+	const struct fi_domain_attr *wanted = info->domain_attr;
 	struct weft_settings settings;
+	struct weft_engine_attr attr = {
+		.port = &domain->port,
+		.settings = &settings,
+		.lock = &domain->lock,
+		.mr_mode = wanted->mr_mode == FI_MR_BASIC ? WEFT_MR_MODES
+							  : wanted->mr_mode & WEFT_MR_MODES,
+		.automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
+			     wanted->data_progress == FI_PROGRESS_AUTO,
+	};
 	int status = weft_settings_load(&settings);
 
 	if (!status)
 		status = weft_info_port(info, &settings, &domain->port);
 	if (status)
 		return status;
-	if (info->domain_attr->control_progress == FI_PROGRESS_AUTO ||
-	    info->domain_attr->data_progress == FI_PROGRESS_AUTO)
-		return weft_refuse(FI_ENOSYS, FI_LOG_DOMAIN, "weft has no automatic progress");
+	domain->mr_mode = attr.mr_mode;
 	domain->job_key = weft_attributes_job_key(info, settings.job_key);
 	/* Every finer threading model lets two threads into one engine. */
-	weft_lock_init(&domain->lock, info->domain_attr->threading != FI_THREAD_DOMAIN);
-	return weft_engine_open(&domain->port, &settings, &domain->lock, &domain->engine);
+	weft_lock_init(&domain->lock, wanted->threading != FI_THREAD_DOMAIN);
+	return weft_engine_open(&attr, &domain->engine);
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,

@@ -107,8 +107,10 @@ static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 		return refuse_second("an event queue");
 	/* An event queue is outside the domain, so any thread may read it under any threading
 	 * model. */
-	if (!ep->domain->lock.enabled)
-		ep->domain->lock.enabled = true;
+	weft_lock_acquire(&ep->domain->lock);
+	weft_lock_switch_on(&ep->domain->lock);
+	ep->domain->lock.permanent = true;
+	weft_lock_release(&ep->domain->lock);
 	ep->source =
 		(struct weft_eq_source){.progress = progress_for_eq, .member.domain = ep->domain};
 	status = weft_eq_add_source(eq, &ep->source);
@@ -137,11 +139,15 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 			   "an endpoint binds only weft's queues, counters and address vectors");
 }
 
+static struct weft_counter *counter_for(const struct weft_ep *ep, enum weft_counted kind)
+{
+	return ep->counters[kind] ? &ep->counters[kind]->counter : NULL;
+}
+
 static struct weft_reporter reporter_for(const struct weft_ep *ep, const struct weft_ep_side *side,
 					 enum weft_counted kind)
 {
-	return (struct weft_reporter){side && side->cq ? &side->cq->queue : NULL,
-				      ep->counters[kind] ? &ep->counters[kind]->counter : NULL};
+	return (struct weft_reporter){side->cq ? &side->cq->queue : NULL, counter_for(ep, kind)};
 }
 
 static int check_bindings(const struct weft_ep *ep)
@@ -175,6 +181,10 @@ int weft_ep_enable(struct weft_ep *ep)
 	struct weft_endpoint_bindings bindings = {
 		.send = reporter_for(ep, &ep->tx, WEFT_COUNT_SEND),
 		.receive = reporter_for(ep, &ep->rx, WEFT_COUNT_RECEIVE),
+		.read = reporter_for(ep, &ep->tx, WEFT_COUNT_READ),
+		.write = reporter_for(ep, &ep->tx, WEFT_COUNT_WRITE),
+		.remote_reads = counter_for(ep, WEFT_COUNT_REMOTE_READ),
+		.remote_writes = counter_for(ep, WEFT_COUNT_REMOTE_WRITE),
 		.directory = ep->av ? &ep->av->directory : NULL,
 		.events = ep->eq ? &ep->eq->events : NULL,
 		.fid = &ep->fid.fid,
@@ -298,6 +308,8 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.job_key = weft_attributes_job_key(info, ep->domain->job_key),
 		.directed = ep->caps & FI_DIRECTED_RECV,
 		.reports_source = ep->caps & FI_SOURCE,
+		.orders_accesses = info->tx_attr && info->tx_attr->msg_order & WEFT_COSTLY_ORDERS,
+		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE),
 	};
 	return weft_info_source(info, &ep->domain->port, &ep->wanted_address);
 }

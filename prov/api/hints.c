@@ -64,11 +64,6 @@ static bool allows_ep(const struct fi_ep_attr *hints, const struct fi_ep_attr *o
 	       WITHIN(rx_ctx_cnt);
 }
 
-static bool allows_progress(enum fi_progress wanted)
-{
-	return holds(wanted != FI_PROGRESS_AUTO, "automatic progress");
-}
-
 static bool allows_domain_limits(const struct fi_domain_attr *hints,
 				 const struct fi_domain_attr *offer)
 {
@@ -89,7 +84,6 @@ static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_do
 	       holds(hints->threading <= FI_THREAD_ENDPOINT, "an unknown threading model") &&
 	       holds(hints->av_type <= FI_AV_TABLE, "an unknown type of address vector") &&
 	       holds(hints->auth_key_size != SIZE_MAX, "a key for each address") &&
-	       allows_progress(hints->control_progress) && allows_progress(hints->data_progress) &&
 	       AMONG(caps, FI_TYPE_CAPS) && is_default_class(hints->tclass) &&
 	       allows_domain_limits(hints, offer);
 }

@@ -12,6 +12,15 @@
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define WEFT_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
+/* weft needs none of these, and makes use of them if the application offers them. */
+#define WEFT_MR_MODES (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
+
+/* These orders make operations wait behind long one-sided ones, so they are given only on request.
+ */
+#define WEFT_COSTLY_ORDERS                                                          \
+	(FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \
+	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
+
 /* info.c */
 int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info);

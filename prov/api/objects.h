@@ -24,6 +24,7 @@ struct weft_domain {
 	struct weft_fabric *fabric;
 	struct weft_port port;
 	uint64_t job_key;
+	int mr_mode; /* As bits, also for the legacy modes. */
 	atomic_size_t users;
 };
 
@@ -135,6 +136,9 @@ int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
 int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		 void *context);
+
+int weft_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		      struct fi_atomic_attr *attr, uint64_t flags);
 
 /* The caller holds the domain's lock. Calling either twice does no harm. */
 int weft_ep_claim_address(struct weft_ep *ep);

@@ -6,13 +6,12 @@
 #include "info.h"
 #include "objects.h"
 
-#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_MORE)
+#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE)
 #define WEFT_RECEIVE_FLAGS (WEFT_RX_OP_FLAGS | FI_MORE)
 
 /* These would change what a call means. Other flags that do not apply to a call are ignored. */
-#define WEFT_UNSUPPORTED_FLAGS                                                    \
-	(FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER | FI_FENCE | FI_MULTICAST | \
-	 FI_COMMIT_COMPLETE)
+#define WEFT_UNSUPPORTED_FLAGS \
+	(FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
 
 /* Says why an endpoint cannot do what needs these capabilities. */
 ssize_t weft_ep_refuse(const struct weft_ep *ep, uint64_t needed);
@@ -32,6 +31,19 @@ WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
 	result = engine_call(ep->endpoint, operation);
 	weft_lock_release(&ep->domain->lock);
 	return result;
+}
+
+static inline ssize_t weft_enter_access(struct weft_endpoint *endpoint,
+					const struct weft_operation *local)
+{
+	return weft_access(endpoint, WEFT_CONTAINER(local, struct weft_access_operation, local));
+}
+
+static inline ssize_t weft_post_access(struct fid_ep *ep,
+				       const struct weft_access_operation *access)
+{
+	return weft_post(ep, access->local.flags & (FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE),
+			 &access->local, weft_enter_access);
 }
 
 /* The flags of a call that takes none. */

@@ -38,10 +38,15 @@ static const struct setting table[] = {
 	 "Use one receive queue for all connections if the device has such a queue"},
 	{"VERBS_MAX_TRANSFER", WEFT_SETTING_BYTES, FIELD(verbs_max_transfer), "1GiB", 4096,
 	 "The longest RDMA request, unless the device's own limit is lower"},
+	{"CACHE_ENTRIES", WEFT_SETTING_COUNT, FIELD(cache_entries), "1024", 0,
+	 "The buffers that a domain keeps registered after their use; 0 turns the cache off"},
+	{"CACHE_SIZE", WEFT_SETTING_BYTES, FIELD(cache_size), "4GiB", 0,
+	 "The memory that a domain keeps registered after its use"},
 };
 
 static const char *const allowed_values[] = {
 	[WEFT_SETTING_SWITCH] = "yes or no",
+	[WEFT_SETTING_COUNT] = "a number such as 0, 1024 or 4K",
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
 	[WEFT_SETTING_TRANSPORTS] = "shm, verbs, or both with a comma between them",
@@ -62,6 +67,7 @@ static const struct word byte_units[] = {{"", 1},	  {"b", 1},	    {"k", 1 << 10}
 					 {"mb", 1 << 20}, {"mib", 1 << 20}, {"g", 1 << 30},
 					 {"gb", 1 << 30}, {"gib", 1 << 30}, {NULL, 0}};
 
+static const struct word count_units[] = {{"", 1}, {"k", 1 << 10}, {"m", 1 << 20}, {NULL, 0}};
 static const struct word time_units[] = {
 	{"", 1000}, {"s", 1000}, {"ms", 1}, {"min", 60000}, {NULL, 0}};
 
@@ -120,6 +126,8 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 	switch (kind) {
 	case WEFT_SETTING_SWITCH:
 		return parse_word(switches, text, strlen(text), value);
+	case WEFT_SETTING_COUNT:
+		return parse_quantity(count_units, text, value);
 	case WEFT_SETTING_BYTES:
 		return parse_quantity(byte_units, text, value);
 	case WEFT_SETTING_DURATION:

@@ -3,6 +3,7 @@
  */
 #include "channel.h"
 #include "send.h"
+#include "serve.h"
 
 /* A message that is announced only for want of credit is not worth registering. */
 #define MIN_DIRECT (16 * WEFT_KIB)
@@ -12,7 +13,7 @@ static void offer_buffer(struct weft_send *send, struct weft_remote_buffer *offe
 	struct weft_link *link = send->peer->link;
 	struct weft_engine *engine = send->peer->endpoint->engine;
 
-	if (send->buffer.length < MIN_DIRECT)
+	if (send->buffer.length < MIN_DIRECT && !(send->flags & FI_RMA))
 		return;
 	if (weft_link_is_local(link)) {
 		if (engine->shm.direct_copy)
@@ -26,26 +27,71 @@ static void offer_buffer(struct weft_send *send, struct weft_remote_buffer *offe
 	offer->vector = send->buffer;
 	for (size_t i = 0; i < send->pins.count; i++)
 		if (send->pins.regions[i])
-			offer->keys[i] = send->pins.regions[i]
-						 ->slots[weft_verbs_backend(engine->verbs)->slot]
-						 .remote_key;
+			offer->keys[i] = weft_remote_key(engine, send->pins.regions[i]);
+}
+
+size_t weft_announce_describe(struct weft_send *send, struct weft_wire_buffer *description)
+{
+	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
+					   .length = send->buffer.length};
+
+	offer_buffer(send, &offer);
+	return weft_wire_encode_buffer(&offer, description);
 }
 
 bool weft_announce(struct weft_send *send)
 {
-	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
-					   .length = send->buffer.length};
 	struct weft_header header = {.type = WEFT_ANNOUNCE,
 				     .flags = weft_wire_flags(send->flags),
 				     .first = send->tag,
 				     .second = send->data};
 	struct weft_wire_buffer wire;
 
-	offer_buffer(send, &offer);
-	header.length = (uint16_t)weft_wire_encode_buffer(&offer, &wire);
-	if (!weft_outbox_try(send->peer, &header, &wire, NULL))
+	header.length = (uint16_t)weft_announce_describe(send, &wire);
+	if (!weft_outbox_try(send->peer, &header, &wire))
 		return false;
 	weft_send_move(send, WEFT_SEND_ANNOUNCED, &send->peer->parked_sends);
+	return true;
+}
+
+bool weft_announce_visit(struct weft_visit *visit, weft_handle read)
+{
+	struct weft_send *send = weft_send_allocate(visit->peer, &visit->memory, FI_RMA);
+	struct weft_header header = {.type = WEFT_OFFER, .first = read};
+	struct weft_wire_buffer wire;
+
+	if (!send)
+		return false;
+	send->visit = visit;
+	send->offers = visit->offers;
+	header.length = (uint16_t)weft_announce_describe(send, &wire);
+	weft_send_move(send, WEFT_SEND_ANNOUNCED, &send->peer->parked_sends);
+	weft_outbox_control(send->peer, &header, &wire);
+	return true;
+}
+
+static bool stream(struct weft_send *send)
+{
+	while (send->sent < send->wanted) {
+		size_t length = weft_min(send->wanted - send->sent,
+					 weft_link_max_payload(send->peer->link));
+		struct weft_header chunk = {.type = WEFT_CHUNK,
+					    .length = (uint16_t)length,
+					    .first = send->pull,
+					    .second = send->sent};
+
+		if (!weft_send_piece(send, &chunk, NULL))
+			return false;
+	}
+	weft_send_move(send, WEFT_SEND_ANNOUNCED, &send->peer->parked_sends);
+	return true;
+}
+
+bool weft_announce_flush_streams(struct weft_peer *peer)
+{
+	WEFT_LIST_FOREACH(node, &peer->streams)
+		if (!stream(WEFT_CONTAINER(node, struct weft_send, node)))
+			return false;
 	return true;
 }
 
@@ -90,7 +136,7 @@ bool weft_announce_on_share(struct weft_peer *peer, const struct weft_header *he
 		return true;
 	answer.word = weft_shm_write(link, &source, &target.vector);
 	answer.first = target.handle;
-	weft_outbox_control(peer, &answer, 0);
+	weft_outbox_control(peer, &answer, NULL);
 	return true;
 }
 
@@ -98,7 +144,13 @@ bool weft_announce_on_done(struct weft_peer *peer, const struct weft_header *hea
 {
 	struct weft_send *send = weft_send_resolve(peer, header->first, WEFT_SEND_ANNOUNCED);
 
+	struct weft_failure failure;
+
+	if (!weft_wire_decode_refusal(header->second, &failure))
+		return false;
+	if (!send && failure.error)
+		send = weft_send_resolve(peer, header->first, WEFT_SEND_AWAITS_OFFER);
 	if (send)
-		weft_send_finish(send, (struct weft_failure){0});
+		weft_send_finish(send, failure);
 	return send;
 }

@@ -4,6 +4,7 @@
 
 #include "pull.h"
 #include "send.h"
+#include "serve.h"
 #include "weft/log.h"
 
 /* Later packets must not be delivered: they would leave a gap in the peer's messages. */
@@ -71,7 +72,7 @@ static bool add_piece(struct weft_peer *peer, const void *payload, size_t length
 		place_assembled(peer, assembly->message, &assembly->envelope,
 				length < assembly->envelope.length);
 	if (assembly->wants_ack)
-		weft_outbox_control(peer, &(struct weft_header){.type = WEFT_ACK}, 0);
+		weft_outbox_acknowledge(peer);
 	return true;
 }
 
@@ -130,7 +131,7 @@ static bool on_announce(struct weft_peer *peer, const struct weft_header *header
 	if (!weft_receive_match(peer, &envelope, &receive))
 		return out_of_memory(peer);
 	if (receive) {
-		weft_pull_start(peer, receive, &envelope, &source);
+		weft_receive_pull(receive, peer, &envelope, &source);
 		return true;
 	}
 	message = weft_message_create(peer, &envelope, true);
@@ -172,7 +173,19 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_DONE:
 		return weft_announce_on_done(peer, header);
 	case WEFT_ACK:
-		return weft_send_on_ack(peer);
+		return weft_access_on_ack(peer, header->word);
+	case WEFT_WRITE:
+	case WEFT_READ:
+	case WEFT_ATOMIC:
+	case WEFT_LONG_WRITE:
+	case WEFT_LONG_READ:
+		return weft_serve(peer, header, payload);
+	case WEFT_REPLY:
+		return weft_access_on_reply(peer, header, payload);
+	case WEFT_OFFER:
+		return weft_access_on_offer(peer, header, payload);
+	case WEFT_CATALOGUE:
+		return weft_direct_on_catalogue(peer, header);
 	case WEFT_CREDIT:
 		return weft_flow_on_credit(peer, header->first);
 	case WEFT_GOODBYE:

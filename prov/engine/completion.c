@@ -23,6 +23,12 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_MALFORMED] = "the peer sent a malformed packet",
 		[WEFT_CAUSE_RESOURCES] =
 			"memory, locked memory or descriptors ran out; FI_LOG_LEVEL=warn says which",
+		[WEFT_CAUSE_WRONG_KEY] = "the peer has no region with that key",
+		[WEFT_CAUSE_NOT_PERMITTED] =
+			"the peer's region or endpoint does not permit that access",
+		[WEFT_CAUSE_OUT_OF_RANGE] = "the range does not lie within the peer's region",
+		[WEFT_CAUSE_REGION_CLOSED] =
+			"a region was closed while the peer was still using it",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]

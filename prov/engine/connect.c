@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Gets a peer exactly one link: dials, retries, answers, and settles calls that cross. */
 #include "channel.h"
-#include "peer.h"
+#include "send.h"
 #include "weft/clock.h"
 #include "weft/log.h"
 
@@ -34,6 +34,7 @@ static void go_up(struct weft_peer *peer, const struct weft_hello *answer)
 	peer->state = WEFT_PEER_CONNECTED;
 	peer->was_connected = true;
 	weft_connection_report(peer->endpoint, FI_CONNECTED, (struct weft_failure){0}, answer);
+	weft_direct_invite(peer);
 	weft_outbox_flush(peer);
 }
 

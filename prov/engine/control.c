@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The engine's slow path: descriptors, timers, and going to sleep. */
+#include <poll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #define LONGEST_INTERVAL_NS 1000000
 
 #define EVENTS_PER_PASS 64
+#define LINGER_NAP_MS 1
 
 void weft_engine_hurry(struct weft_engine *engine)
 {
@@ -88,11 +90,31 @@ uint64_t weft_engine_control(struct weft_engine *engine)
 	if (engine->verbs)
 		next_ms = weft_min(next_ms, weft_verbs_tidy(engine->verbs, now_ms));
 	weft_shm_sweep(&engine->shm, now_ms);
+	if (engine->memory.cache.count)
+		weft_cache_refresh(&engine->memory.cache);
+	weft_engine_reap_thread(engine);
 
 	engine->last_control = weft_clock_ticks();
 	engine->control_interval = weft_min(
 		LONGEST_INTERVAL_NS, SHORTEST_INTERVAL_NS + engine->control_interval * 3 / 2);
 	return next_ms;
+}
+
+bool weft_engine_linger(struct weft_engine *engine, bool (*done)(void *argument), void *argument)
+{
+	uint64_t deadline_ms = weft_clock_ms() + engine->settings.linger_ms;
+
+	for (;;) {
+		weft_engine_control(engine);
+		weft_engine_progress(engine);
+		if (done(argument))
+			return true;
+		if (weft_clock_ms() >= deadline_ms)
+			return false;
+		weft_lock_release(engine->lock);
+		poll(NULL, 0, LINGER_NAP_MS);
+		weft_lock_acquire(engine->lock);
+	}
 }
 
 static void set_timer(struct weft_engine *engine, uint64_t due_ms)
@@ -111,8 +133,8 @@ static void set_timer(struct weft_engine *engine, uint64_t due_ms)
 /* A blocked verbs link needs nothing: room comes with a completion. */
 static bool await_room(struct weft_engine *engine)
 {
-	WEFT_LIST_FOREACH(node, &engine->blocked_peers) {
-		struct weft_link *link = WEFT_CONTAINER(node, struct weft_peer, blocked_node)->link;
+	WEFT_LIST_FOREACH(node, &engine->due_peers) {
+		struct weft_link *link = WEFT_CONTAINER(node, struct weft_peer, due_node)->link;
 
 		if (weft_link_is_local(link) && !weft_ring_await_room(&weft_shm_link(link)->out))
 			return false;
@@ -123,6 +145,7 @@ static bool await_room(struct weft_engine *engine)
 bool weft_engine_arm(struct weft_engine *engine, struct weft_subscription *subscription)
 {
 	set_timer(engine, weft_engine_control(engine));
+	weft_engine_flush(engine);
 	if (await_room(engine) && weft_shm_arm(&engine->shm)) {
 		if (engine->polls_verbs)
 			weft_verbs_arm(engine->verbs);

@@ -1,15 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens and closes an engine. */
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "pull.h"
+#include "receive.h"
 #include "send.h"
+#include "serve.h"
 #include "weft/clock.h"
 #include "weft/log.h"
 
 #define SMALLEST_BUFFER 128
 #define BUFFER_REGION_SIZE (256 * WEFT_KIB)
+
+/* The other half of a limit on locked memory is for the pools, and for transfers under way. */
+static size_t cache_size(const struct weft_settings *settings)
+{
+	struct rlimit limit;
+
+	if (!geteuid() || getrlimit(RLIMIT_MEMLOCK, &limit))
+		return settings->cache_size;
+	return weft_min(settings->cache_size, limit.rlim_cur / 2);
+}
 
 static void init_pools(struct weft_engine *engine)
 {
@@ -20,10 +34,13 @@ static void init_pools(struct weft_engine *engine)
 	WEFT_POOL_INIT_FOR(&engine->receives, struct weft_receive);
 	WEFT_POOL_INIT_FOR(&engine->sends, struct weft_send);
 	WEFT_POOL_INIT_FOR(&engine->pulls, struct weft_pull);
-	WEFT_POOL_INIT_FOR(&engine->controls, struct weft_control);
+	WEFT_POOL_INIT_FOR(&engine->visits, struct weft_visit);
 	WEFT_POOL_INIT_FOR(&engine->peers, struct weft_peer);
 	weft_pool_set_init(&engine->buffers, &buffers, SMALLEST_BUFFER, BUFFER_REGION_SIZE);
-	weft_memory_init(&engine->memory);
+	weft_memory_init(&engine->memory, engine->settings.cache_entries,
+			 cache_size(&engine->settings));
+	weft_keys_init(&engine->keys);
+	weft_direct_init(engine);
 }
 
 static int open_parts(struct weft_engine *engine, const struct weft_port *port)
@@ -46,25 +63,39 @@ static int open_parts(struct weft_engine *engine, const struct weft_port *port)
 	return status;
 }
 
-int weft_engine_open(const struct weft_port *port, const struct weft_settings *settings,
-		     struct weft_lock *lock, struct weft_engine **result)
+static int start_automatic_progress(struct weft_engine *engine)
+{
+	int status;
+
+	weft_lock_acquire(engine->lock);
+	engine->thread.permanent = true;
+	status = weft_engine_start_thread(engine);
+	weft_lock_release(engine->lock);
+	return status;
+}
+
+int weft_engine_open(const struct weft_engine_attr *attr, struct weft_engine **result)
 {
 	struct weft_engine *engine = calloc(1, sizeof(*engine));
 	int status;
 
 	if (!engine)
 		return -FI_ENOMEM;
-	engine->settings = *settings;
-	engine->transports = weft_transports_for(port, settings);
-	engine->lock = lock;
+	engine->settings = *attr->settings;
+	engine->transports = weft_transports_for(attr->port, attr->settings);
+	engine->lock = attr->lock;
+	engine->mr_mode = attr->mr_mode;
 	engine->timer.fd = engine->shm.bell_fd = -1;
 	engine->timer_due_ms = WEFT_NEVER;
 	weft_list_init(&engine->waiters);
-	weft_list_init(&engine->blocked_peers);
+	weft_list_init(&engine->due_peers);
 	weft_list_init(&engine->waiting_peers);
 	weft_list_init(&engine->doomed_peers);
+	weft_list_init(&engine->long_visits);
 	init_pools(engine);
-	status = open_parts(engine, port);
+	status = open_parts(engine, attr->port);
+	if (!status && attr->automatic)
+		status = start_automatic_progress(engine);
 	if (status)
 		weft_engine_close(engine);
 	else
@@ -74,6 +105,9 @@ int weft_engine_open(const struct weft_port *port, const struct weft_settings *s
 
 void weft_engine_close(struct weft_engine *engine)
 {
+	weft_engine_stop_thread(engine);
+	weft_pool_destroy(&engine->listings);
+	weft_keys_destroy(&engine->keys);
 	weft_memory_destroy(&engine->memory);
 	if (engine->verbs)
 		weft_verbs_close(engine->verbs);
@@ -83,7 +117,7 @@ void weft_engine_close(struct weft_engine *engine)
 	weft_pool_destroy(&engine->receives);
 	weft_pool_destroy(&engine->sends);
 	weft_pool_destroy(&engine->pulls);
-	weft_pool_destroy(&engine->controls);
+	weft_pool_destroy(&engine->visits);
 	weft_pool_destroy(&engine->peers);
 	weft_pool_set_destroy(&engine->buffers);
 	free(engine);

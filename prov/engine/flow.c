@@ -47,7 +47,7 @@ static void send_credit(struct weft_peer *peer, int64_t amount)
 	peer->granted += amount;
 	peer->told_to_announce = !amount;
 	weft_outbox_control(
-		peer, &(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount}, 0);
+		peer, &(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount}, NULL);
 }
 
 /* The window that the peer should have from now on, or 0 if it gets no more. */

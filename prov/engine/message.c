@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Messages that wait for a receive, and the probes that look at them. */
-#include "pull.h"
+#include "receive.h"
 #include "weft/log.h"
 
 static size_t stored_size(bool announced, size_t length)
@@ -51,8 +51,12 @@ void weft_message_deliver(struct weft_message *message, struct weft_receive *rec
 	struct weft_failure failure = {0};
 
 	if (message->announced && message->epoch == (source->epoch & WEFT_EPOCH_MASK)) {
-		weft_pull_start(source, receive, &envelope,
-				(const struct weft_remote_buffer *)(void *)message->bytes);
+		const struct weft_remote_buffer *remote = (const void *)message->bytes;
+
+		if (receive)
+			weft_receive_pull(receive, source, &envelope, remote);
+		else
+			weft_outbox_done(source, remote->handle, WEFT_CAUSE_NONE);
 	} else if (receive) {
 		if (message->announced)
 			failure = (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_LOST};

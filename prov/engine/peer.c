@@ -27,8 +27,9 @@ struct weft_peer *weft_peer_create(struct weft_endpoint *endpoint,
 	weft_list_init(&peer->controls);
 	weft_list_init(&peer->unstarted_pulls);
 	weft_list_init(&peer->queued_sends);
+	weft_list_init(&peer->direct_sends);
 	weft_list_init(&peer->streams);
-	weft_list_init(&peer->blocked_node);
+	weft_list_init(&peer->due_node);
 	weft_list_init(&peer->unacknowledged_sends);
 	weft_list_init(&peer->parked_sends);
 	weft_list_init(&peer->pulls);

@@ -30,6 +30,13 @@ struct weft_assembly {
 	bool wants_ack;
 };
 
+/* Where a peer lists the regions that our device may reach by itself. */
+struct weft_catalogue {
+	uint64_t address;
+	uint32_t key;
+	uint64_t access; /* None until the peer has told us. */
+};
+
 struct weft_peer {
 	/* The link, while a new send may go straight onto it without overtaking an earlier one. */
 	struct weft_link *express;
@@ -46,13 +53,18 @@ struct weft_peer {
 	bool told_to_announce;
 
 	/* What waits for room on the link, in the order of priority. */
-	struct weft_list controls, unstarted_pulls, queued_sends, streams;
-	struct weft_list blocked_node;
+	struct weft_list controls, unstarted_pulls, queued_sends, direct_sends, streams;
+	uint32_t acks_owed;
+	struct weft_list due_node;
 
 	/* What waits for the peer or the device. Acknowledgements come in order. */
 	struct weft_list unacknowledged_sends, parked_sends, pulls;
 	size_t send_count;
-	size_t obligations; /* What closing must wait for: injects, and copies into our buffers. */
+	size_t started_count, long_count; /* Of those; the long ones are one-sided. */
+	bool held_back; /* The oldest queued send waits for started ones to end. */
+	struct weft_catalogue catalogue;
+	/* What closing must wait for: injects, control packets, and copies into our buffers. */
+	size_t obligations;
 
 	enum weft_peer_state state;
 	struct weft_list state_node; /* In the engine's waiting or doomed peers. */
@@ -72,6 +84,7 @@ struct weft_peer {
 enum weft_purpose {
 	WEFT_FOR_SEND = 1,
 	WEFT_FOR_PULL,
+	WEFT_FOR_LISTINGS,
 	WEFT_FOR_GOODBYE,
 };
 
@@ -99,6 +112,24 @@ static inline void weft_peer_release(struct weft_peer *peer)
 {
 	if (weft_unlikely(!--peer->references))
 		weft_peer_free(peer);
+}
+
+static inline void weft_peer_oblige(struct weft_peer *peer)
+{
+	peer->obligations++;
+	peer->endpoint->engine->obligations++;
+}
+
+static inline void weft_peer_discharge(struct weft_peer *peer)
+{
+	peer->obligations--;
+	peer->endpoint->engine->obligations--;
+}
+
+/* Whether new operations must wait for a long one-sided one that is under way. */
+static inline bool weft_peer_keeps_order(const struct weft_peer *peer)
+{
+	return peer->long_count && peer->endpoint->attr.orders_accesses;
 }
 
 /* The peer if the application has used this address before, else NULL. */
@@ -175,19 +206,24 @@ void weft_outbox_flush(struct weft_peer *peer);
 /* The same for work that was queued just now, connecting first if need be. */
 void weft_outbox_start(struct weft_peer *peer);
 
-/* For packets that must not wait behind messages. `extra` is the payload if the header has one. */
-void weft_outbox_control(struct weft_peer *peer, const struct weft_header *header, uint64_t extra);
+/* The same, at the end of this round of progress or the next. */
+void weft_outbox_soon(struct weft_peer *peer);
+
+/* For packets that must not wait behind messages. The payload is NULL if there is none. */
+void weft_outbox_control(struct weft_peer *peer, const struct weft_header *header,
+			 const void *payload);
 
 /* Sends a packet now or not at all. */
-bool weft_outbox_try(struct weft_peer *peer, const struct weft_header *header, const void *payload,
-		     const struct weft_ticket *ticket);
-
+bool weft_outbox_try(struct weft_peer *peer, const struct weft_header *header, const void *payload);
 void weft_outbox_drop_controls(struct weft_peer *peer);
 
-struct weft_control {
-	struct weft_list node;
-	struct weft_header header;
-	uint64_t extra;
-};
+/* Answer the peer's oldest request that wants an answer. Acknowledgements of one round share a
+ * packet. */
+void weft_outbox_acknowledge(struct weft_peer *peer);
+void weft_outbox_reply(struct weft_peer *peer, enum weft_cause cause, const void *result,
+		       size_t length);
+
+/* Ends the peer's rendezvous with this handle. */
+void weft_outbox_done(struct weft_peer *peer, weft_handle send, enum weft_cause cause);
 
 #endif

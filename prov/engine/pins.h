@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The registrations that let the device reach each piece of a caller's buffer. */
+/* The registrations that let the device reach each piece of a caller's buffer, and RDMA through
+ * them. */
 #ifndef WEFT_ENGINE_PINS_H
 #define WEFT_ENGINE_PINS_H
 
@@ -28,5 +29,20 @@ bool weft_pins_take(struct weft_pins *pins, struct weft_engine *engine,
 		    const struct weft_vector *buffer, size_t length,
 		    const struct weft_offers *offers, unsigned access);
 void weft_pins_drop(struct weft_pins *pins);
+
+struct weft_transfer {
+	const struct weft_vector *local;
+	const struct weft_pins *pins;
+	const struct weft_remote_buffer *remote;
+	size_t length;
+	bool writing;
+};
+
+/*
+ * Posts requests from *posted bytes on, cut at the pieces' ends and the device's limit. The last
+ * carries the ticket, if there is one. Returns false if the link ran out of room.
+ */
+bool weft_transfer_post(struct weft_peer *peer, const struct weft_transfer *transfer,
+			size_t *posted, const struct weft_ticket *ticket);
 
 #endif

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The polling loop: both transports, then blocked senders, then now and again the control path. */
+/* The polling loop: both transports, then what is due to be sent, then now and again the control
+ * path. */
 #include "arrival.h"
 #include "channel.h"
 #include "pull.h"
@@ -70,6 +71,11 @@ static void on_ticket(struct weft_engine *engine, const struct weft_ticket *tick
 		if (send)
 			weft_send_finish(send, (struct weft_failure){0});
 		break;
+	case WEFT_FOR_LISTINGS:
+		send = weft_pool_resolve(&engine->sends, ticket->handle);
+		if (send)
+			weft_direct_on_listings(send);
+		break;
 	case WEFT_FOR_PULL:
 		pull = weft_pool_resolve(&engine->pulls, ticket->handle);
 		if (pull)
@@ -116,10 +122,10 @@ void weft_engine_drain(struct weft_engine *engine, struct weft_link *link)
 	}
 }
 
-static WEFT_NOINLINE void retry_blocked(struct weft_engine *engine)
+WEFT_NOINLINE void weft_engine_flush(struct weft_engine *engine)
 {
-	WEFT_LIST_FOREACH(node, &engine->blocked_peers)
-		weft_outbox_flush(WEFT_CONTAINER(node, struct weft_peer, blocked_node));
+	WEFT_LIST_FOREACH(node, &engine->due_peers)
+		weft_outbox_flush(WEFT_CONTAINER(node, struct weft_peer, due_node));
 }
 
 void weft_engine_progress(struct weft_engine *engine)
@@ -130,8 +136,9 @@ void weft_engine_progress(struct weft_engine *engine)
 		weft_engine_uncork(engine);
 		busy |= poll_verbs(engine);
 	}
-	if (weft_unlikely(!weft_list_empty(&engine->blocked_peers)))
-		retry_blocked(engine);
+	if (weft_unlikely(!weft_list_empty(&engine->due_peers)))
+		weft_engine_flush(engine);
+	engine->rounds++;
 	if (busy) {
 		/* What a sleeper armed has been used up. */
 		weft_subscriptions_notify(&engine->waiters);

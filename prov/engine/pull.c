@@ -8,19 +8,14 @@
 #define MIN_SHARED_COPY (32 * WEFT_KIB)
 #define SPLIT_ALIGNMENT (4 * WEFT_KIB)
 
-static void tell_done(struct weft_peer *peer, weft_handle send)
-{
-	weft_outbox_control(peer, &(struct weft_header){.type = WEFT_DONE, .first = send}, 0);
-}
-
 void weft_pull_finish(struct weft_pull *pull, struct weft_failure failure)
 {
 	if (!failure.error)
-		tell_done(pull->peer, pull->source.handle);
+		weft_outbox_done(pull->peer, pull->source.handle, WEFT_CAUSE_NONE);
 	if (pull->state == WEFT_PULL_SHARED)
-		pull->peer->obligations--;
+		weft_peer_discharge(pull->peer);
 	weft_pins_drop(&pull->pins);
-	weft_receive_finish(pull->receive, pull->peer, &pull->envelope, failure);
+	pull->landing.finish(pull->peer, &pull->landing, failure);
 	weft_list_remove(&pull->node);
 	weft_pool_put(pull);
 }
@@ -42,7 +37,7 @@ static void fetch(struct weft_pull *pull)
 
 	pull->state = WEFT_PULL_FETCHING;
 	pull->moved = 0;
-	weft_outbox_control(pull->peer, &header, pull->length);
+	weft_outbox_control(pull->peer, &header, &(uint64_t){pull->length});
 }
 
 bool weft_pull_on_chunk(struct weft_peer *peer, const struct weft_header *header,
@@ -52,7 +47,7 @@ bool weft_pull_on_chunk(struct weft_peer *peer, const struct weft_header *header
 
 	if (!pull || header->second != pull->moved || header->length > pull->length - pull->moved)
 		return false;
-	weft_vector_write(&pull->receive->buffer, pull->moved, payload, header->length);
+	weft_vector_write(pull->landing.buffer, pull->moved, payload, header->length);
 	pull->moved += header->length;
 	if (pull->moved == pull->length)
 		weft_pull_finish(pull, (struct weft_failure){0});
@@ -64,7 +59,7 @@ static bool copy_up_to(struct weft_pull *pull, size_t end)
 {
 	struct weft_vector here, there;
 
-	weft_vector_slice(&pull->receive->buffer, pull->moved, end - pull->moved, &here);
+	weft_vector_slice(pull->landing.buffer, pull->moved, end - pull->moved, &here);
 	weft_vector_slice(&pull->source.vector, pull->moved, end - pull->moved, &there);
 	if (!weft_shm_read(weft_shm_link(pull->peer->link), &here, &there))
 		return false;
@@ -81,10 +76,10 @@ static bool offer_second_part(struct weft_pull *pull, size_t split)
 		.type = WEFT_SHARE, .first = pull->source.handle, .second = split};
 	struct weft_wire_buffer wire;
 
-	weft_vector_slice(&pull->receive->buffer, split, target.length, &target.vector);
+	weft_vector_slice(pull->landing.buffer, split, target.length, &target.vector);
 	header.length = (uint16_t)weft_wire_encode_buffer(&target, &wire);
 	weft_shm_offer(weft_shm_link(pull->peer->link), target.handle);
-	return weft_outbox_try(pull->peer, &header, &wire, NULL);
+	return weft_outbox_try(pull->peer, &header, &wire);
 }
 
 static void finish_copying(struct weft_pull *pull)
@@ -106,7 +101,7 @@ static void copy_directly(struct weft_pull *pull)
 		if (!weft_shm_withdraw_offer(weft_shm_link(pull->peer->link),
 					     weft_pool_handle(pull))) {
 			pull->state = WEFT_PULL_SHARED;
-			pull->peer->obligations++;
+			weft_peer_oblige(pull->peer);
 			return;
 		}
 		if (!copied) {
@@ -124,7 +119,7 @@ bool weft_pull_on_shared(struct weft_peer *peer, const struct weft_header *heade
 	if (!pull)
 		return false;
 	pull->state = WEFT_PULL_READING;
-	peer->obligations--;
+	weft_peer_discharge(peer);
 	if (header->word && pull->moved)
 		weft_pull_finish(pull, (struct weft_failure){0});
 	else
@@ -134,30 +129,12 @@ bool weft_pull_on_shared(struct weft_peer *peer, const struct weft_header *heade
 
 static bool post_reads(struct weft_pull *pull)
 {
-	const struct weft_vector *here = &pull->receive->buffer, *there = &pull->source.vector;
+	struct weft_transfer transfer = {pull->landing.buffer, &pull->pins, &pull->source,
+					 pull->length, false};
 	struct weft_ticket ticket = {weft_pool_handle(pull), WEFT_FOR_PULL};
-	size_t limit = weft_verbs_max_transfer(pull->peer->endpoint->engine->verbs);
 
-	while (pull->moved < pull->length) {
-		size_t local_offset = pull->moved, remote_offset = pull->moved;
-		size_t local = weft_vector_seek(here, &local_offset),
-		       remote = weft_vector_seek(there, &remote_offset);
-		struct weft_rdma read = {
-			.local = (char *)here->iov[local].iov_base + local_offset,
-			.region = pull->pins.regions[local],
-			.remote_address = (uintptr_t)there->iov[remote].iov_base + remote_offset,
-			.remote_key = pull->source.keys[remote],
-			.length = weft_min(limit,
-					   weft_min(here->iov[local].iov_len - local_offset,
-						    there->iov[remote].iov_len - remote_offset)),
-		};
-
-		/* Reads complete in order, so the last speaks for all. */
-		if (!weft_verbs_read(pull->peer->link, &read,
-				     pull->moved + read.length == pull->length ? &ticket : NULL))
-			return false;
-		pull->moved += read.length;
-	}
+	if (!weft_transfer_post(pull->peer, &transfer, &pull->moved, &ticket))
+		return false;
 	weft_list_move(&pull->peer->pulls, &pull->node);
 	return true;
 }
@@ -173,7 +150,7 @@ bool weft_pull_flush(struct weft_peer *peer)
 static void choose_method(struct weft_pull *pull)
 {
 	struct weft_peer *peer = pull->peer;
-	struct weft_receive *receive = pull->receive;
+	const struct weft_landing *landing = &pull->landing;
 	bool offered = pull->source.vector.count, local = weft_link_is_local(peer->link);
 
 	if (!pull->length) {
@@ -181,8 +158,8 @@ static void choose_method(struct weft_pull *pull)
 	} else if (offered && local && weft_shm_link(peer->link)->direct_copy) {
 		copy_directly(pull);
 	} else if (offered && !local &&
-		   weft_pins_take(&pull->pins, peer->endpoint->engine, &receive->buffer,
-				  pull->length, &receive->offers, WEFT_ACCESS_LOCAL_WRITE)) {
+		   weft_pins_take(&pull->pins, peer->endpoint->engine, landing->buffer,
+				  pull->length, landing->offers, WEFT_ACCESS_LOCAL_WRITE)) {
 		weft_list_move(&peer->unstarted_pulls, &pull->node);
 		weft_outbox_start(peer);
 	} else {
@@ -190,27 +167,21 @@ static void choose_method(struct weft_pull *pull)
 	}
 }
 
-void weft_pull_start(struct weft_peer *peer, struct weft_receive *receive,
-		     const struct weft_envelope *envelope, const struct weft_remote_buffer *source)
+void weft_pull_start(struct weft_peer *peer, const struct weft_landing *landing,
+		     const struct weft_remote_buffer *source)
 {
-	struct weft_pull *pull;
+	struct weft_pull *pull = weft_pool_get(&peer->endpoint->engine->pulls);
 
-	if (!receive) {
-		tell_done(peer, source->handle);
-		return;
-	}
-	pull = weft_pool_get(&peer->endpoint->engine->pulls);
 	if (!pull) {
 		/* Only the end of the link tells the sender that its message has failed. */
 		weft_peer_doom(peer, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
-		weft_receive_finish(receive, peer, envelope, peer->failure);
+		landing->finish(peer, landing, peer->failure);
 		return;
 	}
 	*pull = (struct weft_pull){.peer = peer,
-				   .receive = receive,
-				   .envelope = *envelope,
+				   .landing = *landing,
 				   .state = WEFT_PULL_READING,
-				   .length = weft_min(envelope->length, receive->buffer.length),
+				   .length = weft_min(source->length, landing->buffer->length),
 				   .source = *source};
 	weft_list_append(&peer->pulls, &pull->node);
 	choose_method(pull);

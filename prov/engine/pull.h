@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The receiver's half of a rendezvous: moving an announced message into the receive it matched. */
+/* The receiver's half of a rendezvous: moving a buffer that the peer has announced into one of
+ * ours. */
 #ifndef WEFT_ENGINE_PULL_H
 #define WEFT_ENGINE_PULL_H
 
-#include "receive.h"
+#include "peer.h"
+#include "pins.h"
 
 enum weft_pull_state {
 	WEFT_PULL_READING, /* By RDMA. */
@@ -11,26 +13,35 @@ enum weft_pull_state {
 	WEFT_PULL_FETCHING, /* The sender streams it through the link. */
 };
 
+/* Where the data goes, and who is told: a receive, a read of ours, or a peer's write. */
+struct weft_landing {
+	const struct weft_vector *buffer;
+	const struct weft_offers *offers;
+	void (*finish)(struct weft_peer *peer, const struct weft_landing *landing,
+		       struct weft_failure failure);
+	void *owner;
+	struct weft_envelope envelope; /* Of a message. */
+};
+
 struct weft_pull {
 	struct weft_list node;
 	struct weft_peer *peer;
-	struct weft_receive *receive;
-	struct weft_envelope envelope;
+	struct weft_landing landing;
 	enum weft_pull_state state;
-	size_t length; /* What the receive has room for. */
+	size_t length; /* What the landing has room for. */
 	size_t moved;
 	struct weft_remote_buffer source;
 	struct weft_pins pins;
 };
 
-/* With no receive, the message is discarded. Every outcome is a completion. */
-void weft_pull_start(struct weft_peer *peer, struct weft_receive *receive,
-		     const struct weft_envelope *envelope, const struct weft_remote_buffer *source);
+/* Every outcome is a call to the landing's `finish`, perhaps before this returns. */
+void weft_pull_start(struct weft_peer *peer, const struct weft_landing *landing,
+		     const struct weft_remote_buffer *source);
 
 /* Posts RDMA reads. Returns false if the link ran out of room. */
 bool weft_pull_flush(struct weft_peer *peer);
 
-/* Reports the receive and frees the pull. On success it also tells the sender. */
+/* Finishes the landing and frees the pull. On success it also tells the sender. */
 void weft_pull_finish(struct weft_pull *pull, struct weft_failure failure);
 
 /* The peer's pull with this handle if it is in this state, else NULL. */

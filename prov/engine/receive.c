@@ -2,6 +2,7 @@
 /* Posts, matches, cancels and completes receives. */
 #include "receive.h"
 
+#include "pull.h"
 #include "weft/log.h"
 
 /* Messages in a multi-receive buffer follow each other with no gap. */
@@ -66,6 +67,22 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_peer *source,
 		whole->open_parts--;
 		release_if_done(whole);
 	}
+}
+
+static void on_pulled(struct weft_peer *source, const struct weft_landing *landing,
+		      struct weft_failure failure)
+{
+	weft_receive_finish(landing->owner, source, &landing->envelope, failure);
+}
+
+void weft_receive_pull(struct weft_receive *receive, struct weft_peer *source,
+		       const struct weft_envelope *envelope,
+		       const struct weft_remote_buffer *remote)
+{
+	weft_pull_start(source,
+			&(struct weft_landing){&receive->buffer, &receive->offers, on_pulled,
+					       receive, *envelope},
+			remote);
 }
 
 /* Ends a receive that is still posted. A multi-receive buffer waits for its open parts. */

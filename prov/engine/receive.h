@@ -56,6 +56,11 @@ int weft_receive_create(struct weft_endpoint *endpoint, const struct weft_operat
 void weft_receive_finish(struct weft_receive *receive, struct weft_peer *source,
 			 const struct weft_envelope *envelope, struct weft_failure failure);
 
+/* Moves an announced message into a receive that is not posted, and then finishes that. */
+void weft_receive_pull(struct weft_receive *receive, struct weft_peer *source,
+		       const struct weft_envelope *envelope,
+		       const struct weft_remote_buffer *remote);
+
 /*
  * Finds the receive for a message, and takes it out of the queue; *receive is NULL if there is
  * none. Returns false without memory.

@@ -3,6 +3,7 @@
 #ifndef WEFT_ENGINE_STATE_H
 #define WEFT_ENGINE_STATE_H
 
+#include "keys.h"
 #include "match.h"
 #include "weft/listener.h"
 #include "weft/pool_set.h"
@@ -10,22 +11,37 @@
 #include "weft/verbs.h"
 #include "wire.h"
 
+struct weft_thread {
+	pthread_t id;
+	bool running, permanent, dismissed, finished;
+	struct weft_alarm alarm;
+	struct weft_sleeper *sleeper;
+	struct weft_subscription subscription;
+};
+
 struct weft_engine {
 	struct weft_shm shm;
 	struct weft_verbs *verbs; /* NULL if the domain has no device. */
 	bool polls_verbs; /* Set by the first verbs link. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
 	bool skipped_clock;
+	uint64_t rounds; /* Of progress. */
 	uint64_t last_control, control_interval; /* In ticks. */
 
 	struct weft_list waiters;
-	struct weft_list blocked_peers; /* Their links have no room for what is queued. */
+	struct weft_list due_peers; /* They have something to send at the end of this round. */
 	struct weft_list waiting_peers; /* They will be dialled again. */
 	struct weft_list doomed_peers;
 
-	struct weft_pool receives, sends, pulls, controls, peers;
-	struct weft_pool_set buffers; /* Unmatched messages, and injects that had to wait. */
+	struct weft_pool receives, sends, pulls, visits, listings, peers;
+	struct weft_pool_set buffers; /* Unmatched messages, and what had to wait for a link. */
 	struct weft_memory memory;
+	struct weft_keys keys;
+	struct weft_list long_visits;
+	int mr_mode;
+
+	size_t obligations; /* The sum of all peers'. */
+	struct weft_thread thread;
 
 	struct weft_poller poller;
 	struct weft_watch timer;
@@ -70,6 +86,13 @@ static inline struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoi
 	return &endpoint->matchers[!!(flags & FI_TAGGED)];
 }
 
+/* For a region that is registered with the engine's device. */
+static inline uint32_t weft_remote_key(const struct weft_engine *engine,
+				       const struct weft_region *region)
+{
+	return region->slots[weft_verbs_backend(engine->verbs)->slot].remote_key;
+}
+
 /* control.c */
 
 /* Serves the descriptors and the timers. Returns when the next timer is due. */
@@ -78,8 +101,20 @@ uint64_t weft_engine_control(struct weft_engine *engine);
 /* Something has started that control must follow up soon, and that sleepers have not armed for. */
 void weft_engine_hurry(struct weft_engine *engine);
 
+/* Drives progress until `done` says so, or the linger time has passed. Others may take the lock
+ * meanwhile. */
+bool weft_engine_linger(struct weft_engine *engine, bool (*done)(void *argument), void *argument);
+
+/* thread.c. Stopping is the only one of these that is called without the lock. */
+int weft_engine_start_thread(struct weft_engine *engine);
+void weft_engine_reap_thread(struct weft_engine *engine);
+void weft_engine_stop_thread(struct weft_engine *engine);
+
 /* progress.c. Handles all that a link has received so far. */
 void weft_engine_drain(struct weft_engine *engine, struct weft_link *link);
+
+/* Sends what is due. The peers that stay due have no room on their links. */
+void weft_engine_flush(struct weft_engine *engine);
 
 /* listener.c */
 bool weft_listener_serve(struct weft_watch *watch, struct weft_link_event *event);

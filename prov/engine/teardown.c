@@ -1,15 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Ends links, so that every operation that depended on one ends exactly once. */
-#include <poll.h>
 
 #include "arrival.h"
 #include "channel.h"
 #include "pull.h"
 #include "send.h"
-#include "weft/clock.h"
 #include "weft/log.h"
-
-#define LINGER_NAP_MS 1
 
 void weft_peer_doom(struct weft_peer *peer, int error, enum weft_cause cause)
 {
@@ -19,7 +15,7 @@ void weft_peer_doom(struct weft_peer *peer, int error, enum weft_cause cause)
 		return;
 	peer->failure = (struct weft_failure){error, cause};
 	peer->express = NULL;
-	weft_list_remove(&peer->blocked_node);
+	weft_list_remove(&peer->due_node);
 	weft_list_move(&engine->doomed_peers, &peer->state_node);
 	weft_engine_hurry(engine);
 }
@@ -58,6 +54,8 @@ static void end_session(struct weft_peer *peer, struct weft_failure failure)
 	fail_sends(&peer->unacknowledged_sends, failure);
 	fail_sends(&peer->parked_sends, failure);
 	fail_sends(&peer->streams, failure);
+	fail_sends(&peer->direct_sends, failure);
+	peer->catalogue = (struct weft_catalogue){0};
 	weft_outbox_drop_controls(peer);
 	weft_flow_close(peer);
 	weft_list_remove(&peer->state_node);
@@ -140,50 +138,33 @@ static bool settle_with(struct weft_peer *peer)
 {
 	if (!has_session(peer))
 		return true;
-	if (peer->obligations || !weft_list_empty(&peer->controls))
+	if (peer->obligations || peer->acks_owed)
 		return false;
 	if (peer->state != WEFT_PEER_CONNECTED || weft_link_is_local(peer->link) ||
 	    peer->said_goodbye)
 		return true;
 	if (!peer->goodbye_queued)
-		weft_outbox_control(peer, &(struct weft_header){.type = WEFT_GOODBYE}, 0);
+		weft_outbox_control(peer, &(struct weft_header){.type = WEFT_GOODBYE}, NULL);
 	peer->goodbye_queued = true;
 	return peer->goodbye_arrived;
 }
 
-static bool settle(struct weft_endpoint *endpoint)
+static bool settle(void *argument)
 {
+	struct weft_endpoint *endpoint = argument;
 	bool settled = true;
-
-	weft_engine_control(endpoint->engine);
-	weft_engine_progress(endpoint->engine);
 	WEFT_LIST_FOREACH(node, &endpoint->peers)
 		settled &= settle_with(WEFT_CONTAINER(node, struct weft_peer, endpoint_node));
 	return settled;
 }
 
-static void linger(struct weft_endpoint *endpoint)
-{
-	struct weft_engine *engine = endpoint->engine;
-	uint64_t deadline_ms = weft_clock_ms() + engine->settings.linger_ms;
-
-	while (!settle(endpoint)) {
-		if (weft_clock_ms() >= deadline_ms) {
-			weft_warn(
-				FI_LOG_EP_CTRL,
-				"%s is closing before its peers have taken all that it sent; FI_WEFT_LINGER sets the wait",
-				weft_address_text(&endpoint->address).text);
-			return;
-		}
-		weft_lock_release(engine->lock);
-		poll(NULL, 0, LINGER_NAP_MS);
-		weft_lock_acquire(engine->lock);
-	}
-}
-
 void weft_endpoint_take_leave(struct weft_endpoint *endpoint)
 {
-	linger(endpoint);
+	if (!weft_engine_linger(endpoint->engine, settle, endpoint))
+		weft_warn(
+			FI_LOG_EP_CTRL,
+			"%s is closing before its peers have taken all that it sent; FI_WEFT_LINGER sets the wait",
+			weft_address_text(&endpoint->address).text);
 	weft_listener_close(&endpoint->listener);
 	WEFT_LIST_FOREACH(node, &endpoint->peers) {
 		struct weft_peer *peer = WEFT_CONTAINER(node, struct weft_peer, endpoint_node);

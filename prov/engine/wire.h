@@ -50,10 +50,18 @@ enum weft_packet_type {
 	WEFT_CHUNK, /* -, pull, offset; fetched bytes */
 	WEFT_SHARE, /* -, send, offset; struct weft_wire_buffer, for the sender to copy into */
 	WEFT_SHARED, /* whether the copy worked, pull, -; none */
-	WEFT_DONE, /* -, send, -; none */
-	WEFT_ACK, /* -, -, -; none */
+	WEFT_DONE, /* -, send, refusal; none */
+	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
 	WEFT_CREDIT, /* -, amount or 0 for "announce from now on", -; none */
 	WEFT_GOODBYE, /* -, -, -; none */
+	WEFT_WRITE, /* terms, -, CQ data; spans, then the bytes */
+	WEFT_READ, /* terms, -, -; spans */
+	WEFT_ATOMIC, /* terms, -, CQ data; spans, then operands, then comparands */
+	WEFT_LONG_WRITE, /* terms, send, CQ data; spans, then struct weft_wire_buffer */
+	WEFT_LONG_READ, /* terms, send, -; spans */
+	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
+	WEFT_OFFER, /* -, the send of a long read, -; struct weft_wire_buffer */
+	WEFT_CATALOGUE, /* its key, its address, the access that the endpoint permits; none */
 };
 
 enum weft_packet_flags {
@@ -62,15 +70,59 @@ enum weft_packet_flags {
 	WEFT_WANTS_ACK = 1 << 2,
 };
 
-struct weft_wire_span {
-	uint64_t address, length, key;
+/* The header's word in a packet that starts a one-sided operation. */
+struct weft_access_terms {
+	uint8_t span_count;
+	uint8_t datatype, op, fetches; /* Of an atomic. */
 };
+
+static inline struct weft_access_terms weft_wire_terms(const struct weft_header *header)
+{
+	struct weft_access_terms terms;
+
+	memcpy(&terms, &header->word, sizeof(terms));
+	return terms;
+}
+
+static inline bool weft_span_within(const struct weft_span *span, uint64_t address, uint64_t length)
+{
+	return span->address >= address && span->address - address <= length &&
+	       span->length <= length - (span->address - address);
+}
+
+/* The catalogue is an array of these. It holds no key, so reading it opens no region. */
+struct weft_wire_listing {
+	uint64_t key_digest, address, length, access;
+};
+
+#define WEFT_CATALOGUE_SIZE 4096
+
+/* A listed region's key is the device's key, then a serial number, then the listing's index. */
+static inline uint64_t weft_wire_key(uint32_t device_key, uint64_t serial, size_t index)
+{
+	return (uint64_t)device_key << 32 | (uint32_t)(serial * WEFT_CATALOGUE_SIZE + index);
+}
+
+static inline uint32_t weft_wire_device_key(uint64_t key)
+{
+	return (uint32_t)(key >> 32);
+}
+
+static inline size_t weft_wire_key_index(uint64_t key)
+{
+	return key % WEFT_CATALOGUE_SIZE;
+}
+
+static inline uint64_t weft_wire_key_digest(uint64_t key)
+{
+	return weft_hash_bytes(&key, sizeof(key));
+}
 
 /* A buffer that the peer may copy directly. The payload's length says how many spans follow. */
 struct weft_wire_buffer {
 	weft_handle handle;
 	uint64_t length;
-	struct weft_wire_span spans[WEFT_IOV_LIMIT];
+	struct weft_span spans[WEFT_IOV_LIMIT];
 };
 
 /* The longest message that may be sent before it has been matched. */
@@ -101,6 +153,11 @@ struct weft_remote_buffer {
 size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 			       struct weft_wire_buffer *wire);
 bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer);
+
+/* Why a target did not do a one-sided operation; 0 if it did. Decoding is false for an unknown
+ * number. */
+uint64_t weft_wire_encode_refusal(enum weft_cause cause);
+bool weft_wire_decode_refusal(uint64_t refusal, struct weft_failure *failure);
 
 void weft_wire_encode_hello(const struct weft_hello *hello, struct weft_greeting *greeting);
 

@@ -122,6 +122,7 @@ struct weft_verbs {
 	bool wants_shared_inbox;
 	struct ibv_pd *pd;
 	struct weft_backend backend;
+	struct weft_memory *memory;
 
 	struct weft_poller *poller;
 	struct rdma_event_channel *connection_channel;

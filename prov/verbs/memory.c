@@ -23,12 +23,24 @@ static int explain_failure(enum fi_log_level level, size_t length)
 	return weft_negative(-error);
 }
 
+/* The cache must never be the reason why something else cannot be pinned. */
+static struct ibv_mr *pin(struct weft_verbs *verbs, void *base, size_t length, unsigned flags)
+{
+	struct ibv_mr *mr = ibv_reg_mr(verbs->pd, base, length, flags);
+	int error = errno;
+
+	if (!mr && error == ENOMEM && weft_cache_shed(&verbs->memory->cache))
+		return ibv_reg_mr(verbs->pd, base, length, flags);
+	errno = error;
+	return mr;
+}
+
 /* No remote access: a peer reaches the pools only by sending. */
 static int register_pool_region(void *context, struct weft_pool_region *region)
 {
 	struct weft_verbs *verbs = context;
 
-	region->context = ibv_reg_mr(verbs->pd, region->base, region->size, IBV_ACCESS_LOCAL_WRITE);
+	region->context = pin(verbs, region->base, region->size, IBV_ACCESS_LOCAL_WRITE);
 	return region->context ? 0 : explain_failure(FI_LOG_WARN, region->size);
 }
 
@@ -68,8 +80,8 @@ static int attach(struct weft_backend *backend, const struct weft_region *region
 		  struct weft_registration *slot)
 {
 	struct weft_verbs *verbs = WEFT_CONTAINER(backend, struct weft_verbs, backend);
-	struct ibv_mr *mr = ibv_reg_mr(verbs->pd, region->base, region->length,
-				       access_flags(verbs, region->access));
+	struct ibv_mr *mr =
+		pin(verbs, region->base, region->length, access_flags(verbs, region->access));
 
 	/* No warning: the engine copies what cannot be registered. */
 	if (!mr)
@@ -105,6 +117,7 @@ int weft_verbs_memory_init(struct weft_verbs *verbs, struct weft_memory *memory)
 	weft_pool_init(&verbs->inbox_buffers, &registered);
 	WEFT_POOL_INIT_FOR(&verbs->signals, struct weft_signal);
 
+	verbs->memory = memory;
 	verbs->backend = (struct weft_backend){.attach = attach, .detach = detach};
 	return weft_memory_add_backend(memory, &verbs->backend);
 }

@@ -164,8 +164,8 @@ bool weft_queue_return_credits(struct weft_verbs *verbs, struct weft_queue *queu
 	return true;
 }
 
-bool weft_verbs_read(struct weft_link *generic, const struct weft_rdma *rdma,
-		     const struct weft_ticket *ticket)
+bool weft_verbs_transfer(struct weft_link *generic, const struct weft_rdma *rdma,
+			 const struct weft_ticket *ticket)
 {
 	struct weft_verbs_link *link = weft_verbs_link(generic);
 	struct weft_verbs *verbs = link->verbs;
@@ -173,7 +173,8 @@ bool weft_verbs_read(struct weft_link *generic, const struct weft_rdma *rdma,
 				rdma->region->slots[verbs->backend.slot].local_key};
 	struct ibv_send_wr request = {.sg_list = &piece,
 				      .num_sge = 1,
-				      .opcode = IBV_WR_RDMA_READ,
+				      .opcode =
+					      rdma->writing ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
 				      .wr.rdma = {rdma->remote_address, rdma->remote_key}};
 
 	weft_verbs_flush(verbs);

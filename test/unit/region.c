@@ -35,7 +35,7 @@ static void detach(struct weft_backend *backend, struct weft_registration *slot)
 
 static void set_up(void)
 {
-	weft_memory_init(&memory);
+	weft_memory_init(&memory, 0, 0);
 	for (size_t i = 0; i < WEFT_COUNT(fakes); i++) {
 		fakes[i].backend = (struct weft_backend){.attach = attach, .detach = detach};
 		cr_assert_eq(weft_memory_add_backend(&memory, &fakes[i].backend), 0);
