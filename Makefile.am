@@ -114,6 +114,7 @@ libweft_la_SOURCES = \
 	prov/engine/state.h \
 	prov/engine/teardown.c \
 	prov/engine/thread.c \
+	prov/engine/watchdog.c \
 	prov/engine/wire.c \
 	prov/engine/wire.h \
 	prov/mem/cache.c \

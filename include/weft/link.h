@@ -71,6 +71,7 @@ enum weft_link_event_type {
 struct weft_link_event {
 	enum weft_link_event_type type;
 	void *owner;
+	struct weft_link *link;
 	struct weft_call *call;
 	int error; /* Positive. FI_ESHUTDOWN if the transport knows that the peer left on purpose.
 		    */

@@ -112,6 +112,9 @@ void weft_verbs_flush(struct weft_verbs *verbs);
 bool weft_verbs_transfer(struct weft_link *link, const struct weft_rdma *rdma,
 			 const struct weft_ticket *ticket);
 
+/* Has the peer's device acknowledge a request that does nothing. If it does not, the link fails. */
+void weft_verbs_knock(struct weft_link *link);
+
 /* Returns the number of items of work. The bytes received stay valid until weft_verbs_recycle. */
 size_t weft_verbs_poll(struct weft_verbs *verbs, struct weft_work work[WEFT_VERBS_BATCH]);
 void weft_verbs_recycle(struct weft_verbs *verbs);

@@ -25,7 +25,7 @@ static const struct setting table[] = {
 	{"TRANSPORTS", WEFT_SETTING_TRANSPORTS, FIELD(transports), "shm,verbs", 0,
 	 "The transports that may carry data to other endpoints"},
 	{"TIMEOUT", WEFT_SETTING_DURATION, FIELD(timeout_ms), "10s", 0,
-	 "How long to keep calling a peer that is not listening yet"},
+	 "How long a peer may be absent, or its host silent, before operations on it fail"},
 	{"LINGER", WEFT_SETTING_DURATION, FIELD(linger_ms), "5s", 0,
 	 "How long closing an endpoint may wait to deliver what it has accepted"},
 	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,

@@ -7,21 +7,28 @@
 
 #define FIRST_RETRY_MS 1
 #define LONGEST_RETRY_MS 200
+/* The kernels give up on a handshake in which one side does not poll, but not before this. */
+#define STALE_CALL_MS 30000
 
 void weft_peer_use_link(struct weft_peer *peer, struct weft_link *link)
 {
 	peer->link = link;
-	peer->endpoint->engine->polls_verbs |= !weft_link_is_local(link);
+	if (!weft_link_is_local(link)) {
+		peer->endpoint->engine->polls_verbs = true;
+		weft_list_append(&peer->endpoint->engine->remote_peers, &peer->remote_node);
+	}
 	weft_list_remove(&peer->state_node);
 	weft_flow_open(peer);
 	weft_engine_hurry(peer->endpoint->engine);
 }
 
-static void drop_link(struct weft_peer *peer)
+void weft_peer_drop_link(struct weft_peer *peer)
 {
 	if (peer->link)
 		weft_link_hang_up(peer->link);
 	peer->link = NULL;
+	weft_watchdog_drop_probe(peer);
+	weft_list_remove(&peer->remote_node);
 	weft_flow_close(peer);
 }
 
@@ -33,6 +40,8 @@ static void go_up(struct weft_peer *peer, const struct weft_hello *answer)
 		  weft_link_is_local(peer->link) ? "shm" : "verbs");
 	peer->state = WEFT_PEER_CONNECTED;
 	peer->was_connected = true;
+	peer->lost = false;
+	weft_watchdog_drop_probe(peer);
 	weft_connection_report(peer->endpoint, FI_CONNECTED, (struct weft_failure){0}, answer);
 	weft_direct_invite(peer);
 	weft_outbox_flush(peer);
@@ -57,15 +66,25 @@ static bool beyond_reach(const struct weft_peer *peer)
 	return weft_route_find(&peer->address, &route) || !route.local;
 }
 
+/* We may not have been polling, so only a fresh call that was placed after the deadline is the
+ * last. */
+static bool deserves_another_call(const struct weft_peer *peer, int error)
+{
+	return peer->dialled_at_ms < peer->deadline_ms ||
+	       (error != FI_EHOSTUNREACH && weft_clock_ms() - peer->dialled_at_ms > STALE_CALL_MS);
+}
+
 /* A dial has failed before the peer's engine could answer it. */
 static void on_no_answer(struct weft_peer *peer, int error)
 {
 	bool may_come_up = error == FI_ECONNREFUSED || error == FI_ECONNRESET ||
 			   error == FI_EHOSTUNREACH || error == FI_ENETUNREACH;
 
+	if (error != FI_EHOSTUNREACH)
+		peer->silent_ticks = 0;
 	if (may_come_up && beyond_reach(peer))
 		weft_peer_doom(peer, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ROUTE);
-	else if (error == FI_EAGAIN || (may_come_up && weft_clock_ms() < peer->deadline_ms))
+	else if (error == FI_EAGAIN || (may_come_up && deserves_another_call(peer, error)))
 		weft_peer_dial_later(peer);
 	else if (may_come_up)
 		weft_peer_doom(peer, error, WEFT_CAUSE_NO_ANSWER);
@@ -74,6 +93,18 @@ static void on_no_answer(struct weft_peer *peer, int error)
 	else
 		weft_peer_doom(peer, error,
 			       error == FI_ENOPROTOOPT ? WEFT_CAUSE_VERSION : WEFT_CAUSE_RESOURCES);
+}
+
+int weft_peer_call_over_verbs(struct weft_peer *peer, const struct weft_address *to,
+			      const struct weft_greeting *greeting, struct weft_link **link)
+{
+	struct weft_endpoint *endpoint = peer->endpoint;
+	struct weft_dial dial = {endpoint->attr.service, &endpoint->address, to, greeting, peer};
+
+	if (endpoint->inlet && !endpoint->inlet->link)
+		return -FI_EIO;
+	return weft_verbs_dial(endpoint->engine->verbs, &dial,
+			       endpoint->inlet ? endpoint->inlet->link : NULL, link);
 }
 
 /* A peer is on this host exactly if its socket is, so asking shared memory first decides it. */
@@ -93,10 +124,7 @@ static int place_call(struct weft_peer *peer, struct weft_link **link)
 		status = weft_shm_dial(&engine->shm, &dial, link);
 	if ((status != -FI_ECONNREFUSED && status != -FI_EACCES) || !engine->verbs)
 		return status;
-	if (endpoint->inlet && !endpoint->inlet->link)
-		return -FI_EIO;
-	return weft_verbs_dial(engine->verbs, &dial, endpoint->inlet ? endpoint->inlet->link : NULL,
-			       link);
+	return weft_peer_call_over_verbs(peer, &peer->address, &greeting, link);
 }
 
 void weft_peer_dial(struct weft_peer *peer)
@@ -109,6 +137,7 @@ void weft_peer_dial(struct weft_peer *peer)
 			     : place_call(peer, &link);
 
 	peer->state = WEFT_PEER_DIALLING;
+	peer->dialled_at_ms = weft_clock_ms();
 	if (status) {
 		on_no_answer(peer, -status);
 		return;
@@ -128,6 +157,7 @@ static void leave_idle(struct weft_peer *peer)
 	peer->deadline_ms =
 		may_be_late ? weft_clock_ms() + endpoint->engine->settings.timeout_ms : 0;
 	peer->retry_delay_ms = FIRST_RETRY_MS;
+	peer->silent_ticks = 0;
 }
 
 void weft_peer_connect(struct weft_peer *peer)
@@ -160,8 +190,9 @@ int weft_peer_accept(struct weft_peer *peer, struct weft_call *call)
 	if (peer->state == WEFT_PEER_IDLE)
 		leave_idle(peer);
 	/* Our own call, if there is one, has lost. */
-	drop_link(peer);
+	weft_peer_drop_link(peer);
 	weft_peer_use_link(peer, link);
+	peer->silent_ticks = 0;
 	peer->state = WEFT_PEER_ACCEPTING;
 	if (local)
 		go_up(peer, NULL);
@@ -234,6 +265,7 @@ static void on_refusal(struct weft_peer *peer, const struct weft_hello *hello)
 			  WEFT_WIRE_VERSION);
 		weft_peer_doom(peer, FI_ENOPROTOOPT, WEFT_CAUSE_VERSION);
 	} else if (hello->verdict == WEFT_VERDICT_LATER) {
+		peer->silent_ticks = 0;
 		weft_peer_dial_later(peer);
 	} else if (hello->verdict == WEFT_VERDICT_JOB_KEY) {
 		weft_peer_doom(peer, FI_EACCES, WEFT_CAUSE_JOB_KEY);
@@ -256,7 +288,7 @@ static void on_answer(struct weft_peer *peer, const struct weft_link_event *even
 		go_up(peer, &hello);
 		return;
 	}
-	drop_link(peer);
+	weft_peer_drop_link(peer);
 	if (understood &&
 	    (hello.verdict != WEFT_VERDICT_ACCEPTED || hello.version != WEFT_WIRE_VERSION))
 		on_refusal(peer, &hello);
@@ -270,6 +302,8 @@ void weft_handle_link_event(const struct weft_link_event *event)
 
 	if (event->type == WEFT_LINK_CALLED) {
 		on_call(event->owner, event->call);
+	} else if (event->link == peer->probe) {
+		weft_watchdog_on_probe(peer, event);
 	} else if (peer->state == WEFT_PEER_DIALLING) {
 		on_answer(peer, event);
 	} else if (event->type == WEFT_LINK_UP) {

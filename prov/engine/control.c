@@ -86,7 +86,8 @@ uint64_t weft_engine_control(struct weft_engine *engine)
 
 	serve_descriptors(engine);
 	now_ms = weft_clock_ms();
-	next_ms = redial(engine, now_ms);
+	next_ms = weft_watchdog_tick(engine, now_ms);
+	next_ms = weft_min(next_ms, redial(engine, now_ms));
 	if (engine->verbs)
 		next_ms = weft_min(next_ms, weft_verbs_tidy(engine->verbs, now_ms));
 	weft_shm_sweep(&engine->shm, now_ms);

@@ -34,6 +34,7 @@ struct weft_peer *weft_peer_create(struct weft_endpoint *endpoint,
 	weft_list_init(&peer->parked_sends);
 	weft_list_init(&peer->pulls);
 	weft_list_init(&peer->state_node);
+	weft_list_init(&peer->remote_node);
 	weft_list_append(&endpoint->peers, &peer->endpoint_node);
 	weft_hash_insert(&endpoint->peers_by_address, &peer->hash_node, weft_address_hash(address));
 	return peer;
@@ -84,6 +85,7 @@ int weft_peer_name(struct weft_peer *peer, fi_addr_t index)
 		endpoint->named_count = count;
 	}
 	endpoint->named[index] = peer;
+	peer->names++;
 	return 0;
 }
 
@@ -115,6 +117,7 @@ void weft_peer_forget_index(struct weft_endpoint *endpoint, fi_addr_t index,
 	peer->index = FI_ADDR_NOTAVAIL;
 	if (weft_peer_named(endpoint, index)) {
 		endpoint->named[index] = NULL;
+		peer->names--;
 		weft_peer_release(peer);
 	}
 }

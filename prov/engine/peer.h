@@ -45,6 +45,7 @@ struct weft_peer {
 	struct weft_endpoint *endpoint;
 	fi_addr_t index; /* In the address vector, or FI_ADDR_NOTAVAIL if not known to be there. */
 	size_t references;
+	bool lost; /* Its last link broke, and no new one has come up. */
 	struct weft_link *link;
 
 	struct weft_assembly assembly;
@@ -74,7 +75,11 @@ struct weft_peer {
 	bool was_connected;
 	uint32_t epoch; /* Counts links that have ended. */
 	uint64_t incarnation, dials; /* From its hello on the current link. */
-	uint64_t retry_at_ms, retry_delay_ms, deadline_ms;
+	uint64_t dialled_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
+	struct weft_link *probe; /* See watchdog.c. */
+	unsigned silent_ticks;
+	struct weft_list remote_node;
+	size_t names; /* The references that stand for an fi_addr_t. */
 
 	struct weft_address address;
 	struct weft_list hash_node, endpoint_node;
@@ -165,7 +170,15 @@ void weft_peer_dial(struct weft_peer *peer);
 void weft_peer_dial_later(struct weft_peer *peer);
 int weft_peer_accept(struct weft_peer *peer, struct weft_call *call);
 void weft_peer_use_link(struct weft_peer *peer, struct weft_link *link);
+void weft_peer_drop_link(struct weft_peer *peer);
+int weft_peer_call_over_verbs(struct weft_peer *peer, const struct weft_address *to,
+			      const struct weft_greeting *greeting, struct weft_link **link);
 void weft_handle_link_event(const struct weft_link_event *event);
+
+/* watchdog.c. A tick returns when the next is due. */
+uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms);
+void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event *event);
+void weft_watchdog_drop_probe(struct weft_peer *peer);
 
 /* teardown.c */
 

@@ -102,7 +102,7 @@ static bool poll_verbs(struct weft_engine *engine)
 			unpack(peer, item->bytes.iov_base, item->bytes.iov_len);
 		else if (item->type == WEFT_WORK_DONE)
 			on_ticket(engine, &item->ticket);
-		else
+		else if (item->link != peer->probe)
 			weft_peer_doom(peer, item->error, WEFT_CAUSE_PEER_LOST);
 	}
 	weft_verbs_recycle(engine->verbs);

@@ -236,9 +236,14 @@ WEFT_INLINE void post(struct weft_matcher *matcher, struct weft_receive *receive
 		      const struct weft_selector *selector)
 {
 	receive->posted.selector = *selector;
-	if (selector->source)
-		weft_peer_hold(selector->source);
 	weft_match_add_posted(matcher, &receive->posted);
+	if (!selector->source)
+		return;
+	weft_peer_hold(selector->source);
+	/* A call finds out whether a lost peer is back. If it is not, the receive fails with the
+	 * call. */
+	if (weft_unlikely(selector->source->lost) && selector->source->state == WEFT_PEER_IDLE)
+		weft_peer_connect(selector->source);
 }
 
 static WEFT_NOINLINE void post_with_care(struct weft_matcher *matcher, struct weft_receive *receive,

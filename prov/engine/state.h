@@ -32,6 +32,8 @@ struct weft_engine {
 	struct weft_list due_peers; /* They have something to send at the end of this round. */
 	struct weft_list waiting_peers; /* They will be dialled again. */
 	struct weft_list doomed_peers;
+	struct weft_list remote_peers; /* They have a verbs link, in any state. */
+	uint64_t next_tick_ms;
 
 	struct weft_pool receives, sends, pulls, visits, listings, peers;
 	struct weft_pool_set buffers; /* Unmatched messages, and what had to wait for a link. */

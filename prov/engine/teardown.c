@@ -39,8 +39,7 @@ static void end_link(struct weft_peer *peer)
 		return;
 	if (peer->state != WEFT_PEER_DIALLING)
 		weft_engine_drain(peer->endpoint->engine, peer->link);
-	weft_link_hang_up(peer->link);
-	peer->link = NULL;
+	weft_peer_drop_link(peer);
 	if (peer->said_goodbye && peer->failure.cause == WEFT_CAUSE_PEER_LOST)
 		peer->failure = (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED};
 }
@@ -121,9 +120,10 @@ void weft_peer_tear_down(struct weft_peer *peer)
 	log_end(peer, failure);
 	fail_sends(&peer->queued_sends, failure);
 	peer->state = WEFT_PEER_IDLE;
+	peer->lost |= connectionless && was_up && failure.cause != WEFT_CAUSE_PEER_CLOSED;
 	if (!connectionless)
 		finish_connection(peer, was_up, failure);
-	else if (was_up && failure.cause != WEFT_CAUSE_PEER_CLOSED)
+	else if (peer->lost)
 		weft_receive_fail_posted(peer->endpoint, peer, failure);
 	weft_peer_release(peer);
 }

@@ -228,7 +228,7 @@ bool weft_shm_serve_link(struct weft_watch *watch, struct weft_link_event *event
 	struct weft_shm_link *link = WEFT_CONTAINER(watch, struct weft_shm_link, watch);
 	int status;
 
-	*event = (struct weft_link_event){.owner = link->link.owner};
+	*event = (struct weft_link_event){.owner = link->link.owner, .link = &link->link};
 	status = link->peer_bell ? hear_wake_up(link) : hear_answer(link, &event->greeting);
 	if (status == -FI_EAGAIN)
 		return false;

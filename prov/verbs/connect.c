@@ -8,8 +8,6 @@
 #define RESOLVE_TIMEOUT_MS 2000
 #define MAX_READS_IN_FLIGHT 16
 #define TRANSPORT_RETRIES 7
-/* With the retries, a silent peer is noticed in about two seconds. */
-#define ACK_TIMEOUT_268_MS 16
 #define NOT_READY_RETRY_FOR_EVER 7
 #define NOT_READY_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 
@@ -41,9 +39,22 @@ static int check_device(const struct weft_verbs_link *link)
 			   "the route to a peer does not go through %s", link->verbs->port.name);
 }
 
+/*
+ * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to a quarter
+ * of the timeout, which leaves room for devices that wait four times as long as they are told.
+ */
+static uint8_t ack_timeout(uint64_t timeout_ms)
+{
+	const unsigned shortest = 14, longest = 24;
+	uint64_t units =
+		weft_min(timeout_ms, UINT32_MAX) * 1000000 / 4096 / 4 / (TRANSPORT_RETRIES + 1);
+
+	return (uint8_t)weft_min(weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1, longest);
+}
+
 static int open_connection_queue(struct weft_verbs_link *link)
 {
-	uint8_t timeout = ACK_TIMEOUT_268_MS;
+	uint8_t timeout = ack_timeout(link->verbs->timeout_ms);
 
 	/* Where this and the not-ready timer cannot be set, the defaults are only slower. */
 	rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
@@ -237,6 +248,7 @@ bool weft_verbs_serve_connections(struct weft_verbs *verbs, struct weft_link_eve
 	status = advance(link, cm_event);
 	*event = (struct weft_link_event){.type = status ? WEFT_LINK_DOWN : WEFT_LINK_UP,
 					  .owner = link->link.owner,
+					  .link = &link->link,
 					  .error = -status};
 	weft_verbs_copy_greeting(cm_event, &event->greeting);
 	rdma_ack_cm_event(cm_event);

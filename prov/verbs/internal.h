@@ -119,6 +119,7 @@ struct weft_verbs {
 	struct ibv_device_attr device;
 	struct weft_port port;
 	size_t max_transfer;
+	uint64_t timeout_ms;
 	bool wants_shared_inbox;
 	struct ibv_pd *pd;
 	struct weft_backend backend;

@@ -183,3 +183,15 @@ bool weft_verbs_transfer(struct weft_link *generic, const struct weft_rdma *rdma
 	post(verbs, link->queue, &request, NULL, ticket);
 	return true;
 }
+
+/* An empty write needs neither a key nor a receive. A link that has no slot is being tried already.
+ */
+void weft_verbs_knock(struct weft_link *generic)
+{
+	struct weft_verbs_link *link = weft_verbs_link(generic);
+
+	weft_verbs_flush(link->verbs);
+	if (has_slot(link->verbs, link->queue) && (link->dialled || link->queue->credits > 0))
+		post(link->verbs, link->queue, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE},
+		     NULL, NULL);
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Notices hosts that have gone silent. A peer on this host needs none of this: its socket tells.
+ *
+ * A process that is stopped or computing is not dead, so only its kernel and its device are asked.
+ * Time is counted in ticks that we were there to see, so our own pauses are held against nobody.
+ */
+#include "channel.h"
+#include "peer.h"
+#include "weft/clock.h"
+
+#define TICKS_PER_TIMEOUT 4
+#define SHORTEST_TICK_MS 25
+
+static bool is_awaited(const struct weft_peer *peer)
+{
+	/* Beyond the link's and the names', references are those of directed receives and of
+	 * messages. */
+	return peer->send_count || peer->references > 1 + peer->names || peer->assembly.received ||
+	       !weft_list_empty(&peer->pulls) || !weft_list_empty(&peer->parked_sends) ||
+	       peer->endpoint->attr.service == WEFT_CONNECTED;
+}
+
+void weft_watchdog_drop_probe(struct weft_peer *peer)
+{
+	if (peer->probe)
+		weft_verbs_hang_up(peer->probe);
+	peer->probe = NULL;
+}
+
+/* Nobody can listen on port 0, so a living kernel refuses a call to it at once. */
+static void probe_host(struct weft_peer *peer)
+{
+	struct weft_address nobody = peer->address;
+
+	nobody.port = 0;
+	weft_watchdog_drop_probe(peer);
+	weft_peer_call_over_verbs(peer, &nobody, &(struct weft_greeting){0}, &peer->probe);
+}
+
+/* The host lives and has not refused our real call, so the peer is there and has yet to poll. */
+void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event *event)
+{
+	weft_watchdog_drop_probe(peer);
+	if (event->error != FI_ECONNREFUSED)
+		return;
+	peer->silent_ticks = 0;
+	if (peer->state == WEFT_PEER_DIALLING)
+		peer->deadline_ms = weft_clock_ms() + peer->endpoint->engine->settings.timeout_ms;
+}
+
+static void check(struct weft_peer *peer)
+{
+	if (peer->failure.error || peer == peer->endpoint->inlet)
+		return;
+	if (peer->state == WEFT_PEER_CONNECTED) {
+		if (peer->endpoint->attr.service != WEFT_DATAGRAM && is_awaited(peer))
+			weft_verbs_knock(peer->link);
+	} else if (++peer->silent_ticks > TICKS_PER_TIMEOUT) {
+		weft_peer_doom(peer, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER);
+	} else if (peer->silent_ticks > 1) {
+		probe_host(peer);
+	}
+}
+
+uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms)
+{
+	uint64_t tick_ms =
+		weft_max(engine->settings.timeout_ms / TICKS_PER_TIMEOUT, SHORTEST_TICK_MS);
+
+	if (weft_list_empty(&engine->remote_peers))
+		return WEFT_NEVER;
+	if (now_ms < engine->next_tick_ms)
+		return engine->next_tick_ms;
+	WEFT_LIST_FOREACH(node, &engine->remote_peers)
+		check(WEFT_CONTAINER(node, struct weft_peer, remote_node));
+	engine->next_tick_ms = now_ms + tick_ms;
+	return engine->next_tick_ms;
+}
