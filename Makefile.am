@@ -42,6 +42,7 @@ libweft_la_SOURCES = \
 	prov/api/atomic.c \
 	prov/api/attributes.c \
 	prov/api/av.c \
+	prov/api/bind.c \
 	prov/api/cm.c \
 	prov/api/collective.c \
 	prov/api/counter.c \
@@ -61,8 +62,11 @@ libweft_la_SOURCES = \
 	prov/api/options.c \
 	prov/api/pep.c \
 	prov/api/poll_set.c \
+	prov/api/post.c \
 	prov/api/post.h \
 	prov/api/rma.c \
+	prov/api/scalable.c \
+	prov/api/shared.c \
 	prov/api/tagged.c \
 	prov/api/wait.c \
 	prov/api/wait.h \
@@ -114,6 +118,7 @@ libweft_la_SOURCES = \
 	prov/engine/state.h \
 	prov/engine/teardown.c \
 	prov/engine/thread.c \
+	prov/engine/trigger.c \
 	prov/engine/watchdog.c \
 	prov/engine/wire.c \
 	prov/engine/wire.h \
@@ -154,6 +159,7 @@ dist_man_MANS =
 EXTRA_DIST = \
 	autogen.sh \
 	test/common.sh \
+	test/fabtests \
 	test/mpi/check.h \
 	test/mpi/collectives.c \
 	test/mpi/main.c \

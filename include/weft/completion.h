@@ -10,6 +10,7 @@
 
 #include <rdma/fi_eq.h>
 
+#include "weft/address.h"
 #include "weft/alarm.h"
 
 /* Why an operation failed. Applications see it as prov_errno. */
@@ -31,6 +32,8 @@ enum weft_cause {
 	WEFT_CAUSE_NOT_PERMITTED,
 	WEFT_CAUSE_OUT_OF_RANGE,
 	WEFT_CAUSE_REGION_CLOSED,
+	WEFT_CAUSE_UNKNOWN_SOURCE,
+	WEFT_CAUSE_NOT_STARTED,
 };
 
 /* Takes any number, since it comes back from the application. */
@@ -46,6 +49,7 @@ struct weft_completion {
 	fi_addr_t source;
 	size_t overflow;
 	struct weft_failure failure;
+	struct weft_address peer; /* Of a failed operation, if it has one. */
 };
 
 /* A reader's arrays. Every CQ format is a prefix of the tagged one. */
@@ -69,8 +73,23 @@ struct weft_completions {
 
 struct weft_counter {
 	uint64_t successes, errors;
+	uint64_t adjustment; /* What the application has put on top of the successes. */
 	struct weft_list *waiters;
+
+	/* The operations that wait for a threshold, and while there are any, their engine. */
+	struct weft_engine *engine;
+	struct weft_list deferred, engine_node;
 };
+
+void weft_counter_init(struct weft_counter *counter, struct weft_list *waiters);
+
+/* Has the engine look at the deferred operations soon, if one is due. */
+void weft_counter_alert(struct weft_counter *counter);
+
+static inline uint64_t weft_counter_value(const struct weft_counter *counter)
+{
+	return counter->successes + counter->adjustment;
+}
 
 void weft_completions_init(struct weft_completions *queue, size_t entry_size,
 			   struct weft_list *waiters);
@@ -153,6 +172,8 @@ WEFT_INLINE void weft_completions_push(struct weft_completions *queue,
 WEFT_INLINE void weft_counter_add(struct weft_counter *counter)
 {
 	counter->successes++;
+	if (weft_unlikely(counter->engine))
+		weft_counter_alert(counter);
 	weft_subscriptions_notify(counter->waiters);
 }
 

@@ -14,9 +14,11 @@ struct weft_directory {
 	struct weft_hash by_address;
 	struct weft_address home; /* What an address that only says "this host" stands for. */
 	struct weft_list endpoints;
+	fi_addr_t index_mask; /* The bits above it name a receive context. */
 };
 
-void weft_directory_init(struct weft_directory *directory, const struct weft_address *home);
+void weft_directory_init(struct weft_directory *directory, const struct weft_address *home,
+			 unsigned context_bits);
 void weft_directory_destroy(struct weft_directory *directory);
 
 /* Takes the lowest free index, and opens no connection. */

@@ -23,6 +23,12 @@
 /* What a greeting leaves for the application's connection data. */
 #define WEFT_CONNECTION_DATA_SIZE 40
 
+/* The most contexts of each kind that a scalable endpoint has. Each index takes a port. */
+#define WEFT_MAX_CONTEXTS 64
+
+/* Marks a receive that is posted to shared queues. libfabric leaves this bit to providers. */
+#define WEFT_SHARED_RECEIVE (1ULL << 60)
+
 struct weft_endpoint;
 
 struct weft_endpoint_attr {
@@ -30,6 +36,8 @@ struct weft_endpoint_attr {
 	size_t max_message;
 	size_t send_depth;
 	uint64_t job_key;
+	uint8_t traffic_class;
+	uint8_t context; /* The index in a scalable endpoint, or 0. */
 	bool directed; /* Receives heed their source address. */
 	bool reports_source;
 	bool orders_accesses; /* Nothing overtakes a long one-sided operation, nor does it overtake.
@@ -37,9 +45,15 @@ struct weft_endpoint_attr {
 	uint64_t remote_access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers may. */
 };
 
-struct weft_endpoint_bindings {
+struct weft_endpoint_reporters {
 	struct weft_reporter send, receive, read, write;
 	struct weft_counter *remote_reads, *remote_writes;
+	uint64_t receive_flags; /* What a shared receive gains when it is given to this endpoint. */
+};
+
+struct weft_endpoint_bindings {
+	struct weft_endpoint
+		*shared_queues; /* One that is never enabled, and holds the receives; or NULL. */
 	struct weft_directory *directory; /* For connectionless endpoints. */
 	struct weft_events *events; /* For connected ones, with the fid that the events name. */
 	struct fid *fid;
@@ -86,12 +100,24 @@ void weft_endpoint_close(struct weft_endpoint *endpoint);
 /* Claims the address, in place of any earlier one. A port of 0 is chosen freely. */
 int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_address *address);
 
+void weft_endpoint_clear_address(struct weft_endpoint *endpoint);
+
+/* Before the endpoint is enabled. Returns -FI_EOPNOTSUPP if no transport would be left. */
+int weft_endpoint_permit_shm(struct weft_endpoint *endpoint, bool permitted);
+bool weft_endpoint_uses_shm(const struct weft_endpoint *endpoint);
+
 /* Its family is AF_UNSPEC until it has been set. */
 const struct weft_address *weft_endpoint_address(const struct weft_endpoint *endpoint);
 
 /* The address must be set first. Receives may be posted from here on. */
 int weft_endpoint_enable(struct weft_endpoint *endpoint,
 			 const struct weft_endpoint_bindings *bindings);
+
+/* `halves` is FI_SEND, FI_RECV or both. Unbinding a half discards its operations, as closing does.
+ */
+void weft_endpoint_bind(struct weft_endpoint *endpoint,
+			const struct weft_endpoint_reporters *reporters, uint64_t halves);
+void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves);
 
 /* A multi-receive buffer is released when less than this much of it is left. */
 size_t *weft_endpoint_min_multi_recv(struct weft_endpoint *endpoint);
@@ -101,10 +127,15 @@ ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation
 
 ssize_t weft_access(struct weft_endpoint *endpoint, const struct weft_access_operation *access);
 
+/* Holds back a send, or the local part of a one-sided operation, until the counter reaches the
+ * threshold. */
+ssize_t weft_defer(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+		   struct weft_counter *counter, uint64_t threshold);
+
 /* A receive with FI_PEEK or FI_CLAIM. */
 ssize_t weft_probe(struct weft_endpoint *endpoint, const struct weft_operation *probe);
 
-/* Cancels a posted receive that nothing has matched yet, if there is one with this context. */
+/* Cancels one unmatched receive or deferred operation with this context, if there is any. */
 void weft_cancel(struct weft_endpoint *endpoint, void *context);
 
 /* For connected endpoints. The outcome is an event. */

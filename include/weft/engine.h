@@ -37,6 +37,9 @@ bool weft_engine_arm(struct weft_engine *engine, struct weft_subscription *subsc
 
 int weft_engine_fd(const struct weft_engine *engine);
 
+/* Starts the triggered operations whose counters have reached their thresholds. */
+void weft_engine_fire_triggers(struct weft_engine *engine);
+
 /* The subscriptions that a change to a completion queue or counter must ring. */
 struct weft_list *weft_engine_waiters(struct weft_engine *engine);
 

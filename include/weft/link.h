@@ -52,6 +52,7 @@ struct weft_dial {
 	const struct weft_address *from, *to;
 	const struct weft_greeting *greeting;
 	void *owner;
+	uint8_t traffic_class; /* The type-of-service byte, for both directions of the link. */
 };
 
 /* A peer's request for a link. It belongs to no domain, and is freed by accepting or rejecting it.

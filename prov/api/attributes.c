@@ -11,10 +11,6 @@
 #define ONE_SIDED (FI_RMA | FI_ATOMIC)
 #define ACCESSES (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define REACH (FI_LOCAL_COMM | FI_REMOTE_COMM)
-#define TX_CAPS (MESSAGES | ONE_SIDED | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
-#define RX_CAPS                                                                             \
-	(MESSAGES | ONE_SIDED | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_RMA_EVENT | \
-	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE)
 
 /* These cost nothing, so they are reported whether or not they were asked for. */
 #define FREE_CAPS (FI_MULTI_RECV | REACH)
@@ -22,7 +18,6 @@
 	(FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_RAR | FI_ORDER_RMA_RAR | \
 	 FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
-#define DEFAULT_RECEIVE_DEPTH 65536
 #define MAX_DEPTH (1 << 24)
 #define MAX_OBJECTS 65536
 
@@ -43,16 +38,19 @@ static uint64_t offered_caps(enum fi_ep_type type)
 {
 	if (type == FI_EP_DGRAM)
 		return FI_MSG | DIRECTIONS | REACH;
-	return MESSAGES | DIRECTIONS | ONE_SIDED | ACCESSES | FI_RMA_EVENT | FI_FENCE | FREE_CAPS |
-	       (type == FI_EP_RDM ? FI_DIRECTED_RECV | FI_SOURCE : 0);
+	return MESSAGES | DIRECTIONS | ONE_SIDED | ACCESSES | FI_RMA_EVENT | FI_FENCE | FI_TRIGGER |
+	       FREE_CAPS |
+	       (type == FI_EP_RDM ? FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_NAMED_RX_CTX
+				  : 0);
 }
 
 uint64_t weft_attributes_caps(enum fi_ep_type type, uint64_t wanted)
 {
 	uint64_t caps = wanted | FREE_CAPS;
 
+	/* That one turns good completions into errors, so it is never given unasked. */
 	if (!wanted)
-		return offered_caps(type);
+		return offered_caps(type) & ~FI_SOURCE_ERR;
 	if (!(caps & (MESSAGES | ONE_SIDED)))
 		caps |= MESSAGES;
 	if (!(caps & ONE_SIDED) && caps & (ACCESSES | FI_RMA_EVENT))
@@ -79,6 +77,26 @@ uint64_t weft_attributes_job_key(const struct fi_info *info, uint64_t fallback)
 		return weft_hash_bytes(info->domain_attr->auth_key,
 				       info->domain_attr->auth_key_size);
 	return fallback;
+}
+
+uint8_t weft_attributes_traffic_class(const struct fi_info *info, uint8_t fallback)
+{
+	/* The code points that RFC 4594 gives to the nearest kinds of service. */
+	static const uint8_t code_points[] = {[FI_TC_BEST_EFFORT - FI_TC_LABEL] = 0,
+					      [FI_TC_LOW_LATENCY - FI_TC_LABEL] = 18,
+					      [FI_TC_DEDICATED_ACCESS - FI_TC_LABEL] = 46,
+					      [FI_TC_BULK_DATA - FI_TC_LABEL] = 10,
+					      [FI_TC_SCAVENGER - FI_TC_LABEL] = 8,
+					      [FI_TC_NETWORK_CTRL - FI_TC_LABEL] = 48};
+	uint32_t tclass = info->tx_attr ? info->tx_attr->tclass : FI_TC_UNSPEC;
+
+	if (tclass == FI_TC_UNSPEC && info->domain_attr)
+		tclass = info->domain_attr->tclass;
+	if (tclass & FI_TC_DSCP)
+		return (uint8_t)(fi_tc_dscp_get(tclass) << 2);
+	return tclass - FI_TC_LABEL < WEFT_COUNT(code_points)
+		       ? (uint8_t)(code_points[tclass - FI_TC_LABEL] << 2)
+		       : fallback;
 }
 
 void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
@@ -130,8 +148,10 @@ void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
 		.ep_cnt = MAX_OBJECTS,
 		.tx_ctx_cnt = MAX_OBJECTS,
 		.rx_ctx_cnt = MAX_OBJECTS,
-		.max_ep_tx_ctx = 1,
-		.max_ep_rx_ctx = 1,
+		.max_ep_tx_ctx = type == FI_EP_RDM ? WEFT_MAX_CONTEXTS : 1,
+		.max_ep_rx_ctx = type == FI_EP_RDM ? WEFT_MAX_CONTEXTS : 1,
+		.max_ep_stx_ctx = MAX_OBJECTS,
+		.max_ep_srx_ctx = MAX_OBJECTS,
 		.mr_iov_limit = 1,
 		.mr_cnt = MAX_OBJECTS,
 		.caps = REACH,
@@ -158,19 +178,22 @@ static void follow_queue_hints(struct fi_info *info, const struct fi_info *hints
 
 	info->caps = weft_attributes_caps(info->ep_attr->type,
 					  hints->caps ? hints->caps | tx->caps | rx->caps : 0);
-	info->tx_attr->caps = info->caps & TX_CAPS;
-	info->rx_attr->caps = info->caps & RX_CAPS;
+	info->tx_attr->caps = info->caps & WEFT_TX_CAPS;
+	info->rx_attr->caps = info->caps & WEFT_RX_CAPS;
+	info->tx_attr->tclass = tx->tclass;
 	if (hints->caps)
 		info->tx_attr->msg_order &= FREE_ORDERS | tx->msg_order | rx->msg_order;
 	info->rx_attr->msg_order = info->tx_attr->msg_order;
 	info->tx_attr->op_flags = tx->op_flags;
 	info->rx_attr->op_flags = rx->op_flags;
 	info->tx_attr->size = weft_max(tx->size, WEFT_SEND_DEPTH);
-	info->rx_attr->size = weft_max(rx->size, DEFAULT_RECEIVE_DEPTH);
+	info->rx_attr->size = weft_max(rx->size, WEFT_RECEIVE_DEPTH);
 }
 
 static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_attr *hints)
 {
+	attr->tx_ctx_cnt = weft_max(hints->tx_ctx_cnt, 1);
+	attr->rx_ctx_cnt = weft_max(hints->rx_ctx_cnt, 1);
 	/* All 64 bits are matched under any mask, so every division into fields works. */
 	if (hints->mem_tag_format)
 		attr->mem_tag_format = hints->mem_tag_format;
@@ -193,6 +216,7 @@ static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_doma
 			       uint64_t caps)
 {
 	attr->domain = hints->domain;
+	attr->tclass = hints->tclass;
 	if (hints->threading)
 		attr->threading = hints->threading;
 	if (hints->resource_mgmt)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Address vectors. A map is a table too: its handles are the same indices. */
+#include <ctype.h>
 #include <limits.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -66,21 +68,64 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	return inserted;
 }
 
+/* Counts on in the last number of a host name, an IPv4 address or a service, and keeps its width.
+ */
+static bool count_on(const char *first, size_t steps, char *result, size_t size)
+{
+	size_t length = strlen(first), stem = length;
+
+	while (stem && isdigit((unsigned char)first[stem - 1]))
+		stem--;
+	if (!steps)
+		return (size_t)snprintf(result, size, "%s", first) < size;
+	return stem < length &&
+	       (size_t)snprintf(result, size, "%.*s%0*llu", (int)stem, first, (int)(length - stem),
+				strtoull(first + stem, NULL, 10) + steps) < size;
+}
+
+static int insert_named(struct weft_av *av, const char *node, const char *service, int status,
+			const struct outcomes *outcomes, size_t position)
+{
+	const struct weft_port *port = &av->domain->port;
+	struct weft_address address;
+
+	if (!status)
+		status = weft_address_resolve(&address, node, service, port->address.family, false);
+	if (!status)
+		address = weft_port_localize(port, &address);
+	return insert_one(av, &address, status, outcomes, position);
+}
+
 static int av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
 			uint64_t flags, void *context)
 {
-	struct weft_av *av = weft_av_of(&fid->fid);
-	const struct weft_port *port = &av->domain->port;
-	struct weft_address address;
 	struct outcomes outcomes;
 	int status = start_insertion(index, flags, context, &outcomes);
 
-	if (status)
-		return status;
-	status = weft_address_resolve(&address, node, service, port->address.family, false);
-	if (!status)
-		address = weft_port_localize(port, &address);
-	return insert_one(av, &address, status, &outcomes, 0);
+	return status ? status
+		      : insert_named(weft_av_of(&fid->fid), node, service, 0, &outcomes, 0);
+}
+
+static int av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+			size_t services, fi_addr_t *indices, uint64_t flags, void *context)
+{
+	struct outcomes outcomes;
+	int inserted = start_insertion(indices, flags, context, &outcomes);
+	size_t count;
+
+	if (!node || !service || __builtin_mul_overflow(nodes, services, &count) || count > INT_MAX)
+		return weft_refuse(
+			FI_EINVAL, FI_LOG_AV,
+			"fi_av_insertsym needs a node, a service, and counts that fit an int");
+	for (size_t i = 0; inserted >= 0 && i < count; i++) {
+		char host[NI_MAXHOST], port[NI_MAXSERV];
+		bool counted = count_on(node, i / services, host, sizeof(host)) &&
+			       count_on(service, i % services, port, sizeof(port));
+
+		inserted += insert_named(weft_av_of(&fid->fid), host, port,
+					 counted ? 0 : -FI_EINVAL, &outcomes, i);
+	}
+	return inserted;
 }
 
 static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
@@ -108,7 +153,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 	const struct weft_address *address;
 
 	weft_lock_acquire(&av->domain->lock);
-	address = weft_directory_at(&av->directory, index);
+	address = weft_directory_at(&av->directory, index & av->directory.index_mask);
 	if (address)
 		weft_address_copy_out(address, buffer, length);
 	weft_lock_release(&av->domain->lock);
@@ -157,7 +202,7 @@ static struct fi_ops_av av_calls = {
 	.remove = av_remove,
 	.lookup = av_lookup,
 	.straddr = av_straddr,
-	WEFT_UNSUPPORTED(fi_ops_av, insertsym),
+	.insertsym = av_insertsym,
 	WEFT_UNSUPPORTED(fi_ops_av, av_set),
 };
 
@@ -166,10 +211,12 @@ static int check_attr(struct fi_av_attr *attr)
 	if (!attr || attr->type > FI_AV_TABLE)
 		return weft_refuse(FI_EINVAL, FI_LOG_AV,
 				   "fi_av_open needs attributes with a known type");
-	if (attr->name || attr->rx_ctx_bits || attr->flags & (FI_EVENT | FI_READ))
-		return weft_refuse(
-			FI_ENOSYS, FI_LOG_AV,
-			"named, asynchronous and multi-context address vectors are not supported");
+	if (attr->name || attr->flags & (FI_EVENT | FI_READ))
+		return weft_refuse(FI_ENOSYS, FI_LOG_AV,
+				   "named and asynchronous address vectors are not supported");
+	if (attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > 32)
+		return weft_refuse(FI_EINVAL, FI_LOG_AV, "rx_ctx_bits can be 0 to 32, not %d",
+				   attr->rx_ctx_bits);
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	return weft_check_flags(attr->flags, FI_SYMMETRIC, FI_LOG_AV, "fi_av_open");
@@ -185,7 +232,7 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		return status ? status : -FI_ENOMEM;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &weft_av_ops}, &av_calls};
 	av->domain = weft_domain_of(&domain->fid);
-	weft_directory_init(&av->directory, &av->domain->port.address);
+	weft_directory_init(&av->directory, &av->domain->port.address, (unsigned)attr->rx_ctx_bits);
 	av->domain->users++;
 	*result = &av->fid;
 	return 0;

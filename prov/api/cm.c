@@ -19,9 +19,17 @@ int weft_name_in(const struct weft_port *port, const void *sockaddr, size_t leng
 	return 0;
 }
 
-static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
+/* Contexts and aliases go by their endpoint's name. */
+static struct weft_ep *named_ep(struct fid *fid)
 {
 	struct weft_ep *ep = weft_ep_of(fid);
+
+	return ep->parent ? ep->parent : ep;
+}
+
+static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
+{
+	struct weft_ep *ep = named_ep(fid);
 	struct weft_address address;
 	int status = weft_name_in(&ep->domain->port, sockaddr, length, &address);
 
@@ -31,14 +39,14 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "cannot rename an endpoint that is enabled");
 	weft_lock_acquire(&ep->domain->lock);
-	status = weft_endpoint_set_address(ep->endpoint, &address);
+	status = weft_ep_set_address(ep, &address);
 	weft_lock_release(&ep->domain->lock);
 	return status;
 }
 
 static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 {
-	struct weft_ep *ep = weft_ep_of(fid);
+	struct weft_ep *ep = named_ep(fid);
 	int status;
 
 	weft_lock_acquire(&ep->domain->lock);
@@ -67,7 +75,7 @@ static int check_connectable(const struct weft_ep *ep)
 
 static int cm_connect(struct fid_ep *fid, const void *sockaddr, const void *data, size_t length)
 {
-	struct weft_ep *ep = weft_ep_of(&fid->fid);
+	struct weft_ep *ep = named_ep(&fid->fid);
 	struct weft_address address = ep->wanted_peer;
 	int status = check_connectable(ep);
 
@@ -86,7 +94,7 @@ static int cm_connect(struct fid_ep *fid, const void *sockaddr, const void *data
 
 static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 {
-	struct weft_ep *ep = weft_ep_of(&fid->fid);
+	struct weft_ep *ep = named_ep(&fid->fid);
 	struct weft_call *call = NULL;
 	int status = check_connectable(ep);
 

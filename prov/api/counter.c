@@ -16,7 +16,7 @@ static struct reading take_reading(struct weft_cntr *cntr)
 
 	weft_lock_acquire(&cntr->domain->lock);
 	weft_engine_progress(cntr->domain->engine);
-	reading.value = cntr->counter.successes + cntr->adjustment;
+	reading.value = weft_counter_value(&cntr->counter);
 	reading.errors = cntr->counter.errors;
 	reading.changed = reading.value != cntr->value_seen || reading.errors != cntr->errors_seen;
 	cntr->value_seen = reading.value;
@@ -49,10 +49,10 @@ static int change(struct fid_cntr *fid, enum change change, uint64_t value)
 	weft_lock_acquire(&cntr->domain->lock);
 	switch (change) {
 	case ADD:
-		cntr->adjustment += value;
+		cntr->counter.adjustment += value;
 		break;
 	case SET:
-		cntr->adjustment = value - cntr->counter.successes;
+		cntr->counter.adjustment = value - cntr->counter.successes;
 		break;
 	case ADD_ERRORS:
 		cntr->counter.errors += value;
@@ -62,6 +62,7 @@ static int change(struct fid_cntr *fid, enum change change, uint64_t value)
 		break;
 	}
 	weft_subscriptions_notify(cntr->counter.waiters);
+	weft_engine_fire_triggers(cntr->domain->engine);
 	weft_lock_release(&cntr->domain->lock);
 	return 0;
 }
@@ -133,6 +134,14 @@ static int cntr_close(struct fid *fid)
 {
 	struct weft_cntr *cntr = weft_cntr_of(fid);
 	int status = weft_check_unused(&cntr->users, FI_LOG_CNTR, "counter");
+	bool triggering;
+
+	weft_lock_acquire(&cntr->domain->lock);
+	triggering = cntr->counter.engine;
+	weft_lock_release(&cntr->domain->lock);
+	if (!status && triggering)
+		status = weft_refuse(FI_EBUSY, FI_LOG_CNTR,
+				     "cannot close the counter: triggered operations wait for it");
 
 	if (status)
 		return status;
@@ -179,7 +188,7 @@ int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 		return status ? status : -FI_ENOMEM;
 	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &weft_cntr_ops}, &cntr_calls};
 	cntr->domain = weft_domain_of(&domain->fid);
-	cntr->counter.waiters = weft_engine_waiters(cntr->domain->engine);
+	weft_counter_init(&cntr->counter, weft_engine_waiters(cntr->domain->engine));
 	cntr->waitable.member =
 		(struct weft_wait_member){.domain = cntr->domain, .has_news = cntr_has_news};
 	status = weft_waitable_open(&cntr->waitable, attr->wait_obj, attr->wait_set);

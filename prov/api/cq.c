@@ -40,9 +40,29 @@ static ssize_t cq_readfrom(struct fid_cq *cq, void *entries, size_t count, fi_ad
 	return read_entries(weft_cq_of(&cq->fid), entries, count, sources);
 }
 
+/* An error's data is the peer's socket address. A buffer that is too small for it gets nothing. */
+static void write_error_data(struct weft_cq *cq, const struct weft_address *peer,
+			     struct fi_cq_err_entry *entry)
+{
+	bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
+	size_t length = weft_address_export(peer, &cq->last_error_data);
+
+	if (!has_size || !entry->err_data_size || !entry->err_data) {
+		entry->err_data = length ? &cq->last_error_data : NULL;
+	} else if (length && length <= entry->err_data_size) {
+		memcpy(entry->err_data, &cq->last_error_data, length);
+	} else {
+		/* fi_cq_strerror must not take what was there before for an address. */
+		memset(entry->err_data, 0, weft_min(entry->err_data_size, sizeof(sa_family_t)));
+		length = 0;
+	}
+	if (has_size)
+		entry->err_data_size = length;
+}
+
 /* libfabric 1.20 added the source to the end of an error entry; older callers have no room for it.
  */
-static void write_error(const struct weft_cq *cq, const struct weft_completion *error,
+static void write_error(struct weft_cq *cq, const struct weft_completion *error,
 			struct fi_cq_err_entry *entry)
 {
 	const size_t source_offset =
@@ -58,10 +78,7 @@ static void write_error(const struct weft_cq *cq, const struct weft_completion *
 	entry->olen = error->overflow;
 	entry->err = error->failure.error;
 	entry->prov_errno = (int)error->failure.cause;
-	if (FI_VERSION_LT(version, FI_VERSION(1, 5)) || !entry->err_data_size)
-		entry->err_data = NULL;
-	if (FI_VERSION_GE(version, FI_VERSION(1, 5)))
-		entry->err_data_size = 0;
+	write_error_data(cq, &error->peer, entry);
 	if (FI_VERSION_GE(version, FI_VERSION(1, 20)))
 		memcpy((char *)entry + source_offset, &error->source, sizeof(error->source));
 }
@@ -75,11 +92,10 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	(void)flags;
 	weft_lock_acquire(&cq->domain->lock);
 	found = weft_completions_pop_error(&cq->queue, &error);
+	if (found)
+		write_error(cq, &error, entry);
 	weft_lock_release(&cq->domain->lock);
-	if (!found)
-		return -FI_EAGAIN;
-	write_error(cq, &error, entry);
-	return 1;
+	return found ? 1 : -FI_EAGAIN;
 }
 
 struct blocking_read {
@@ -144,9 +160,13 @@ static int cq_signal(struct fid_cq *fid)
 static const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *data, char *buffer,
 			       size_t length)
 {
+	struct weft_address peer;
+
 	(void)cq;
-	(void)data;
-	return weft_describe_error(prov_errno, buffer, length);
+	return weft_describe_error(
+		prov_errno,
+		weft_address_import(&peer, data, sizeof(union weft_sockaddr)) ? NULL : &peer,
+		buffer, length);
 }
 
 static bool cq_has_news(struct weft_wait_member *member)

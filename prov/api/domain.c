@@ -42,9 +42,9 @@ static struct fi_ops_domain domain_calls = {
 	.poll_open = weft_poll_open,
 	.query_atomic = weft_query_atomic,
 	.endpoint2 = ep_open_with_flags,
-	WEFT_UNSUPPORTED(fi_ops_domain, scalable_ep),
-	WEFT_UNSUPPORTED(fi_ops_domain, stx_ctx),
-	WEFT_UNSUPPORTED(fi_ops_domain, srx_ctx),
+	.scalable_ep = weft_sep_open,
+	.stx_ctx = weft_stx_open,
+	.srx_ctx = weft_srx_open,
 	WEFT_UNSUPPORTED(fi_ops_domain, query_collective),
 };
 
@@ -68,6 +68,7 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 	if (status)
 		return status;
 	domain->mr_mode = attr.mr_mode;
+	domain->traffic_class = weft_attributes_traffic_class(info, 0);
 	domain->job_key = weft_attributes_job_key(info, settings.job_key);
 	/* Every finer threading model lets two threads into one engine. */
 	weft_lock_init(&domain->lock, wanted->threading != FI_THREAD_DOMAIN);

@@ -187,7 +187,7 @@ static const char *eq_strerror(struct fid_eq *eq, int prov_errno, const void *da
 {
 	(void)eq;
 	(void)data;
-	return weft_describe_error(prov_errno, buffer, length);
+	return weft_describe_error(prov_errno, NULL, buffer, length);
 }
 
 static bool eq_has_news(struct weft_wait_member *member)

@@ -28,10 +28,19 @@ int weft_check_flags(uint64_t flags, uint64_t known, enum fi_log_subsys subsyste
 			   flags & ~known);
 }
 
-const char *weft_describe_error(int prov_errno, char *buffer, size_t length)
+const char *weft_describe_error(int prov_errno, const struct weft_address *peer, char *buffer,
+				size_t length)
 {
-	if (!buffer || !length)
-		return weft_cause_text(prov_errno);
-	snprintf(buffer, length, "%s", weft_cause_text(prov_errno));
+	static _Thread_local char own_buffer[192];
+
+	if (!buffer || !length) {
+		buffer = own_buffer;
+		length = sizeof(own_buffer);
+	}
+	if (peer)
+		snprintf(buffer, length, "%s: %s", weft_address_text(peer).text,
+			 weft_cause_text(prov_errno));
+	else
+		snprintf(buffer, length, "%s", weft_cause_text(prov_errno));
 	return buffer;
 }

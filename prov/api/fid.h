@@ -6,7 +6,7 @@
 #include <rdma/fabric.h>
 #include <stdatomic.h>
 
-#include "weft/compiler.h"
+#include "weft/address.h"
 #include "weft/log.h"
 
 /*
@@ -38,7 +38,8 @@ int weft_check_unused(const atomic_size_t *users, enum fi_log_subsys subsystem, 
 int weft_check_flags(uint64_t flags, uint64_t known, enum fi_log_subsys subsystem,
 		     const char *call);
 
-/* The common body of fi_cq_strerror and fi_eq_strerror. */
-const char *weft_describe_error(int prov_errno, char *buffer, size_t length);
+/* The common body of fi_cq_strerror and fi_eq_strerror. The peer may be NULL. */
+const char *weft_describe_error(int prov_errno, const struct weft_address *peer, char *buffer,
+				size_t length);
 
 #endif

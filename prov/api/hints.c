@@ -36,9 +36,18 @@ static bool holds(bool condition, const char *otherwise)
 #define WITHIN(field) within(#field, hints->field, offer->field)
 #define AMONG(field, type) among(#field, hints->field, offer->field, type)
 
-static bool is_default_class(uint32_t tclass)
+static bool is_known_class(uint32_t tclass)
 {
-	return holds(tclass == FI_TC_UNSPEC || tclass == FI_TC_BEST_EFFORT, "a traffic class");
+	bool is_code_point = tclass & FI_TC_DSCP && (tclass & ~FI_TC_DSCP) < 64;
+
+	return holds(tclass == FI_TC_UNSPEC || is_code_point ||
+			     (tclass >= FI_TC_BEST_EFFORT && tclass <= FI_TC_NETWORK_CTRL),
+		     "an unknown traffic class");
+}
+
+static bool allows_contexts(const char *field, size_t wanted, size_t limit)
+{
+	return wanted == FI_SHARED_CONTEXT || within(field, wanted, limit);
 }
 
 static bool allows_tx(const struct fi_tx_attr *hints, const struct fi_tx_attr *offer, uint64_t caps)
@@ -46,7 +55,7 @@ static bool allows_tx(const struct fi_tx_attr *hints, const struct fi_tx_attr *o
 	return among("caps", hints->caps, caps, FI_TYPE_CAPS) &&
 	       AMONG(op_flags, FI_TYPE_OP_FLAGS) && AMONG(msg_order, FI_TYPE_MSG_ORDER) &&
 	       AMONG(comp_order, FI_TYPE_MSG_ORDER) && WITHIN(inject_size) && WITHIN(size) &&
-	       WITHIN(iov_limit) && WITHIN(rma_iov_limit) && is_default_class(hints->tclass);
+	       WITHIN(iov_limit) && WITHIN(rma_iov_limit) && is_known_class(hints->tclass);
 }
 
 static bool allows_rx(const struct fi_rx_attr *hints, const struct fi_rx_attr *offer, uint64_t caps)
@@ -56,12 +65,14 @@ static bool allows_rx(const struct fi_rx_attr *hints, const struct fi_rx_attr *o
 	       AMONG(comp_order, FI_TYPE_MSG_ORDER) && WITHIN(size) && WITHIN(iov_limit);
 }
 
-static bool allows_ep(const struct fi_ep_attr *hints, const struct fi_ep_attr *offer)
+static bool allows_ep(const struct fi_ep_attr *hints, const struct fi_ep_attr *offer,
+		      size_t contexts)
 {
 	return holds(!hints->protocol || hints->protocol == offer->protocol, "another protocol") &&
 	       WITHIN(protocol_version) && WITHIN(max_msg_size) && WITHIN(max_order_raw_size) &&
-	       WITHIN(max_order_war_size) && WITHIN(max_order_waw_size) && WITHIN(tx_ctx_cnt) &&
-	       WITHIN(rx_ctx_cnt);
+	       WITHIN(max_order_war_size) && WITHIN(max_order_waw_size) &&
+	       allows_contexts("tx_ctx_cnt", hints->tx_ctx_cnt, contexts) &&
+	       allows_contexts("rx_ctx_cnt", hints->rx_ctx_cnt, contexts);
 }
 
 static bool allows_domain_limits(const struct fi_domain_attr *hints,
@@ -84,7 +95,7 @@ static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_do
 	       holds(hints->threading <= FI_THREAD_ENDPOINT, "an unknown threading model") &&
 	       holds(hints->av_type <= FI_AV_TABLE, "an unknown type of address vector") &&
 	       holds(hints->auth_key_size != SIZE_MAX, "a key for each address") &&
-	       AMONG(caps, FI_TYPE_CAPS) && is_default_class(hints->tclass) &&
+	       AMONG(caps, FI_TYPE_CAPS) && is_known_class(hints->tclass) &&
 	       allows_domain_limits(hints, offer);
 }
 
@@ -98,10 +109,23 @@ bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 		return false;
 	weft_attributes_offer(type, port, &offer);
 	return among("caps", hints->caps, offer.caps, FI_TYPE_CAPS) &&
+	       holds(!(hints->caps & FI_SOURCE_ERR) || hints->caps & FI_SOURCE,
+		     "FI_SOURCE_ERR without FI_SOURCE") &&
 	       holds(!open || weft_fid_is(&open->fid, &weft_fabric_ops),
 		     "another provider's fabric") &&
 	       (!hints->tx_attr || allows_tx(hints->tx_attr, &offer.tx, offer.caps)) &&
 	       (!hints->rx_attr || allows_rx(hints->rx_attr, &offer.rx, offer.caps)) &&
-	       (!hints->ep_attr || allows_ep(hints->ep_attr, &offer.ep)) &&
+	       (!hints->ep_attr ||
+		allows_ep(hints->ep_attr, &offer.ep, offer.domain.max_ep_tx_ctx)) &&
 	       (!hints->domain_attr || allows_domain(hints->domain_attr, &offer.domain, port));
+}
+
+int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,
+		     const struct weft_port *port)
+{
+	if (weft_attributes_exist(type, port) && weft_hints_allow(attributes, type, port))
+		return 0;
+	return weft_refuse(
+		FI_EINVAL, FI_LOG_EP_CTRL,
+		"the attributes ask for more than weft offers; FI_LOG_LEVEL=info says what");
 }

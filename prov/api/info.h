@@ -12,6 +12,16 @@
 	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define WEFT_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
+#define WEFT_TX_CAPS                                                                         \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | \
+	 FI_TRIGGER | FI_NAMED_RX_CTX)
+#define WEFT_RX_CAPS                                                                            \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
+	 FI_RMA_EVENT | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER)
+
+/* Receives take memory only as they are posted, so this is a promise and no limit. */
+#define WEFT_RECEIVE_DEPTH 65536
+
 /* weft needs none of these, and makes use of them if the application offers them. */
 #define WEFT_MR_MODES (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 
@@ -54,6 +64,9 @@ size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port 
 /* The digest of the endpoint's or the domain's auth_key if there is one, else the fallback. */
 uint64_t weft_attributes_job_key(const struct fi_info *info, uint64_t fallback);
 
+/* The type-of-service byte for the info's transmit or domain class, or else the fallback. */
+uint8_t weft_attributes_traffic_class(const struct fi_info *info, uint8_t fallback);
+
 /* Whether the port has endpoints of this type. The other functions take only such types. */
 bool weft_attributes_exist(enum fi_ep_type type, const struct weft_port *port);
 
@@ -72,5 +85,9 @@ void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
 /* hints.c. Logs the first reason why such an endpoint is not what the hints ask for. */
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 		      const struct weft_port *port);
+
+/* The same for attributes that come back to open something, which gives -FI_EINVAL. */
+int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,
+		     const struct weft_port *port);
 
 #endif

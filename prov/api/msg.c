@@ -2,17 +2,6 @@
 /* The calls of fi_msg(3). */
 #include "post.h"
 
-ssize_t weft_ep_refuse(const struct weft_ep *ep, uint64_t needed)
-{
-	uint64_t missing = needed & ~ep->caps;
-	char names[128] = "";
-
-	if (!ep->usable_caps)
-		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_DATA, "the endpoint is not enabled");
-	return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_DATA, "the endpoint was opened without %s",
-			   fi_tostr_r(names, sizeof(names), &missing, FI_TYPE_CAPS));
-}
-
 static ssize_t msg_recv(struct fid_ep *ep, void *buffer, size_t length, void *descriptor,
 			fi_addr_t source, void *context)
 {
@@ -29,8 +18,8 @@ static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc
 
 static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
-	if (weft_unlikely(flags & WEFT_UNSUPPORTED_FLAGS))
-		return weft_check_flags(flags, ~WEFT_UNSUPPORTED_FLAGS, FI_LOG_EP_DATA,
+	if (weft_unlikely(flags & WEFT_UNSUPPORTED_RECEIVE_FLAGS))
+		return weft_check_flags(flags, ~WEFT_UNSUPPORTED_RECEIVE_FLAGS, FI_LOG_EP_DATA,
 					"fi_recvmsg");
 	return weft_post_receive(ep, msg->msg_iov, msg->desc, msg->iov_count, msg->addr, 0, 0,
 				 FI_MSG | (flags & WEFT_RECEIVE_FLAGS) | weft_rx(ep)->implied_flags,

@@ -24,6 +24,7 @@ struct weft_domain {
 	struct weft_fabric *fabric;
 	struct weft_port port;
 	uint64_t job_key;
+	uint8_t traffic_class;
 	int mr_mode; /* As bits, also for the legacy modes. */
 	atomic_size_t users;
 };
@@ -41,6 +42,7 @@ struct weft_cq {
 	struct weft_completions queue;
 	struct weft_waitable waitable;
 	atomic_uint signals, signals_seen;
+	union weft_sockaddr last_error_data;
 	atomic_size_t users;
 };
 
@@ -48,8 +50,6 @@ struct weft_cntr {
 	struct fid_cntr fid;
 	struct weft_domain *domain;
 	struct weft_counter counter;
-	uint64_t
-		adjustment; /* What fi_cntr_add and fi_cntr_set have put on top of the successes. */
 	uint64_t value_seen, errors_seen; /* By the last read or wait. */
 	struct weft_waitable waitable;
 	atomic_size_t users;
@@ -77,8 +77,9 @@ struct weft_eq {
 /* The sending or the receiving half of an endpoint. */
 struct weft_ep_side {
 	uint64_t op_flags;
-	uint64_t implied_flags; /* FI_COMPLETION, unless completion is selective. */
+	uint64_t implied_flags; /* Among them FI_COMPLETION, unless completion is selective. */
 	struct weft_cq *cq;
+	size_t size, context_count;
 };
 
 enum weft_counted {
@@ -91,6 +92,19 @@ enum weft_counted {
 	WEFT_COUNTED_KINDS,
 };
 
+struct weft_stx {
+	struct fid_stx fid;
+	struct weft_domain *domain;
+	atomic_size_t users;
+};
+
+/* A scalable endpoint's two contexts with one index. */
+struct weft_lane {
+	struct weft_endpoint *endpoint;
+	uint64_t open; /* FI_SEND and FI_RECV. */
+};
+
+/* An endpoint, or by its class a scalable one, a context of one, or a shared receive context. */
 struct weft_ep {
 	struct fid_ep fid;
 	struct weft_domain *domain;
@@ -105,11 +119,19 @@ struct weft_ep {
 	struct weft_eq *eq;
 	struct weft_eq_source source;
 	struct weft_request *request; /* What fi_accept answers. */
+	struct weft_stx *stx;
+	struct weft_ep *srx;
+
+	struct weft_ep *parent; /* Of an alias or a context. */
+	struct weft_list aliases, alias_node;
+	struct weft_lane *lanes; /* Of a scalable endpoint. */
+	struct weft_lane *lane; /* Of a context. */
+	atomic_size_t users;
 };
 
 /* They tell the kinds of object apart, too. */
 extern struct fi_ops weft_fabric_ops, weft_domain_ops, weft_av_ops, weft_cq_ops, weft_cntr_ops,
-	weft_eq_ops;
+	weft_eq_ops, weft_ep_ops, weft_stx_ops;
 
 extern struct fi_ops_mr weft_mr_calls;
 extern struct fi_ops_cm weft_cm_calls;
@@ -137,12 +159,51 @@ int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct 
 int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		 void *context);
 
+int weft_sep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
+		  void *context);
+int weft_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
+		  void *context);
+int weft_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx,
+		  void *context);
+int weft_tx_context_open(struct fid_ep *sep, int index, struct fi_tx_attr *attr, struct fid_ep **ep,
+			 void *context);
+int weft_rx_context_open(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **ep,
+			 void *context);
 int weft_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		      struct fi_atomic_attr *attr, uint64_t flags);
 
-/* The caller holds the domain's lock. Calling either twice does no harm. */
+int weft_ep_create(struct weft_domain *domain, const struct fi_info *info, size_t class,
+		   void *context, struct weft_ep **ep);
+
+/* A view of the parent, with its defaults and none of its bindings, or NULL without memory. */
+struct weft_ep *weft_ep_derive(struct weft_ep *parent, size_t class, void *context);
+int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags);
+void weft_ep_unbind_all(struct weft_ep *ep);
+
+/* The caller holds the domain's lock for these. Claiming or enabling twice does no harm. */
+int weft_ep_set_address(struct weft_ep *ep, const struct weft_address *address);
 int weft_ep_claim_address(struct weft_ep *ep);
 int weft_ep_enable(struct weft_ep *ep);
+
+/* What scalable endpoints and their contexts do at those steps. */
+int weft_sep_open_lanes(struct weft_ep *sep, const struct weft_endpoint_attr *first);
+int weft_sep_set_address(struct weft_ep *sep, const struct weft_address *wanted);
+int weft_sep_enable(struct weft_ep *sep);
+void weft_sep_close_lanes(struct weft_ep *sep);
+void weft_context_close(struct weft_ep *context);
+
+static inline bool weft_ep_is_alias(const struct weft_ep *ep)
+{
+	return ep->parent && ep->fid.fid.fclass == FI_CLASS_EP;
+}
+
+/* The halves of its engine endpoint that the object stands for. */
+static inline uint64_t weft_ep_directions(const struct weft_ep *ep)
+{
+	size_t class = ep->fid.fid.fclass;
+
+	return (class == FI_CLASS_RX_CTX ? 0 : FI_SEND) | (class == FI_CLASS_TX_CTX ? 0 : FI_RECV);
+}
 
 /* Neither may be called with a domain's lock held. */
 int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source);
@@ -196,6 +257,11 @@ static inline struct weft_eq *weft_eq_of(struct fid *fid)
 static inline struct weft_ep *weft_ep_of(struct fid *fid)
 {
 	return WEFT_CONTAINER(fid, struct weft_ep, fid.fid);
+}
+
+static inline struct weft_stx *weft_stx_of(struct fid *fid)
+{
+	return WEFT_CONTAINER(fid, struct weft_stx, fid.fid);
 }
 
 #endif

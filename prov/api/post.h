@@ -6,15 +6,16 @@
 #include "info.h"
 #include "objects.h"
 
-#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE)
+#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_TRIGGER | FI_MORE)
 #define WEFT_RECEIVE_FLAGS (WEFT_RX_OP_FLAGS | FI_MORE)
 
 /* These would change what a call means. Other flags that do not apply to a call are ignored. */
-#define WEFT_UNSUPPORTED_FLAGS \
-	(FI_PEEK | FI_CLAIM | FI_DISCARD | FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE)
+#define WEFT_UNSUPPORTED_FLAGS (FI_PEEK | FI_CLAIM | FI_DISCARD | FI_MULTICAST | FI_COMMIT_COMPLETE)
+#define WEFT_UNSUPPORTED_RECEIVE_FLAGS (WEFT_UNSUPPORTED_FLAGS | FI_TRIGGER)
 
 /* Says why an endpoint cannot do what needs these capabilities. */
 ssize_t weft_ep_refuse(const struct weft_ep *ep, uint64_t needed);
+ssize_t weft_post_triggered(struct weft_ep *ep, const struct weft_operation *operation);
 
 WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
 			      const struct weft_operation *operation,
@@ -22,11 +23,13 @@ WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
 						     const struct weft_operation *operation))
 {
 	struct weft_ep *ep = weft_ep_of(&fid->fid);
-	uint64_t needed = direction | (operation->flags & (FI_MSG | FI_TAGGED));
+	uint64_t needed = direction | (operation->flags & (FI_MSG | FI_TAGGED | FI_TRIGGER));
 	ssize_t result;
 
 	if (weft_unlikely(needed & ~ep->usable_caps))
 		return weft_ep_refuse(ep, needed);
+	if (weft_unlikely(needed & FI_TRIGGER))
+		return weft_post_triggered(ep, operation);
 	weft_lock_acquire(&ep->domain->lock);
 	result = engine_call(ep->endpoint, operation);
 	weft_lock_release(&ep->domain->lock);
@@ -49,7 +52,8 @@ static inline ssize_t weft_post_access(struct fid_ep *ep,
 /* The flags of a call that takes none. */
 WEFT_INLINE uint64_t weft_default_flags(const struct weft_ep_side *side)
 {
-	return side->op_flags | side->implied_flags;
+	/* The mask lets the compiler drop from these calls what only explicit flags can ask for. */
+	return (side->op_flags | side->implied_flags) & ~(FI_MSG | FI_TAGGED | FI_TRIGGER);
 }
 
 WEFT_INLINE struct weft_ep_side *weft_tx(struct fid_ep *ep)

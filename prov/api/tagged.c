@@ -39,9 +39,9 @@ static WEFT_NOINLINE ssize_t probe(struct fid_ep *ep, const struct fi_msg_tagged
 					   FI_TAGGED | (flags & (PROBE_FLAGS | FI_COMPLETION)) |
 						   weft_rx(ep)->implied_flags,
 					   msg->context};
-	int status =
-		weft_check_flags(flags, ~(WEFT_UNSUPPORTED_FLAGS | FI_MULTI_RECV) | PROBE_FLAGS,
-				 FI_LOG_EP_DATA, "fi_trecvmsg");
+	int status = weft_check_flags(
+		flags, ~(WEFT_UNSUPPORTED_RECEIVE_FLAGS | FI_MULTI_RECV) | PROBE_FLAGS,
+		FI_LOG_EP_DATA, "fi_trecvmsg");
 
 	if (!status && !(flags & (FI_PEEK | FI_CLAIM)))
 		status = weft_refuse(FI_EBADFLAGS, FI_LOG_EP_DATA,
@@ -51,7 +51,7 @@ static WEFT_NOINLINE ssize_t probe(struct fid_ep *ep, const struct fi_msg_tagged
 
 static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	if (weft_unlikely(flags & (WEFT_UNSUPPORTED_FLAGS | FI_MULTI_RECV)))
+	if (weft_unlikely(flags & (WEFT_UNSUPPORTED_RECEIVE_FLAGS | FI_MULTI_RECV)))
 		return probe(ep, msg, flags);
 	return weft_post_receive(
 		ep, msg->msg_iov, msg->desc, msg->iov_count, msg->addr, msg->tag, msg->ignore,

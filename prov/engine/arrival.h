@@ -51,13 +51,13 @@ WEFT_INLINE bool weft_arrival_short(struct weft_peer *peer, const struct weft_he
 		return false;
 	receive = WEFT_CONTAINER(posted, struct weft_receive, posted);
 	if (weft_unlikely(envelope.length > receive->buffer.iov[0].iov_len ||
-			  receive->flags & FI_MULTI_RECV))
+			  receive->flags & (FI_MULTI_RECV | FI_SOURCE_ERR | WEFT_SHARED_RECEIVE)))
 		return false;
 
 	peer->granted = granted;
 	weft_copy(receive->buffer.iov[0].iov_base, payload, envelope.length);
 	entry = weft_receive_entry(receive->context, &envelope);
-	weft_report_success(&endpoint->bound.receive, receive->flags, &entry,
+	weft_report_success(&endpoint->report.receive, receive->flags, &entry,
 			    weft_peer_source(peer));
 	weft_receive_unpost(matcher, receive);
 	weft_pool_put(receive);

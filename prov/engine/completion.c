@@ -29,10 +29,20 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_OUT_OF_RANGE] = "the range does not lie within the peer's region",
 		[WEFT_CAUSE_REGION_CLOSED] =
 			"a region was closed while the peer was still using it",
+		[WEFT_CAUSE_UNKNOWN_SOURCE] = "the sender is not in the address vector",
+		[WEFT_CAUSE_NOT_STARTED] =
+			"the triggered operation could not start; FI_LOG_LEVEL=warn says why",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]
 							       : "not one of weft's error numbers";
+}
+
+void weft_counter_init(struct weft_counter *counter, struct weft_list *waiters)
+{
+	*counter = (struct weft_counter){.waiters = waiters};
+	weft_list_init(&counter->deferred);
+	weft_list_init(&counter->engine_node);
 }
 
 void weft_completions_init(struct weft_completions *queue, size_t entry_size,

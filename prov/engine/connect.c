@@ -32,6 +32,12 @@ void weft_peer_drop_link(struct weft_peer *peer)
 	weft_flow_close(peer);
 }
 
+/* The hello of a connected endpoint holds the application's data in this place. */
+static unsigned context_of(const struct weft_endpoint *endpoint, const struct weft_hello *hello)
+{
+	return endpoint->attr.service == WEFT_RELIABLE ? hello->context : 0;
+}
+
 static void go_up(struct weft_peer *peer, const struct weft_hello *answer)
 {
 	weft_info(FI_LOG_EP_CTRL, "%s reaches %s over %s",
@@ -99,7 +105,9 @@ int weft_peer_call_over_verbs(struct weft_peer *peer, const struct weft_address 
 			      const struct weft_greeting *greeting, struct weft_link **link)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
-	struct weft_dial dial = {endpoint->attr.service, &endpoint->address, to, greeting, peer};
+	struct weft_dial dial = {
+		endpoint->attr.service,	     &endpoint->address, to, greeting, peer,
+		endpoint->attr.traffic_class};
 
 	if (endpoint->inlet && !endpoint->inlet->link)
 		return -FI_EIO;
@@ -113,14 +121,14 @@ static int place_call(struct weft_peer *peer, struct weft_link **link)
 	struct weft_endpoint *endpoint = peer->endpoint;
 	struct weft_engine *engine = endpoint->engine;
 	struct weft_greeting greeting;
-	struct weft_dial dial = {endpoint->attr.service, &endpoint->address, &peer->address,
-				 &greeting, peer};
+	struct weft_dial dial = {
+		endpoint->attr.service, &endpoint->address, &peer->address, &greeting, peer, 0};
 	int status = -FI_ECONNREFUSED;
 
 	if (dial.service != WEFT_CONNECTED)
 		endpoint->hello.dials++;
 	weft_wire_encode_hello(&endpoint->hello, &greeting);
-	if (engine->transports & WEFT_SHM)
+	if (endpoint->transports & WEFT_SHM)
 		status = weft_shm_dial(&engine->shm, &dial, link);
 	if ((status != -FI_ECONNREFUSED && status != -FI_EACCES) || !engine->verbs)
 		return status;
@@ -143,7 +151,9 @@ void weft_peer_dial(struct weft_peer *peer)
 		return;
 	}
 	weft_peer_use_link(peer, link);
-	if (to_self)
+	if (to_self && !weft_peer_identify(peer, endpoint->attr.context))
+		weft_peer_doom(peer, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
+	else if (to_self)
 		go_up(peer, NULL);
 }
 
@@ -221,9 +231,10 @@ static bool should_accept(struct weft_peer *peer, const struct weft_hello *hello
 static void answer_peer(struct weft_peer *peer, struct weft_call *call,
 			const struct weft_hello *hello)
 {
-	if (peer->endpoint->closing && peer->state == WEFT_PEER_IDLE) {
+	if (peer->endpoint->closing == (FI_SEND | FI_RECV) && peer->state == WEFT_PEER_IDLE) {
 		weft_call_refuse(call, WEFT_VERDICT_REJECTED);
-	} else if (!should_accept(peer, hello)) {
+	} else if (!should_accept(peer, hello) ||
+		   !weft_peer_identify(peer, context_of(peer->endpoint, hello))) {
 		weft_call_refuse(call, WEFT_VERDICT_LATER);
 	} else {
 		peer->incarnation = hello->incarnation;
@@ -285,7 +296,10 @@ static void on_answer(struct weft_peer *peer, const struct weft_link_event *even
 	if (event->type == WEFT_LINK_UP && understood && hello.version == WEFT_WIRE_VERSION) {
 		peer->incarnation = hello.incarnation;
 		peer->dials = hello.dials;
-		go_up(peer, &hello);
+		if (weft_peer_identify(peer, context_of(peer->endpoint, &hello)))
+			go_up(peer, &hello);
+		else
+			weft_peer_doom(peer, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
 		return;
 	}
 	weft_peer_drop_link(peer);

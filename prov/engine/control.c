@@ -85,6 +85,7 @@ uint64_t weft_engine_control(struct weft_engine *engine)
 	uint64_t now_ms, next_ms;
 
 	serve_descriptors(engine);
+	weft_engine_fire_triggers(engine);
 	now_ms = weft_clock_ms();
 	next_ms = weft_watchdog_tick(engine, now_ms);
 	next_ms = weft_min(next_ms, redial(engine, now_ms));

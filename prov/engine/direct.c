@@ -43,7 +43,7 @@ void weft_direct_invite(struct weft_peer *peer)
 	const struct weft_region *catalogue;
 
 	if (weft_link_is_local(peer->link) || !endpoint->attr.remote_access ||
-	    endpoint->bound.remote_reads || endpoint->bound.remote_writes)
+	    endpoint->report.remote_reads || endpoint->report.remote_writes)
 		return;
 	catalogue = weft_keys_catalogue(endpoint->engine);
 	if (catalogue)

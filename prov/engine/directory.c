@@ -23,7 +23,8 @@ static uint64_t hash_of(const struct weft_hash *table, const struct weft_list *n
 	return weft_address_hash(&key);
 }
 
-void weft_directory_init(struct weft_directory *directory, const struct weft_address *home)
+void weft_directory_init(struct weft_directory *directory, const struct weft_address *home,
+			 unsigned context_bits)
 {
 	weft_pool_init(&directory->entries,
 		       &(struct weft_pool_attr){.name = "addresses",
@@ -33,6 +34,7 @@ void weft_directory_init(struct weft_directory *directory, const struct weft_add
 	weft_hash_init(&directory->by_address, hash_of);
 	weft_list_init(&directory->endpoints);
 	directory->home = *home;
+	directory->index_mask = UINT64_MAX >> context_bits;
 }
 
 void weft_directory_destroy(struct weft_directory *directory)

@@ -93,6 +93,7 @@ int weft_engine_open(const struct weft_engine_attr *attr, struct weft_engine **r
 	weft_list_init(&engine->doomed_peers);
 	weft_list_init(&engine->remote_peers);
 	weft_list_init(&engine->long_visits);
+	weft_list_init(&engine->triggering_counters);
 	init_pools(engine);
 	status = open_parts(engine, attr->port);
 	if (!status && attr->automatic)

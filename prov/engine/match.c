@@ -19,7 +19,7 @@ static uint64_t hash_under(struct weft_pattern pattern, uint64_t tag,
 			   const struct weft_peer *source)
 {
 	return weft_hash_mix(weft_hash_mix(tag | pattern.ignore) +
-			     (pattern.directed ? (uintptr_t)source : 0));
+			     (pattern.directed ? (uintptr_t)weft_identity(source) : 0));
 }
 
 static uint64_t hash_selector(const struct weft_selector *selector)

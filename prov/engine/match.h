@@ -19,6 +19,16 @@
 
 struct weft_peer;
 
+/*
+ * Receives name a source by its identity: the peer that stands for all the contexts of a scalable
+ * endpoint, towards all the members of shared queues. That is a peer's first member, and usually
+ * points to the peer itself.
+ */
+WEFT_INLINE struct weft_peer *weft_identity(const struct weft_peer *peer)
+{
+	return *(struct weft_peer *const *)(const void *)peer;
+}
+
 struct weft_pattern {
 	uint64_t ignore;
 	bool directed;
@@ -83,7 +93,7 @@ WEFT_INLINE bool weft_selects(const struct weft_selector *selector, uint64_t tag
 			      const struct weft_peer *source)
 {
 	return !((selector->tag ^ tag) & ~selector->ignore) &&
-	       (!selector->source || selector->source == source);
+	       (!selector->source || selector->source == weft_identity(source));
 }
 
 /* The oldest receive that accepts the message. It stays posted. */

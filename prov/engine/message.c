@@ -69,18 +69,46 @@ void weft_message_deliver(struct weft_message *message, struct weft_receive *rec
 
 void weft_message_discard_all(struct weft_endpoint *endpoint)
 {
-	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
-		WEFT_LIST_FOREACH(node, &endpoint->matchers[i].arrived) {
+	struct weft_endpoint *queues = endpoint->queues;
+
+	for (size_t i = 0; i < WEFT_COUNT(queues->matchers); i++) {
+		WEFT_LIST_FOREACH(node, &queues->matchers[i].arrived) {
 			struct weft_message *message =
 				WEFT_CONTAINER(node, struct weft_message, arrived.in_order);
 
-			weft_match_remove_arrived(&endpoint->matchers[i], &message->arrived);
+			if (message->arrived.source->endpoint != endpoint)
+				continue;
+			weft_match_remove_arrived(&queues->matchers[i], &message->arrived);
 			weft_message_free(message);
 		}
 	}
-	WEFT_LIST_FOREACH(node, &endpoint->claimed)
-		weft_message_free(WEFT_CONTAINER(node, struct weft_message, claim.node));
-	weft_list_init(&endpoint->claimed);
+	WEFT_LIST_FOREACH(node, &queues->claimed) {
+		struct weft_message *message =
+			WEFT_CONTAINER(node, struct weft_message, claim.node);
+
+		if (message->arrived.source->endpoint != endpoint)
+			continue;
+		weft_list_remove(node);
+		weft_message_free(message);
+	}
+}
+
+/* A probe of shared queues reports to the member that got the message, or if there is none, to any.
+ */
+static int reserve_report(const struct weft_endpoint *endpoint, const struct weft_arrived *arrived,
+			  struct weft_completions **queue)
+{
+	const struct weft_endpoint *member =
+		WEFT_LIST_FIRST(&endpoint->members, struct weft_endpoint, member_node);
+
+	*queue = (arrived  ? arrived->source->endpoint
+		  : member ? member
+			   : endpoint)
+			 ->report.receive.queue;
+	if (!*queue)
+		return weft_refuse(FI_ENOCQ, FI_LOG_EP_DATA,
+				   "a probe needs a receive completion queue");
+	return weft_completions_reserve(*queue) ? 0 : -FI_ENOMEM;
 }
 
 /* A probe moves no data, so it is always reported and never counted. */
@@ -106,7 +134,7 @@ static void report_miss(struct weft_completions *queue, const struct weft_operat
 
 static int peek(struct weft_endpoint *endpoint, const struct weft_operation *probe)
 {
-	struct weft_completions *queue = endpoint->bound.receive.queue;
+	struct weft_completions *queue;
 	struct weft_matcher *matcher = weft_matcher_for(endpoint, probe->flags);
 	struct weft_selector selector;
 	struct weft_arrived *arrived;
@@ -117,9 +145,10 @@ static int peek(struct weft_endpoint *endpoint, const struct weft_operation *pro
 		return status;
 	/* A caller that only probes must see what has arrived. */
 	weft_engine_progress(endpoint->engine);
-	if (!weft_completions_reserve(queue))
-		return -FI_ENOMEM;
 	arrived = weft_match_find_arrived(matcher, &selector);
+	status = reserve_report(endpoint, arrived, &queue);
+	if (status)
+		return status;
 	if (!arrived) {
 		report_miss(queue, probe);
 		return 0;
@@ -140,17 +169,21 @@ static int peek(struct weft_endpoint *endpoint, const struct weft_operation *pro
 static int collect(struct weft_endpoint *endpoint, const struct weft_operation *probe,
 		   struct weft_message *message)
 {
-	struct weft_completions *queue = endpoint->bound.receive.queue;
+	struct weft_completions *queue = NULL;
 	struct weft_receive *receive = NULL;
 	int status;
 
 	if (probe->flags & FI_DISCARD)
-		status = weft_completions_reserve(queue) ? 0 : -FI_ENOMEM;
+		status = reserve_report(endpoint, &message->arrived, &queue);
 	else
 		status = weft_receive_create(endpoint, probe, &receive);
 	if (status)
 		return status;
-	if (!receive)
+	if (receive && !weft_receive_assign(receive, message->arrived.source->endpoint)) {
+		weft_pool_put(receive);
+		return -FI_ENOMEM;
+	}
+	if (queue)
 		report_probe(queue, probe->context, message);
 	weft_list_remove(&message->claim.node);
 	weft_message_deliver(message, receive);
@@ -159,9 +192,6 @@ static int collect(struct weft_endpoint *endpoint, const struct weft_operation *
 
 ssize_t weft_probe(struct weft_endpoint *endpoint, const struct weft_operation *probe)
 {
-	if (!endpoint->bound.receive.queue)
-		return weft_refuse(FI_ENOCQ, FI_LOG_EP_DATA,
-				   "a probe needs a receive completion queue");
 	if (probe->flags & FI_PEEK)
 		return peek(endpoint, probe);
 	WEFT_LIST_FOREACH(node, &endpoint->claimed) {

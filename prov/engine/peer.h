@@ -38,6 +38,7 @@ struct weft_catalogue {
 };
 
 struct weft_peer {
+	struct weft_peer *identity; /* See match.h. Any other than this peer is held. */
 	/* The link, while a new send may go straight onto it without overtaking an earlier one. */
 	struct weft_link *express;
 	int64_t credit; /* Ours to spend. The last message may overdraw it. */
@@ -85,6 +86,8 @@ struct weft_peer {
 	struct weft_list hash_node, endpoint_node;
 };
 
+_Static_assert(offsetof(struct weft_peer, identity) == 0, "weft_identity reads the first member");
+
 /* Why a verbs request carries a ticket, and so which pool the ticket's handle is from. */
 enum weft_purpose {
 	WEFT_FOR_SEND = 1,
@@ -100,6 +103,12 @@ struct weft_peer *weft_peer_create(struct weft_endpoint *endpoint,
 struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
 				   const struct weft_address *address);
 void weft_peer_free(struct weft_peer *peer);
+
+/* Works out the identity of a peer that has never been connected. Returns false without memory. */
+bool weft_peer_identify(struct weft_peer *peer, unsigned context);
+
+/* Gives up the references that stand for the endpoint's addresses. */
+void weft_peer_forget_names(struct weft_endpoint *endpoint);
 
 /* Makes `index` name the peer, and takes over the caller's reference. */
 int weft_peer_name(struct weft_peer *peer, fi_addr_t index);
@@ -159,6 +168,7 @@ WEFT_INLINE fi_addr_t weft_peer_source(struct weft_peer *peer)
 
 	if (!endpoint->attr.reports_source)
 		return FI_ADDR_NOTAVAIL;
+	peer = peer->identity;
 	if (peer->index == FI_ADDR_NOTAVAIL)
 		peer->index = weft_directory_find(endpoint->bound.directory, &peer->address);
 	return peer->index;
@@ -190,6 +200,9 @@ void weft_peer_tear_down(struct weft_peer *peer);
 
 /* Waits, in bounded time, until the peers have what they are owed, and ends all links. */
 void weft_endpoint_take_leave(struct weft_endpoint *endpoint);
+
+/* Ends the links that carry work of one half of the endpoint, after the same wait. */
+void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half);
 
 /* connection.c. Tells the application of a connected endpoint; does nothing for other kinds. */
 void weft_connection_report(struct weft_endpoint *endpoint, uint32_t type,

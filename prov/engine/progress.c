@@ -145,7 +145,7 @@ void weft_engine_progress(struct weft_engine *engine)
 		/* Even the cheap clock would delay this message, so every other busy poll skips it.
 		 */
 		engine->skipped_clock = !engine->skipped_clock;
-		if (engine->skipped_clock)
+		if (engine->skipped_clock && engine->control_interval)
 			return;
 	}
 	engine->skipped_clock = false;

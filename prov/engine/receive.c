@@ -11,11 +11,39 @@ static size_t room_in(const struct weft_receive *whole)
 	return whole->buffer.length - whole->used;
 }
 
+static void prefer(struct weft_endpoint *member)
+{
+	if (member->queues != member && member->queues->members.next != &member->member_node)
+		weft_list_move(member->queues->members.next, &member->member_node);
+}
+
+bool weft_receive_assign(struct weft_receive *receive, struct weft_endpoint *member)
+{
+	if (!(receive->flags & WEFT_SHARED_RECEIVE))
+		return true;
+	if (!weft_report_reserve(&member->report.receive))
+		return false;
+	receive->endpoint = member;
+	receive->flags = (receive->flags & ~WEFT_SHARED_RECEIVE) | member->report.receive_flags;
+	return true;
+}
+
+/* Shared queues have no completion queue, so a receive that ends without a message borrows a
+ * member's. */
+static void assign_to_any(struct weft_receive *receive)
+{
+	struct weft_endpoint *member =
+		WEFT_LIST_FIRST(&receive->endpoint->members, struct weft_endpoint, member_node);
+
+	if (member && !weft_receive_assign(receive, member))
+		weft_warn(FI_LOG_EP_DATA, "no memory to report the end of a shared receive");
+}
+
 static void end(struct weft_receive *receive, const struct weft_completion *completion)
 {
-	const struct weft_reporter *reporter = &receive->endpoint->bound.receive;
+	const struct weft_reporter *reporter = &receive->endpoint->report.receive;
 
-	if (receive->endpoint->closing)
+	if (receive->endpoint->closing & FI_RECV)
 		weft_report_nothing(reporter);
 	else if (completion->failure.error)
 		weft_report_failure(reporter, completion);
@@ -28,15 +56,17 @@ static void end(struct weft_receive *receive, const struct weft_completion *comp
 /* The release of a buffer is always reported, and is not an operation to be counted. */
 static void release_if_done(struct weft_receive *whole)
 {
-	struct weft_completions *queue = whole->endpoint->bound.receive.queue;
-	struct weft_completion release = {{.op_context = whole->context, .flags = FI_MULTI_RECV},
-					  FI_ADDR_NOTAVAIL,
-					  0,
-					  whole->ending};
+	struct weft_completions *queue;
+	struct weft_completion release = {
+		.entry = {.op_context = whole->context, .flags = FI_MULTI_RECV},
+		.source = FI_ADDR_NOTAVAIL,
+		.failure = whole->ending};
 
 	if (!whole->retired || whole->open_parts)
 		return;
-	if (release.failure.error || whole->endpoint->closing) {
+	assign_to_any(whole);
+	queue = whole->endpoint->report.receive.queue;
+	if (release.failure.error || whole->endpoint->closing & FI_RECV) {
 		release.entry.flags |= FI_RECV | (whole->flags & (FI_MSG | FI_TAGGED));
 		end(whole, &release);
 		return;
@@ -50,7 +80,8 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_peer *source,
 			 const struct weft_envelope *envelope, struct weft_failure failure)
 {
 	struct weft_completion completion = {weft_receive_entry(receive->context, envelope),
-					     weft_peer_source(source), 0, failure};
+					     weft_peer_source(source), 0, failure,
+					     source->identity->address};
 	struct weft_receive *whole = receive->whole;
 
 	if (failure.error) {
@@ -59,11 +90,15 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_peer *source,
 		completion.entry.len = receive->buffer.length;
 		completion.overflow = envelope->length - receive->buffer.length;
 		completion.failure = (struct weft_failure){FI_ETRUNC, WEFT_CAUSE_TRUNCATED};
+	} else if (receive->flags & FI_SOURCE_ERR && completion.source == FI_ADDR_NOTAVAIL) {
+		completion.failure =
+			(struct weft_failure){FI_EADDRNOTAVAIL, WEFT_CAUSE_UNKNOWN_SOURCE};
 	}
 	if (whole)
 		completion.entry.buf = receive->buffer.iov[0].iov_base;
 	end(receive, &completion);
 	if (whole) {
+		prefer(source->endpoint);
 		whole->open_parts--;
 		release_if_done(whole);
 	}
@@ -90,16 +125,20 @@ static void retire(struct weft_receive *receive, struct weft_failure failure)
 {
 	struct weft_envelope wanted = {.tag = receive->posted.selector.tag,
 				       .flags = receive->flags & (FI_MSG | FI_TAGGED)};
+	struct weft_completion completion = {.entry = weft_receive_entry(receive->context, &wanted),
+					     .source = FI_ADDR_NOTAVAIL,
+					     .failure = failure};
 
+	if (receive->posted.selector.source)
+		completion.peer = receive->posted.selector.source->address;
 	weft_receive_unpost(weft_matcher_for(receive->endpoint, receive->flags), receive);
 	if (receive->flags & FI_MULTI_RECV) {
 		receive->retired = true;
 		receive->ending = failure;
 		release_if_done(receive);
 	} else {
-		end(receive,
-		    &(struct weft_completion){weft_receive_entry(receive->context, &wanted),
-					      FI_ADDR_NOTAVAIL, 0, failure});
+		assign_to_any(receive);
+		end(receive, &completion);
 	}
 }
 
@@ -110,27 +149,29 @@ static bool too_full_for(const struct weft_receive *whole, size_t length)
 }
 
 /* Takes the next part of a posted multi-receive buffer, and retires the buffer if it is used up. */
-static struct weft_receive *take_part(struct weft_receive *whole, size_t length)
+static struct weft_receive *take_part(struct weft_receive *whole, struct weft_endpoint *endpoint,
+				      size_t length)
 {
-	struct weft_endpoint *endpoint = whole->endpoint;
 	struct weft_receive *part = weft_pool_get(&endpoint->engine->receives);
 
-	if (part && !weft_report_reserve(&endpoint->bound.receive)) {
+	if (part && !weft_report_reserve(&endpoint->report.receive)) {
 		weft_pool_put(part);
 		part = NULL;
 	}
 	if (!part)
 		return NULL;
-	*part = (struct weft_receive){.endpoint = endpoint,
-				      .flags = whole->flags & ~FI_MULTI_RECV,
-				      .context = whole->context,
-				      .whole = whole,
-				      .offers = whole->offers};
+	*part = (struct weft_receive){
+		.endpoint = endpoint,
+		.flags = (whole->flags & ~(FI_MULTI_RECV | WEFT_SHARED_RECEIVE)) |
+			 endpoint->report.receive_flags,
+		.context = whole->context,
+		.whole = whole,
+		.offers = whole->offers};
 	weft_vector_single(&part->buffer, (char *)whole->buffer.iov[0].iov_base + whole->used,
 			   weft_min(length, room_in(whole)));
 	whole->used += part->buffer.length;
 	whole->open_parts++;
-	if (room_in(whole) < weft_max(endpoint->min_multi_recv, 1))
+	if (room_in(whole) < weft_max(endpoint->queues->min_multi_recv, 1))
 		retire(whole, (struct weft_failure){0});
 	return part;
 }
@@ -146,12 +187,14 @@ bool weft_receive_match(struct weft_peer *source, const struct weft_envelope *en
 		struct weft_receive *receive = WEFT_CONTAINER(posted, struct weft_receive, posted);
 
 		if (!(receive->flags & FI_MULTI_RECV)) {
+			if (!weft_receive_assign(receive, source->endpoint))
+				return false;
 			weft_receive_unpost(matcher, receive);
 			*result = receive;
 			return true;
 		}
 		if (!too_full_for(receive, envelope->length)) {
-			*result = take_part(receive, envelope->length);
+			*result = take_part(receive, source->endpoint, envelope->length);
 			return *result;
 		}
 		retire(receive, (struct weft_failure){0});
@@ -174,7 +217,7 @@ static void fill_from_waiting(struct weft_matcher *matcher, struct weft_receive 
 			retire(whole, (struct weft_failure){0});
 			return;
 		}
-		part = take_part(whole, message->length);
+		part = take_part(whole, arrived->source->endpoint, message->length);
 		if (!part) {
 			retire(whole, (struct weft_failure){FI_ENOMEM, WEFT_CAUSE_RESOURCES});
 			return;
@@ -185,13 +228,26 @@ static void fill_from_waiting(struct weft_matcher *matcher, struct weft_receive 
 	}
 }
 
+/* A source is a whole endpoint, whichever of its contexts the address names. */
+static int look_up_source(struct weft_endpoint *endpoint, fi_addr_t address,
+			  struct weft_peer **source)
+{
+	const struct weft_directory *directory = endpoint->bound.directory;
+
+	return weft_peer_resolve(endpoint, directory ? address & directory->index_mask : address,
+				 source);
+}
+
 WEFT_INLINE int choose(struct weft_endpoint *endpoint, const struct weft_operation *operation,
 		       struct weft_selector *selector)
 {
 	*selector = (struct weft_selector){operation->tag, operation->ignore, NULL};
 	if (!endpoint->attr.directed || operation->address == FI_ADDR_UNSPEC)
 		return 0;
-	return weft_peer_resolve(endpoint, operation->address, &selector->source);
+	selector->source = weft_peer_named(endpoint, operation->address);
+	return weft_likely(selector->source)
+		       ? 0
+		       : look_up_source(endpoint, operation->address, &selector->source);
 }
 
 WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
@@ -207,7 +263,7 @@ WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operati
 				   operation->iov->iov_len);
 	else
 		status = weft_vector_init(&receive->buffer, operation->iov, operation->count);
-	if (weft_unlikely(status || !weft_report_reserve(&endpoint->bound.receive))) {
+	if (weft_unlikely(status || !weft_report_reserve(&endpoint->report.receive))) {
 		weft_pool_put(receive);
 		return status ? status : -FI_ENOMEM;
 	}
@@ -246,8 +302,8 @@ WEFT_INLINE void post(struct weft_matcher *matcher, struct weft_receive *receive
 		weft_peer_connect(selector->source);
 }
 
-static WEFT_NOINLINE void post_with_care(struct weft_matcher *matcher, struct weft_receive *receive,
-					 const struct weft_selector *selector)
+static WEFT_NOINLINE int post_with_care(struct weft_matcher *matcher, struct weft_receive *receive,
+					const struct weft_selector *selector)
 {
 	struct weft_arrived *arrived;
 
@@ -256,15 +312,20 @@ static WEFT_NOINLINE void post_with_care(struct weft_matcher *matcher, struct we
 		receive->retired = false;
 		post(matcher, receive, selector);
 		fill_from_waiting(matcher, receive);
-		return;
+		return 0;
 	}
 	arrived = weft_match_find_arrived(matcher, selector);
 	if (!arrived) {
 		post(matcher, receive, selector);
-		return;
+		return 0;
+	}
+	if (!weft_receive_assign(receive, arrived->source->endpoint)) {
+		weft_pool_put(receive);
+		return -FI_ENOMEM;
 	}
 	weft_match_remove_arrived(matcher, arrived);
 	weft_message_deliver(WEFT_CONTAINER(arrived, struct weft_message, arrived), receive);
+	return 0;
 }
 
 ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation *operation)
@@ -282,14 +343,13 @@ ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation
 		status = create(endpoint, operation, &receive);
 	if (weft_unlikely(status))
 		return status;
-	if (weft_likely(!multi && weft_list_empty(&matcher->arrived)))
-		post(matcher, receive, &selector);
-	else
-		post_with_care(matcher, receive, &selector);
+	if (weft_unlikely(multi || !weft_list_empty(&matcher->arrived)))
+		return post_with_care(matcher, receive, &selector);
+	post(matcher, receive, &selector);
 	return 0;
 }
 
-void weft_cancel(struct weft_endpoint *endpoint, void *context)
+void weft_receive_cancel(struct weft_endpoint *endpoint, void *context)
 {
 	for (size_t i = 0; i < WEFT_COUNT(endpoint->matchers); i++) {
 		WEFT_LIST_FOREACH(node, &endpoint->matchers[i].posted) {

@@ -68,6 +68,10 @@ void weft_receive_pull(struct weft_receive *receive, struct weft_peer *source,
 bool weft_receive_match(struct weft_peer *source, const struct weft_envelope *envelope,
 			struct weft_receive **receive);
 
+/* Gives a receive from shared queues to the member whose message it takes. False without memory. */
+bool weft_receive_assign(struct weft_receive *receive, struct weft_endpoint *member);
+void weft_receive_cancel(struct weft_endpoint *endpoint, void *context);
+
 /* Ends the posted receives that name this source, or all of them if it is NULL. */
 void weft_receive_fail_posted(struct weft_endpoint *endpoint, const struct weft_peer *source,
 			      struct weft_failure failure);
@@ -100,6 +104,7 @@ struct weft_envelope weft_message_envelope(const struct weft_message *message);
 /* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);
 
+/* Frees the messages that came to this endpoint, also from shared queues. */
 void weft_message_discard_all(struct weft_endpoint *endpoint);
 
 #endif

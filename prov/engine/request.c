@@ -6,14 +6,6 @@
 #include "serve.h"
 #include "weft/log.h"
 
-static const struct weft_reporter *reporter_for(const struct weft_endpoint *endpoint,
-						uint64_t flags)
-{
-	if (flags & FI_READ)
-		return &endpoint->bound.read;
-	return flags & FI_WRITE ? &endpoint->bound.write : &endpoint->bound.send;
-}
-
 static int check_send(const struct weft_peer *peer, uint64_t flags, size_t length)
 {
 	const struct weft_endpoint_attr *attr = &peer->endpoint->attr;
@@ -106,7 +98,7 @@ static void see_off(struct weft_engine *engine, weft_handle inject)
 int weft_send_submit(struct weft_send *send, const struct weft_vector *to_copy, size_t count)
 {
 	struct weft_peer *peer = send->peer;
-	const struct weft_reporter *reporter = reporter_for(peer->endpoint, send->flags);
+	const struct weft_reporter *reporter = weft_send_reporter(peer->endpoint, send->flags);
 	weft_handle inject = send->flags & FI_INJECT ? weft_pool_handle(send) : 0;
 	bool reserved = weft_report_reserve(reporter);
 
@@ -165,14 +157,15 @@ bool weft_send_flush_queue(struct weft_peer *peer)
 static void report(const struct weft_send *send, struct weft_failure failure)
 {
 	const struct weft_endpoint *endpoint = send->peer->endpoint;
-	const struct weft_reporter *reporter = reporter_for(endpoint, send->flags);
+	const struct weft_reporter *reporter = weft_send_reporter(endpoint, send->flags);
 	struct fi_cq_tagged_entry entry = weft_send_entry(send->flags, send->context);
 
-	if (endpoint->closing)
+	if (endpoint->closing & FI_SEND)
 		weft_report_nothing(reporter);
 	else if (failure.error)
 		weft_report_failure(reporter,
-				    &(struct weft_completion){entry, FI_ADDR_NOTAVAIL, 0, failure});
+				    &(struct weft_completion){entry, FI_ADDR_NOTAVAIL, 0, failure,
+							      weft_identity(send->peer)->address});
 	else
 		weft_report_success(reporter, send->flags, &entry, FI_ADDR_NOTAVAIL);
 }

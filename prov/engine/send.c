@@ -118,7 +118,7 @@ WEFT_INLINE bool completes_at_once(const struct weft_link *link, uint64_t flags)
 WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *peer,
 			    const struct weft_operation *operation)
 {
-	const struct weft_reporter *reporter = &endpoint->bound.send;
+	const struct weft_reporter *reporter = &endpoint->report.send;
 	struct weft_link *link = peer->express;
 	size_t length = operation->iov->iov_len;
 	uint64_t flags = operation->flags;

@@ -72,6 +72,18 @@ static inline void weft_send_move(struct weft_send *send, enum weft_send_state s
 	weft_list_move(list, &send->node);
 }
 
+/* trigger.c */
+bool weft_trigger_cancel(struct weft_endpoint *endpoint, void *context);
+void weft_trigger_discard_all(struct weft_endpoint *endpoint);
+
+static inline const struct weft_reporter *weft_send_reporter(const struct weft_endpoint *endpoint,
+							     uint64_t flags)
+{
+	if (flags & FI_READ)
+		return &endpoint->report.read;
+	return flags & FI_WRITE ? &endpoint->report.write : &endpoint->report.send;
+}
+
 /* request.c. A request that is in no list, and reports to nobody yet. */
 struct weft_send *weft_send_allocate(struct weft_peer *peer, const struct weft_vector *buffer,
 				     uint64_t flags);

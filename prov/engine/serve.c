@@ -78,9 +78,9 @@ static enum weft_cause admit(struct weft_peer *peer, const struct order *order, 
 				     .memory.length = order->length};
 	for (size_t i = 0; !cause && i < order->span_count; i++)
 		cause = add_span(visit, &order->spans[i], access);
-	if (!cause && order->header->flags & WEFT_HAS_DATA && endpoint->bound.receive.queue) {
+	if (!cause && order->header->flags & WEFT_HAS_DATA && endpoint->report.receive.queue) {
 		visit->flags |= FI_REMOTE_CQ_DATA;
-		cause = weft_completions_reserve(endpoint->bound.receive.queue)
+		cause = weft_completions_reserve(endpoint->report.receive.queue)
 				? WEFT_CAUSE_NONE
 				: WEFT_CAUSE_RESOURCES;
 	}
@@ -93,7 +93,7 @@ static enum weft_cause admit(struct weft_peer *peer, const struct order *order, 
 /* A counter that several of the operation's pieces share counts it once. */
 static void count(const struct weft_visit *visit)
 {
-	const struct weft_endpoint_bindings *bound = &visit->peer->endpoint->bound;
+	const struct weft_endpoint_reporters *bound = &visit->peer->endpoint->report;
 	bool wrote = visit->flags & FI_REMOTE_WRITE;
 	struct weft_counter *counters[1 + WEFT_IOV_LIMIT] = {wrote ? bound->remote_writes
 								   : bound->remote_reads};
@@ -117,12 +117,12 @@ static void report(const struct weft_visit *visit, bool succeeded)
 	struct fi_cq_tagged_entry entry = {
 		.flags = visit->flags, .len = visit->memory.length, .data = visit->data};
 
-	succeeded &= !endpoint->closing;
+	succeeded &= !(endpoint->closing & FI_RECV);
 	if (visit->flags & FI_REMOTE_CQ_DATA && succeeded)
-		weft_completions_push(endpoint->bound.receive.queue, &entry,
+		weft_completions_push(endpoint->report.receive.queue, &entry,
 				      weft_peer_source(visit->peer));
 	else if (visit->flags & FI_REMOTE_CQ_DATA)
-		weft_completions_unreserve(endpoint->bound.receive.queue);
+		weft_completions_unreserve(endpoint->report.receive.queue);
 	if (succeeded)
 		count(visit);
 }

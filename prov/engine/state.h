@@ -40,6 +40,7 @@ struct weft_engine {
 	struct weft_memory memory;
 	struct weft_keys keys;
 	struct weft_list long_visits;
+	struct weft_list triggering_counters;
 	int mr_mode;
 
 	size_t obligations; /* The sum of all peers'. */
@@ -63,11 +64,17 @@ struct weft_endpoint {
 	fi_addr_t address_mask; /* 0 on a connected endpoint, whose one peer has every address. */
 	size_t short_limit; /* Up to here, a send needs no request. */
 
+	struct weft_endpoint
+		*queues; /* The endpoint whose matchers serve: this one, or a shared one. */
+	struct weft_endpoint_reporters report;
 	struct weft_endpoint_bindings bound;
+	unsigned transports;
 	struct weft_endpoint_attr attr;
 	struct weft_matcher matchers[2]; /* Untagged, then tagged. */
 	struct weft_list claimed;
 	size_t min_multi_recv;
+	struct weft_list members,
+		member_node; /* Of shared queues; the one used last comes first. */
 
 	/* Flow control: the cost of unmatched messages, and the sum of the peers' windows. */
 	int64_t held, promised;
@@ -80,12 +87,13 @@ struct weft_endpoint {
 	struct weft_address address;
 	struct weft_listener listener;
 	struct weft_hello hello; /* What this endpoint says when it calls or answers. */
-	bool closing; /* Operations end without a report. */
+	uint64_t closing; /* FI_SEND and FI_RECV: the halves whose operations end without a report.
+			   */
 };
 
 static inline struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoint, uint64_t flags)
 {
-	return &endpoint->matchers[!!(flags & FI_TAGGED)];
+	return &endpoint->queues->matchers[!!(flags & FI_TAGGED)];
 }
 
 /* For a region that is registered with the engine's device. */

@@ -63,13 +63,15 @@ static void end_session(struct weft_peer *peer, struct weft_failure failure)
 	peer->deaf = peer->said_goodbye = peer->goodbye_queued = peer->goodbye_arrived = false;
 }
 
+static bool is_routine(struct weft_failure failure)
+{
+	return failure.cause == WEFT_CAUSE_CANCELED || failure.cause == WEFT_CAUSE_PEER_CLOSED;
+}
+
 static void log_end(const struct weft_peer *peer, struct weft_failure failure)
 {
-	bool routine =
-		failure.cause == WEFT_CAUSE_CANCELED || failure.cause == WEFT_CAUSE_PEER_CLOSED;
-
-	weft_log(routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL, __func__, __LINE__,
-		 "no link to %s: %s (%s)", weft_address_text(&peer->address).text,
+	weft_log(is_routine(failure) ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL, __func__,
+		 __LINE__, "no link to %s: %s (%s)", weft_address_text(&peer->address).text,
 		 weft_cause_text(failure.cause), fi_strerror(failure.error));
 }
 
@@ -120,11 +122,11 @@ void weft_peer_tear_down(struct weft_peer *peer)
 	log_end(peer, failure);
 	fail_sends(&peer->queued_sends, failure);
 	peer->state = WEFT_PEER_IDLE;
-	peer->lost |= connectionless && was_up && failure.cause != WEFT_CAUSE_PEER_CLOSED;
+	peer->lost |= connectionless && was_up && !is_routine(failure);
 	if (!connectionless)
 		finish_connection(peer, was_up, failure);
 	else if (peer->lost)
-		weft_receive_fail_posted(peer->endpoint, peer, failure);
+		weft_receive_fail_posted(peer->endpoint->queues, peer->identity, failure);
 	weft_peer_release(peer);
 }
 
@@ -173,6 +175,34 @@ void weft_endpoint_take_leave(struct weft_endpoint *endpoint)
 			continue;
 		weft_peer_doom(peer, FI_ECANCELED, WEFT_CAUSE_CANCELED);
 		peer->failure = (struct weft_failure){FI_ECANCELED, WEFT_CAUSE_CANCELED};
+	}
+	weft_engine_control(endpoint->engine);
+}
+
+static bool owes_nothing(void *endpoint)
+{
+	WEFT_LIST_FOREACH(node, &((struct weft_endpoint *)endpoint)->peers)
+		if (WEFT_CONTAINER(node, struct weft_peer, endpoint_node)->obligations)
+			return false;
+	return true;
+}
+
+static bool carries_work(const struct weft_peer *peer, uint64_t half)
+{
+	if (half == FI_SEND)
+		return peer->send_count;
+	return peer->assembly.received || !weft_list_empty(&peer->pulls) ||
+	       !weft_list_empty(&peer->unstarted_pulls);
+}
+
+void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half)
+{
+	weft_engine_linger(endpoint->engine, owes_nothing, endpoint);
+	WEFT_LIST_FOREACH(node, &endpoint->peers) {
+		struct weft_peer *peer = WEFT_CONTAINER(node, struct weft_peer, endpoint_node);
+
+		if (carries_work(peer, half))
+			weft_peer_doom(peer, FI_ECANCELED, WEFT_CAUSE_CANCELED);
 	}
 	weft_engine_control(endpoint->engine);
 }

@@ -32,8 +32,10 @@ struct weft_hello {
 	union {
 		struct {
 			uint64_t incarnation; /* Tells a restarted endpoint from the one before. */
-			uint64_t dials; /* The calls that it has made, which tells a stale one from
-					   a new. */
+			uint64_t dials; /* The calls that it has made: tells a stale one from a new.
+					 */
+			uint8_t context; /* Its index in a scalable endpoint, whose port is that
+					    much lower. */
 		};
 		uint8_t data[WEFT_CONNECTION_DATA_SIZE];
 	};

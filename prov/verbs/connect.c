@@ -81,6 +81,10 @@ static int start_resolving(struct weft_verbs_link *link, const struct weft_dial 
 	if (rdma_create_id(link->verbs->connection_channel, &link->id, link,
 			   weft_verbs_port_space(dial->service)))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
+	if (link->traffic_class &&
+	    rdma_set_option(link->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &link->traffic_class,
+			    sizeof(link->traffic_class)))
+		return weft_failed(FI_LOG_EP_CTRL, "setting the traffic class");
 	if (rdma_resolve_addr(link->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_resolve_addr");
 	return 0;
@@ -108,6 +112,7 @@ int weft_verbs_dial(struct weft_verbs *verbs, const struct weft_dial *dial, stru
 	if (!link)
 		return -FI_ENOMEM;
 	link->dialled = true;
+	link->traffic_class = dial->traffic_class;
 	link->greeting = *dial->greeting;
 	if (inlet) {
 		link->queue = weft_verbs_link(inlet)->queue;
@@ -181,6 +186,7 @@ static int on_route(struct weft_verbs_link *link)
 
 static int on_datagram_answer(struct weft_verbs_link *link, struct rdma_ud_param *peer)
 {
+	peer->ah_attr.grh.traffic_class = link->traffic_class;
 	link->address_handle = ibv_create_ah(link->verbs->pd, &peer->ah_attr);
 	link->remote_queue = peer->qp_num;
 	link->remote_key = peer->qkey;

@@ -83,6 +83,7 @@ struct weft_verbs_link {
 	struct rdma_cm_id *id;
 	struct weft_greeting greeting; /* Kept until the route is known. */
 	bool dialled;
+	uint8_t traffic_class;
 
 	struct weft_list closed_node;
 	uint64_t free_at_ms;

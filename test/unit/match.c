@@ -23,7 +23,8 @@ static unsigned below(unsigned limit)
 
 static struct weft_peer *some_peer(void)
 {
-	static char peers[3];
+	/* To the matcher, a peer is a pointer to its identity. */
+	static void *peers[3] = {&peers[0], &peers[1], &peers[2]};
 
 	return (struct weft_peer *)&peers[below(3)];
 }
