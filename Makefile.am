@@ -50,6 +50,7 @@ libweft_la_SOURCES = \
 	prov/api/domain.c \
 	prov/api/ep.c \
 	prov/api/eq.c \
+	prov/api/extension.c \
 	prov/api/fabric.c \
 	prov/api/fid.c \
 	prov/api/fid.h \
@@ -116,6 +117,7 @@ libweft_la_SOURCES = \
 	prov/engine/serve.c \
 	prov/engine/serve.h \
 	prov/engine/state.h \
+	prov/engine/stats.c \
 	prov/engine/teardown.c \
 	prov/engine/thread.c \
 	prov/engine/trigger.c \
@@ -154,6 +156,9 @@ libweft_fi_la_LIBADD = libweft.la
 # libfabric unloads providers at exit, whether or not their threads are still running.
 libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
 
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
+
 dist_man_MANS =
 
 EXTRA_DIST = \
@@ -187,7 +192,7 @@ test_unit_tests_SOURCES = \
 	test/unit/ring.c
 
 # These see only libfabric, which loads the plug-in.
-test_api_tests_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
+test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
 test_api_tests_SOURCES = \
 	test/api/av.c \

@@ -3,6 +3,7 @@
 #ifndef WEFT_ENDPOINT_H
 #define WEFT_ENDPOINT_H
 
+#include <rdma/fi_ext_weft.h>
 #include <sys/uio.h>
 
 #include "weft/directory.h"
@@ -121,6 +122,8 @@ void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves);
 
 /* A multi-receive buffer is released when less than this much of it is left. */
 size_t *weft_endpoint_min_multi_recv(struct weft_endpoint *endpoint);
+
+void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats);
 
 ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send);
 ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation *receive);

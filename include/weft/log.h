@@ -6,18 +6,25 @@
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
+#include <stdbool.h>
 
 /* Names the provider that messages are logged under. Nothing is logged before this call. */
 void weft_log_init(const struct fi_provider *provider);
 
-/* Adds the newline, and leaves errno alone. */
-__attribute__((cold, format(printf, 5, 6))) void weft_log(enum fi_log_level level,
-							  enum fi_log_subsys subsystem,
-							  const char *function, int line,
-							  const char *format, ...);
+/* Adds the newline, and leaves errno alone. Unless `always` is set, it heeds FI_LOG_LEVEL. */
+__attribute__((cold, format(printf, 6, 7))) void weft_log_from(const char *function, int line,
+							       bool always, enum fi_log_level level,
+							       enum fi_log_subsys subsystem,
+							       const char *format, ...);
 
-#define weft_warn(subsystem, ...) weft_log(FI_LOG_WARN, subsystem, __func__, __LINE__, __VA_ARGS__)
-#define weft_info(subsystem, ...) weft_log(FI_LOG_INFO, subsystem, __func__, __LINE__, __VA_ARGS__)
+#define weft_log(...) weft_log_from(__func__, __LINE__, false, __VA_ARGS__)
+
+/* For what the user has asked to see, and for faults in the set-up that no return value can
+ * explain. */
+#define weft_tell(...) weft_log_from(__func__, __LINE__, true, __VA_ARGS__)
+
+#define weft_warn(subsystem, ...) weft_log(FI_LOG_WARN, subsystem, __VA_ARGS__)
+#define weft_info(subsystem, ...) weft_log(FI_LOG_INFO, subsystem, __VA_ARGS__)
 
 /* Says why a call is refused, and evaluates to the negative error code that it returns. */
 #define weft_refuse(code, subsystem, ...) (weft_warn(subsystem, __VA_ARGS__), -(code))

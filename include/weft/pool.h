@@ -118,6 +118,16 @@ static inline size_t weft_pool_in_use(const struct weft_pool *pool)
 	return pool->entry_count - pool->free_count;
 }
 
+struct weft_pool_use {
+	size_t bytes, bytes_in_use;
+};
+
+static inline void weft_pool_add_use(const struct weft_pool *pool, struct weft_pool_use *use)
+{
+	use->bytes += pool->entry_count * pool->stride;
+	use->bytes_in_use += weft_pool_in_use(pool) * pool->stride;
+}
+
 /* Returns NULL if the pool is at its maximum or cannot grow. */
 WEFT_INLINE void *weft_pool_get(struct weft_pool *pool)
 {

@@ -21,6 +21,7 @@ struct weft_settings {
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;
 	size_t cache_entries, cache_size;
+	size_t stats;
 	size_t job_key; /* The digest of the key's text, or 0 without a key. */
 };
 

@@ -62,6 +62,7 @@ void weft_verbs_close(struct weft_verbs *verbs);
 
 const struct weft_backend *weft_verbs_backend(const struct weft_verbs *verbs);
 size_t weft_verbs_max_transfer(const struct weft_verbs *verbs);
+void weft_verbs_add_use(const struct weft_verbs *verbs, struct weft_pool_use *use);
 
 /* Claims an address, and fills in its port if that is 0. Calls fail until weft_verbs_listen. */
 int weft_verbs_bind(enum weft_service service, struct weft_address *address,

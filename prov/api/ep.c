@@ -118,10 +118,12 @@ static int ep_close(struct fid *fid)
 }
 
 struct fi_ops weft_ep_ops = {
-	WEFT_FID_OPS_COMMON,
+	.size = sizeof(struct fi_ops),
 	.close = ep_close,
 	.bind = weft_ep_bind,
 	.control = ep_control,
+	.ops_open = weft_ep_open_ops,
+	WEFT_UNSUPPORTED(fi_ops, ops_set),
 };
 
 /* An application may change an info before it comes back, so it is checked like hints. */

@@ -178,6 +178,7 @@ int weft_ep_create(struct weft_domain *domain, const struct fi_info *info, size_
 /* A view of the parent, with its defaults and none of its bindings, or NULL without memory. */
 struct weft_ep *weft_ep_derive(struct weft_ep *parent, size_t class, void *context);
 int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags);
+int weft_ep_open_ops(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
 void weft_ep_unbind_all(struct weft_ep *ep);
 
 /* The caller holds the domain's lock for these. Claiming or enabling twice does no harm. */

@@ -13,14 +13,14 @@ void weft_log_init(const struct fi_provider *provider)
 	speaker = provider;
 }
 
-void weft_log(enum fi_log_level level, enum fi_log_subsys subsystem, const char *function, int line,
-	      const char *format, ...)
+void weft_log_from(const char *function, int line, bool always, enum fi_log_level level,
+		   enum fi_log_subsys subsystem, const char *format, ...)
 {
 	int saved_errno = errno;
 	char text[512];
 	va_list arguments;
 
-	if (!speaker || !fi_log_enabled(speaker, level, subsystem))
+	if (!speaker || !(always || fi_log_enabled(speaker, level, subsystem)))
 		return;
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
@@ -33,6 +33,7 @@ int weft_log_errno(enum fi_log_subsys subsystem, const char *function, int line,
 {
 	int code = errno;
 
-	weft_log(FI_LOG_WARN, subsystem, function, line, "%s: %s", call, strerror(code));
+	weft_log_from(function, line, false, FI_LOG_WARN, subsystem, "%s: %s", call,
+		      strerror(code));
 	return -code;
 }

@@ -42,6 +42,8 @@ static const struct setting table[] = {
 	 "The buffers that a domain keeps registered after their use; 0 turns the cache off"},
 	{"CACHE_SIZE", WEFT_SETTING_BYTES, FIELD(cache_size), "4GiB", 0,
 	 "The memory that a domain keeps registered after its use"},
+	{"STATS", WEFT_SETTING_SWITCH, FIELD(stats), "no", 0,
+	 "Log a summary of each endpoint's statistics when it is closed"},
 };
 
 static const char *const allowed_values[] = {
@@ -151,20 +153,24 @@ void weft_settings_declare(struct fi_provider *provider)
 				*setting->fallback ? setting->fallback : "none");
 }
 
-static int load_one(const struct setting *setting, size_t *value)
+/* Nobody would think to ask for the log of a provider that is not listed, so this is always said.
+ */
+static bool load_one(const struct setting *setting, size_t *value)
 {
 	const char *text = NULL;
 
 	if (fi_param_get(owner, setting->name, &text) || !text || !*text)
 		text = setting->fallback;
 	if (!weft_setting_parse(setting->kind, text, value))
-		return weft_refuse(FI_EINVAL, FI_LOG_CORE, "FI_WEFT_%s is \"%s\", but must be %s",
-				   setting->name, text, allowed_values[setting->kind]);
-	if (*value < setting->minimum)
-		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
-				   "FI_WEFT_%s is \"%s\", but must be at least %zu", setting->name,
-				   text, setting->minimum);
-	return 0;
+		weft_tell(FI_LOG_WARN, FI_LOG_CORE, "FI_WEFT_%s is \"%s\", but must be %s",
+			  setting->name, text, allowed_values[setting->kind]);
+	else if (*value < setting->minimum)
+		weft_tell(FI_LOG_WARN, FI_LOG_CORE,
+			  "FI_WEFT_%s is \"%s\", but must be at least %zu", setting->name, text,
+			  setting->minimum);
+	else
+		return true;
+	return false;
 }
 
 int weft_settings_load(struct weft_settings *settings)
@@ -173,7 +179,7 @@ int weft_settings_load(struct weft_settings *settings)
 
 	/* Carry on after a wrong value, so that one run reports them all. */
 	for (const struct setting *setting = table; setting < table + WEFT_COUNT(table); setting++)
-		if (load_one(setting, (size_t *)(void *)((char *)settings + setting->field)))
+		if (!load_one(setting, (size_t *)(void *)((char *)settings + setting->field)))
 			status = -FI_EINVAL;
 	return status;
 }

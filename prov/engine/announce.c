@@ -50,6 +50,7 @@ bool weft_announce(struct weft_send *send)
 	header.length = (uint16_t)weft_announce_describe(send, &wire);
 	if (!weft_outbox_try(send->peer, &header, &wire))
 		return false;
+	weft_peer_count_sent(send->peer, FI_WEFT_RENDEZVOUS, send->buffer.length);
 	weft_send_move(send, WEFT_SEND_ANNOUNCED, &send->peer->parked_sends);
 	return true;
 }

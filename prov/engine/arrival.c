@@ -99,6 +99,7 @@ static bool on_eager(struct weft_peer *peer, const struct weft_header *header, c
 	    (length && !header->length) || peer->granted <= 0)
 		return false;
 	weft_flow_charge(peer, weft_wire_cost(length));
+	weft_peer_count_received(peer, FI_WEFT_EAGER, length);
 	assembly->envelope = weft_envelope_of(header, length);
 	assembly->wants_ack = header->flags & WEFT_WANTS_ACK;
 	if (!weft_receive_match(peer, &assembly->envelope, &assembly->receive))
@@ -127,6 +128,7 @@ static bool on_announce(struct weft_peer *peer, const struct weft_header *header
 		return false;
 	/* It costs nothing, but is the chance to give a starved sender credit again. */
 	weft_flow_charge(peer, 0);
+	weft_peer_count_received(peer, FI_WEFT_RENDEZVOUS, source.length);
 	envelope = weft_envelope_of(header, source.length);
 	if (!weft_receive_match(peer, &envelope, &receive))
 		return out_of_memory(peer);

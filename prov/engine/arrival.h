@@ -64,10 +64,15 @@ WEFT_INLINE bool weft_arrival_short(struct weft_peer *peer, const struct weft_he
 	return true;
 }
 
-WEFT_INLINE void weft_arrival(struct weft_peer *peer, const struct weft_header *header,
-			      const void *payload)
+WEFT_INLINE void weft_arrival(struct weft_peer *peer, enum weft_transport transport,
+			      const struct weft_header *header, const void *payload)
 {
-	if (weft_likely(!peer->deaf) && !weft_arrival_short(peer, header, payload))
+	if (weft_unlikely(peer->deaf))
+		return;
+	if (weft_arrival_short(peer, header, payload))
+		weft_traffic_add(peer->endpoint->stats.received, transport, FI_WEFT_EAGER,
+				 header->length);
+	else
 		weft_arrival_dispatch(peer, header, payload);
 }
 

@@ -38,12 +38,38 @@ static unsigned context_of(const struct weft_endpoint *endpoint, const struct we
 	return endpoint->attr.service == WEFT_RELIABLE ? hello->context : 0;
 }
 
+static bool is_self(const struct weft_peer *peer)
+{
+	return peer->endpoint->attr.service != WEFT_CONNECTED &&
+	       weft_address_equal(&peer->address, &peer->endpoint->address);
+}
+
+static void log_transport(const struct weft_peer *peer)
+{
+	struct weft_address_text here = weft_address_text(&peer->endpoint->address),
+				 there = weft_address_text(&peer->address);
+
+	if (is_self(peer))
+		weft_info(FI_LOG_EP_CTRL, "%s reaches itself through its own memory", here.text);
+	else if (weft_link_is_local(peer->link))
+		weft_info(FI_LOG_EP_CTRL, "%s reaches %s, which is on this host, over shm",
+			  here.text, there.text);
+	else if (peer->endpoint->transports & WEFT_SHM)
+		weft_info(
+			FI_LOG_EP_CTRL,
+			"%s reaches %s, which shares no memory with this user on this host, over verbs",
+			here.text, there.text);
+	else
+		weft_info(FI_LOG_EP_CTRL,
+			  "%s reaches %s, with shared memory switched off, over verbs", here.text,
+			  there.text);
+}
+
 static void go_up(struct weft_peer *peer, const struct weft_hello *answer)
 {
-	weft_info(FI_LOG_EP_CTRL, "%s reaches %s over %s",
-		  weft_address_text(&peer->endpoint->address).text,
-		  weft_address_text(&peer->address).text,
-		  weft_link_is_local(peer->link) ? "shm" : "verbs");
+	log_transport(peer);
+	peer->endpoint->stats
+		.connections[weft_link_is_local(peer->link) ? FI_WEFT_SHM : FI_WEFT_VERBS]++;
 	peer->state = WEFT_PEER_CONNECTED;
 	peer->was_connected = true;
 	peer->lost = false;
@@ -138,8 +164,7 @@ static int place_call(struct weft_peer *peer, struct weft_link **link)
 void weft_peer_dial(struct weft_peer *peer)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
-	bool to_self = endpoint->attr.service != WEFT_CONNECTED &&
-		       weft_address_equal(&peer->address, &endpoint->address);
+	bool to_self = is_self(peer);
 	struct weft_link *link;
 	int status = to_self ? weft_shm_loop(&endpoint->engine->shm, peer, &link)
 			     : place_call(peer, &link);

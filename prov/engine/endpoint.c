@@ -93,6 +93,8 @@ void weft_endpoint_close(struct weft_endpoint *endpoint)
 {
 	discard_unstarted(endpoint, FI_SEND | FI_RECV);
 	weft_endpoint_take_leave(endpoint);
+	if (endpoint->engine->settings.stats && endpoint->address.family)
+		weft_endpoint_log_stats(endpoint);
 	weft_message_discard_all(endpoint);
 	weft_peer_forget_names(endpoint);
 	leave_shared_queues(endpoint);

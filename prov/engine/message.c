@@ -26,6 +26,8 @@ struct weft_message *weft_message_create(struct weft_peer *source,
 	message->epoch = source->epoch & WEFT_EPOCH_MASK;
 	message->announced = announced;
 	endpoint->held += weft_wire_cost(size);
+	endpoint->stats.unexpected_peak =
+		weft_max(endpoint->stats.unexpected_peak, (size_t)endpoint->held);
 	return message;
 }
 

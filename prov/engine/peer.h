@@ -53,6 +53,7 @@ struct weft_peer {
 	int64_t window;
 	bool must_announce; /* The peer has no more credit to give. */
 	bool told_to_announce;
+	bool stalled; /* The oldest queued send waits for credit. */
 
 	/* What waits for room on the link, in the order of priority. */
 	struct weft_list controls, unstarted_pulls, queued_sends, direct_sends, streams;
@@ -126,6 +127,18 @@ static inline void weft_peer_release(struct weft_peer *peer)
 {
 	if (weft_unlikely(!--peer->references))
 		weft_peer_free(peer);
+}
+
+static inline void weft_peer_count_sent(struct weft_peer *peer, enum fi_weft_protocol protocol,
+					size_t bytes)
+{
+	weft_traffic_add(peer->endpoint->stats.sent, peer->link->transport, protocol, bytes);
+}
+
+static inline void weft_peer_count_received(struct weft_peer *peer, enum fi_weft_protocol protocol,
+					    size_t bytes)
+{
+	weft_traffic_add(peer->endpoint->stats.received, peer->link->transport, protocol, bytes);
 }
 
 static inline void weft_peer_oblige(struct weft_peer *peer)

@@ -21,7 +21,7 @@ WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
 		const void *payload = weft_ring_take(&link->in, &header);
 
 		if (weft_likely(payload))
-			weft_arrival(peer, &header, payload);
+			weft_arrival(peer, WEFT_SHM, &header, payload);
 		else
 			weft_arrival_malformed(peer, header.type);
 		if (weft_unlikely(weft_ring_report_due(&link->in)))
@@ -53,7 +53,7 @@ WEFT_INLINE void unpack(struct weft_peer *peer, const char *bytes, size_t length
 			weft_arrival_malformed(peer, 0);
 			return;
 		}
-		weft_arrival(peer, header, header + 1);
+		weft_arrival(peer, WEFT_VERBS, header, header + 1);
 		offset += header->length;
 	}
 }

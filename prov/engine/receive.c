@@ -43,6 +43,9 @@ static void end(struct weft_receive *receive, const struct weft_completion *comp
 {
 	const struct weft_reporter *reporter = &receive->endpoint->report.receive;
 
+	receive->endpoint->stats.operation_errors +=
+		completion->failure.error && completion->failure.error != FI_ECANCELED;
+
 	if (receive->endpoint->closing & FI_RECV)
 		weft_report_nothing(reporter);
 	else if (completion->failure.error)

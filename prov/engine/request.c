@@ -137,6 +137,8 @@ static bool may_start(struct weft_peer *peer, struct weft_send *send)
 	send->started = true;
 	peer->started_count++;
 	peer->long_count += send->is_long;
+	if (send->flags & (FI_RMA | FI_ATOMIC))
+		weft_peer_count_sent(peer, FI_WEFT_ONE_SIDED, send->buffer.length);
 	return true;
 }
 
@@ -190,6 +192,8 @@ void weft_send_finish(struct weft_send *send, struct weft_failure failure)
 		weft_serve_finish(send->visit, failure);
 	} else {
 		report(send, failure);
+		send->peer->endpoint->stats.operation_errors +=
+			failure.error && failure.cause != WEFT_CAUSE_CANCELED;
 		leave_accounts(send);
 	}
 	if (send->copy) {

@@ -62,6 +62,7 @@ static bool send_eagerly(struct weft_send *send)
 		if (header.type == WEFT_EAGER)
 			peer->credit -= weft_wire_cost(send->buffer.length);
 	} while (!last);
+	weft_peer_count_sent(peer, FI_WEFT_EAGER, send->buffer.length);
 
 	if (send->flags & FI_DELIVERY_COMPLETE)
 		weft_send_move(send, WEFT_SEND_AWAITS_ACK, &peer->unacknowledged_sends);
@@ -86,7 +87,12 @@ static bool lacks_credit(const struct weft_send *send)
 
 bool weft_send_awaits_credit(const struct weft_send *send)
 {
-	return lacks_credit(send) && !needs_rendezvous(send) && !send->peer->must_announce;
+	struct weft_peer *peer = send->peer;
+	bool stalled = lacks_credit(send) && !needs_rendezvous(send) && !peer->must_announce;
+
+	peer->endpoint->stats.credit_stalls += stalled && !peer->stalled;
+	peer->stalled = stalled;
+	return stalled;
 }
 
 bool weft_send_message(struct weft_send *send)
@@ -138,6 +144,7 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 				     (uint32_t)length, operation->tag,	       operation->data};
 	weft_link_publish(link, length, flags & FI_MORE, NULL);
 	peer->credit -= weft_wire_cost(length);
+	weft_traffic_add(endpoint->stats.sent, link->transport, FI_WEFT_EAGER, length);
 
 	if (weft_unlikely(flags & FI_MORE))
 		endpoint->engine->corked |= !weft_link_is_local(link);

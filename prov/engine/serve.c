@@ -87,6 +87,8 @@ static enum weft_cause admit(struct weft_peer *peer, const struct order *order, 
 	if (cause)
 		weft_info(FI_LOG_EP_DATA, "refusing a one-sided operation from %s: %s",
 			  weft_address_text(&peer->address).text, weft_cause_text(cause));
+	else
+		weft_peer_count_received(peer, FI_WEFT_ONE_SIDED, order->length);
 	return cause;
 }
 

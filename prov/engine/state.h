@@ -70,6 +70,8 @@ struct weft_endpoint {
 	struct weft_endpoint_bindings bound;
 	unsigned transports;
 	struct weft_endpoint_attr attr;
+	struct fi_weft_stats stats; /* The members that are counted as things happen. */
+
 	struct weft_matcher matchers[2]; /* Untagged, then tagged. */
 	struct weft_list claimed;
 	size_t min_multi_recv;
@@ -95,6 +97,20 @@ static inline struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoi
 {
 	return &endpoint->queues->matchers[!!(flags & FI_TAGGED)];
 }
+
+WEFT_INLINE void weft_traffic_add(struct fi_weft_traffic table[][FI_WEFT_PROTOCOL_COUNT],
+				  enum weft_transport transport, enum fi_weft_protocol protocol,
+				  size_t bytes)
+{
+	struct fi_weft_traffic *traffic =
+		&table[transport == WEFT_SHM ? FI_WEFT_SHM : FI_WEFT_VERBS][protocol];
+
+	traffic->messages++;
+	traffic->bytes += bytes;
+}
+
+/* stats.c */
+void weft_endpoint_log_stats(const struct weft_endpoint *endpoint);
 
 /* For a region that is registered with the engine's device. */
 static inline uint32_t weft_remote_key(const struct weft_engine *engine,

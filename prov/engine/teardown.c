@@ -70,8 +70,8 @@ static bool is_routine(struct weft_failure failure)
 
 static void log_end(const struct weft_peer *peer, struct weft_failure failure)
 {
-	weft_log(is_routine(failure) ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL, __func__,
-		 __LINE__, "no link to %s: %s (%s)", weft_address_text(&peer->address).text,
+	weft_log(is_routine(failure) ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL,
+		 "no link to %s: %s (%s)", weft_address_text(&peer->address).text,
 		 weft_cause_text(failure.cause), fi_strerror(failure.error));
 }
 
@@ -120,6 +120,7 @@ void weft_peer_tear_down(struct weft_peer *peer)
 		return;
 	}
 	log_end(peer, failure);
+	peer->endpoint->stats.connection_errors += !is_routine(failure);
 	fail_sends(&peer->queued_sends, failure);
 	peer->state = WEFT_PEER_IDLE;
 	peer->lost |= connectionless && was_up && !is_routine(failure);

@@ -1,25 +1,30 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Registration: of the pools that packets pass through, and of regions, as their back end. */
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/resource.h>
 
 #include "internal.h"
 #include "weft/log.h"
 
-static int explain_failure(enum fi_log_level level, size_t length)
+/* The engine copies what it cannot register, but without its pools there is no link at all. */
+static int explain_failure(bool for_pool, size_t length)
 {
+	enum fi_log_level level = for_pool ? FI_LOG_WARN : FI_LOG_INFO;
+	static atomic_bool told;
 	int error = errno;
 	struct rlimit limit;
 
 	if ((error == ENOMEM || error == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
 	    limit.rlim_cur != RLIM_INFINITY)
-		weft_log(
-			level, FI_LOG_MR, __func__, __LINE__,
+		weft_log_from(
+			__func__, __LINE__, for_pool && !atomic_exchange(&told, true), level,
+			FI_LOG_MR,
 			"cannot pin %zu more bytes under a locked-memory limit of %zu KiB; raise ulimit -l to 8192 or more",
 			length, (size_t)limit.rlim_cur / WEFT_KIB);
 	else
-		weft_log(level, FI_LOG_MR, __func__, __LINE__, "cannot register %zu bytes: %s",
-			 length, strerror(error));
+		weft_log(level, FI_LOG_MR, "cannot register %zu bytes: %s", length,
+			 strerror(error));
 	return weft_negative(-error);
 }
 
@@ -41,7 +46,7 @@ static int register_pool_region(void *context, struct weft_pool_region *region)
 	struct weft_verbs *verbs = context;
 
 	region->context = pin(verbs, region->base, region->size, IBV_ACCESS_LOCAL_WRITE);
-	return region->context ? 0 : explain_failure(FI_LOG_WARN, region->size);
+	return region->context ? 0 : explain_failure(true, region->size);
 }
 
 static void deregister_pool_region(void *context, struct weft_pool_region *region)
@@ -83,9 +88,8 @@ static int attach(struct weft_backend *backend, const struct weft_region *region
 	struct ibv_mr *mr =
 		pin(verbs, region->base, region->length, access_flags(verbs, region->access));
 
-	/* No warning: the engine copies what cannot be registered. */
 	if (!mr)
-		return explain_failure(FI_LOG_INFO, region->length);
+		return explain_failure(false, region->length);
 	*slot = (struct weft_registration){mr, mr->lkey, mr->rkey};
 	return 0;
 }
@@ -129,4 +133,11 @@ void weft_verbs_memory_destroy(struct weft_verbs *verbs)
 	weft_pool_destroy(&verbs->staging_buffers);
 	weft_pool_destroy(&verbs->inbox_buffers);
 	weft_pool_destroy(&verbs->signals);
+}
+
+void weft_verbs_add_use(const struct weft_verbs *verbs, struct weft_pool_use *use)
+{
+	weft_pool_add_use(&verbs->staging_buffers, use);
+	weft_pool_add_use(&verbs->inbox_buffers, use);
+	weft_pool_add_use(&verbs->signals, use);
 }

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * weft's extension to libfabric: the statistics of an endpoint. fi_weft(7) describes them.
+ *
+ *	struct fi_weft_ops_stats *ops;
+ *	struct fi_weft_stats stats;
+ *
+ *	if (!fi_open_ops(&ep->fid, FI_WEFT_OPS_STATS, 0, (void **)&ops, NULL))
+ *		ops->read(ep, &stats, sizeof(stats));
+ */
+#ifndef FI_EXT_WEFT_H
+#define FI_EXT_WEFT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define FI_WEFT_OPS_STATS "weft_stats"
+
+struct fid_ep;
+
+/* An endpoint's messages to itself count as shared memory. */
+enum fi_weft_transport {
+	FI_WEFT_SHM,
+	FI_WEFT_VERBS,
+	FI_WEFT_TRANSPORT_COUNT
+};
+
+enum fi_weft_protocol {
+	FI_WEFT_EAGER,
+	FI_WEFT_RENDEZVOUS,
+	FI_WEFT_ONE_SIDED,
+	FI_WEFT_PROTOCOL_COUNT
+};
+
+struct fi_weft_traffic {
+	uint64_t messages, bytes;
+};
+
+/* Later releases add members only at the end. */
+struct fi_weft_stats {
+	/* What this endpoint started, and what its peers did. A read counts for the side that asks.
+	 */
+	struct fi_weft_traffic sent[FI_WEFT_TRANSPORT_COUNT][FI_WEFT_PROTOCOL_COUNT];
+	struct fi_weft_traffic received[FI_WEFT_TRANSPORT_COUNT][FI_WEFT_PROTOCOL_COUNT];
+
+	uint64_t unexpected_bytes, unexpected_peak; /* As charged to FI_WEFT_UNEXPECTED_LIMIT. */
+	uint64_t credit_stalls; /* Sends that had to wait for the receiver's credit. */
+	uint64_t connections[FI_WEFT_TRANSPORT_COUNT]; /* All that have come up. */
+	uint64_t connection_errors; /* Those that broke, or could not be made. */
+	uint64_t operation_errors; /* Not counting canceled receives and probes that found nothing.
+				    */
+
+	/* These are the domain's, which all its endpoints share. */
+	uint64_t cache_hits, cache_misses, cache_bytes;
+	uint64_t pool_bytes, pool_bytes_in_use;
+};
+
+struct fi_weft_ops_stats {
+	size_t size;
+	/* Fills `size` bytes; members that the library does not know become 0. Returns 0 or
+	 * -FI_EINVAL. */
+	int (*read)(struct fid_ep *ep, struct fi_weft_stats *stats, size_t size);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
