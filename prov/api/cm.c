@@ -66,18 +66,29 @@ static int cm_getpeer(struct fid_ep *fid, void *buffer, size_t *length)
 	return peer ? weft_name_out(peer, buffer, length) : -FI_ENOTCONN;
 }
 
-static int check_connectable(const struct weft_ep *ep)
+int weft_check_connection_data(size_t length)
 {
-	return ep->type == FI_EP_MSG ? 0
-				     : weft_refuse(FI_ENOSYS, FI_LOG_EP_CTRL,
-						   "only FI_EP_MSG endpoints have connections");
+	return length <= WEFT_CONNECTION_DATA_SIZE
+		       ? 0
+		       : weft_refuse(
+				 FI_EINVAL, FI_LOG_EP_CTRL,
+				 "%zu bytes of connection data exceed the FI_OPT_CM_DATA_SIZE of %d",
+				 length, WEFT_CONNECTION_DATA_SIZE);
+}
+
+static int check_connectable(const struct weft_ep *ep, size_t data_length)
+{
+	if (ep->type != FI_EP_MSG)
+		return weft_refuse(FI_ENOSYS, FI_LOG_EP_CTRL,
+				   "only FI_EP_MSG endpoints have connections");
+	return weft_check_connection_data(data_length);
 }
 
 static int cm_connect(struct fid_ep *fid, const void *sockaddr, const void *data, size_t length)
 {
 	struct weft_ep *ep = named_ep(&fid->fid);
 	struct weft_address address = ep->wanted_peer;
-	int status = check_connectable(ep);
+	int status = check_connectable(ep, length);
 
 	if (!status && (sockaddr || !address.family))
 		status = weft_name_in(&ep->domain->port, sockaddr, sizeof(union weft_sockaddr),
@@ -96,7 +107,7 @@ static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 {
 	struct weft_ep *ep = named_ep(&fid->fid);
 	struct weft_call *call = NULL;
-	int status = check_connectable(ep);
+	int status = check_connectable(ep, length);
 
 	if (status)
 		return status;
@@ -116,7 +127,7 @@ static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 {
 	struct weft_ep *ep = weft_ep_of(&fid->fid);
-	int status = check_connectable(ep);
+	int status = check_connectable(ep, 0);
 
 	if (!status)
 		status = weft_check_flags(flags, 0, FI_LOG_EP_CTRL, "fi_shutdown");

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counters. Every read drives progress. */
+#include <sched.h>
 #include <stdlib.h>
 
 #include "objects.h"
@@ -102,6 +103,20 @@ static ssize_t check_goal(void *argument)
 	return reading.errors != goal->errors_before ? -FI_EAVAIL : -FI_EAGAIN;
 }
 
+/* fi_cntr(3) forbids waiting without a wait object, but programs do, and other providers let them.
+ */
+static ssize_t poll_for(struct goal *goal, int timeout, uint64_t deadline_ms)
+{
+	ssize_t result;
+
+	while ((result = check_goal(goal)) == -FI_EAGAIN) {
+		if (timeout >= 0 && weft_clock_ms() >= deadline_ms)
+			return -FI_ETIMEDOUT;
+		sched_yield();
+	}
+	return result;
+}
+
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
 	struct goal goal = {weft_cntr_of(&fid->fid), threshold, 0};
@@ -112,6 +127,8 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	weft_lock_acquire(&goal.cntr->domain->lock);
 	goal.errors_before = weft_min(goal.cntr->errors_seen, goal.cntr->counter.errors);
 	weft_lock_release(&goal.cntr->domain->lock);
+	if (!goal.cntr->waitable.wait)
+		return (int)poll_for(&goal, timeout, deadline_ms);
 	/* fi_cntr(3) lets only the threshold, an error or the timeout end the wait. */
 	while ((result = weft_waitable_block(&goal.cntr->waitable, timeout, check_goal, &goal)) ==
 	       -FI_EINTR)

@@ -176,7 +176,8 @@ static int start(struct weft_ep *ep, const struct fi_info *info)
 	struct weft_endpoint_attr attr;
 	int status = read_info(ep, info, &attr);
 
-	if (!status && ep->type == FI_EP_MSG && info->handle)
+	if (!status && ep->type == FI_EP_MSG && info->handle &&
+	    !weft_pep_lend_address(info->handle, &ep->wanted_address))
 		status = weft_request_hold(info->handle, &ep->request);
 	if (!status)
 		status = weft_endpoint_open(ep->domain->engine, &attr, &ep->endpoint);

@@ -9,7 +9,7 @@
 
 #define WEFT_TX_OP_FLAGS                                                         \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
-	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_TRIGGER)
 #define WEFT_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
 
 #define WEFT_TX_CAPS                                                                         \

@@ -210,6 +210,10 @@ static inline uint64_t weft_ep_directions(const struct weft_ep *ep)
 int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source);
 void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source);
 
+/* If an info's handle is a passive endpoint, gives its address and returns true. */
+bool weft_pep_lend_address(const struct fid *handle, struct weft_address *address);
+int weft_check_connection_data(size_t length);
+
 /* An endpoint's hold on the connection request that its info's handle stands for. */
 int weft_request_hold(struct fid *handle, struct weft_request **request);
 void weft_request_drop(struct weft_request *request);

@@ -18,6 +18,7 @@ struct weft_pep {
 
 	struct weft_eq *eq;
 	struct weft_eq_source source;
+	struct weft_list node;
 
 	pthread_mutex_t mutex; /* Guards the rest against a thread that reads the event queue. */
 	struct weft_poller poller;
@@ -41,6 +42,7 @@ struct weft_request {
 /* Requests pass between passive endpoints and domains, which share no other lock. */
 static pthread_mutex_t requests_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_list requests = {&requests, &requests};
+static struct weft_list passive_endpoints = {&passive_endpoints, &passive_endpoints};
 
 static struct weft_pep *pep_of(struct fid *fid)
 {
@@ -148,6 +150,7 @@ static struct fid *file_request(struct weft_pep *pep, struct weft_call *call)
 static void abandon_requests(struct weft_pep *pep)
 {
 	pthread_mutex_lock(&requests_mutex);
+	weft_list_remove(&pep->node);
 	WEFT_LIST_FOREACH(node, &requests) {
 		struct weft_request *request = WEFT_CONTAINER(node, struct weft_request, node);
 
@@ -210,6 +213,23 @@ static int claim(struct weft_pep *pep, struct weft_address address)
 	return 0;
 }
 
+bool weft_pep_lend_address(const struct fid *handle, struct weft_address *address)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&requests_mutex);
+	WEFT_LIST_FOREACH(node, &passive_endpoints) {
+		const struct weft_pep *pep = WEFT_CONTAINER(node, struct weft_pep, node);
+
+		if (&pep->fid.fid != handle)
+			continue;
+		*address = pep->address;
+		found = true;
+	}
+	pthread_mutex_unlock(&requests_mutex);
+	return found;
+}
+
 static int pep_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_pep *pep = pep_of(fid);
@@ -258,8 +278,10 @@ static int pep_listen(struct fid_pep *fid)
 
 static int pep_reject(struct fid_pep *pep, struct fid *handle, const void *data, size_t length)
 {
+	int status = weft_check_connection_data(length);
+
 	(void)pep;
-	return reject(handle, data, length);
+	return status ? status : reject(handle, data, length);
 }
 
 static int pep_getopt(struct fid *fid, int level, int name, void *value, size_t *length)
@@ -389,6 +411,9 @@ int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
 		destroy(pep);
 		return status;
 	}
+	pthread_mutex_lock(&requests_mutex);
+	weft_list_append(&passive_endpoints, &pep->node);
+	pthread_mutex_unlock(&requests_mutex);
 	pep->fabric->users++;
 	*result = &pep->fid;
 	return 0;

@@ -6,7 +6,7 @@
 #include "info.h"
 #include "objects.h"
 
-#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_TRIGGER | FI_MORE)
+#define WEFT_SEND_FLAGS (WEFT_TX_OP_FLAGS | FI_REMOTE_CQ_DATA | FI_FENCE | FI_MORE)
 #define WEFT_RECEIVE_FLAGS (WEFT_RX_OP_FLAGS | FI_MORE)
 
 /* These would change what a call means. Other flags that do not apply to a call are ignored. */
@@ -23,7 +23,9 @@ WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
 						     const struct weft_operation *operation))
 {
 	struct weft_ep *ep = weft_ep_of(&fid->fid);
-	uint64_t needed = direction | (operation->flags & (FI_MSG | FI_TAGGED | FI_TRIGGER));
+	uint64_t needed =
+		direction |
+		(operation->flags & (FI_MSG | FI_TAGGED | (direction == FI_RECV ? 0 : FI_TRIGGER)));
 	ssize_t result;
 
 	if (weft_unlikely(needed & ~ep->usable_caps))
@@ -52,8 +54,8 @@ static inline ssize_t weft_post_access(struct fid_ep *ep,
 /* The flags of a call that takes none. */
 WEFT_INLINE uint64_t weft_default_flags(const struct weft_ep_side *side)
 {
-	/* The mask lets the compiler drop from these calls what only explicit flags can ask for. */
-	return (side->op_flags | side->implied_flags) & ~(FI_MSG | FI_TAGGED | FI_TRIGGER);
+	/* The mask tells the compiler that the call alone decides the interface. */
+	return (side->op_flags | side->implied_flags) & ~(FI_MSG | FI_TAGGED);
 }
 
 WEFT_INLINE struct weft_ep_side *weft_tx(struct fid_ep *ep)

@@ -84,7 +84,8 @@ static void finish_connection(struct weft_peer *peer, bool was_up, struct weft_f
 	if (was_up || failure.cause == WEFT_CAUSE_CANCELED)
 		weft_receive_fail_posted(endpoint, NULL,
 					 (struct weft_failure){FI_ECANCELED, failure.cause});
-	if (failure.cause != WEFT_CAUSE_CANCELED)
+	/* Both sides of a connection hear of its end, whichever of them ended it. */
+	if (was_up || failure.cause != WEFT_CAUSE_CANCELED)
 		weft_connection_report(endpoint, FI_SHUTDOWN,
 				       was_up ? (struct weft_failure){0} : failure,
 				       rejected ? &endpoint->hello : NULL);

@@ -39,7 +39,7 @@ Test(connected, connection_data_travels_both_ways)
 {
 	size_t limit = 0, length = sizeof(limit), received;
 	char data[256];
-	struct fi_info *request = call_with(patterned(200, 1), 200, data, &received);
+	struct fi_info *request = call_with(patterned(40, 1), 40, data, &received);
 	struct name peer = {.length = sizeof(peer.bytes)};
 
 	OK(fi_getopt(&b.pep->fid, FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &limit, &length));
@@ -49,6 +49,7 @@ Test(connected, connection_data_travels_both_ways)
 	open_endpoint(&b, request);
 	fi_freeinfo(request);
 	OK(fi_recv(b.ep, data, sizeof(data), NULL, 0, NULL));
+	EXPECT_RESULT(fi_accept(b.ep, data, limit + 1), -FI_EINVAL);
 	OK(fi_accept(b.ep, patterned(5, 2), 5));
 	cr_assert_eq(expect_event(&a, FI_CONNECTED, NULL, data), 5);
 	expect_pattern(data, 5, 2);
@@ -111,7 +112,7 @@ Test(connected, a_request_can_be_accepted_after_its_listener_has_closed)
 	await_arrival(&a, &b);
 }
 
-Test(connected, shutdown_cancels_here_and_is_an_event_there)
+Test(connected, shutdown_cancels_receives_and_is_an_event_on_both_sides)
 {
 	struct fi_cq_err_entry error = {0};
 	char in[8] = "";
@@ -123,6 +124,7 @@ Test(connected, shutdown_cancels_here_and_is_an_event_there)
 	OK(fi_shutdown(a.ep, 0));
 	EXPECT_RESULT(fi_cq_readerr(a.rx, &error, 0), 1);
 	cr_assert(error.err == FI_ECANCELED && error.op_context == &a);
+	expect_event(&a, FI_SHUTDOWN, NULL, NULL);
 
 	expect_event(&b, FI_SHUTDOWN, NULL, NULL);
 	cr_assert_eq(expect_error(b.rx, FI_ECANCELED).op_context, &b);

@@ -217,7 +217,7 @@ Test(wait, threads_that_share_a_counter_each_wake_at_their_own_count)
 	}
 }
 
-Test(wait, objects_without_a_wait_object_refuse_to_block)
+Test(wait, without_a_wait_object_a_queue_refuses_to_block_and_a_counter_polls)
 {
 	struct fi_cq_tagged_entry entry;
 	struct fid_cq *cq;
@@ -225,7 +225,7 @@ Test(wait, objects_without_a_wait_object_refuse_to_block)
 
 	open_domain(&a, (struct options){.counters = true});
 	EXPECT_RESULT(fi_cq_sread(a.rx, &entry, 1, NULL, -1), -FI_EINVAL);
-	EXPECT_RESULT(fi_cntr_wait(a.sent, 1, -1), -FI_EINVAL);
+	EXPECT_RESULT(fi_cntr_wait(a.sent, 1, 5), -FI_ETIMEDOUT);
 	EXPECT_RESULT(fi_control(&a.rx->fid, FI_GETWAIT, &fd), -FI_ENODATA);
 	EXPECT_RESULT(fi_trywait(a.fabric, &(struct fid *){&a.rx->fid}, 1), -FI_EINVAL);
 	EXPECT_RESULT(fi_cq_open(a.domain, &(struct fi_cq_attr){.wait_obj = FI_WAIT_MUTEX_COND},
