@@ -201,15 +201,17 @@ static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_att
 			&attr->auth_key_size);
 }
 
-/* Provider keys are of use only for one-sided operations, and only with virtual addresses. */
+/* Provider keys spare the target's processor: with virtual addresses, and unless it has to count.
+ */
 static int choose_mr_mode(int offered, uint64_t caps)
 {
 	const int direct = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
 
 	if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
 		return offered;
-	return offered &
-	       (caps & ONE_SIDED && (offered & direct) == direct ? WEFT_MR_MODES : FI_MR_ALLOCATED);
+	if (caps & ONE_SIDED && !(caps & FI_RMA_EVENT) && (offered & direct) == direct)
+		return offered & WEFT_MR_MODES;
+	return offered & FI_MR_ALLOCATED;
 }
 
 static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_domain_attr *hints,
