@@ -140,7 +140,7 @@ void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
 		.control_progress = FI_PROGRESS_MANUAL,
 		.data_progress = FI_PROGRESS_MANUAL,
 		.resource_mgmt = FI_RM_ENABLED,
-		.av_type = type == FI_EP_MSG ? FI_AV_UNSPEC : FI_AV_TABLE,
+		.av_type = FI_AV_UNSPEC, /* Which in an answer means that both types work. */
 		.mr_key_size = sizeof(uint64_t),
 		.cq_data_size = sizeof(uint64_t),
 		.cq_cnt = MAX_WAITABLE_OBJECTS,
