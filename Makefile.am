@@ -159,10 +159,12 @@ libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
 
-dist_man_MANS =
+dist_man_MANS = \
+	man/fi_weft.7
 
 EXTRA_DIST = \
 	autogen.sh \
+	docs \
 	test/common.sh \
 	test/fabtests \
 	test/mpi/check.h \
