@@ -167,6 +167,11 @@ EXTRA_DIST = \
 	docs \
 	test/common.sh \
 	test/fabtests \
+	test/fuzz/run \
+	test/model/check \
+	test/model/crossing.pml \
+	test/model/room.pml \
+	test/model/sleep.pml \
 	test/mpi/check.h \
 	test/mpi/collectives.c \
 	test/mpi/main.c \
@@ -182,7 +187,7 @@ EXTRA_DIST = \
 	util/demo
 
 if TESTS_ENABLED
-check_PROGRAMS = test/unit-tests test/api-tests
+check_PROGRAMS = test/unit-tests test/api-tests test/stress-test
 
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
@@ -209,16 +214,49 @@ test_api_tests_SOURCES = \
 	test/api/info.c \
 	test/api/message.c \
 	test/api/multi_recv.c \
+	test/api/naming.c \
 	test/api/node.c \
+	test/api/options.c \
 	test/api/peer.c \
 	test/api/poll_set.c \
+	test/api/scalable.c \
+	test/api/shared.c \
+	test/api/stats.c \
 	test/api/tagged.c \
+	test/api/trigger.c \
 	test/api/wait.c
 
+test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
+test_stress_test_LDADD = $(FABRIC_LIBS)
+test_stress_test_SOURCES = \
+	test/stress/choice.c \
+	test/stress/main.c \
+	test/stress/messages.c \
+	test/stress/one_sided.c \
+	test/stress/rank.c \
+	test/stress/stress.h
+
 # The tests that need no guest. ./dev test runs all.
-TESTS = $(check_PROGRAMS)
+TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs;
 endif
+
+# These need clang, and --with-sanitizer=fuzzer-no-link.
+EXTRA_PROGRAMS = test/fuzz-packets test/fuzz-handshake
+fuzz_sources = test/fuzz/victim.c test/fuzz/victim.h
+
+test_fuzz_packets_SOURCES = test/fuzz/packets.c $(fuzz_sources)
+test_fuzz_packets_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov
+test_fuzz_packets_LDFLAGS = -fsanitize=fuzzer
+test_fuzz_packets_LDADD = libweft.la
+
+test_fuzz_handshake_SOURCES = test/fuzz/handshake.c $(fuzz_sources)
+test_fuzz_handshake_CPPFLAGS = $(test_fuzz_packets_CPPFLAGS)
+test_fuzz_handshake_LDFLAGS = -fsanitize=fuzzer
+test_fuzz_handshake_LDADD = libweft.la
+
+.PHONY: fuzzers
+fuzzers: $(EXTRA_PROGRAMS)
 
 .PHONY: test-programs
 test-programs: $(check_PROGRAMS)

@@ -76,4 +76,21 @@ WEFT_INLINE void weft_arrival(struct weft_peer *peer, enum weft_transport transp
 		weft_arrival_dispatch(peer, header, payload);
 }
 
+/* The packets that came in one verbs send. */
+WEFT_INLINE void weft_arrival_unpack(struct weft_peer *peer, const char *bytes, size_t length)
+{
+	for (size_t offset = 0; offset < length;
+	     offset = weft_align_up(offset, WEFT_VERBS_PACKET_ALIGNMENT)) {
+		const struct weft_header *header = (const void *)(bytes + offset);
+
+		offset += sizeof(*header);
+		if (weft_unlikely(offset > length || header->length > length - offset)) {
+			weft_arrival_malformed(peer, 0);
+			return;
+		}
+		weft_arrival(peer, WEFT_VERBS, header, header + 1);
+		offset += header->length;
+	}
+}
+
 #endif

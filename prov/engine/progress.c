@@ -42,22 +42,6 @@ WEFT_INLINE bool poll_shm(struct weft_shm *shm)
 	return busy;
 }
 
-WEFT_INLINE void unpack(struct weft_peer *peer, const char *bytes, size_t length)
-{
-	for (size_t offset = 0; offset < length;
-	     offset = weft_align_up(offset, WEFT_VERBS_PACKET_ALIGNMENT)) {
-		const struct weft_header *header = (const void *)(bytes + offset);
-
-		offset += sizeof(*header);
-		if (weft_unlikely(offset > length || header->length > length - offset)) {
-			weft_arrival_malformed(peer, 0);
-			return;
-		}
-		weft_arrival(peer, WEFT_VERBS, header, header + 1);
-		offset += header->length;
-	}
-}
-
 /* A datagram's ticket comes back through the inlet, so the handle alone says whose it is. */
 static void on_ticket(struct weft_engine *engine, const struct weft_ticket *ticket)
 {
@@ -99,7 +83,7 @@ static bool poll_verbs(struct weft_engine *engine)
 		if (weft_unlikely(!peer))
 			continue;
 		if (weft_likely(item->type == WEFT_WORK_RECEIVED))
-			unpack(peer, item->bytes.iov_base, item->bytes.iov_len);
+			weft_arrival_unpack(peer, item->bytes.iov_base, item->bytes.iov_len);
 		else if (item->type == WEFT_WORK_DONE)
 			on_ticket(engine, &item->ticket);
 		else if (item->link != peer->probe)
