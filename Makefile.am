@@ -159,12 +159,42 @@ libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
 
+bin_PROGRAMS = weft_bench
+# It sees only libfabric, so that it runs any provider.
+weft_bench_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
+weft_bench_LDADD = $(FABRIC_LIBS)
+weft_bench_SOURCES = \
+	util/bench/footprint.c \
+	util/bench/idle.c \
+	util/bench/latency.c \
+	util/bench/launch.c \
+	util/bench/main.c \
+	util/bench/node.c \
+	util/bench/node.h \
+	util/bench/options.c \
+	util/bench/options.h \
+	util/bench/payload.c \
+	util/bench/payload.h \
+	util/bench/report.c \
+	util/bench/report.h \
+	util/bench/step.c \
+	util/bench/support.c \
+	util/bench/support.h \
+	util/bench/team.c \
+	util/bench/team.h \
+	util/bench/tests.h \
+	util/bench/throughput.c \
+	util/bench/timing.c \
+	util/bench/timing.h
+
 dist_man_MANS = \
-	man/fi_weft.7
+	man/fi_weft.7 \
+	man/weft_bench.1
 
 EXTRA_DIST = \
 	autogen.sh \
 	docs \
+	test/bench \
 	test/common.sh \
 	test/fabtests \
 	test/fuzz/run \

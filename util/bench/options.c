@@ -1,0 +1,334 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The command line. */
+#include "options.h"
+
+#include <ctype.h>
+#include <getopt.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support.h"
+#include "tests.h"
+
+static const char help[] =
+	"\nOptions:\n"
+	"  -p, --provider NAME     such as weft, shm or 'tcp;ofi_rxm' (default: libfabric's first)\n"
+	"  -d, --domain NAME       a domain that fi_info lists (default: the first)\n"
+	"  -s, --sizes LIST        bytes, such as 8,4K or 8..1M, which doubles\n"
+	"  -t, --duration TIME     for each line of results, such as 2s (default: 250ms)\n"
+	"  -w, --window N          operations in flight (default: 64)\n"
+	"  -n, --ranks N           processes, for many-to-one, first-message and memory\n"
+	"      --more              post all but the last send of a window with FI_MORE\n"
+	"      --idle N            latency: connect N more endpoints first, and leave them idle\n"
+	"      --depths LIST       match: tags outstanding (default: 1,10,100,1000)\n"
+	"      --unexpected        match: the messages arrive before their receives\n"
+	"      --masked            match: receives ignore a tag bit, as Open MPI's do\n"
+	"      --count N           addresses to insert (100000), or messages to step through (200)\n"
+	"  -c, --cpus LIST         pin ranks to these in turn (default: all that are allowed)\n"
+	"  -l, --listen HOST:PORT  serve one run of --connect, which chooses the test\n"
+	"  -C, --connect HOST:PORT run against --listen there, instead of forking here\n"
+	"      --timeout TIME      give up when nothing happens for so long (default: 60s)\n"
+	"  -j, --json              print JSON instead of a table\n"
+	"  -h, --help\n";
+
+enum {
+	MORE = 256,
+	IDLE,
+	DEPTHS,
+	UNEXPECTED,
+	MASKED,
+	ITEM_COUNT,
+	TIMEOUT
+};
+
+static const struct option long_options[] = {
+	{"provider", required_argument, NULL, 'p'},
+	{"domain", required_argument, NULL, 'd'},
+	{"sizes", required_argument, NULL, 's'},
+	{"duration", required_argument, NULL, 't'},
+	{"window", required_argument, NULL, 'w'},
+	{"ranks", required_argument, NULL, 'n'},
+	{"more", no_argument, NULL, MORE},
+	{"idle", required_argument, NULL, IDLE},
+	{"depths", required_argument, NULL, DEPTHS},
+	{"unexpected", no_argument, NULL, UNEXPECTED},
+	{"masked", no_argument, NULL, MASKED},
+	{"count", required_argument, NULL, ITEM_COUNT},
+	{"cpus", required_argument, NULL, 'c'},
+	{"listen", required_argument, NULL, 'l'},
+	{"connect", required_argument, NULL, 'C'},
+	{"timeout", required_argument, NULL, TIMEOUT},
+	{"json", no_argument, NULL, 'j'},
+	{"help", no_argument, NULL, 'h'},
+	{0},
+};
+
+static _Noreturn void print_help(void)
+{
+	puts("Usage: weft_bench [OPTION...] [TEST]\n\n"
+	     "Measures a libfabric provider's RDM endpoints, and checks the payloads.\n\nTests:");
+	for (size_t i = 0; i < test_count; i++)
+		printf("  %-15s%s\n", tests[i].name, tests[i].summary);
+	fputs(help, stdout);
+	exit(EXIT_SUCCESS);
+}
+
+/* Reads a number with an optional K, M or G, and moves the cursor past it. */
+static bool scan_number(const char **cursor, uint64_t *value)
+{
+	static const char units[] = "KMG";
+	const char *unit;
+	char *rest;
+
+	if (!isdigit((unsigned char)**cursor))
+		return false;
+	*value = strtoull(*cursor, &rest, 10);
+	if (*value > UINT32_MAX)
+		return false;
+	unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
+	if (unit)
+		*value <<= 10 * (unit - units + 1);
+	*cursor = unit ? rest + 1 : rest;
+	return true;
+}
+
+static uint64_t parse_number(const char *option, const char *text)
+{
+	const char *cursor = text;
+	uint64_t value;
+
+	if (!scan_number(&cursor, &value) || *cursor)
+		fail_usage("%s takes a number, not \"%s\"", option, text);
+	return value;
+}
+
+static bool scan_range(const char **cursor, struct list *list)
+{
+	uint64_t first, last;
+
+	if (!scan_number(cursor, &first))
+		return false;
+	last = first;
+	if (!strncmp(*cursor, "..", 2)) {
+		*cursor += 2;
+		if (!scan_number(cursor, &last) || last < first)
+			return false;
+	}
+	for (uint64_t item = first; item <= last; item = item ? 2 * item : 1) {
+		if (list->length == LIST_LIMIT)
+			fail_usage("a list holds at most %d numbers", LIST_LIMIT);
+		list->items[list->length++] = item;
+	}
+	return true;
+}
+
+static void parse_list(const char *option, const char *text, struct list *list)
+{
+	list->length = 0;
+	for (const char *cursor = text; scan_range(&cursor, list); cursor++) {
+		if (!*cursor)
+			return;
+		if (*cursor != ',')
+			break;
+	}
+	fail_usage("%s takes a list such as 1,8,4K or 8..1M, not \"%s\"", option, text);
+}
+
+static uint64_t parse_time(const char *option, const char *text)
+{
+	char *unit;
+	double seconds = strtod(text, &unit);
+
+	if (!strcmp(unit, "ms"))
+		seconds /= 1000;
+	else if (*unit && strcmp(unit, "s") != 0)
+		seconds = 0;
+	if (!(seconds >= 1e-3 && seconds <= 86400))
+		fail_usage("%s takes a time from 1ms to 86400s, not \"%s\"", option, text);
+	return (uint64_t)(seconds * 1e9);
+}
+
+/* Returns the feature that the test must have for the option to mean anything. */
+static unsigned set_in_plan(struct plan *plan, int option, const char *value)
+{
+	switch (option) {
+	case 's':
+		parse_list("--sizes", value, &plan->sizes);
+		return TAKES_SIZES;
+	case 't':
+		plan->duration_ns = parse_time("--duration", value);
+		return TAKES_DURATION;
+	case 'w':
+		plan->window = parse_number("--window", value);
+		return TAKES_WINDOW;
+	case 'n':
+		plan->ranks = parse_number("--ranks", value);
+		return TAKES_RANKS;
+	case MORE:
+		plan->more = true;
+		return TAKES_MORE;
+	case IDLE:
+		plan->idle = parse_number("--idle", value);
+		return TAKES_IDLE;
+	case DEPTHS:
+		parse_list("--depths", value, &plan->depths);
+		return TAKES_DEPTHS;
+	case UNEXPECTED:
+		plan->unexpected = true;
+		return TAKES_DEPTHS;
+	case MASKED:
+		plan->masked = true;
+		return TAKES_DEPTHS;
+	default:
+		plan->count = parse_number("--count", value);
+		return TAKES_COUNT;
+	}
+}
+
+static bool set_for_host(struct options *options, int option, const char *value)
+{
+	switch (option) {
+	case 'p':
+		options->provider = value;
+		return true;
+	case 'd':
+		options->domain = value;
+		return true;
+	case 'c':
+		parse_list("--cpus", value, &options->cpus);
+		return true;
+	case 'l':
+		options->listen = value;
+		return true;
+	case 'C':
+		options->connect = value;
+		return true;
+	case TIMEOUT:
+		options->timeout_ns = parse_time("--timeout", value);
+		return true;
+	case 'j':
+		options->json = true;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static int next_option(int argc, char **argv)
+{
+	int option = getopt_long(argc, argv, ":p:d:s:t:w:n:c:l:C:jh", long_options, NULL);
+
+	if (option == 'h')
+		print_help();
+	if (option == ':')
+		fail_usage("%s needs a value", argv[optind - 1]);
+	if (option == '?')
+		fail_usage("unknown option: %s", argv[optind - 1]);
+	return option;
+}
+
+static const char *option_name(int option)
+{
+	const struct option *entry = long_options;
+
+	while (entry->val != option)
+		entry++;
+	return entry->name;
+}
+
+/* Returns the name of the test, or NULL, so that its defaults can come before the options. */
+static const char *named_test(int argc, char **argv)
+{
+	const char *name;
+
+	while (next_option(argc, argv) != -1)
+		continue;
+	if (argc - optind > 1)
+		fail_usage("name one test, not both %s and %s", argv[optind], argv[optind + 1]);
+	name = argv[optind];
+	optind = 0;
+	return name;
+}
+
+static void set_defaults(struct plan *plan, const char *name)
+{
+	const struct test *test;
+
+	while (strcmp(tests[plan->test].name, name) != 0)
+		if (++plan->test == test_count)
+			fail_usage("no test is called \"%s\"", name);
+	test = &tests[plan->test];
+	parse_list("--sizes", test->sizes, &plan->sizes);
+	parse_list("--depths", test->features & TAKES_DEPTHS ? "1,10,100,1000" : "1",
+		   &plan->depths);
+	plan->duration_ns = parse_time("--duration", "250ms");
+	plan->window = test->features & TAKES_WINDOW ? 64 : 1;
+	plan->ranks = test->ranks;
+	plan->count = test->count ? test->count : 1;
+}
+
+void options_parse(struct options *options, int argc, char **argv)
+{
+	const char *name = named_test(argc, argv);
+	const struct test *test;
+	int option;
+
+	*options = (struct options){.timeout_ns = parse_time("--timeout", "60s")};
+	set_defaults(&options->plan, name ? name : tests[0].name);
+	test = &tests[options->plan.test];
+	while ((option = next_option(argc, argv)) != -1) {
+		if (set_for_host(options, option, optarg))
+			continue;
+		if (!(set_in_plan(&options->plan, option, optarg) & test->features))
+			fail_usage("--%s does not apply to %s", option_name(option), test->name);
+		name = test->name;
+	}
+	if (options->listen && (name || options->connect))
+		fail_usage("with --listen, the other host chooses the test and its options");
+	if (options->connect && test->ranks == 1)
+		fail_usage("%s runs in one process, so it takes no --connect", test->name);
+	plan_validate(&options->plan);
+}
+
+static void require_range(const char *what, uint64_t value, uint64_t least, uint64_t most)
+{
+	if (value < least || value > most)
+		fail_usage("%s must be from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, what, least,
+			   most, value);
+}
+
+static void require_each(const char *what, const struct list *list, uint64_t least, uint64_t most)
+{
+	require_range("a list's length", list->length, 1, LIST_LIMIT);
+	for (size_t i = 0; i < list->length; i++)
+		require_range(what, list->items[i], least, most);
+}
+
+void plan_validate(const struct plan *plan)
+{
+	const struct test *test;
+
+	require_range("the test's number", plan->test, 0, test_count - 1);
+	test = &tests[plan->test];
+	require_each("a size", &plan->sizes, 0, 1 << 30);
+	require_each("a depth", &plan->depths, 1, 1 << 20);
+	require_range("--window", plan->window, 1, 1 << 16);
+	require_range("--count", plan->count, 1, 1 << 23);
+	require_range("--idle", plan->idle, 0, test->features & TAKES_IDLE ? 1 << 14 : 0);
+	if (test->features & TAKES_RANKS)
+		require_range("--ranks", plan->ranks, 2, 1024);
+	else
+		require_range("--ranks", plan->ranks, test->ranks, test->ranks);
+}
+
+uint64_t list_largest(const struct list *list)
+{
+	uint64_t largest = 0;
+
+	for (size_t i = 0; i < list->length; i++)
+		if (list->items[i] > largest)
+			largest = list->items[i];
+	return largest;
+}

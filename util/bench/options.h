@@ -1,0 +1,40 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#ifndef BENCH_OPTIONS_H
+#define BENCH_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+	LIST_LIMIT = 128
+};
+
+struct list {
+	uint64_t length, items[LIST_LIMIT];
+};
+
+/* What to measure. It travels to the other host as it is, so every member has the same width. */
+struct plan {
+	uint64_t test;
+	struct list sizes, depths;
+	uint64_t duration_ns, ranks, window, idle, count;
+	uint64_t more, unexpected, masked;
+};
+
+/* Apart from the plan, each host has its own. */
+struct options {
+	struct plan plan;
+	const char *provider, *domain, *listen, *connect;
+	struct list cpus;
+	uint64_t timeout_ns;
+	bool json;
+};
+
+void options_parse(struct options *options, int argc, char **argv);
+
+/* Fails unless everything is in range, whether it came from the command line or another host. */
+void plan_validate(const struct plan *plan);
+
+uint64_t list_largest(const struct list *list);
+
+#endif

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "payload.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "support.h"
+
+/* Beyond this, messages share slots. It keeps registered memory within common limits. */
+enum {
+	SPREAD_LIMIT = 2 << 20,
+	PAGE = 4096
+};
+
+void payload_open(struct payload *payload, size_t senders, size_t largest, size_t messages)
+{
+	size_t wanted = clamp(largest * messages, largest, SPREAD_LIMIT);
+
+	*payload = (struct payload){.lanes = INCOMING + senders,
+				    .lane_size = (wanted / PAGE + 1) * PAGE};
+	payload->memory = aligned_alloc(PAGE, payload->lanes * payload->lane_size);
+	if (!payload->memory)
+		fail("no memory for %zu buffers of %zu bytes", payload->lanes, payload->lane_size);
+	memset(payload->memory, 0, payload->lanes * payload->lane_size);
+}
+
+void payload_close(struct payload *payload)
+{
+	free(payload->memory);
+}
+
+/* The eight bytes at this offset of a lane. */
+static uint64_t pattern(const struct payload *payload, size_t sender, size_t offset)
+{
+	uint64_t word = ((payload->generation << 44) + ((uint64_t)sender << 32) + offset) *
+			0x9e3779b97f4a7c15;
+
+	return word ^ word >> 32 ^ word >> 56;
+}
+
+void payload_renew(struct payload *payload, size_t rank, size_t size, size_t messages)
+{
+	payload->generation++;
+	payload->size = size;
+	payload->slots = size ? clamp(payload->lane_size / size, 1, messages) : 1;
+	for (size_t offset = 0; offset < payload->slots * size; offset += sizeof(uint64_t))
+		memcpy(payload->memory + offset, &(uint64_t){pattern(payload, rank, offset)},
+		       sizeof(uint64_t));
+}
+
+void payload_verify(const struct payload *payload, size_t lane, size_t sender)
+{
+	const char *data = payload_at(payload, lane, 0);
+	size_t length = payload->slots * payload->size;
+
+	for (size_t offset = 0; offset < length; offset += sizeof(uint64_t)) {
+		uint64_t expected = pattern(payload, sender, offset), found = expected;
+
+		if (length - offset >= sizeof(found))
+			memcpy(&found, data + offset, sizeof(found));
+		else
+			memcpy(&found, data + offset, length - offset);
+		if (found != expected)
+			fail("wrong data from rank %zu, near byte %zu of a %zu-byte message",
+			     sender, offset % payload->size, payload->size);
+	}
+}

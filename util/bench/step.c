@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Single messages between two endpoints of one process, with a pause in place of spinning. The
+ * instructions inside the two functions named counted_* are then the cost of one message.
+ */
+#include <unistd.h>
+
+#include "tests.h"
+
+enum {
+	WARM_UP_MESSAGES = 256,
+	PAUSE_US = 1000
+};
+
+struct pair {
+	struct node *sender, *receiver;
+	fi_addr_t destination;
+	struct payload *payload;
+};
+
+static inline void post(const struct pair *pair)
+{
+	struct payload *payload = pair->payload;
+
+	node_receive(pair->receiver, payload_at(payload, INCOMING, 0), payload->size, 0, 0);
+	node_send(pair->sender, pair->destination, payload_at(payload, OUTGOING, 0), payload->size,
+		  0);
+}
+
+static __attribute__((noinline)) void counted_post(const struct pair *pair)
+{
+	post(pair);
+}
+
+static __attribute__((noinline)) void counted_poll(const struct pair *pair)
+{
+	node_poll(pair->sender);
+	node_poll(pair->receiver);
+}
+
+static void finish(const struct pair *pair)
+{
+	node_wait(pair->sender);
+	node_wait(pair->receiver);
+	payload_verify(pair->payload, INCOMING, 0);
+}
+
+/* Returns how often both sides had to poll. */
+static size_t step_one_message(const struct pair *pair)
+{
+	uint64_t deadline = now_ns() + pair->sender->team->timeout_ns;
+	size_t polls = 0;
+
+	counted_post(pair);
+	do {
+		if (now_ns() > deadline)
+			fail("timed out waiting for a message");
+		usleep(PAUSE_US);
+		counted_poll(pair);
+		polls++;
+	} while (pair->sender->pending || pair->receiver->pending);
+	finish(pair);
+	return polls;
+}
+
+static void step_messages(struct bench *bench, const struct pair *pair, size_t size)
+{
+	size_t count = bench->plan->count, polls = 0;
+
+	for (size_t i = 0; i < WARM_UP_MESSAGES; i++) {
+		payload_renew(pair->payload, 0, size, 1);
+		post(pair);
+		finish(pair);
+	}
+	for (size_t i = 0; i < count; i++) {
+		payload_renew(pair->payload, 0, size, 1);
+		polls += step_one_message(pair);
+	}
+
+	struct figure row[] = {
+		{"bytes", 0, (double)size},
+		{"messages", 0, (double)count},
+		{"polls_each", 2, (double)polls / (double)count},
+	};
+
+	report_row(&bench->report, row, COUNT(row));
+}
+
+void test_step(struct bench *bench)
+{
+	struct payload *payload = &bench->payload;
+	struct node receiver;
+	struct pair pair = {.sender = &bench->node, .receiver = &receiver, .payload = payload};
+	struct name name = node_name(pair.sender);
+
+	node_open(&receiver, bench->node.info, &bench->team, 1);
+	node_offer_memory(&receiver, payload->memory, payload->lanes * payload->lane_size);
+	node_insert(&receiver, &name);
+	name = node_name(&receiver);
+	pair.destination = node_insert(pair.sender, &name);
+	pair.sender->companion = &receiver;
+	receiver.companion = pair.sender;
+	for (size_t i = 0; i < bench->plan->sizes.length; i++)
+		step_messages(bench, &pair, bench->plan->sizes.items[i]);
+	pair.sender->companion = NULL;
+	node_close(&receiver);
+}
