@@ -193,6 +193,15 @@ dist_man_MANS = \
 
 EXTRA_DIST = \
 	autogen.sh \
+	bench/__init__.py \
+	bench/__main__.py \
+	bench/compare.py \
+	bench/count_verbs.c \
+	bench/guest.py \
+	bench/mpi_bench.c \
+	bench/plot.py \
+	bench/probes.py \
+	bench/rows.py \
 	docs \
 	test/bench \
 	test/common.sh \

@@ -1,0 +1,1 @@
+"""Compares weft with its peers, and holds the ratios against their targets."""

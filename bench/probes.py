@@ -1,0 +1,253 @@
+"""The programs that are measured. A probe runs one of them once, and returns its figures."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+ROOT = Path(__file__).resolve().parent.parent
+OUTPUT = ROOT / "build/bench"
+WEFT_BENCH = ROOT / "build/release/weft_bench"
+CONDA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft/conda"
+TIME_LIMIT = 300
+
+# A line of results for each size, as weft_bench prints them.
+Figures = list[dict[str, float]]
+
+
+class ProbeError(Exception):
+    """A program is missing, failed, or did not measure what it was asked to."""
+
+
+class Probe(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    def run(self, seconds: float) -> Figures: ...
+
+
+def start(command: Sequence[object], variables: Mapping[str, str]) -> "subprocess.Popen[str]":
+    try:
+        return subprocess.Popen(
+            [str(word) for word in command], env={**os.environ, **variables}, text=True,
+            stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    except OSError as error:
+        raise ProbeError(f"cannot run {command[0]}: {error.strerror}") from error
+
+
+def stop(process: "subprocess.Popen[str]") -> None:
+    """Asks first, so that mpirun takes its ranks along."""
+    process.terminate()
+    try:
+        process.wait(10)
+    except subprocess.TimeoutExpired:
+        process.kill()
+
+
+def execute(command: Sequence[object], variables: Mapping[str, str]) -> tuple[str, str]:
+    """Returns the standard output and standard error of a command that succeeded."""
+    process, text = start(command, variables), " ".join(map(str, command))
+    try:
+        output, errors = process.communicate(timeout=TIME_LIMIT)
+    except subprocess.TimeoutExpired as error:
+        raise ProbeError(f"{text} did not end within {TIME_LIMIT} s") from error
+    finally:
+        stop(process)
+    if process.returncode:
+        raise ProbeError(f"{text} ended with status {process.returncode}:\n{errors[-1500:]}")
+    return output, errors
+
+
+def conda(name: str) -> Path:
+    if not (CONDA / name / "lib").is_dir():
+        raise ProbeError(f"{CONDA / name} is missing: ./dev bench installs it with micromamba")
+    return CONDA / name
+
+
+@cache
+def compiled(source: str, name: str, *flags: str) -> Path:
+    OUTPUT.mkdir(parents=True, exist_ok=True)
+    execute(["cc", "-O2", "-Wall", "-Wextra", "-D_GNU_SOURCE", ROOT / "bench" / source,
+             "-o", OUTPUT / name, *flags], {})
+    return OUTPUT / name
+
+
+def build_verbs_counter() -> None:
+    """Done before the guest boots, where the compiler would be slow."""
+    compiled("count_verbs.c", "count-verbs.so", "-shared", "-fPIC")
+
+
+@dataclass(frozen=True)
+class Provider:
+    label: str
+    name: str
+    transport: str
+    # From conda-forge, or else whichever the system has.
+    libfabric_2: bool = True
+
+    def variables(self) -> dict[str, str]:
+        variables = {"FI_PROVIDER": self.name, "FI_WEFT_TRANSPORTS": self.transport,
+                     "FI_PROVIDER_PATH": str(WEFT_BENCH.parent / ".libs")}
+        if self.libfabric_2:
+            variables["LD_LIBRARY_PATH"] = str(conda("libfabric") / "lib")
+        if self.name.endswith("ofi_rxm"):
+            # Its default asks for a longer CQ than Soft-RoCE allows.
+            variables["FI_UNIVERSE_SIZE"] = "8"
+        return variables
+
+    def bench(self, arguments: Sequence[str], wrapper: Sequence[str] = ()) -> tuple[Figures, str]:
+        output, errors = execute([*wrapper, WEFT_BENCH, "--json", "-p", self.name, *arguments],
+                                 self.variables())
+        report = json.loads(output)
+        if report["provider"] != self.name or (self.libfabric_2 and report["libfabric"] != "2.6"):
+            raise ProbeError(f"meant to run {self.label}, but ran {report['provider']} "
+                             f"under libfabric {report['libfabric']}")
+        return report["results"], errors
+
+
+@dataclass(frozen=True)
+class Bench:
+    """A test of weft_bench. Each size gets a share of the round's time; none means untimed."""
+
+    provider: Provider
+    arguments: str
+    share: float = 1
+    variant: str = ""
+
+    @property
+    def label(self) -> str:
+        return self.variant or self.provider.label
+
+    def run(self, seconds: float) -> Figures:
+        duration = ["-t", f"{max(seconds * self.share, 0.001):f}"] if self.share else []
+        return self.provider.bench([*self.arguments.split(), *duration])[0]
+
+
+@dataclass(frozen=True)
+class Instructions:
+    """User-space instructions for one 8 B message.."""
+
+    provider: Provider
+
+    @property
+    def label(self) -> str:
+        return self.provider.label
+
+    def run(self, seconds: float) -> Figures:
+        with tempfile.NamedTemporaryFile("r") as profile:
+            callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=counted_*",
+                         f"--callgrind-out-file={profile.name}"]
+            figures = self.provider.bench(["step"], callgrind)[0][0]
+            text = profile.read()
+        total = re.search(r"^(?:summary|totals): ([1-9]\d*)", text, re.MULTILINE)
+        if not total:
+            raise ProbeError("callgrind counted nothing: is weft_bench stripped?")
+        return [{**figures, "instructions": int(total[1]) / figures["messages"]}]
+
+
+@dataclass(frozen=True)
+class VerbsCounts:
+    """What both ranks together ask of the device for each message, receipts included."""
+
+    provider: Provider
+    arguments: str
+
+    @property
+    def label(self) -> str:
+        return self.provider.label
+
+    def run(self, seconds: float) -> Figures:
+        # A long run, so that the signals around its batches hardly count.
+        (figures,), errors = self.provider.bench(
+            [*self.arguments.split(), "-t", f"{8 * seconds:f}"],
+            ["env", f"LD_PRELOAD={OUTPUT / 'count-verbs.so'}"])
+        ranks = [json.loads(text) for text in re.findall(r"^verbs: (.*)", errors, re.MULTILINE)]
+        if len(ranks) != 2 or not all(rank["doorbells"] for rank in ranks):
+            raise ProbeError(f"{self.label} was not seen to call ibv_post_send in both ranks")
+        return [{key: sum(rank[key] for rank in ranks) / figures["messages"] for key in ranks[0]}]
+
+
+@dataclass(frozen=True)
+class Mpi:
+    """Open MPI 5. Each choice of components leaves it no other way, so it cannot fall back."""
+
+    label: str
+    components: str
+    test: str
+    size: int
+
+    def run(self, seconds: float) -> Figures:
+        prefix = conda("openmpi")
+        program = compiled("mpi_bench.c", "mpi-bench", f"-I{prefix}/include", f"-L{prefix}/lib",
+                           f"-Wl,-rpath,{prefix}/lib", "-lmpi")
+        output, _ = execute(
+            [prefix / "bin/mpirun", "-n", 2, "--bind-to", "hwthread", "--map-by", ":hwtcpus",
+             "--allow-run-as-root", *self.components.split(), program, self.test, self.size,
+             seconds],
+            {**Provider("weft", "weft", "shm", libfabric_2=False).variables(),
+             "UCX_TLS": "sm,self", "PRTE_MCA_oob_tcp_if_include": "lo",
+             "PRTE_MCA_prte_if_include": "lo"})
+        figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
+        return figures
+
+
+def is_listening(port: int) -> bool:
+    return bool(execute(["ss", "-Hltn", f"sport = :{port}"], {})[0])
+
+
+def run_pair(command: Sequence[object], port: int, variables: Mapping[str, str]) -> str:
+    """Runs a server and its client on a CPU each, and returns the client's output."""
+    server = start(["taskset", "-c", 1, *command, "-p", port], variables)
+    deadline = time.monotonic() + TIME_LIMIT
+    try:
+        while not is_listening(port):
+            if server.poll() is not None or time.monotonic() > deadline:
+                stop(server)
+                raise ProbeError(f"{command[0]} did not listen:\n{server.communicate()[1]}")
+            time.sleep(0.1)
+        return execute(["taskset", "-c", 0, *command, "-p", port, "127.0.0.1"], variables)[0]
+    finally:
+        stop(server)
+        server.wait()
+
+
+def guest_round_trips(seconds: float) -> int:
+    """For the tools that take a count and no time. A round trip there lasts about 0.3 ms."""
+    return max(int(seconds / 3e-4), 20)
+
+
+@dataclass(frozen=True)
+class RawVerbsLatency:
+    label: str = "raw verbs"
+
+    def run(self, seconds: float) -> Figures:
+        output = run_pair(["ib_send_lat", "-d", "rxe0", "-x", 1, "-F", "-s", 8,
+                           "-n", guest_round_trips(seconds)], 18515, {})
+        # Bytes, iterations, and the least, greatest, typical and mean times.
+        line = re.search(r"^ *8(?:\s+[\d.]+){4}\s+([\d.]+)", output, re.MULTILINE)
+        if not line:
+            raise ProbeError(f"ib_send_lat printed no result:\n{output}")
+        return [{"bytes": 8, "mean_us": float(line[1])}]
+
+
+@dataclass(frozen=True)
+class UcxLatency:
+    label: str = "UCX"
+
+    def run(self, seconds: float) -> Figures:
+        output = run_pair(
+            [conda("openmpi") / "bin/ucx_perftest", "-t", "tag_lat", "-s", 8, "-w", 100, "-f", "-v",
+             "-n", guest_round_trips(seconds)], 13337,
+            {"UCX_TLS": "rc_v,ud_v", "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1"})
+        # Iterations, and the median, recent and overall times.
+        line = re.search(r"^ *\d+,[\d.]+,[\d.]+,([\d.]+),", output, re.MULTILINE)
+        if not line:
+            raise ProbeError(f"ucx_perftest printed no result:\n{output}")
+        return [{"bytes": 8, "mean_us": float(line[1])}]

@@ -1,0 +1,152 @@
+"""What is compared with what, and the targets."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from .probes import (Bench, Instructions, Mpi, Probe, Provider, RawVerbsLatency, UcxLatency,
+                     VerbsCounts)
+
+
+@dataclass(frozen=True)
+class Target:
+    bound: float
+    is_ceiling: bool
+
+    def is_met_by(self, value: float) -> bool:
+        return value <= self.bound if self.is_ceiling else value >= self.bound
+
+    def __str__(self) -> str:
+        return f"{'≤' if self.is_ceiling else '≥'} {self.bound:g}"
+
+
+def at_most(bound: float) -> Target:
+    return Target(bound, is_ceiling=True)
+
+
+def at_least(bound: float) -> Target:
+    return Target(bound, is_ceiling=False)
+
+
+@dataclass(frozen=True)
+class Row:
+    """
+    One figure of the subject, divided by that of each peer, or by itself if there are no peers.
+    With several sizes, the worst counts. A row without a target is there for orientation.
+    """
+
+    name: str
+    group: str
+    figure: str
+    target: Target | None
+    subject: Probe
+    peers: tuple[Probe, ...] = ()
+    # For figures that repeat closely, or take long to get.
+    most_rounds: int | None = None
+    in_guest: bool = False
+
+    @property
+    def probes(self) -> tuple[Probe, ...]:
+        return (self.subject, *self.peers)
+
+
+WEFT = Provider("weft", "weft", "shm")
+SHM = Provider("shm 2.6", "shm", "shm")
+SYSTEM_SHM = Provider("system's shm", "shm", "shm", libfabric_2=False)
+WEFT_VERBS = Provider("weft", "weft", "verbs")
+RXM = Provider("verbs;ofi_rxm 2.6", "verbs;ofi_rxm", "verbs")
+
+MPI_COMPONENTS = {
+    "weft": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include weft --mca btl self",
+    "UCX": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self",
+    "sm": "--mca pml ob1 --mca btl self,sm",
+}
+
+# The powers of two from 8 B to 2 MiB, and the sizes halfway, which lie past each protocol switch.
+SWEEP = ",".join(str(size << shift) for shift in range(18) for size in (8, 12)) + ",2M"
+
+# The rows whose figures are drawn.
+PLOTTED = ("sizes-latency", "sizes-bandwidth")
+
+
+def on_host(name: str, figure: str, target: Target, arguments: str) -> Row:
+    return Row(name, "host", figure, target, Bench(WEFT, arguments), (Bench(SHM, arguments),))
+
+
+def host_rows() -> Iterator[Row]:
+    yield on_host("latency-8", "mean_us", at_most(0.65), "latency -s 8")
+    yield on_host("latency-16k", "mean_us", at_most(0.6), "latency -s 16K")
+    yield on_host("rate-8", "per_second", at_least(2.5), "rate")
+    yield on_host("bandwidth-64k", "mb_per_second", at_least(1.3), "bandwidth -s 64K")
+    yield on_host("bandwidth-1m", "mb_per_second", at_least(1.5), "bandwidth -s 1M")
+    yield on_host("match-1000", "mean_ns", at_most(0.1), "match --depths 1000")
+
+
+def under_mpi(name: str, figure: str, target: Target, test: str, size: int) -> Row:
+    weft, *peers = (Mpi(label, words, test, size) for label, words in MPI_COMPONENTS.items())
+    return Row(name, "mpi", figure, target, weft, tuple(peers))
+
+
+def mpi_rows() -> Iterator[Row]:
+    yield under_mpi("mpi-latency-8", "mean_us", at_most(1.0), "latency", 8)
+    yield under_mpi("mpi-rate-8", "per_second", at_least(1.2), "stream", 8)
+    yield under_mpi("mpi-bandwidth-1m", "mb_per_second", at_least(1.3), "stream", 1 << 20)
+
+
+def in_guest(name: str, figure: str, target: Target, arguments: str, share: float = 1) -> Row:
+    return Row(name, "guest", figure, target, Bench(WEFT_VERBS, arguments, share),
+               (Bench(RXM, arguments, share),), in_guest=True)
+
+
+def guest_rows() -> Iterator[Row]:
+    yield Row("guest-instructions", "guest", "instructions", at_most(0.33),
+              Instructions(WEFT_VERBS), (Instructions(RXM),), most_rounds=1, in_guest=True)
+    latency = in_guest("guest-latency-8", "mean_us", at_most(0.9), "latency -s 8")
+    yield latency
+    yield replace(latency, name="guest-latency-others", target=None, most_rounds=3,
+                  peers=(RawVerbsLatency(), UcxLatency()))
+    yield in_guest("guest-rate-8", "per_second", at_least(1.0), "rate")
+    yield in_guest("guest-rate-more", "per_second", at_least(4), "rate --more")
+    # The emulated device would take seconds over a window of 64.
+    yield in_guest("guest-bandwidth-1m", "mb_per_second", at_least(0.9), "bandwidth -s 1M -w 2")
+    yield replace(in_guest("guest-pinned", "pinned_kib", at_most(0.08), "memory -n 32", share=0),
+                  most_rounds=1)
+    for name, arguments in ("latency", "latency -s 8"), ("rate", "rate"), ("more", "rate --more"):
+        for figure in "work_requests", "doorbells", "completions":
+            yield Row(f"guest-counts-{name}", "guest", figure, None,
+                      VerbsCounts(WEFT_VERBS, arguments), (VerbsCounts(RXM, arguments),),
+                      most_rounds=1, in_guest=True)
+
+
+def sweep(name: str, figure: str, target: Target, test: str) -> Row:
+    weft, *peers = (Bench(provider, f"{test} -s {SWEEP}", share=0.03)
+                    for provider in (WEFT, SHM, SYSTEM_SHM))
+    return Row(name, "growth", figure, target, weft, tuple(peers))
+
+
+def deeper(name: str, options: str) -> Row:
+    deep, shallow = (Bench(WEFT, f"match --depths {depth} {options}", 0.5, f"depth {depth}")
+                     for depth in (10000, 1000))
+    return Row(name, "growth", "mean_ns", at_most(1.25), deep, (shallow,))
+
+
+def growth_rows() -> Iterator[Row]:
+    yield sweep("sizes-latency", "mean_us", at_most(1.1), "latency")
+    yield sweep("sizes-bandwidth", "mb_per_second", at_least(0.91), "bandwidth")
+    yield Row("idle-250", "growth", "mean_us", at_most(1.2), Bench(WEFT, "latency -s 8 --idle 250"),
+              (Bench(WEFT, "latency -s 8", variant="no idle peers"),))
+    yield deeper("depth-posted", "")
+    yield deeper("depth-posted-masked", "--masked")
+    yield deeper("depth-unexpected", "--unexpected")
+    yield deeper("depth-unexpected-masked", "--unexpected --masked")
+    addresses = Bench(WEFT, "addresses --count 100000", share=0)
+    yield Row("addresses", "growth", "bytes_each", at_most(128), addresses, most_rounds=1)
+    # Every connection over shared memory has a socket.
+    yield Row("addresses", "growth", "new_files", at_most(0), addresses, most_rounds=1)
+    # A call that spins for a peer on its own CPU loses a time slice, and misses this by far.
+    one_cpu = f"latency -s 8,16K,1M --cpus {min(os.sched_getaffinity(0))}"
+    yield Row("one-cpu", "growth", "mean_us", at_most(1.5), Bench(WEFT, one_cpu, 0.25),
+              (Bench(SHM, one_cpu, 0.25),))
+
+
+ROWS = (*host_rows(), *mpi_rows(), *growth_rows(), *guest_rows())
