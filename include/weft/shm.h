@@ -27,6 +27,7 @@ struct weft_shm {
 	bool has_membarrier;
 	bool owes_membarrier; /* A producer may have skipped the bell since the last one. */
 	uint64_t next_sweep_ms;
+	unsigned full_sweeps_due;
 };
 
 struct weft_shm_link {

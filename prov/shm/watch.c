@@ -7,8 +7,8 @@
  * when it falls idle.
  *
  * A producer may read the mark just before it is removed, while its packet is not visible yet. A
- * fence on every send would close that gap, and halve the message rate. So the consumer pays: a
- * sweep looks at every ring, and before sleeping it forces the fence on all producers with
+ * fence on every send would close that gap, and halve the message rate. So the consumer pays: the
+ * next sweeps look at every ring, and before sleeping it forces the fence on all producers with
  * membarrier(2). A consumer that sleeps often never marks a ring, and so pays nothing.
  */
 #include <linux/membarrier.h>
@@ -19,6 +19,8 @@
 #include "internal.h"
 
 #define SWEEP_INTERVAL_MS 10
+/* The first may come at once, so it takes two to be sure that a whole interval has passed. */
+#define FULL_SWEEPS 2
 
 static bool membarrier(int command)
 {
@@ -93,7 +95,10 @@ static void set_polled(struct weft_shm_link *link, bool polled)
 	if (link->polled == polled)
 		return;
 	link->polled = polled;
-	link->shm->owes_membarrier |= !polled;
+	if (!polled) {
+		link->shm->owes_membarrier = true;
+		link->shm->full_sweeps_due = FULL_SWEEPS;
+	}
 	atomic_store_explicit(&link->in.ring->polled, polled, memory_order_relaxed);
 }
 
@@ -115,7 +120,7 @@ static void cool_if_idle(struct weft_shm_link *link)
 		link->slots_at_sweep = link->in.read.slots;
 	else if (link->polled)
 		set_polled(link, false);
-	else
+	else if (!weft_ring_ready(&link->in))
 		weft_list_remove(&link->watched_node);
 }
 
@@ -126,7 +131,10 @@ void weft_shm_sweep(struct weft_shm *shm, uint64_t now_ms)
 	shm->next_sweep_ms = now_ms + SWEEP_INTERVAL_MS;
 	WEFT_LIST_FOREACH(node, &shm->watched)
 		cool_if_idle(WEFT_CONTAINER(node, struct weft_shm_link, watched_node));
-	watch_ready_links(shm, UINT64_MAX);
+	if (shm->full_sweeps_due) {
+		shm->full_sweeps_due--;
+		watch_ready_links(shm, UINT64_MAX);
+	}
 }
 
 bool weft_shm_arm(struct weft_shm *shm)

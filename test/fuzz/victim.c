@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/receive.h"
+#include "weft/atomic.h"
 
 #define LONG_LENGTH (40 * WEFT_KIB)
 
