@@ -92,13 +92,16 @@ static enum weft_cause admit(struct weft_peer *peer, const struct order *order, 
 	return cause;
 }
 
-/* A counter that several of the operation's pieces share counts it once. */
+/*
+ * An atomic that fetches is a read to the endpoint's counters, and a change to a region's. A
+ * counter that several of the operation's pieces share counts it once.
+ */
 static void count(const struct weft_visit *visit)
 {
 	const struct weft_endpoint_reporters *bound = &visit->peer->endpoint->report;
 	bool wrote = visit->flags & FI_REMOTE_WRITE;
-	struct weft_counter *counters[1 + WEFT_IOV_LIMIT] = {wrote ? bound->remote_writes
-								   : bound->remote_reads};
+	struct weft_counter *counters[1 + WEFT_IOV_LIMIT] = {
+		visit->flags & FI_REMOTE_READ ? bound->remote_reads : bound->remote_writes};
 
 	for (size_t i = 0; wrote && i < visit->memory.count; i++)
 		counters[1 + i] = visit->exposures[i] ? visit->exposures[i]->writes : NULL;
