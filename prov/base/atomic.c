@@ -203,17 +203,20 @@ static void calculate(const struct weft_atomic *atomic, union value *target,
 	 : (size) == 16 ? call(u128) \
 			: call(u256))
 
+/* An element is aligned only for its own size, so it cannot be reached through the union. */
+#define ELEMENT(member) ((__typeof__((union value){0}.member) *)element)
+
 /* Both are sequentially consistent, and pair with the application's own atomics on the element. */
-static void load(union value *element, size_t size, union value *value)
+static void load(void *element, size_t size, union value *value)
 {
-#define LOAD(member) __atomic_load(&element->member, &value->member, __ATOMIC_SEQ_CST)
+#define LOAD(member) __atomic_load(ELEMENT(member), &value->member, __ATOMIC_SEQ_CST)
 	WITH_MEMBER(size, LOAD);
 }
 
-static bool swap(union value *element, size_t size, union value *expected, union value *desired)
+static bool swap(void *element, size_t size, union value *expected, union value *desired)
 {
-#define SWAP(member)                                                                            \
-	__atomic_compare_exchange(&element->member, &expected->member, &desired->member, false, \
+#define SWAP(member)                                                                           \
+	__atomic_compare_exchange(ELEMENT(member), &expected->member, &desired->member, false, \
 				  __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)
 	return WITH_MEMBER(size, SWAP);
 }
