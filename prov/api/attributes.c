@@ -14,9 +14,9 @@
 
 /* These cost nothing, so they are reported whether or not they were asked for. */
 #define FREE_CAPS (FI_MULTI_RECV | REACH)
-#define FREE_ORDERS                                                                     \
-	(FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_RAR | FI_ORDER_RMA_RAR | \
-	 FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
+#define FREE_ORDERS                                                                               \
+	(FI_ORDER_SAS | FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | \
+	 FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW)
 
 #define MAX_DEPTH (1 << 24)
 #define MAX_OBJECTS 65536

@@ -27,9 +27,9 @@
 
 /* These orders make operations wait behind long one-sided ones, so they are given only on request.
  */
-#define WEFT_COSTLY_ORDERS                                                          \
-	(FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \
-	 FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
+#define WEFT_COSTLY_ORDERS                                                                         \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \
+	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
 
 /* info.c */
 int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
