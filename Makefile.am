@@ -206,6 +206,7 @@ EXTRA_DIST = \
 	test/bench \
 	test/common.sh \
 	test/fabtests \
+	test/fuzz/corpus \
 	test/fuzz/run \
 	test/model/check \
 	test/model/crossing.pml \
@@ -231,6 +232,7 @@ check_PROGRAMS = test/unit-tests test/api-tests test/stress-test
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
 test_unit_tests_SOURCES = \
+	test/unit/cache.c \
 	test/unit/match.c \
 	test/unit/parse.c \
 	test/unit/pool.c \
@@ -239,9 +241,13 @@ test_unit_tests_SOURCES = \
 
 # These see only libfabric, which loads the plug-in.
 test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
-test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
+test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
+	test/api/atomic.c \
 	test/api/av.c \
+	test/api/buffers.c \
+	test/api/buffers.h \
+	test/api/cache.c \
 	test/api/child.c \
 	test/api/connected.c \
 	test/api/cq.c \
@@ -250,20 +256,30 @@ test_api_tests_SOURCES = \
 	test/api/flow.c \
 	test/api/harness.c \
 	test/api/harness.h \
+	test/api/huge.c \
 	test/api/info.c \
 	test/api/message.c \
 	test/api/multi_recv.c \
 	test/api/naming.c \
 	test/api/node.c \
 	test/api/options.c \
+	test/api/order.c \
 	test/api/peer.c \
 	test/api/poll_set.c \
+	test/api/progress.c \
+	test/api/reference.c \
+	test/api/reference.h \
+	test/api/refusal.c \
+	test/api/remap.c \
+	test/api/rma.c \
 	test/api/scalable.c \
 	test/api/shared.c \
 	test/api/stats.c \
 	test/api/tagged.c \
 	test/api/trigger.c \
-	test/api/wait.c
+	test/api/wait.c \
+	test/api/window.c \
+	test/api/window.h
 
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)
@@ -278,6 +294,23 @@ test_stress_test_SOURCES = \
 # The tests that need no guest. ./dev test runs all.
 TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs;
+	test/api/order.c \
+	test/api/peer.c \
+	test/api/poll_set.c \
+	test/api/progress.c \
+	test/api/reference.c \
+	test/api/reference.h \
+	test/api/refusal.c \
+	test/api/remap.c \
+	test/api/rma.c \
+	test/api/tagged.c \
+	test/api/wait.c \
+	test/api/window.c \
+	test/api/window.h
+
+# The tests that need neither a guest nor much memory. ./dev test runs all.
+TESTS = $(check_PROGRAMS)
+AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs CRITERION_TEST_PATTERN='!(huge/*)';
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.

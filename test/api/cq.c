@@ -71,7 +71,8 @@ Test(cq, an_error_keeps_its_place_and_explains_itself)
 	EXPECT_RESULT(fi_cq_read(b.rx, entries, 4), 1);
 	EXPECT_RESULT(fi_cq_read(b.rx, entries, 4), -FI_EAVAIL);
 	error = expect_error(b.rx, FI_ETRUNC);
-	cr_assert(error.op_context == in[1] && !error.err_data_size);
+	cr_assert_eq(error.op_context, in[1]);
+	cr_assert_eq(error.err_data_size, name_of(&a.ep->fid).length);
 	cr_assert_str_eq(fi_cq_strerror(b.rx, error.prov_errno, NULL, NULL, 0),
 			 "the message was longer than the receive buffer");
 	cr_assert_str_eq(fi_cq_strerror(b.rx, error.prov_errno, NULL, text, sizeof(text)),

@@ -3,9 +3,13 @@
 #include "harness.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <rdma/fi_ext.h>
 #include <stdio.h>
+
+#define WATCH_US 200000
 
 /* A string or buffer that lives until the test ends. */
 struct kept {
@@ -170,6 +174,59 @@ size_t open_descriptors(void)
 		count++;
 	closedir(folder);
 	return count;
+}
+
+size_t threads_named(const char *name, pid_t *id)
+{
+	DIR *folder = opendir("/proc/self/task");
+	size_t count = 0;
+
+	cr_assert(folder);
+	for (const struct dirent *task; (task = readdir(folder));) {
+		char path[PATH_MAX], found[32] = "";
+		int file;
+
+		snprintf(path, sizeof(path), "/proc/self/task/%s/comm", task->d_name);
+		file = open(path, O_RDONLY);
+		if (file < 0)
+			continue;
+		if (read(file, found, sizeof(found) - 1) > 0 &&
+		    !strncmp(found, name, strlen(name))) {
+			count++;
+			if (id)
+				*id = (pid_t)strtol(task->d_name, NULL, 10);
+		}
+		close(file);
+	}
+	closedir(folder);
+	return count;
+}
+
+static size_t switches(const char *status_path)
+{
+	FILE *file = fopen(status_path, "r");
+	char line[512];
+	size_t total = 0;
+
+	cr_assert(file, "cannot read %s", status_path);
+	while (fgets(line, sizeof(line), file))
+		if (strstr(line, "ctxt_switches:"))
+			total += strtoull(strchr(line, ':') + 1, NULL, 10);
+	fclose(file);
+	return total;
+}
+
+bool stays_asleep(pid_t thread)
+{
+	char path[64];
+	size_t before;
+	bool asleep;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/status", thread);
+	asleep = scan(path, "S (sleeping)", NULL);
+	before = switches(path);
+	usleep(WATCH_US);
+	return asleep && switches(path) == before && scan(path, "S (sleeping)", NULL);
 }
 
 uint64_t device_packets(void)

@@ -62,6 +62,8 @@
 	     options_.type && (open_pair(options_), true);               \
 	     close_all(), options_.type = options_.type == FI_EP_RDM ? FI_EP_MSG : FI_EP_UNSPEC)
 
+#define MAX_REGIONS 16
+
 struct options {
 	enum fi_ep_type type; /* RDM by default. */
 	uint64_t caps; /* By default, messages, and tagged ones if the type has them. */
@@ -69,8 +71,12 @@ struct options {
 	enum fi_cq_format format; /* Tagged by default. */
 	enum fi_wait_obj wait;
 	enum fi_av_type av_type;
+	enum fi_progress progress; /* Manual by default. */
+	int mr_mode;
+	uint64_t order;
 	bool selective;
-	bool counters;
+	bool counters; /* Of the node's own operations. */
+	bool remote_counters; /* Of what peers do to its memory. */
 	const char *port;
 	const char *auth_key;
 };
@@ -83,7 +89,8 @@ struct node {
 	struct fid_av *av;
 	struct fid_eq *eq;
 	struct fid_cq *tx, *rx;
-	struct fid_cntr *sent, *received;
+	struct fid_cntr *sent, *received, *reads, *writes, *remote_reads, *remote_writes;
+	struct fid_mr *regions[MAX_REGIONS];
 	struct fid_pep *pep;
 	struct fid_ep *ep;
 	struct options options;
@@ -125,6 +132,9 @@ void open_strangers(struct options options);
 /* Opens and connects a and b, and proves that a message between them takes the right transport. */
 void open_pair(struct options options);
 
+/* Opens only a, as its own peer. */
+void open_loop(struct options options);
+
 struct name name_of(struct fid *endpoint);
 void port_of(struct name name, char port[8]);
 fi_addr_t insert_name(struct node *node, struct name name);
@@ -162,6 +172,13 @@ size_t logged(const char *text);
 /* A number from /proc/self/status, such as "VmRSS:", in bytes. */
 size_t process_memory(const char *field);
 size_t open_descriptors(void);
+
+/* Counts the threads with this name, and gives the id of one if `id` is not NULL. */
+size_t threads_named(const char *name, pid_t *id);
+
+/* Whether a thread is asleep, and is not woken once in a while of watching. */
+bool stays_asleep(pid_t thread);
+
 size_t ring_mappings(void);
 uint64_t device_packets(void);
 

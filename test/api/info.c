@@ -178,7 +178,7 @@ Test(info, closing_gives_every_descriptor_back)
 	close_all();
 	before = open_descriptors();
 	FOR_RELIABLE_PAIRS(.wait = FI_WAIT_FD, .counters = true)
-	cr_assert_gt(open_descriptors(), before);
+		cr_assert_gt(open_descriptors(), before);
 	cr_assert_eq(open_descriptors(), before);
 	cr_assert_eq(ring_mappings(), 0);
 	cr_assert_eq(process_memory("VmPin:"), 0);

@@ -79,7 +79,7 @@ static void transfer_every_length(void)
 Test(message, every_length_arrives_whole)
 {
 	FOR_RELIABLE_PAIRS()
-	transfer_every_length();
+		transfer_every_length();
 }
 
 Test(message, every_length_arrives_by_the_fallback_paths)
@@ -87,8 +87,7 @@ Test(message, every_length_arrives_by_the_fallback_paths)
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	setenv("FI_WEFT_VERBS_SHARED_QUEUE", "no", 1);
 	setenv("FI_WEFT_VERBS_MAX_TRANSFER", "4K", 1);
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		transfer_every_length();
 		transfer(2 * MIB + 1, 2 * MIB + 1, POSTED_FIRST);
 	}
@@ -98,8 +97,7 @@ Test(message, a_short_receive_gets_a_prefix_and_traffic_goes_on)
 {
 	const size_t long_ones[] = {1, 100, 20 * KIB, 200 * KIB};
 
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		for (size_t i = 0; i < COUNT(long_ones); i++) {
 			for (enum timing timing = POSTED_FIRST; timing <= ARRIVES_FIRST; timing++) {
 				transfer(long_ones[i], 0, timing);
@@ -167,8 +165,7 @@ Test(message, remote_data_comes_with_every_protocol)
 	char *out = patterned(100 * KIB, 1), *in = blank(100 * KIB);
 	struct fi_cq_tagged_entry entry;
 
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		for (size_t i = 0; i < COUNT(sizes); i++) {
 			OK(fi_recv(b.ep, in, 100 * KIB, NULL, FI_ADDR_UNSPEC, NULL));
 			OK(fi_senddata(a.ep, out, sizes[i], NULL, data + i, a.peer, NULL));
@@ -189,8 +186,7 @@ Test(message, mixed_lengths_match_in_the_order_sent)
 	};
 	char *in[MESSAGES];
 
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		for (unsigned i = 0; i < MESSAGES; i++) {
 			size_t length = lengths[i * 7 % (COUNT(lengths) - 1)];
 
@@ -242,8 +238,7 @@ Test(message, each_completion_level_waits_for_what_it_names)
 {
 	char in[8];
 
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		b.paused = true;
 		OK(send_with("1", 1, FI_INJECT_COMPLETE));
 		OK(send_with("2", 1, FI_TRANSMIT_COMPLETE));

@@ -50,8 +50,7 @@ static void expect_release(const char *buffer)
 
 Test(multi_recv, messages_fill_a_buffer_down_to_the_minimum)
 {
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		char *first, *second;
 
 		set_minimum(50);

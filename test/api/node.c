@@ -27,6 +27,9 @@ struct fi_info *hints_for(struct options options)
 	hints->caps = options.caps ? options.caps
 				   : FI_MSG | (options.type == FI_EP_DGRAM ? 0 : FI_TAGGED);
 	hints->domain_attr->threading = options.threading ? options.threading : FI_THREAD_DOMAIN;
+	hints->domain_attr->data_progress = options.progress;
+	hints->domain_attr->mr_mode = options.mr_mode;
+	hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
 	if (options.auth_key) {
 		hints->ep_attr->auth_key = (uint8_t *)strdup(options.auth_key);
 		hints->ep_attr->auth_key_size = strlen(options.auth_key);
@@ -51,6 +54,12 @@ static void open_queues(struct node *node)
 	if (options.counters) {
 		OK(fi_cntr_open(node->domain, &counter, &node->sent, &node->sent));
 		OK(fi_cntr_open(node->domain, &counter, &node->received, &node->received));
+		OK(fi_cntr_open(node->domain, &counter, &node->reads, &node->reads));
+		OK(fi_cntr_open(node->domain, &counter, &node->writes, &node->writes));
+	}
+	if (options.remote_counters) {
+		OK(fi_cntr_open(node->domain, &counter, &node->remote_reads, NULL));
+		OK(fi_cntr_open(node->domain, &counter, &node->remote_writes, NULL));
 	}
 	if (options.type == FI_EP_MSG)
 		OK(fi_eq_open(
@@ -89,6 +98,12 @@ void open_endpoint(struct node *node, struct fi_info *info)
 	if (node->sent) {
 		OK(fi_ep_bind(node->ep, &node->sent->fid, FI_SEND));
 		OK(fi_ep_bind(node->ep, &node->received->fid, FI_RECV));
+		OK(fi_ep_bind(node->ep, &node->reads->fid, FI_READ));
+		OK(fi_ep_bind(node->ep, &node->writes->fid, FI_WRITE));
+	}
+	if (node->remote_reads) {
+		OK(fi_ep_bind(node->ep, &node->remote_reads->fid, FI_REMOTE_READ));
+		OK(fi_ep_bind(node->ep, &node->remote_writes->fid, FI_REMOTE_WRITE));
 	}
 	OK(fi_enable(node->ep));
 }
@@ -102,13 +117,17 @@ void open_node(struct node *node, struct options options)
 void close_node(struct node *node)
 {
 	/* Each of these starts with its fid, and each depends only on later ones. */
-	void *objects[] = {node->ep,	   node->pep,	 node->av,    node->eq,
-			   node->tx,	   node->rx,	 node->sent,  node->received,
+	void *objects[] = {node->ep,	   node->pep,	 node->av,	     node->eq,
+			   node->tx,	   node->rx,	 node->sent,	     node->received,
+			   node->reads,	   node->writes, node->remote_reads, node->remote_writes,
 			   node->wait_set, node->domain, node->fabric};
 
 	for (size_t i = 0; i < node_count; i++)
 		if (nodes[i] == node)
 			nodes[i] = nodes[--node_count];
+	for (size_t i = 0; i < MAX_REGIONS; i++)
+		if (node->regions[i])
+			cr_expect_eq(fi_close(&node->regions[i]->fid), 0);
 	for (size_t i = 0; i < COUNT(objects); i++)
 		if (objects[i])
 			cr_expect_eq(fi_close(objects[i]), 0, "object %zu of a node did not close",
@@ -243,4 +262,11 @@ void open_pair(struct options options)
 			  "the device did not carry the data");
 	else
 		cr_assert_eq(ring_mappings(), 2, "the two nodes do not share one pair of rings");
+}
+
+void open_loop(struct options options)
+{
+	open_node(&a, options);
+	a.peer = introduce(&a, &a);
+	greet(&a, &a);
 }

@@ -32,8 +32,7 @@ static ssize_t probe(uint64_t tag, void *context, void *buffer, size_t length, u
 
 Test(tagged, tags_masks_and_untagged_messages_keep_apart)
 {
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		uint64_t *exact = post(FI_ADDR_UNSPEC, 0x8000000000000012, 0),
 			 *masked = post(FI_ADDR_UNSPEC, 0x1f, 0xf), untagged = 0;
 		struct fi_cq_tagged_entry entry;
@@ -214,8 +213,7 @@ Test(tagged, peek_claim_and_discard_work_for_every_protocol)
 
 Test(tagged, a_canceled_receive_is_reported_and_never_matches)
 {
-	FOR_RELIABLE_PAIRS()
-	{
+	FOR_RELIABLE_PAIRS() {
 		uint64_t *canceled = post(FI_ADDR_UNSPEC, 3, 0), *kept = post(FI_ADDR_UNSPEC, 3, 0);
 		struct fi_cq_err_entry error;
 

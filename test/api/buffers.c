@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "buffers.h"
+
+/* Node b's side of every transfer. It is registered for good, and so takes no place in a cache. */
+static char *far_buffer;
+static void *far_descriptor;
+static size_t pinned_before;
+static unsigned seed;
+
+void open_warm_pair(struct options options)
+{
+	char *shared =
+		mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	options.mr_mode = FI_MR_ALLOCATED;
+	open_route(RDM_CALLER_KEYS, options);
+	far_buffer = blank(BUFFER_SIZE);
+	far_descriptor =
+		fi_mr_desc(register_memory(&b, far_buffer, BUFFER_SIZE, FI_SEND | FI_RECV));
+	use_both_ways(shared);
+	OK(munmap(shared, BUFFER_SIZE));
+	pinned_before = process_memory("VmPin:");
+}
+
+size_t pinned(void)
+{
+	return process_memory("VmPin:") - pinned_before;
+}
+
+size_t if_cached(size_t length)
+{
+	return over_verbs() ? length : 0;
+}
+
+char *map_pages(void *address, size_t length)
+{
+	char *pages = mmap(address, length, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+
+	cr_assert_neq(pages, MAP_FAILED);
+	return pages;
+}
+
+static void finish_transfer(struct node *sender, struct node *receiver, const void *from,
+			    const void *to, size_t length)
+{
+	cr_assert_eq(expect_entry(receiver->rx).len, length);
+	expect_entry(sender->tx);
+	cr_assert(!memcmp(from, to, length), "the receiver does not see what the sender does");
+}
+
+void transfer(const void *from, void *to, size_t length)
+{
+	OK(fi_recv(b.ep, to, length, to == far_buffer ? far_descriptor : NULL, FI_ADDR_UNSPEC,
+		   NULL));
+	OK(fi_send(a.ep, from, length, NULL, a.peer, NULL));
+	finish_transfer(&a, &b, from, to, length);
+}
+
+void send_from(const char *buffer)
+{
+	fill(far_buffer, BUFFER_SIZE, ++seed);
+	transfer(buffer, far_buffer, BUFFER_SIZE);
+}
+
+void receive_into(char *buffer)
+{
+	fill(far_buffer, BUFFER_SIZE, ++seed);
+	OK(fi_recv(a.ep, buffer, BUFFER_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_send(b.ep, far_buffer, BUFFER_SIZE, far_descriptor, b.peer, NULL));
+	finish_transfer(&b, &a, far_buffer, buffer, BUFFER_SIZE);
+}
+
+void use_both_ways(char *buffer)
+{
+	fill(buffer, BUFFER_SIZE, ++seed);
+	send_from(buffer);
+	receive_into(buffer);
+}

@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The registration cache, with a back end that only counts, and the kernel's own userfaultfd. */
+#include <criterion/criterion.h>
+#include <rdma/fi_errno.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "weft/region.h"
+
+#define UNIT (64 * WEFT_KIB)
+#define UNITS 16
+#define MAX_ENTRIES 4
+#define MAX_UNITS 8
+
+static struct weft_memory memory;
+static char *pages;
+static int registered, registrations, refusal;
+
+static int attach(struct weft_backend *backend, const struct weft_region *region,
+		  struct weft_registration *slot)
+{
+	(void)backend;
+	slot->object = region->base;
+	registered += !refusal;
+	registrations += !refusal;
+	return refusal;
+}
+
+static void detach(struct weft_backend *backend, struct weft_registration *slot)
+{
+	(void)backend;
+	(void)slot;
+	registered--;
+}
+
+static struct weft_backend backend = {.attach = attach, .detach = detach};
+
+static char *map_units(char *address, size_t count, int sharing)
+{
+	char *mapped = mmap(address, count * UNIT, PROT_READ | PROT_WRITE,
+			    sharing | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+
+	cr_assert_neq(mapped, MAP_FAILED);
+	return mapped;
+}
+
+static void set_up(void)
+{
+	weft_memory_init(&memory, MAX_ENTRIES, MAX_UNITS * UNIT);
+	cr_assert_eq(weft_memory_add_backend(&memory, &backend), 0);
+	pages = map_units(NULL, UNITS, MAP_PRIVATE);
+	if (weft_monitor_start())
+		cr_skip_test("this host denies userfaultfd");
+}
+
+static void tear_down(void)
+{
+	weft_memory_destroy(&memory);
+	if (registered)
+		abort();
+}
+
+TestSuite(cache, .init = set_up, .fini = tear_down);
+
+static struct weft_region *acquire(size_t first, size_t count, unsigned access)
+{
+	return weft_region_acquire(&memory, &backend, pages + first * UNIT, count * UNIT, access,
+				   0);
+}
+
+/* Uses some units as a buffer, and says whether that took no registration. */
+static bool hits_for(size_t first, size_t count, unsigned access)
+{
+	int before = registrations;
+	struct weft_region *region = acquire(first, count, access);
+
+	cr_assert(region && weft_region_covers(region, pages + first * UNIT, count * UNIT, access));
+	weft_region_release(region);
+	return registrations == before;
+}
+
+static bool hits(size_t first, size_t count)
+{
+	return hits_for(first, count, 0);
+}
+
+Test(cache, an_entry_serves_what_lies_within_it_with_no_more_access)
+{
+	cr_assert_not(hits_for(2, 3, WEFT_ACCESS_REMOTE_READ));
+	cr_assert(hits_for(2, 3, WEFT_ACCESS_REMOTE_READ) && hits(2, 1) && hits(4, 1));
+	cr_assert_not(hits_for(3, 1, WEFT_ACCESS_LOCAL_WRITE));
+	cr_assert(hits(4, 1), "a short entry hides a longer one that starts before it");
+	cr_assert(!hits(1, 2) && !hits(4, 2));
+}
+
+Test(cache, an_entry_replaces_those_that_it_covers)
+{
+	cr_assert(!hits(1, 1) && !hits(2, 1) && !hits(0, 4));
+	cr_assert_eq(registered, 1);
+}
+
+Test(cache, the_least_recently_used_entry_makes_room)
+{
+	for (size_t i = 0; i < MAX_ENTRIES; i++)
+		cr_assert_not(hits(i, 1));
+	cr_assert(hits(0, 1) && !hits(MAX_ENTRIES, 1));
+	cr_assert_eq(registered, MAX_ENTRIES);
+	cr_assert(hits(0, 1) && hits(2, 1) && hits(3, 1) && !hits(1, 1));
+}
+
+Test(cache, the_bytes_are_bounded_and_what_exceeds_them_evicts_nothing)
+{
+	cr_assert(!hits(0, 4) && !hits(4, 4) && !hits(8, 1));
+	cr_assert(registered == 2 && memory.cache.bytes == 5 * UNIT);
+	cr_assert_not(hits(0, MAX_UNITS + 1));
+	cr_assert(registered == 2 && hits(4, 4) && hits(8, 1));
+}
+
+Test(cache, a_change_drops_only_the_entries_that_it_touches)
+{
+	cr_assert(!hits(0, 2) && !hits(2, 2) && !hits(4, 2));
+	cr_assert_eq(madvise(pages + 3 * UNIT, UNIT, MADV_DONTNEED), 0);
+	cr_assert(hits(0, 2) && hits(4, 2) && !hits(2, 2));
+	/* New pages are watched afresh, each time. */
+	for (int round = 0; round < 2; round++) {
+		map_units(pages + 2 * UNIT, 1, MAP_PRIVATE);
+		cr_assert(hits(0, 2) && hits(4, 2) && !hits(2, 2));
+		cr_assert(hits(2, 2));
+	}
+}
+
+Test(cache, a_mapping_that_holds_an_entry_can_still_be_moved_whole)
+{
+	char *old = pages;
+
+	cr_assert_not(hits(3, 1));
+	pages = mremap(old, UNITS * UNIT, UNITS * UNIT,
+		       MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP,
+		       map_units(NULL, UNITS, MAP_PRIVATE));
+	cr_assert_neq(pages, MAP_FAILED);
+	pages = old;
+	cr_assert_not(hits(3, 1));
+}
+
+Test(cache, a_region_in_use_outlives_its_entry_but_is_not_found_again)
+{
+	struct weft_region *held = acquire(0, 1, 0);
+
+	map_units(pages, 1, MAP_PRIVATE);
+	cr_assert_not(hits(0, 1));
+	cr_assert_eq(registered, 2);
+	weft_region_release(held);
+	cr_assert_eq(registered, 1);
+}
+
+Test(cache, shedding_spares_what_is_in_use)
+{
+	struct weft_region *held = acquire(0, 1, 0);
+
+	cr_assert(!hits(1, 1) && weft_cache_shed(&memory.cache));
+	cr_assert(registered == 1 && !weft_cache_shed(&memory.cache) && hits(0, 1));
+	weft_region_release(held);
+}
+
+Test(cache, more_changes_than_the_log_holds_lose_none)
+{
+	cr_assert_not(hits(0, 1));
+	cr_assert_eq(madvise(pages, UNIT, MADV_DONTNEED), 0);
+	for (int i = 0; i < 1000; i++)
+		cr_assert_eq(madvise(pages + UNIT, UNIT, MADV_DONTNEED), 0);
+	cr_assert_not(hits(0, 1));
+}
+
+Test(cache, neither_shared_memory_nor_a_failed_registration_is_kept)
+{
+	map_units(pages + UNIT, 1, MAP_SHARED);
+	cr_assert(!hits(1, 1) && !hits(0, 2) && !registered);
+	refusal = -FI_ENOMEM;
+	cr_assert_null(acquire(4, 1, 0));
+	cr_assert_eq(memory.cache.count, 0);
+}
+
+static bool child_starts_afresh(void)
+{
+	if (hits(0, 1) || !hits(0, 1))
+		return false;
+	map_units(pages, 1, MAP_PRIVATE);
+	return !hits(0, 1);
+}
+
+Test(cache, after_a_fork_both_processes_register_and_watch_anew)
+{
+	int status = -1;
+	pid_t child;
+
+	cr_assert_not(hits(0, 1));
+	child = fork();
+	if (!child)
+		_exit(child_starts_afresh() ? 42 : 1);
+	cr_assert_eq(waitpid(child, &status, 0), child);
+	cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == 42);
+	cr_assert_not(hits(0, 1));
+	cr_assert(hits(0, 1));
+}
