@@ -291,25 +291,8 @@ test_stress_test_SOURCES = \
 	test/stress/rank.c \
 	test/stress/stress.h
 
-# The tests that need no guest. ./dev test runs all.
-TESTS = test/unit-tests test/api-tests
-AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs;
-	test/api/order.c \
-	test/api/peer.c \
-	test/api/poll_set.c \
-	test/api/progress.c \
-	test/api/reference.c \
-	test/api/reference.h \
-	test/api/refusal.c \
-	test/api/remap.c \
-	test/api/rma.c \
-	test/api/tagged.c \
-	test/api/wait.c \
-	test/api/window.c \
-	test/api/window.h
-
 # The tests that need neither a guest nor much memory. ./dev test runs all.
-TESTS = $(check_PROGRAMS)
+TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs CRITERION_TEST_PATTERN='!(huge/*)';
 endif
 

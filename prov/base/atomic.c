@@ -6,6 +6,11 @@
 #include <pthread.h>
 #include <string.h>
 
+/* The widest elements go to libatomic on purpose: that is where the application's own go. */
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Watomic-alignment"
+#endif
+
 typedef unsigned __int128 uint128;
 
 struct uint256 {

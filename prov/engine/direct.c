@@ -149,7 +149,7 @@ static bool move_data(struct weft_send *send)
 {
 	struct weft_ticket ticket = {weft_pool_handle(send), WEFT_FOR_SEND};
 	struct weft_remote_buffer remote = {
-		.vector = {send->buffer.length, send->terms.span_count}};
+		.vector = {.length = send->buffer.length, .count = send->terms.span_count}};
 	struct weft_transfer transfer = {&send->buffer, &send->pins, &remote, send->buffer.length,
 					 send->flags & FI_WRITE};
 

@@ -109,7 +109,7 @@ Test(options, the_legacy_modes_address_by_pointer_and_by_offset)
 		struct iovec whole = {window, sizeof(window)};
 		struct fid_mr *mr;
 
-		open_pair((struct options){.caps = FI_MSG | FI_RMA /*MR*/});
+		open_pair((struct options){.caps = FI_MSG | FI_RMA, .mr_mode = modes[i]});
 		EXPECT_RESULT(fi_mr_regv(b.domain, (struct iovec[]){whole, whole}, 2,
 					 FI_REMOTE_WRITE, 0, 5, 0, &mr, NULL),
 			      -FI_EINVAL);
