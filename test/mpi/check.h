@@ -15,17 +15,33 @@
 
 extern int rank, size, next, previous;
 
+/* Set by --quick, for emulated machines. */
+extern bool quick;
+
+/* A length that takes a rendezvous on every transport, and how often a contended step repeats. */
+#define LONG_LENGTH (quick ? 96 * KIB : 1024 * KIB)
+#define ROUNDS (quick ? 4 : 40)
+
 _Noreturn void fail(const char *condition, const char *file, int line);
 
 void *allocate(size_t length);
 
 /* The bytes depend on the position and the seed. */
+void write_pattern(void *buffer, int length, int seed);
 void *patterned(int length, int seed);
 bool has_pattern(const void *buffer, int length, int seed);
 
 void check_point_to_point(void);
 void check_probes(void);
 void check_cancel(void);
+void check_datatypes(void);
 void check_collectives(void);
+void check_nonblocking_collectives(void);
+void check_threads(void);
+void check_active(void);
+void check_passive(void);
+void check_dynamic(void);
+void check_atomics(void);
+void check_remap(void);
 
 #endif

@@ -48,17 +48,50 @@ static void check_exchanges(int *out, int *in, int count, bool blocking)
 		CHECK(in[i] == i % count * size + i / count);
 }
 
-void check_collectives(void)
+static void check_each_count(bool blocking)
 {
-	for (int i = 0; i < COUNT(counts); i++) {
+	for (int i = 0; i < COUNT(counts) - quick; i++) {
 		int *out = allocate(sizeof(int) * (size_t)counts[i] * (size_t)size);
 		int *in = allocate(sizeof(int) * (size_t)counts[i] * (size_t)size);
 
-		for (int blocking = 0; blocking < 2; blocking++) {
-			check_broadcast_and_sums(out, in, counts[i], blocking);
-			check_exchanges(out, in, counts[i], blocking);
-		}
+		check_broadcast_and_sums(out, in, counts[i], blocking);
+		check_exchanges(out, in, counts[i], blocking);
 		free(out);
 		free(in);
 	}
+}
+
+void check_collectives(void)
+{
+	check_each_count(true);
+}
+
+/* Broadcasts from different roots are all under way while a message goes round. */
+static void check_overlap(void)
+{
+	enum {
+		BROADCASTS = 3
+	};
+	MPI_Request requests[BROADCASTS];
+	void *buffers[BROADCASTS];
+	int number;
+
+	for (int i = 0; i < BROADCASTS; i++) {
+		buffers[i] = patterned(LONG_LENGTH, rank + i);
+		MPI_Ibcast(buffers[i], LONG_LENGTH, MPI_BYTE, i % size, MPI_COMM_WORLD, &requests[i]);
+	}
+	MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, &number, 1, MPI_INT, previous, 0, MPI_COMM_WORLD,
+		     MPI_STATUS_IGNORE);
+	CHECK(number == previous);
+	for (int i = BROADCASTS; i--;) {
+		MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+		CHECK(has_pattern(buffers[i], LONG_LENGTH, i % size + i));
+		free(buffers[i]);
+	}
+}
+
+void check_nonblocking_collectives(void)
+{
+	check_each_count(false);
+	check_overlap();
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Usage: check PART... */
+/* Usage: check [--quick] PART... */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +7,7 @@
 #include "check.h"
 
 int rank, size, next, previous;
+bool quick;
 
 static const struct part {
 	const char *name;
@@ -15,7 +16,15 @@ static const struct part {
 	{"point-to-point", check_point_to_point},
 	{"probes", check_probes},
 	{"cancel", check_cancel},
+	{"datatypes", check_datatypes},
 	{"collectives", check_collectives},
+	{"nonblocking-collectives", check_nonblocking_collectives},
+	{"threads", check_threads},
+	{"active", check_active},
+	{"passive", check_passive},
+	{"dynamic", check_dynamic},
+	{"atomics", check_atomics},
+	{"remap", check_remap},
 };
 
 void fail(const char *condition, const char *file, int line)
@@ -38,12 +47,17 @@ static unsigned char pattern_at(int position, int seed)
 	return (unsigned char)(position + position / 251 + 37 * seed + 1);
 }
 
+void write_pattern(void *buffer, int length, int seed)
+{
+	for (int i = 0; i < length; i++)
+		((unsigned char *)buffer)[i] = pattern_at(i, seed);
+}
+
 void *patterned(int length, int seed)
 {
-	unsigned char *buffer = allocate((size_t)length);
+	void *buffer = allocate((size_t)length);
 
-	for (int i = 0; i < length; i++)
-		buffer[i] = pattern_at(i, seed);
+	write_pattern(buffer, length, seed);
 	return buffer;
 }
 
@@ -66,16 +80,30 @@ static void run(const char *name)
 	MPI_Barrier(MPI_COMM_WORLD);
 	if (!rank)
 		printf("%s: right on %d ranks\n", name, size);
+	fflush(stdout);
+}
+
+/* A job without threads leaves the MPI free to ask for a domain that takes no locks. */
+static int thread_level(int argc, char **argv)
+{
+	for (int i = 1; i < argc; i++)
+		if (!strcmp(argv[i], "threads"))
+			return MPI_THREAD_MULTIPLE;
+	return MPI_THREAD_SINGLE;
 }
 
 int main(int argc, char **argv)
 {
-	MPI_Init(&argc, &argv);
+	int required = thread_level(argc, argv), provided;
+
+	MPI_Init_thread(&argc, &argv, required, &provided);
+	CHECK(provided >= required);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &size);
 	next = (rank + 1) % size;
 	previous = (rank + size - 1) % size;
-	for (int i = 1; i < argc; i++)
+	quick = argc > 1 && !strcmp(argv[1], "--quick");
+	for (int i = 1 + quick; i < argc; i++)
 		run(argv[i]);
 	return MPI_Finalize();
 }

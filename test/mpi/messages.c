@@ -6,6 +6,11 @@
 
 static const int lengths[] = {0, 1, 8, 33, 4 * KIB, 4 * KIB + 1, 20 * KIB, 32 * KIB + 1, 600 * KIB};
 
+static int length_at(int index)
+{
+	return lengths[index] < LONG_LENGTH ? lengths[index] : LONG_LENGTH;
+}
+
 static void check_status(MPI_Status *status, int source, int tag, int length)
 {
 	int count;
@@ -90,8 +95,8 @@ void check_point_to_point(void)
 	for (int i = 0; i < COUNT(lengths); i++) {
 		/* A distance of 0 is a message to oneself. */
 		for (int distance = 0; distance < size && distance < 3; distance++)
-			pass_round(lengths[i], distance, false);
-		pass_round(lengths[i], 1 % size, true);
+			pass_round(length_at(i), distance, false);
+		pass_round(length_at(i), 1 % size, true);
 	}
 	MPI_Barrier(MPI_COMM_WORLD);
 	check_order();
@@ -131,8 +136,8 @@ static void probe_and_receive(int length, bool matched)
 void check_probes(void)
 {
 	for (int i = 0; i < COUNT(lengths); i += 2) {
-		probe_and_receive(lengths[i], false);
-		probe_and_receive(lengths[i], true);
+		probe_and_receive(length_at(i), false);
+		probe_and_receive(length_at(i), true);
 	}
 }
 
