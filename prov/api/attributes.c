@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "info.h"
+#include "objects.h"
 #include "weft/vector.h"
 
 #define DIRECTIONS (FI_SEND | FI_RECV)
@@ -214,10 +215,21 @@ static int choose_mr_mode(int offered, uint64_t caps)
 	return offered & FI_MR_ALLOCATED;
 }
 
+int weft_attributes_mr_bits(int mr_mode)
+{
+	return mr_mode == FI_MR_BASIC ? WEFT_MR_MODES : mr_mode & WEFT_MR_MODES;
+}
+
+/* Open MPI 5 uses the open domain that an answer names, and addresses memory as the answer says. */
+static bool describes(const struct fi_domain_attr *attr, const struct weft_domain *open)
+{
+	return weft_attributes_mr_bits(attr->mr_mode) == open->mr_mode &&
+	       (attr->threading == FI_THREAD_DOMAIN || open->lock.permanent);
+}
+
 static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_domain_attr *hints,
 			       uint64_t caps)
 {
-	attr->domain = hints->domain;
 	attr->tclass = hints->tclass;
 	if (hints->threading)
 		attr->threading = hints->threading;
@@ -231,6 +243,8 @@ static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_doma
 		attr->data_progress = hints->data_progress;
 	if (hints->mr_mode)
 		attr->mr_mode = choose_mr_mode(hints->mr_mode, caps);
+	if (hints->domain && describes(attr, weft_domain_of(&hints->domain->fid)))
+		attr->domain = hints->domain;
 	return copy_key(hints->auth_key, hints->auth_key_size, &attr->auth_key,
 			&attr->auth_key_size);
 }

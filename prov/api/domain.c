@@ -56,8 +56,7 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 		.port = &domain->port,
 		.settings = &settings,
 		.lock = &domain->lock,
-		.mr_mode = wanted->mr_mode == FI_MR_BASIC ? WEFT_MR_MODES
-							  : wanted->mr_mode & WEFT_MR_MODES,
+		.mr_mode = weft_attributes_mr_bits(wanted->mr_mode),
 		.automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
 			     wanted->data_progress == FI_PROGRESS_AUTO,
 	};

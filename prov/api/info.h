@@ -59,6 +59,10 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 
 /* The capabilities that an endpoint has if it asks for these. */
 uint64_t weft_attributes_caps(enum fi_ep_type type, uint64_t wanted);
+
+/* An mr_mode as bits, also for the legacy modes. */
+int weft_attributes_mr_bits(int mr_mode);
+
 size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port *port);
 
 /* The digest of the endpoint's or the domain's auth_key if there is one, else the fallback. */
