@@ -212,11 +212,22 @@ EXTRA_DIST = \
 	test/model/crossing.pml \
 	test/model/room.pml \
 	test/model/sleep.pml \
+	test/mpi/application \
+	test/mpi/atomics.c \
+	test/mpi/build \
+	test/mpi/check \
 	test/mpi/check.h \
 	test/mpi/collectives.c \
+	test/mpi/common.sh \
+	test/mpi/datatypes.c \
 	test/mpi/main.c \
 	test/mpi/messages.c \
+	test/mpi/pair \
+	test/mpi/remap.c \
+	test/mpi/remote-shell \
 	test/mpi/run \
+	test/mpi/threads.c \
+	test/mpi/windows.c \
 	test/pingpong \
 	test/rig/guest \
 	test/rig/init \

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* One-sided atomics. All ranks, the owner too, contend for rank 0's memory and lose no update. */
 #include <stdint.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "check.h"
 
@@ -45,12 +45,14 @@ static void check_tickets(MPI_Win window)
 	CHECK(fetch(window, TICKET, MPI_NO_OP, 0) == tickets);
 }
 
-static void check_one_winner(MPI_Win window)
+static void check_one_winner(MPI_Win window, bool contends)
 {
 	for (int64_t round = 0; round < 3; round++) {
-		int64_t following = round + 1, old;
+		int64_t following = round + 1, old = following;
 
-		MPI_Compare_and_swap(&following, &round, &old, MPI_INT64_T, OWNER, WINNER, window);
+		if (contends)
+			MPI_Compare_and_swap(&following, &round, &old, MPI_INT64_T, OWNER, WINNER,
+					     window);
 		MPI_Win_flush(OWNER, window);
 		CHECK(old == round || old == following);
 		CHECK(total_of(old == round) == 1);
@@ -65,8 +67,8 @@ static void check_order(MPI_Win window)
 	if (rank != size - 1)
 		return;
 	for (int i = 0; i < COUNT(values); i++)
-		MPI_Accumulate(&values[i], 1, MPI_INT64_T, OWNER, LATEST, 1, MPI_INT64_T, MPI_REPLACE,
-			       window);
+		MPI_Accumulate(&values[i], 1, MPI_INT64_T, OWNER, LATEST, 1, MPI_INT64_T,
+			       MPI_REPLACE, window);
 	CHECK(fetch(window, LATEST, MPI_NO_OP, 0) == values[COUNT(values) - 1]);
 }
 
@@ -76,11 +78,12 @@ static void check_sums(MPI_Win window)
 
 	for (int i = 0; i < SUMS; i++)
 		terms[i] = i + rank;
-	MPI_Accumulate(terms, SUMS, MPI_INT64_T, OWNER, FIRST_SUM, SUMS, MPI_INT64_T, MPI_SUM, window);
+	MPI_Accumulate(terms, SUMS, MPI_INT64_T, OWNER, FIRST_SUM, SUMS, MPI_INT64_T, MPI_SUM,
+		       window);
 	MPI_Win_flush(OWNER, window);
 	MPI_Barrier(MPI_COMM_WORLD);
-	MPI_Get_accumulate(terms, SUMS, MPI_INT64_T, sums, SUMS, MPI_INT64_T, OWNER, FIRST_SUM, SUMS,
-			   MPI_INT64_T, MPI_NO_OP, window);
+	MPI_Get_accumulate(terms, SUMS, MPI_INT64_T, sums, SUMS, MPI_INT64_T, OWNER, FIRST_SUM,
+			   SUMS, MPI_INT64_T, MPI_NO_OP, window);
 	MPI_Win_flush(OWNER, window);
 	for (int i = 0; i < SUMS; i++)
 		CHECK(sums[i] == i * size + size * (size - 1) / 2);
@@ -100,16 +103,24 @@ static int64_t add_under_lock(MPI_Win window, int64_t term)
 	return value;
 }
 
-void check_atomics(void)
+static MPI_Win create_window(void)
 {
-	int64_t *memory = allocate(WORDS * sizeof(*memory));
+	static int64_t memory[WORDS];
 	MPI_Win window;
 
-	MPI_Win_create(memory, WORDS * sizeof(*memory), sizeof(*memory), MPI_INFO_NULL,
-		       MPI_COMM_WORLD, &window);
+	memset(memory, 0, sizeof(memory));
+	MPI_Win_create(memory, sizeof(memory), sizeof(*memory), MPI_INFO_NULL, MPI_COMM_WORLD,
+		       &window);
+	return window;
+}
+
+void check_atomics(void)
+{
+	MPI_Win window = create_window();
+
 	MPI_Win_lock_all(0, window);
 	check_tickets(window);
-	check_one_winner(window);
+	check_one_winner(window, rank != OWNER || size == 1);
 	check_order(window);
 	check_sums(window);
 	MPI_Win_unlock_all(window);
@@ -118,5 +129,15 @@ void check_atomics(void)
 	MPI_Barrier(MPI_COMM_WORLD);
 	CHECK(add_under_lock(window, 0) == size);
 	MPI_Win_free(&window);
-	free(memory);
+}
+
+/* A part of its own, because Open MPI 4.1 crashes when a rank swaps a word of its own window. */
+void check_own_swap(void)
+{
+	MPI_Win window = create_window();
+
+	MPI_Win_lock_all(0, window);
+	check_one_winner(window, true);
+	MPI_Win_unlock_all(window);
+	MPI_Win_free(&window);
 }

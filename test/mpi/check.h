@@ -33,6 +33,7 @@ bool has_pattern(const void *buffer, int length, int seed);
 
 void check_point_to_point(void);
 void check_probes(void);
+void check_synchronous_probes(void);
 void check_cancel(void);
 void check_datatypes(void);
 void check_collectives(void);
@@ -42,6 +43,7 @@ void check_active(void);
 void check_passive(void);
 void check_dynamic(void);
 void check_atomics(void);
+void check_own_swap(void);
 void check_remap(void);
 
 #endif

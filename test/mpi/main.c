@@ -15,6 +15,7 @@ static const struct part {
 } parts[] = {
 	{"point-to-point", check_point_to_point},
 	{"probes", check_probes},
+	{"synchronous-probes", check_synchronous_probes},
 	{"cancel", check_cancel},
 	{"datatypes", check_datatypes},
 	{"collectives", check_collectives},
@@ -24,6 +25,7 @@ static const struct part {
 	{"passive", check_passive},
 	{"dynamic", check_dynamic},
 	{"atomics", check_atomics},
+	{"own-swap", check_own_swap},
 	{"remap", check_remap},
 };
 

@@ -104,7 +104,7 @@ void check_point_to_point(void)
 	check_truncation();
 }
 
-static void probe_and_receive(int length, bool matched)
+static void probe_and_receive(int length, bool matched, bool synchronous)
 {
 	char *out = patterned(length, rank), *in = allocate((size_t)length);
 	MPI_Message message;
@@ -114,7 +114,8 @@ static void probe_and_receive(int length, bool matched)
 
 	MPI_Iprobe(MPI_ANY_SOURCE, 99, MPI_COMM_WORLD, &found, &status);
 	CHECK(!found);
-	MPI_Isend(out, length, MPI_BYTE, next, 5, MPI_COMM_WORLD, &request);
+	(synchronous ? MPI_Issend : MPI_Isend)(out, length, MPI_BYTE, next, 5, MPI_COMM_WORLD,
+					       &request);
 	MPI_Probe(MPI_ANY_SOURCE, 5, MPI_COMM_WORLD, &status);
 	check_status(&status, previous, 5, length);
 	if (matched) {
@@ -136,9 +137,16 @@ static void probe_and_receive(int length, bool matched)
 void check_probes(void)
 {
 	for (int i = 0; i < COUNT(lengths); i += 2) {
-		probe_and_receive(length_at(i), false);
-		probe_and_receive(length_at(i), true);
+		probe_and_receive(length_at(i), false, false);
+		probe_and_receive(length_at(i), true, false);
 	}
+}
+
+/* A part of its own, because Open MPI 4.1 hangs when MPI_Mrecv takes a synchronous send. */
+void check_synchronous_probes(void)
+{
+	probe_and_receive(8, true, true);
+	probe_and_receive(LONG_LENGTH, true, true);
 }
 
 void check_cancel(void)
