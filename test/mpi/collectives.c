@@ -50,7 +50,7 @@ static void check_exchanges(int *out, int *in, int count, bool blocking)
 
 static void check_each_count(bool blocking)
 {
-	for (int i = 0; i < COUNT(counts) - quick; i++) {
+	for (int i = 0; i < (quick ? 2 : COUNT(counts)); i++) {
 		int *out = allocate(sizeof(int) * (size_t)counts[i] * (size_t)size);
 		int *in = allocate(sizeof(int) * (size_t)counts[i] * (size_t)size);
 
