@@ -212,6 +212,7 @@ EXTRA_DIST = \
 	test/model/crossing.pml \
 	test/model/room.pml \
 	test/model/sleep.pml \
+	test/mpi/.clang-tidy \
 	test/mpi/application \
 	test/mpi/atomics.c \
 	test/mpi/build \
