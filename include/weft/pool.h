@@ -149,6 +149,8 @@ WEFT_INLINE void *weft_pool_get(struct weft_pool *pool)
 WEFT_INLINE void weft_pool_put(void *entry)
 {
 	struct weft_pool_label *label = weft_pool_label(entry);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes the label for part of the
+	 * entry. */
 	struct weft_pool *pool = label->region->pool;
 
 	if (weft_unlikely(!(label->generation & 1))) {

@@ -101,7 +101,7 @@ int weft_address_resolve(struct weft_address *address, const char *node, const c
 				   "cannot resolve \"%s\", port \"%s\": %s", node ? node : "",
 				   service ? service : "", gai_strerror(status));
 	best = found;
-	for (struct addrinfo *entry = found; entry; entry = entry->ai_next)
+	for (struct addrinfo *entry = found->ai_next; entry; entry = entry->ai_next)
 		if (entry->ai_family == AF_INET && best->ai_family != AF_INET)
 			best = entry;
 	status = weft_address_import(address, best->ai_addr, best->ai_addrlen);

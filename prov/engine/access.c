@@ -94,8 +94,7 @@ static bool start_short(struct weft_send *send)
 
 void weft_access_ask_target(struct weft_send *send)
 {
-	struct weft_span payload[WEFT_IOV_LIMIT +
-				 sizeof(struct weft_wire_buffer) / sizeof(struct weft_span) + 1];
+	char payload[sizeof(send->targets) + sizeof(struct weft_wire_buffer)];
 	struct weft_wire_buffer source;
 	bool reading = returns_data(send);
 	size_t body_length = reading ? 0 : weft_announce_describe(send, &source);

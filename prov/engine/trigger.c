@@ -106,8 +106,7 @@ void weft_engine_fire_triggers(struct weft_engine *engine)
 
 void weft_counter_alert(struct weft_counter *counter)
 {
-	if (WEFT_LIST_FIRST(&counter->deferred, struct deferred, node)->threshold <=
-	    weft_counter_value(counter))
+	if (deferred_at(counter->deferred.next)->threshold <= weft_counter_value(counter))
 		weft_engine_hurry(counter->engine);
 }
 

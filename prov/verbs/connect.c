@@ -40,14 +40,14 @@ static int check_device(const struct weft_verbs_link *link)
 }
 
 /*
- * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to a quarter
- * of the timeout, which leaves room for devices that wait four times as long as they are told.
+ * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to half
+ * the timeout, which leaves room for devices that wait twice as long as they are told.
  */
 static uint8_t ack_timeout(uint64_t timeout_ms)
 {
 	const unsigned shortest = 14, longest = 24;
 	uint64_t units =
-		weft_min(timeout_ms, UINT32_MAX) * 1000000 / 4096 / 4 / (TRANSPORT_RETRIES + 1);
+		weft_min(timeout_ms, UINT32_MAX) * 1000000 / 4096 / 2 / (TRANSPORT_RETRIES + 1);
 
 	return (uint8_t)weft_min(weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1, longest);
 }

@@ -9,10 +9,10 @@ static bool post_spent(struct weft_inbox *inbox)
 	struct ibv_recv_wr *refused = NULL;
 	int error = 0;
 
-	if (inbox->spent && inbox->srq)
-		error = ibv_post_srq_recv(inbox->srq, inbox->spent, &refused);
-	else if (inbox->spent)
+	if (inbox->spent && inbox->queue)
 		error = ibv_post_recv(inbox->queue->qp, inbox->spent, &refused);
+	else if (inbox->spent)
+		error = ibv_post_srq_recv(inbox->srq, inbox->spent, &refused);
 	inbox->spent = error ? refused : NULL;
 	inbox->spent_count = 0;
 	return !error;

@@ -123,7 +123,7 @@ void weft_queue_fail(struct weft_verbs *verbs, struct weft_queue *queue, const c
 {
 	if (queue->failed)
 		return;
-	weft_info(FI_LOG_EP_DATA, "queue pair %u failed: %s", queue->number, cause);
+	weft_warn(FI_LOG_EP_DATA, "queue pair %u failed: %s", queue->number, cause);
 	queue->failed = true;
 	weft_list_append(&verbs->failed_queues, &queue->failed_node);
 }
