@@ -124,7 +124,7 @@ void weft_verbs_recycle(struct weft_verbs *verbs);
 bool weft_verbs_drained(const struct weft_verbs *verbs);
 size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs);
 
-/* Makes the next completion wake the poller. Poll once more afterwards, for earlier ones. */
-void weft_verbs_arm(struct weft_verbs *verbs);
+/* Makes the next completion wake the poller, or returns false. Poll once more for earlier ones. */
+bool weft_verbs_arm(struct weft_verbs *verbs);
 
 #endif

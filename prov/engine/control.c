@@ -148,13 +148,11 @@ bool weft_engine_arm(struct weft_engine *engine, struct weft_subscription *subsc
 {
 	set_timer(engine, weft_engine_control(engine));
 	weft_engine_flush(engine);
-	if (await_room(engine) && weft_shm_arm(&engine->shm)) {
-		if (engine->polls_verbs)
-			weft_verbs_arm(engine->verbs);
+	if (await_room(engine) && weft_shm_arm(&engine->shm) &&
+	    (!engine->polls_verbs || weft_verbs_arm(engine->verbs)))
 		weft_list_include(&engine->waiters, &subscription->node);
-	} else {
+	else
 		weft_subscriptions_notify(&engine->waiters);
-	}
 	/* If this finds anything, it ends the subscription again. */
 	weft_engine_progress(engine);
 	return weft_list_linked(&subscription->node);

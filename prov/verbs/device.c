@@ -178,10 +178,9 @@ size_t weft_verbs_max_transfer(const struct weft_verbs *verbs)
 	return verbs->max_transfer;
 }
 
-void weft_verbs_arm(struct weft_verbs *verbs)
+bool weft_verbs_arm(struct weft_verbs *verbs)
 {
-	if (verbs->cq)
-		ibv_req_notify_cq(verbs->cq, 0);
+	return !verbs->cq || !ibv_req_notify_cq(verbs->cq, 0);
 }
 
 bool weft_verbs_serve(struct weft_verbs *verbs, struct weft_watch *watch,
