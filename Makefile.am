@@ -234,12 +234,14 @@ EXTRA_DIST = \
 	test/rig/init \
 	test/rig/make-image \
 	test/rig/start \
+	test/rig/strict/run \
 	test/run \
 	test/structure \
 	util/demo
 
 if TESTS_ENABLED
-check_PROGRAMS = test/unit-tests test/api-tests test/stress-test
+check_PROGRAMS = test/unit-tests test/api-tests test/stress-test test/strict-check
+check_LTLIBRARIES = test/libstrict.la
 
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
@@ -265,11 +267,13 @@ test_api_tests_SOURCES = \
 	test/api/cq.c \
 	test/api/datagram.c \
 	test/api/expect.c \
+	test/api/faults.c \
 	test/api/flow.c \
 	test/api/harness.c \
 	test/api/harness.h \
 	test/api/huge.c \
 	test/api/info.c \
+	test/api/iwarp.c \
 	test/api/message.c \
 	test/api/multi_recv.c \
 	test/api/naming.c \
@@ -303,9 +307,39 @@ test_stress_test_SOURCES = \
 	test/stress/rank.c \
 	test/stress/stress.h
 
+# Without -rpath, libtool would make no shared library of something that is not installed.
+test_libstrict_la_LDFLAGS = -avoid-version -shared -rpath $(abs_builddir)
+test_libstrict_la_LIBADD = -ldl
+test_libstrict_la_SOURCES = \
+	test/rig/strict/completion.c \
+	test/rig/strict/connection.c \
+	test/rig/strict/control.h \
+	test/rig/strict/device.c \
+	test/rig/strict/events.c \
+	test/rig/strict/faults.c \
+	test/rig/strict/layer.c \
+	test/rig/strict/objects.c \
+	test/rig/strict/profile.c \
+	test/rig/strict/queue.c \
+	test/rig/strict/receive.c \
+	test/rig/strict/request.c \
+	test/rig/strict/send.c \
+	test/rig/strict/strict.h
+
+# The strict device comes first, so that its functions hide the libraries'.
+test_strict_check_LDADD = test/libstrict.la $(RDMACM_LIBS) $(IBVERBS_LIBS)
+test_strict_check_LDFLAGS = -no-install
+test_strict_check_SOURCES = \
+	test/rig/strict/check/behaviours.c \
+	test/rig/strict/check/check.h \
+	test/rig/strict/check/ends.c \
+	test/rig/strict/check/main.c \
+	test/rig/strict/check/violations.c
+
 # The tests that need neither a guest nor much memory. ./dev test runs all.
 TESTS = test/unit-tests test/api-tests
-AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs CRITERION_TEST_PATTERN='!(huge/*)';
+AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
+	CRITERION_TEST_PATTERN='!(huge/*|faults/*|iwarp/*)';
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.
@@ -326,4 +360,4 @@ test_fuzz_handshake_LDADD = libweft.la
 fuzzers: $(EXTRA_PROGRAMS)
 
 .PHONY: test-programs
-test-programs: $(check_PROGRAMS)
+test-programs: $(check_LTLIBRARIES) $(check_PROGRAMS)

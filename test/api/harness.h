@@ -113,6 +113,7 @@ void harness_finish(void);
 
 uint32_t api_version(void);
 bool over_verbs(void);
+bool over_iwarp(void);
 uint64_t now_ms(void);
 
 struct fi_info *hints_for(struct options options);

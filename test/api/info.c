@@ -31,7 +31,7 @@ Test(info, lists_rdm_first_with_nothing_layered_on_top)
 
 		OK(fi_getinfo(versions[v], NULL, NULL, 0, NULL, &list));
 		info = list;
-		for (size_t i = 0; i < COUNT(types); i++, info = info->next) {
+		for (size_t i = 0; i < COUNT(types) - over_iwarp(); i++, info = info->next) {
 			cr_assert(info);
 			cr_assert_str_eq(info->fabric_attr->prov_name, "weft");
 			cr_assert_str_eq(info->domain_attr->name, over_verbs() ? "rxe0" : "shm");

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* How a test steers the strict device. It is preloaded, so tests find these with dlsym. */
+#ifndef WEFT_TEST_STRICT_CONTROL_H
+#define WEFT_TEST_STRICT_CONTROL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#pragma GCC visibility push(default)
+
+/* Makes the nth use of a call from now on fail, counting from 1. NULL withdraws the plan. */
+void weft_strict_fail(const char *call, unsigned long nth);
+
+/* How often a call has been used since the latest plan, or since the start. */
+unsigned long weft_strict_uses(const char *call);
+
+/* Whether the planned failure has happened. */
+bool weft_strict_has_failed(void);
+
+/* The calls that can fail, but for those that only release something. NULL follows the last. */
+const char *weft_strict_fallible_call(size_t index);
+
+/* Holds each rdma_cm event back for this long. */
+void weft_strict_delay(unsigned long milliseconds);
+
+/* The verbs and rdma_cm objects that exist, unacknowledged events included. */
+size_t weft_strict_objects(void);
+
+#pragma GCC visibility pop
+
+#endif

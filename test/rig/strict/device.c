@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Makes Soft-RoCE describe itself as the profile's device, and wraps its simpler objects. */
+#include <errno.h>
+
+#include "strict.h"
+
+#undef ibv_reg_mr
+
+struct ibv_context_ops strict_device;
+
+static int (*device_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
+
+struct ibv_device **ibv_get_device_list(int *count)
+{
+	struct ibv_device **list;
+
+	if (strict_fails(__func__))
+		return NULL;
+	list = STRICT_REAL(ibv_get_device_list, count);
+	for (size_t i = 0; list && list[i] && strict_profile()->iwarp; i++) {
+		list[i]->node_type = IBV_NODE_RNIC;
+		list[i]->transport_type = IBV_TRANSPORT_IWARP;
+	}
+	return strict_created(list);
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+	if (list)
+		strict_destroyed(0, (uintptr_t)list);
+	STRICT_REAL(ibv_free_device_list, list);
+}
+
+static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr,
+		      size_t size)
+{
+	int error = strict_fails("ibv_query_port") ? errno
+						   : device_query_port(context, port, attr, size);
+
+	if (!error)
+		attr->max_msg_sz = strict_profile()->max_message;
+	return error;
+}
+
+/* These calls are inline functions that jump through the context, out of a preload's reach. */
+static void divert(struct ibv_context *context)
+{
+	STRICT_LOCKED;
+	struct verbs_context *extended = verbs_get_ctx(context);
+
+	if (!device_query_port) {
+		strict_device = context->ops;
+		device_query_port = extended->query_port;
+	}
+	STRICT_REQUIRE(context->ops.post_send == strict_device.post_send,
+		       "the layer covers one driver at a time", "%s has another driver",
+		       context->device->name);
+	extended->query_port = query_port;
+	context->ops.post_send = strict_post_send;
+	context->ops.post_recv = strict_post_recv;
+	context->ops.post_srq_recv = strict_post_srq_recv;
+	context->ops.poll_cq = strict_poll_cq;
+	context->ops.req_notify_cq = strict_req_notify_cq;
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct ibv_context *context =
+		strict_fails(__func__) ? NULL : STRICT_REAL(ibv_open_device, device);
+
+	if (context)
+		divert(context);
+	return context;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
+{
+	const struct strict_profile *profile = strict_profile();
+	int error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_query_device, context, attr);
+
+	if (error)
+		return error;
+	attr->max_sge =
+		(int)weft_min((size_t)profile->max_send_sge, (size_t)profile->max_receive_sge);
+	attr->max_sge_rd = profile->max_read_sge;
+	attr->max_qp_rd_atom = attr->max_qp_init_rd_atom = profile->max_reads;
+	attr->max_srq_sge = profile->max_receive_sge;
+	attr->max_cqe--; /* The layer needs one entry, to see an overrun. */
+	if (!profile->shared_receive_queues)
+		attr->max_srq = attr->max_srq_wr = attr->max_srq_sge = 0;
+	return 0;
+}
+
+struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
+{
+	return strict_fails(__func__) ? NULL : strict_created(STRICT_REAL(ibv_alloc_pd, context));
+}
+
+int ibv_dealloc_pd(struct ibv_pd *pd)
+{
+	return strict_fails(__func__)
+		       ? errno
+		       : strict_destroyed(STRICT_REAL(ibv_dealloc_pd, pd), (uintptr_t)pd);
+}
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
+{
+	return strict_fails(__func__) ? NULL : strict_created(STRICT_REAL(ibv_create_ah, pd, attr));
+}
+
+int ibv_destroy_ah(struct ibv_ah *ah)
+{
+	return strict_fails(__func__)
+		       ? errno
+		       : strict_destroyed(STRICT_REAL(ibv_destroy_ah, ah), (uintptr_t)ah);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				unsigned access)
+{
+	struct strict_mr *record;
+	struct ibv_mr *mr;
+
+	if (strict_fails("ibv_reg_mr"))
+		return NULL;
+	mr = STRICT_REAL(ibv_reg_mr_iova2, pd, address, length, iova, access);
+	if (mr) {
+		record = strict_track(STRICT_MR, mr->lkey, sizeof(*record));
+		record->access = access;
+	}
+	return mr;
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, (unsigned)access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	struct strict_mr *record = strict_get(STRICT_MR, mr->lkey);
+	int error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_dereg_mr, mr);
+
+	if (!error)
+		strict_forget(record);
+	return error;
+}

@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Queue pairs. They get exactly the capacities that they ask for, where Soft-RoCE rounds up. */
+#include <errno.h>
+
+#include "strict.h"
+
+static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap)
+{
+	STRICT_LOCKED;
+	struct strict_qp *record = strict_track(STRICT_QP, qp->qp_num, sizeof(*record));
+	struct strict_srq *shared = qp->srq ? strict_get(STRICT_SRQ, (uintptr_t)qp->srq) : NULL;
+
+	record->qp = qp;
+	record->cap = *cap;
+	strict_receives_init(&record->own_receives, shared ? 0 : cap->max_recv_wr,
+			     shared ? 0 : cap->max_recv_sge);
+	record->receives = shared ? &shared->receives : &record->own_receives;
+	weft_list_init(&record->sends);
+	weft_list_init(&record->reads);
+}
+
+/* rdma_create_qp comes here too. */
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	const struct strict_profile *profile = strict_profile();
+	struct ibv_qp_init_attr copy = *attr;
+	struct ibv_qp *qp;
+
+	STRICT_REQUIRE(!profile->iwarp || attr->qp_type == IBV_QPT_RC,
+		       "iWARP has only reliable connections", "a queue pair of type %d is created",
+		       attr->qp_type);
+	STRICT_REQUIRE(attr->cap.max_send_sge <= (uint32_t)profile->max_send_sge,
+		       "that is more than the device's max_sge", "a send queue asks for %u pieces",
+		       attr->cap.max_send_sge);
+	/* No violation: trying is the only way to learn this limit. */
+	if (attr->cap.max_inline_data > profile->max_inline) {
+		errno = EINVAL;
+		return NULL;
+	}
+	qp = strict_fails(__func__) ? NULL : STRICT_REAL(ibv_create_qp, pd, &copy);
+	if (qp)
+		track(qp, &attr->cap);
+	return qp;
+}
+
+/* librdmacm makes its transitions through this, which shows us the terms of a connection. */
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
+{
+	STRICT_LOCKED;
+	struct strict_qp *record = strict_get(STRICT_QP, qp->qp_num);
+	struct ibv_qp_attr copy = *attr;
+	int error;
+
+	if (strict_profile()->iwarp) {
+		copy.rnr_retry = 0;
+		/* That is how rdma_disconnect ends an iWARP connection. */
+		if (fields & IBV_QP_STATE && copy.qp_state == IBV_QPS_SQD)
+			copy.qp_state = IBV_QPS_ERR;
+	}
+	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_modify_qp, qp, &copy, fields);
+	if (error)
+		return error;
+	if (fields & IBV_QP_DEST_QPN)
+		record->peer_number = attr->dest_qp_num;
+	if (fields & IBV_QP_AV)
+		record->peer_gid = attr->ah_attr.grh.dgid;
+	if (fields & IBV_QP_MAX_QP_RD_ATOMIC)
+		record->read_depth = attr->max_rd_atomic;
+	return 0;
+}
+
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields,
+		 struct ibv_qp_init_attr *init_attr)
+{
+	STRICT_LOCKED;
+	struct strict_qp *record = strict_get(STRICT_QP, qp->qp_num);
+	int error = strict_fails(__func__) ? errno
+					   : STRICT_REAL(ibv_query_qp, qp, attr, fields, init_attr);
+
+	if (!error)
+		attr->cap = init_attr->cap = record->cap;
+	return error;
+}
+
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	STRICT_LOCKED;
+	struct strict_qp *record = strict_get(STRICT_QP, qp->qp_num);
+	struct ibv_cq *send_cq = qp->send_cq, *receive_cq = qp->recv_cq;
+	int error;
+
+	strict_require_acknowledged(qp, __func__);
+	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_destroy_qp, qp);
+	if (error)
+		return error;
+	strict_cq_orphan(send_cq, record);
+	strict_cq_orphan(receive_cq, record);
+	strict_request_free_all(&record->sends);
+	strict_request_free_all(&record->own_receives.requests);
+	strict_forget(record);
+	return 0;
+}

@@ -1,0 +1,165 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of the strict device share. docs/strict-device.md says what it does. */
+#ifndef WEFT_TEST_STRICT_H
+#define WEFT_TEST_STRICT_H
+
+/* The layer exports exactly the library functions that it redefines. */
+#pragma GCC visibility push(default)
+#include <rdma/rdma_cma.h>
+#pragma GCC visibility pop
+
+#include "control.h"
+#include "weft/list.h"
+
+struct strict_profile {
+	const char *name;
+	uint32_t max_inline, max_message;
+	int max_send_sge, max_receive_sge, max_read_sge;
+	int max_reads;
+	bool shared_receive_queues, immediate_data;
+	bool erases_completions;
+	bool iwarp;
+};
+
+enum strict_kind {
+	STRICT_PLAIN, /* Only counted. */
+	STRICT_MR, /* Found by its local key. */
+	STRICT_QP, /* Found by its number. */
+	STRICT_CQ,
+	STRICT_SRQ,
+	STRICT_ID,
+	STRICT_CHANNEL,
+	STRICT_EVENT, /* Found by the object that it is about. */
+};
+
+/* The start of the layer's record of anything. */
+struct strict_object {
+	struct weft_list node;
+	enum strict_kind kind;
+	uintptr_t key;
+};
+
+struct strict_mr {
+	struct strict_object object;
+	unsigned access;
+};
+
+struct strict_cq {
+	struct strict_object object;
+	struct ibv_cq *cq;
+	struct weft_list waiting; /* Taken from the device, and not yet polled by the program. */
+	int waiting_count;
+};
+
+struct strict_receive_queue {
+	struct weft_list requests;
+	uint64_t posted, reaped;
+	uint32_t depth, max_sge;
+};
+
+struct strict_srq {
+	struct strict_object object;
+	struct strict_receive_queue receives;
+};
+
+struct strict_qp {
+	struct strict_object object;
+	struct ibv_qp *qp;
+	struct ibv_qp_cap cap;
+	struct strict_receive_queue own_receives, *receives;
+
+	struct weft_list sends; /* Each holds a slot. */
+	struct weft_list reads; /* Those of them that are reads or atomics. */
+	uint64_t posted, reaped;
+	uint64_t last_fence; /* The position of the latest fenced request. */
+	uint64_t messages; /* Sends that take a receive at the peer. */
+
+	uint32_t peer_number;
+	union ibv_gid peer_gid;
+	uint8_t read_depth;
+	bool must_hear_first;
+};
+
+/* The device sees a serial number as the id, so that even a failed completion can be placed. */
+struct strict_request {
+	struct weft_list node, read_node;
+	uint64_t serial, wr_id;
+	uint64_t position; /* The queue's count of posts after this one. */
+	uint64_t remote_address, length;
+	int piece_count;
+	struct ibv_sge pieces[];
+};
+
+/* layer.c */
+extern _Thread_local unsigned strict_nesting;
+void *strict_find_real(const char *name);
+int strict_lock(void);
+void strict_unlock(const int *guard);
+void strict_unnest(const unsigned *guard);
+void *strict_allocate(size_t size);
+_Noreturn void strict_abort(const char *why, const char *what, ...)
+	__attribute__((format(printf, 2, 3)));
+
+/* Holds the layer's lock to the end of the block. librdmacm must not be called under it. */
+#define STRICT_LOCKED \
+	const int locked_ __attribute__((cleanup(strict_unlock), unused)) = strict_lock()
+
+/* Calls the library's own function. What that calls in turn is checked, but never made to fail. */
+#define STRICT_REAL(name, ...)                                                           \
+	({                                                                               \
+		const unsigned nested_ __attribute__((cleanup(strict_unnest), unused)) = \
+			++strict_nesting;                                                \
+		((__typeof__(&(name)))strict_find_real(#name))(__VA_ARGS__);             \
+	})
+
+#define STRICT_REQUIRE(condition, why, ...) ((condition) ? (void)0 : strict_abort(why, __VA_ARGS__))
+
+/* objects.c. strict_find may return NULL, where strict_get reports a violation. */
+void *strict_track(enum strict_kind kind, uintptr_t key, size_t size);
+void *strict_find(enum strict_kind kind, uintptr_t key);
+void *strict_get(enum strict_kind kind, uintptr_t key);
+void strict_forget(void *object);
+
+/* For plain objects. Each returns its first argument, which is what the library returned. */
+void *strict_created(void *handle);
+int strict_destroyed(int status, uintptr_t handle);
+
+/* profile.c */
+const struct strict_profile *strict_profile(void);
+
+/* faults.c. If this use of the call is to fail, it sets errno and returns true. */
+bool strict_fails(const char *call);
+unsigned long strict_delay_ms(void);
+
+/* device.c. Soft-RoCE's own entry points for the data path. */
+extern struct ibv_context_ops strict_device;
+
+/* connection.c */
+void strict_track_request(const struct rdma_cm_event *request);
+
+/* events.c */
+void strict_require_acknowledged(const void *object, const char *call);
+
+/* completion.c. Settles the completions of a queue that the device has just destroyed. */
+void strict_cq_orphan(struct ibv_cq *cq, const struct strict_qp *qp);
+int strict_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *completions);
+int strict_req_notify_cq(struct ibv_cq *cq, int solicited_only);
+
+/* request.c */
+struct strict_request *strict_request_add(struct weft_list *requests, uint64_t wr_id,
+					  const struct ibv_sge *pieces, int piece_count);
+struct strict_request *strict_request_find(struct weft_list *requests, uint64_t serial);
+void strict_request_free(struct strict_request *request);
+void strict_request_free_all(struct weft_list *requests);
+
+/* receive.c */
+void strict_receives_init(struct strict_receive_queue *queue, uint32_t depth, uint32_t max_sge);
+int strict_post_recv(struct ibv_qp *qp, struct ibv_recv_wr *chain, struct ibv_recv_wr **refused);
+int strict_post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *chain,
+			 struct ibv_recv_wr **refused);
+
+/* send.c */
+int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_send_wr **refused);
+void strict_sends_reap(struct strict_qp *qp, uint64_t position);
+
+#endif
