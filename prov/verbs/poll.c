@@ -105,7 +105,7 @@ size_t weft_verbs_poll(struct weft_verbs *verbs, struct weft_work work[WEFT_VERB
 		weft_likely(verbs->cq) ? ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, completions) : 0;
 	size_t count = 0;
 
-	verbs->drained = polled < WEFT_VERBS_BATCH;
+	verbs->drained = polled >= 0 && polled < WEFT_VERBS_BATCH;
 	for (int i = 0; i < polled; i++) {
 		if (weft_unlikely(completions[i].status != IBV_WC_SUCCESS))
 			on_error(verbs, &completions[i]);
