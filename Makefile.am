@@ -297,6 +297,15 @@ test_api_tests_SOURCES = \
 	test/api/window.c \
 	test/api/window.h
 
+# The same tests with another runner.
+check_PROGRAMS += test/unit-forked test/api-forked
+test_unit_forked_SOURCES = test/rig/fork_runner.c
+test_unit_forked_LDADD = $(test_unit_tests_OBJECTS) $(test_unit_tests_LDADD)
+EXTRA_test_unit_forked_DEPENDENCIES = $(test_unit_tests_OBJECTS) libweft.la
+test_api_forked_SOURCES = test/rig/fork_runner.c
+test_api_forked_LDADD = $(test_api_tests_OBJECTS) $(test_api_tests_LDADD)
+EXTRA_test_api_forked_DEPENDENCIES = $(test_api_tests_OBJECTS)
+
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)
 test_stress_test_SOURCES = \

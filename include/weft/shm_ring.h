@@ -17,6 +17,15 @@
 
 #include "weft/link.h"
 
+/* Two ends in one process map a ring at two addresses, which hides its ordering from
+ * ThreadSanitizer. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define WEFT_RING_TELL_SANITIZER(order) __tsan_##order((void *)weft_address_hash)
+#else
+#define WEFT_RING_TELL_SANITIZER(order) ((void)0)
+#endif
+
 #define WEFT_RING_SLOTS 512
 #define WEFT_RING_BULK (128 * WEFT_KIB)
 #define WEFT_RING_SHORT_PAYLOAD 32
@@ -116,6 +125,7 @@ WEFT_INLINE bool weft_ring_publish(struct weft_ring_writer *writer)
 	struct weft_ring *ring = writer->ring;
 	struct weft_slot *slot = &ring->slots[writer->written.slots++ % WEFT_RING_SLOTS];
 
+	WEFT_RING_TELL_SANITIZER(release);
 	/* Pairs with the acquire in weft_ring_ready. */
 	atomic_store_explicit(&slot->sequence, writer->written.slots, memory_order_release);
 	/* Pairs with the membarrier in weft_shm_arm, which makes this a full fence when it matters.
@@ -145,6 +155,7 @@ WEFT_INLINE const void *weft_ring_take(struct weft_ring_reader *reader, struct w
 {
 	const struct weft_slot *slot = weft_ring_next_slot(reader);
 
+	WEFT_RING_TELL_SANITIZER(acquire);
 	*header = slot->header;
 	/* Has no counterpart: it stops the compiler from reading the slot again in place of the
 	 * copy. */
