@@ -14,6 +14,8 @@
 #define WEFT_BELL_BITS 63
 #define WEFT_BELL_ASLEEP ((uint64_t)1 << WEFT_BELL_BITS)
 
+#define WEFT_SWEEP_INTERVAL_NS 10000000
+
 /* One for each domain. */
 struct weft_shm {
 	_Atomic uint64_t *bell;
@@ -26,7 +28,7 @@ struct weft_shm {
 	bool direct_copy;
 	bool has_membarrier;
 	bool owes_membarrier; /* A producer may have skipped the bell since the last one. */
-	uint64_t next_sweep_ms;
+	uint64_t last_sweep; /* In ticks. */
 	unsigned full_sweeps_due;
 };
 
@@ -96,8 +98,14 @@ void weft_shm_ring_bell(struct weft_shm_link *link);
 /* Gives space back to the producer. */
 void weft_shm_report(struct weft_shm_link *link);
 
-/* Stops watching idle links. Call it now and then. */
-void weft_shm_sweep(struct weft_shm *shm, uint64_t now_ms);
+/* Stops watching idle links. */
+void weft_shm_sweep(struct weft_shm *shm, uint64_t now);
+
+static inline bool weft_shm_sweep_due(const struct weft_shm *shm, uint64_t now)
+{
+	return (shm->full_sweeps_due || !weft_list_empty(&shm->watched)) &&
+	       now - shm->last_sweep >= WEFT_SWEEP_INTERVAL_NS;
+}
 
 /* Makes the next packet wake the poller. Returns false if one is waiting already. */
 bool weft_shm_arm(struct weft_shm *shm);

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "weft/log.h"
@@ -22,7 +23,9 @@ struct weft_watch *weft_poller_next(struct weft_poller *poller)
 {
 	struct epoll_event event;
 
-	return epoll_wait(poller->fd, &event, 1, 0) == 1 ? event.data.ptr : NULL;
+	/* libc's wrapper is a cancellation point, and the caller holds a lock. */
+	return syscall(SYS_epoll_pwait, poller->fd, &event, 1, 0, NULL, 0) == 1 ? event.data.ptr
+										: NULL;
 }
 
 int weft_watch_start(struct weft_watch *watch, struct weft_poller *poller,

@@ -48,13 +48,13 @@ static void bury_doomed(struct weft_engine *engine)
 			WEFT_CONTAINER(engine->doomed_peers.next, struct weft_peer, state_node));
 }
 
-static void serve_descriptors(struct weft_engine *engine)
+/* Starts with a watch that is ready, or with NULL. */
+static void serve_descriptors(struct weft_engine *engine, struct weft_watch *watch)
 {
 	struct weft_link_event event;
-	struct weft_watch *watch;
 
-	bury_doomed(engine);
-	for (int i = 0; i < EVENTS_PER_PASS && (watch = weft_poller_next(&engine->poller)); i++) {
+	for (int left = EVENTS_PER_PASS; watch;
+	     watch = --left ? weft_poller_next(&engine->poller) : NULL) {
 		if (serve(engine, watch, &event))
 			weft_handle_link_event(&event);
 		bury_doomed(engine);
@@ -80,26 +80,53 @@ static uint64_t redial(struct weft_engine *engine, uint64_t now_ms)
 	return next_ms;
 }
 
-uint64_t weft_engine_control(struct weft_engine *engine)
+static void set_timer(struct weft_engine *engine, uint64_t due_ms)
 {
-	uint64_t now_ms, next_ms;
+	struct itimerspec when = {0};
 
-	serve_descriptors(engine);
-	weft_engine_fire_triggers(engine);
-	now_ms = weft_clock_ms();
-	next_ms = weft_watchdog_tick(engine, now_ms);
+	if (due_ms == engine->timer_due_ms)
+		return;
+	if (due_ms != WEFT_NEVER)
+		when.it_value =
+			(struct timespec){(time_t)(due_ms / 1000), (long)(due_ms % 1000 * 1000000)};
+	timerfd_settime(engine->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
+	engine->timer_due_ms = due_ms;
+}
+
+static void serve_timers(struct weft_engine *engine)
+{
+	uint64_t now_ms = weft_clock_ms();
+	uint64_t next_ms = weft_watchdog_tick(engine, now_ms);
+
 	next_ms = weft_min(next_ms, redial(engine, now_ms));
 	if (engine->verbs)
 		next_ms = weft_min(next_ms, weft_verbs_tidy(engine->verbs, now_ms));
-	weft_shm_sweep(&engine->shm, now_ms);
+	set_timer(engine, next_ms);
+}
+
+/* All that can set a timer is an event or asks for haste, so a quiet pass reads no true clock. */
+void weft_engine_control(struct weft_engine *engine)
+{
+	struct weft_watch *watch;
+
+	if (!weft_list_empty(&engine->doomed_peers))
+		bury_doomed(engine);
+	watch = weft_poller_next(&engine->poller);
+	if (watch)
+		serve_descriptors(engine, watch);
+	if (!weft_list_empty(&engine->triggering_counters))
+		weft_engine_fire_triggers(engine);
+	if (!engine->control_interval)
+		serve_timers(engine);
 	if (engine->memory.cache.count)
 		weft_cache_refresh(&engine->memory.cache);
-	weft_engine_reap_thread(engine);
-
+	if (engine->thread.finished)
+		weft_engine_reap_thread(engine);
 	engine->last_control = weft_clock_ticks();
+	if (weft_shm_sweep_due(&engine->shm, engine->last_control))
+		weft_shm_sweep(&engine->shm, engine->last_control);
 	engine->control_interval = weft_min(
 		LONGEST_INTERVAL_NS, SHORTEST_INTERVAL_NS + engine->control_interval * 3 / 2);
-	return next_ms;
 }
 
 bool weft_engine_linger(struct weft_engine *engine, bool (*done)(void *argument), void *argument)
@@ -119,19 +146,6 @@ bool weft_engine_linger(struct weft_engine *engine, bool (*done)(void *argument)
 	}
 }
 
-static void set_timer(struct weft_engine *engine, uint64_t due_ms)
-{
-	struct itimerspec when = {0};
-
-	if (due_ms == engine->timer_due_ms)
-		return;
-	if (due_ms != WEFT_NEVER)
-		when.it_value =
-			(struct timespec){(time_t)(due_ms / 1000), (long)(due_ms % 1000 * 1000000)};
-	timerfd_settime(engine->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
-	engine->timer_due_ms = due_ms;
-}
-
 /* A blocked verbs link needs nothing: room comes with a completion. */
 static bool await_room(struct weft_engine *engine)
 {
@@ -146,7 +160,7 @@ static bool await_room(struct weft_engine *engine)
 
 bool weft_engine_arm(struct weft_engine *engine, struct weft_subscription *subscription)
 {
-	set_timer(engine, weft_engine_control(engine));
+	weft_engine_control(engine);
 	weft_engine_flush(engine);
 	if (await_room(engine) && weft_shm_arm(&engine->shm) &&
 	    (!engine->polls_verbs || weft_verbs_arm(engine->verbs)))

@@ -18,7 +18,6 @@
 
 #include "internal.h"
 
-#define SWEEP_INTERVAL_MS 10
 /* The first may come at once, so it takes two to be sure that a whole interval has passed. */
 #define FULL_SWEEPS 2
 
@@ -124,11 +123,9 @@ static void cool_if_idle(struct weft_shm_link *link)
 		weft_list_remove(&link->watched_node);
 }
 
-void weft_shm_sweep(struct weft_shm *shm, uint64_t now_ms)
+void weft_shm_sweep(struct weft_shm *shm, uint64_t now)
 {
-	if (now_ms < shm->next_sweep_ms)
-		return;
-	shm->next_sweep_ms = now_ms + SWEEP_INTERVAL_MS;
+	shm->last_sweep = now;
 	WEFT_LIST_FOREACH(node, &shm->watched)
 		cool_if_idle(WEFT_CONTAINER(node, struct weft_shm_link, watched_node));
 	if (shm->full_sweeps_due) {

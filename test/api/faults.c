@@ -181,6 +181,8 @@ static bool live_once(enum fi_ep_type type)
 	struct fi_info *hints = hints_for((struct options){.type = type});
 	bool well;
 
+	/* Otherwise a failed query would leave one node with the port's IPv6 address. */
+	hints->addr_format = FI_SOCKADDR_IN;
 	fill(out, sizeof(out), 1);
 	well = try_pair(hints) && try_message(out, in, SHORT_LENGTH) &&
 	       try_message(out, in,
