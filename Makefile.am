@@ -7,6 +7,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissi
 
 # All but the entry point, so that the unit tests can link it too.
 noinst_LTLIBRARIES = libweft.la
+libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic
 libweft_la_SOURCES = \
 	include/weft/address.h \
@@ -152,6 +153,7 @@ libweft_la_SOURCES = \
 providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = libweft-fi.la
 libweft_fi_la_SOURCES = prov/api/provider.c
+libweft_fi_la_CFLAGS = $(libweft_la_CFLAGS)
 libweft_fi_la_LIBADD = libweft.la
 # libfabric unloads providers at exit, whether or not their threads are still running.
 libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete

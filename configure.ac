@@ -45,6 +45,17 @@ AS_IF([test "$enable_werror" = yes], [WEFT_CFLAGS="$WEFT_CFLAGS -Werror"])
 AC_ARG_WITH([sanitizer],
 	[AS_HELP_STRING([--with-sanitizer=LIST], [build with -fsanitize=LIST, such as address,undefined])],
 	[WEFT_CFLAGS="$WEFT_CFLAGS -fsanitize=$withval -fno-sanitize-recover=all -fno-omit-frame-pointer"])
+dnl The short paths cross the layers, and each call's constants remove most of their work.
+AC_ARG_ENABLE([lto],
+	[AS_HELP_STRING([--disable-lto], [do without link-time optimisation (default: use it with gcc)])])
+AS_IF([test "$enable_lto" != no && test -z "$with_sanitizer"],
+	[AC_MSG_CHECKING([for gcc's link-time optimisation])
+	plain_cflags=$CFLAGS
+	CFLAGS="$CFLAGS -Werror -flto=auto -flto-partition=one"
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [enable_lto=yes LTO_CFLAGS="-flto=auto -flto-partition=one"], [enable_lto=no])
+	CFLAGS=$plain_cflags
+	AC_MSG_RESULT([$enable_lto])])
+AC_SUBST([LTO_CFLAGS])
 AC_SUBST([WEFT_CFLAGS])
 
 AC_CONFIG_FILES([Makefile])

@@ -13,6 +13,9 @@
 /* For a hot path that is written once and specialised by its constant arguments. */
 #define WEFT_INLINE static inline __attribute__((always_inline))
 
+/* The same for a function that other files call. Link-time optimisation takes it across. */
+#define WEFT_HOT inline __attribute__((always_inline))
+
 /* Keeps a rare path, and the registers that it needs, out of its hot caller. */
 #define WEFT_NOINLINE __attribute__((noinline))
 

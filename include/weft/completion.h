@@ -56,13 +56,12 @@ struct weft_completion {
 struct weft_completion_sink {
 	char *entries;
 	fi_addr_t *sources; /* May be NULL. */
-	size_t room;
+	size_t room, filled;
 };
 
 struct weft_completions {
-	struct weft_completion_sink
-		direct; /* Has room only during a read that found nothing queued. */
-	size_t direct_count;
+	/* Has room only during a read that has left nothing queued. */
+	struct weft_completion_sink direct;
 	size_t entry_size;
 	size_t unreserved;
 
@@ -96,7 +95,7 @@ void weft_completions_init(struct weft_completions *queue, size_t entry_size,
 void weft_completions_destroy(struct weft_completions *queue);
 bool weft_completions_grow(struct weft_completions *queue);
 
-/* Moves entries into the sink, up to the first error. */
+/* Moves entries into the sink, up to the first error. If any are left, the sink loses its room. */
 void weft_completions_pop(struct weft_completions *queue, struct weft_completion_sink *sink);
 
 /* Takes the oldest entry if it is an error. */
@@ -141,6 +140,7 @@ WEFT_INLINE void weft_completions_emit(struct weft_completions *queue,
 			entry->op_context, entry->flags, entry->len, entry->buf, entry->data};
 	sink->entries += queue->entry_size;
 	sink->room--;
+	sink->filled++;
 	if (sink->sources)
 		*sink->sources++ = source;
 	weft_completions_unreserve(queue);
@@ -160,7 +160,6 @@ WEFT_INLINE void weft_completions_push(struct weft_completions *queue,
 
 	if (queue->direct.room) {
 		weft_completions_emit(queue, &queue->direct, entry, source);
-		queue->direct_count++;
 		return;
 	}
 	queued = weft_completions_append(queue);

@@ -75,6 +75,26 @@ struct weft_operation {
 	void *context;
 };
 
+struct weft_spilled_operation {
+	struct weft_operation operation;
+	struct iovec piece;
+	void *descriptor;
+};
+
+/* A rare path gets a copy of the operation, so that on the common one it can stay in registers. */
+WEFT_INLINE const struct weft_operation *weft_spill(const struct weft_operation *operation,
+						    struct weft_spilled_operation *copy)
+{
+	copy->operation = *operation;
+	if (operation->count == 1) {
+		copy->piece = *operation->iov;
+		copy->descriptor = operation->descriptors ? *operation->descriptors : NULL;
+		copy->operation.iov = &copy->piece;
+		copy->operation.descriptors = &copy->descriptor;
+	}
+	return &copy->operation;
+}
+
 /* A piece of a peer's memory. */
 struct weft_span {
 	uint64_t address, length, key;

@@ -30,8 +30,8 @@ int weft_poller_open(struct weft_poller *poller);
 void weft_poller_close(struct weft_poller *poller);
 
 /*
- * A ready watch, or NULL; ready ones take turns. They come singly because handling one may free
- * another.
+ * A ready watch, or NULL; ready ones take turns. A watch stays ready until it is served. They come
+ * singly because handling one may free another.
  */
 struct weft_watch *weft_poller_next(struct weft_poller *poller);
 

@@ -128,21 +128,28 @@ static inline void weft_pool_add_use(const struct weft_pool *pool, struct weft_p
 	use->bytes_in_use += weft_pool_in_use(pool) * pool->stride;
 }
 
-/* Returns NULL if the pool is at its maximum or cannot grow. */
-WEFT_INLINE void *weft_pool_get(struct weft_pool *pool)
+WEFT_INLINE void *weft_pool_hand_out(struct weft_pool *pool, void *entry)
 {
-	void *entry;
-
-	if (weft_unlikely(!pool->free_count) && weft_pool_grow(pool))
-		return NULL;
-	pool->free_count--;
-	if (weft_likely(pool->attr.order == WEFT_POOL_LAST_FREED))
-		entry = pool->free_stack[pool->free_count];
-	else
-		entry = weft_pool_take_lowest(pool);
 	weft_pool_label(entry)->generation++;
 	ASAN_UNPOISON_MEMORY_REGION(entry, pool->attr.entry_size);
 	return entry;
+}
+
+/* For a caller that knows the pool to be WEFT_POOL_LAST_FREED, and to have a free entry. */
+WEFT_INLINE void *weft_pool_pop(struct weft_pool *pool)
+{
+	return weft_pool_hand_out(pool, pool->free_stack[--pool->free_count]);
+}
+
+/* Returns NULL if the pool is at its maximum or cannot grow. */
+WEFT_INLINE void *weft_pool_get(struct weft_pool *pool)
+{
+	if (weft_unlikely(!pool->free_count) && weft_pool_grow(pool))
+		return NULL;
+	if (weft_likely(pool->attr.order == WEFT_POOL_LAST_FREED))
+		return weft_pool_pop(pool);
+	pool->free_count--;
+	return weft_pool_hand_out(pool, weft_pool_take_lowest(pool));
 }
 
 /* Releasing an entry twice is logged and changes nothing. */

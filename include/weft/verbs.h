@@ -13,8 +13,6 @@
 /* The largest payload of a packet on a connection. It is part of the wire protocol. */
 #define WEFT_VERBS_MAX_PAYLOAD (8 * WEFT_KIB)
 
-#define WEFT_VERBS_BATCH 16
-
 /* Packets that travel in one send each start at a multiple of this. */
 #define WEFT_VERBS_PACKET_ALIGNMENT 8
 
@@ -116,8 +114,12 @@ bool weft_verbs_transfer(struct weft_link *link, const struct weft_rdma *rdma,
 /* Has the peer's device acknowledge a request that does nothing. If it does not, the link fails. */
 void weft_verbs_knock(struct weft_link *link);
 
-/* Returns the number of items of work. The bytes received stay valid until weft_verbs_recycle. */
-size_t weft_verbs_poll(struct weft_verbs *verbs, struct weft_work work[WEFT_VERBS_BATCH]);
+/*
+ * If a poll is true, take work until there is no more, and then recycle. The bytes received stay
+ * valid until then.
+ */
+bool weft_verbs_poll(struct weft_verbs *verbs);
+bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work);
 void weft_verbs_recycle(struct weft_verbs *verbs);
 
 /* Whether the last poll emptied the completion queue, and how many full polls always would. */

@@ -8,25 +8,22 @@ WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count
 				 fi_addr_t *sources)
 {
 	struct weft_completions *queue = &cq->queue;
-	struct weft_completion_sink sink = {entries, sources, count};
+	struct weft_domain *domain = cq->domain;
 	ssize_t result;
 
-	weft_lock_acquire(&cq->domain->lock);
-	if (queue->count)
-		weft_completions_pop(queue, &sink);
-	result = (ssize_t)(count - sink.room);
+	weft_lock_acquire(&domain->lock);
 	/* With nothing queued, what completes now goes straight into the caller's array. */
-	if (!queue->count)
-		queue->direct = sink;
-	queue->direct_count = 0;
-	weft_engine_progress(cq->domain->engine);
+	queue->direct = (struct weft_completion_sink){entries, sources, count, 0};
+	if (queue->count)
+		weft_completions_pop(queue, &queue->direct);
+	weft_engine_progress(domain->engine);
 	queue->direct.room = 0;
-	result += (ssize_t)queue->direct_count;
-	if (!result && weft_completions_error_is_next(queue))
-		result = -FI_EAVAIL;
-	else if (!result && !queue->count)
+	result = (ssize_t)queue->direct.filled;
+	if (!result && !queue->count)
 		result = -FI_EAGAIN;
-	weft_lock_release(&cq->domain->lock);
+	else if (!result && weft_completions_error_is_next(queue))
+		result = -FI_EAVAIL;
+	weft_lock_release(&domain->lock);
 	return result;
 }
 

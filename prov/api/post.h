@@ -26,12 +26,14 @@ WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
 	uint64_t needed =
 		direction |
 		(operation->flags & (FI_MSG | FI_TAGGED | (direction == FI_RECV ? 0 : FI_TRIGGER)));
+	struct weft_spilled_operation copy;
 	ssize_t result;
 
 	if (weft_unlikely(needed & ~ep->usable_caps))
 		return weft_ep_refuse(ep, needed);
 	if (weft_unlikely(needed & FI_TRIGGER))
-		return weft_post_triggered(ep, operation);
+		return weft_post_triggered(ep, direction == FI_SEND ? weft_spill(operation, &copy)
+								    : operation);
 	weft_lock_acquire(&ep->domain->lock);
 	result = engine_call(ep->endpoint, operation);
 	weft_lock_release(&ep->domain->lock);

@@ -87,6 +87,8 @@ void weft_completions_pop(struct weft_completions *queue, struct weft_completion
 		weft_completions_emit(queue, sink, &oldest->entry, oldest->source);
 		drop_oldest(queue);
 	}
+	if (queue->count)
+		sink->room = 0;
 }
 
 bool weft_completions_pop_error(struct weft_completions *queue, struct weft_completion *error)

@@ -48,13 +48,12 @@ static void bury_doomed(struct weft_engine *engine)
 			WEFT_CONTAINER(engine->doomed_peers.next, struct weft_peer, state_node));
 }
 
-/* Starts with a watch that is ready, or with NULL. */
-static void serve_descriptors(struct weft_engine *engine, struct weft_watch *watch)
+static void serve_descriptors(struct weft_engine *engine)
 {
 	struct weft_link_event event;
+	struct weft_watch *watch;
 
-	for (int left = EVENTS_PER_PASS; watch;
-	     watch = --left ? weft_poller_next(&engine->poller) : NULL) {
+	for (int i = 0; i < EVENTS_PER_PASS && (watch = weft_poller_next(&engine->poller)); i++) {
 		if (serve(engine, watch, &event))
 			weft_handle_link_event(&event);
 		bury_doomed(engine);
@@ -104,24 +103,25 @@ static void serve_timers(struct weft_engine *engine)
 	set_timer(engine, next_ms);
 }
 
-/* All that can set a timer is an event or asks for haste, so a quiet pass reads no true clock. */
-void weft_engine_control(struct weft_engine *engine)
+static WEFT_NOINLINE void serve_all(struct weft_engine *engine)
 {
-	struct weft_watch *watch;
-
-	if (!weft_list_empty(&engine->doomed_peers))
-		bury_doomed(engine);
-	watch = weft_poller_next(&engine->poller);
-	if (watch)
-		serve_descriptors(engine, watch);
-	if (!weft_list_empty(&engine->triggering_counters))
-		weft_engine_fire_triggers(engine);
+	bury_doomed(engine);
+	serve_descriptors(engine);
+	weft_engine_fire_triggers(engine);
 	if (!engine->control_interval)
 		serve_timers(engine);
 	if (engine->memory.cache.count)
 		weft_cache_refresh(&engine->memory.cache);
-	if (engine->thread.finished)
-		weft_engine_reap_thread(engine);
+	weft_engine_reap_thread(engine);
+}
+
+/* All that can doom a peer or set a timer is an event or asks for haste, so a quiet pass is brief.
+ */
+void weft_engine_control(struct weft_engine *engine)
+{
+	if (!engine->control_interval || engine->memory.cache.count || engine->thread.finished ||
+	    !weft_list_empty(&engine->triggering_counters) || weft_poller_next(&engine->poller))
+		serve_all(engine);
 	engine->last_control = weft_clock_ticks();
 	if (weft_shm_sweep_due(&engine->shm, engine->last_control))
 		weft_shm_sweep(&engine->shm, engine->last_control);

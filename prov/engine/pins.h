@@ -19,9 +19,9 @@ struct weft_offers {
 WEFT_INLINE void weft_offers_init(struct weft_offers *offers,
 				  const struct weft_operation *operation)
 {
-	*offers = (struct weft_offers){0};
-	for (size_t i = 0; operation->descriptors && i < operation->count; i++)
-		offers->regions[i] = (uintptr_t)operation->descriptors[i];
+	for (size_t i = 0; i < operation->count; i++)
+		offers->regions[i] =
+			operation->descriptors ? (uintptr_t)operation->descriptors[i] : 0;
 }
 
 /* Registers the first `length` bytes, all or nothing. Empty pieces get no region. */

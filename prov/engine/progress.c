@@ -10,12 +10,11 @@
 /* One busy peer must not keep the caller, or the other peers, waiting. */
 #define PACKETS_PER_TURN 64
 
-WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
+/* Like take_work, this stays out of line, so that a poll that finds nothing saves no registers. */
+static WEFT_NOINLINE void take_packets(struct weft_shm_link *link, size_t limit)
 {
 	struct weft_peer *peer = link->link.owner;
 
-	if (!weft_ring_ready(&link->in))
-		return false;
 	do {
 		struct weft_header header;
 		const void *payload = weft_ring_take(&link->in, &header);
@@ -27,6 +26,13 @@ WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
 		if (weft_unlikely(weft_ring_report_due(&link->in)))
 			weft_shm_report(link);
 	} while (--limit && weft_ring_ready(&link->in));
+}
+
+WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
+{
+	if (!weft_ring_ready(&link->in))
+		return false;
+	take_packets(link, limit);
 	return true;
 }
 
@@ -43,54 +49,61 @@ WEFT_INLINE bool poll_shm(struct weft_shm *shm)
 }
 
 /* A datagram's ticket comes back through the inlet, so the handle alone says whose it is. */
-static void on_ticket(struct weft_engine *engine, const struct weft_ticket *ticket)
+static WEFT_NOINLINE void on_ticket(struct weft_engine *engine, struct weft_ticket ticket)
 {
 	struct weft_send *send;
 	struct weft_pull *pull;
 	struct weft_peer *peer;
 
-	switch (ticket->purpose) {
+	switch (ticket.purpose) {
 	case WEFT_FOR_SEND:
-		send = weft_pool_resolve(&engine->sends, ticket->handle);
+		send = weft_pool_resolve(&engine->sends, ticket.handle);
 		if (send)
 			weft_send_finish(send, (struct weft_failure){0});
 		break;
 	case WEFT_FOR_LISTINGS:
-		send = weft_pool_resolve(&engine->sends, ticket->handle);
+		send = weft_pool_resolve(&engine->sends, ticket.handle);
 		if (send)
 			weft_direct_on_listings(send);
 		break;
 	case WEFT_FOR_PULL:
-		pull = weft_pool_resolve(&engine->pulls, ticket->handle);
+		pull = weft_pool_resolve(&engine->pulls, ticket.handle);
 		if (pull)
 			weft_pull_finish(pull, (struct weft_failure){0});
 		break;
 	default:
-		peer = weft_pool_resolve(&engine->peers, ticket->handle);
+		peer = weft_pool_resolve(&engine->peers, ticket.handle);
 		if (peer)
 			peer->goodbye_arrived = true;
 	}
 }
 
-static bool poll_verbs(struct weft_engine *engine)
+static WEFT_NOINLINE void take_work(struct weft_engine *engine)
 {
-	struct weft_work work[WEFT_VERBS_BATCH];
-	size_t count = weft_verbs_poll(engine->verbs, work);
+	struct weft_work work;
 
-	for (const struct weft_work *item = work; item < work + count; item++) {
-		struct weft_peer *peer = item->link->owner;
+	while (weft_verbs_next_work(engine->verbs, &work)) {
+		struct weft_peer *peer = work.link->owner;
 
 		if (weft_unlikely(!peer))
 			continue;
-		if (weft_likely(item->type == WEFT_WORK_RECEIVED))
-			weft_arrival_unpack(peer, item->bytes.iov_base, item->bytes.iov_len);
-		else if (item->type == WEFT_WORK_DONE)
-			on_ticket(engine, &item->ticket);
-		else if (item->link != peer->probe)
-			weft_peer_doom(peer, item->error, WEFT_CAUSE_PEER_LOST);
+		if (weft_likely(work.type == WEFT_WORK_RECEIVED))
+			weft_arrival_unpack(peer, work.bytes.iov_base, work.bytes.iov_len);
+		else if (work.type == WEFT_WORK_DONE)
+			on_ticket(engine, work.ticket);
+		else if (work.link != peer->probe)
+			weft_peer_doom(peer, work.error, WEFT_CAUSE_PEER_LOST);
 	}
+}
+
+WEFT_INLINE bool poll_verbs(struct weft_engine *engine)
+{
+	bool busy = weft_verbs_poll(engine->verbs);
+
+	if (busy)
+		take_work(engine);
 	weft_verbs_recycle(engine->verbs);
-	return count || !weft_verbs_drained(engine->verbs);
+	return busy;
 }
 
 void weft_engine_drain(struct weft_engine *engine, struct weft_link *link)
@@ -112,7 +125,7 @@ WEFT_NOINLINE void weft_engine_flush(struct weft_engine *engine)
 		weft_outbox_flush(WEFT_CONTAINER(node, struct weft_peer, due_node));
 }
 
-void weft_engine_progress(struct weft_engine *engine)
+WEFT_HOT void weft_engine_progress(struct weft_engine *engine)
 {
 	bool busy = poll_shm(&engine->shm);
 
@@ -128,11 +141,9 @@ void weft_engine_progress(struct weft_engine *engine)
 		weft_subscriptions_notify(&engine->waiters);
 		/* Even the cheap clock would delay this message, so every other busy poll skips it.
 		 */
-		engine->skipped_clock = !engine->skipped_clock;
-		if (engine->skipped_clock && engine->control_interval)
+		if (engine->rounds % 2 && engine->control_interval)
 			return;
 	}
-	engine->skipped_clock = false;
 	if (weft_unlikely(weft_clock_ticks() - engine->last_control >= engine->control_interval))
 		weft_engine_control(engine);
 }

@@ -241,8 +241,8 @@ static int look_up_source(struct weft_endpoint *endpoint, fi_addr_t address,
 				 source);
 }
 
-WEFT_INLINE int choose(struct weft_endpoint *endpoint, const struct weft_operation *operation,
-		       struct weft_selector *selector)
+int weft_receive_selector(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+			  struct weft_selector *selector)
 {
 	*selector = (struct weft_selector){operation->tag, operation->ignore, NULL};
 	if (!endpoint->attr.directed || operation->address == FI_ADDR_UNSPEC)
@@ -253,8 +253,18 @@ WEFT_INLINE int choose(struct weft_endpoint *endpoint, const struct weft_operati
 		       : look_up_source(endpoint, operation->address, &selector->source);
 }
 
-WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
-		       struct weft_receive **result)
+WEFT_INLINE void describe(struct weft_receive *receive, struct weft_endpoint *endpoint,
+			  const struct weft_operation *operation)
+{
+	receive->endpoint = endpoint;
+	receive->flags = operation->flags;
+	receive->context = operation->context;
+	receive->whole = NULL;
+	weft_offers_init(&receive->offers, operation);
+}
+
+int weft_receive_create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+			struct weft_receive **result)
 {
 	struct weft_receive *receive = weft_pool_get(&endpoint->engine->receives);
 	int status = 0;
@@ -270,29 +280,13 @@ WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operati
 		weft_pool_put(receive);
 		return status ? status : -FI_ENOMEM;
 	}
-	receive->endpoint = endpoint;
-	receive->flags = operation->flags;
-	receive->context = operation->context;
-	receive->whole = NULL;
-	weft_offers_init(&receive->offers, operation);
+	describe(receive, endpoint, operation);
 	*result = receive;
 	return 0;
 }
 
-int weft_receive_selector(struct weft_endpoint *endpoint, const struct weft_operation *operation,
-			  struct weft_selector *selector)
-{
-	return choose(endpoint, operation, selector);
-}
-
-int weft_receive_create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
-			struct weft_receive **receive)
-{
-	return create(endpoint, operation, receive);
-}
-
-WEFT_INLINE void post(struct weft_matcher *matcher, struct weft_receive *receive,
-		      const struct weft_selector *selector)
+static void post(struct weft_matcher *matcher, struct weft_receive *receive,
+		 const struct weft_selector *selector)
 {
 	receive->posted.selector = *selector;
 	weft_match_add_posted(matcher, &receive->posted);
@@ -305,8 +299,8 @@ WEFT_INLINE void post(struct weft_matcher *matcher, struct weft_receive *receive
 		weft_peer_connect(selector->source);
 }
 
-static WEFT_NOINLINE int post_with_care(struct weft_matcher *matcher, struct weft_receive *receive,
-					const struct weft_selector *selector)
+static int match_or_post(struct weft_matcher *matcher, struct weft_receive *receive,
+			 const struct weft_selector *selector)
 {
 	struct weft_arrived *arrived;
 
@@ -331,25 +325,60 @@ static WEFT_NOINLINE int post_with_care(struct weft_matcher *matcher, struct wef
 	return 0;
 }
 
-ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation *operation)
+static WEFT_NOINLINE ssize_t receive_with_care(struct weft_endpoint *endpoint,
+					       const struct weft_operation *operation)
 {
-	struct weft_matcher *matcher = weft_matcher_for(endpoint, operation->flags);
-	bool multi = operation->flags & FI_MULTI_RECV;
 	struct weft_selector selector;
 	struct weft_receive *receive;
-	int status = choose(endpoint, operation, &selector);
+	int status = weft_receive_selector(endpoint, operation, &selector);
 
-	if (weft_unlikely(multi && operation->count != 1))
+	if (operation->flags & FI_MULTI_RECV && operation->count != 1)
 		status = weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				     "FI_MULTI_RECV takes exactly one buffer");
-	if (weft_likely(!status))
-		status = create(endpoint, operation, &receive);
-	if (weft_unlikely(status))
-		return status;
-	if (weft_unlikely(multi || !weft_list_empty(&matcher->arrived)))
-		return post_with_care(matcher, receive, &selector);
-	post(matcher, receive, &selector);
-	return 0;
+	if (!status)
+		status = weft_receive_create(endpoint, operation, &receive);
+	return status ? status
+		      : match_or_post(weft_matcher_for(endpoint, operation->flags), receive,
+				      &selector);
+}
+
+/* Posts one plain buffer while no message waits and nothing has to grow. Returns false for all
+ * else. */
+WEFT_INLINE bool receive_plainly(struct weft_endpoint *endpoint,
+				 const struct weft_operation *operation)
+{
+	struct weft_matcher *matcher = weft_matcher_for(endpoint, operation->flags);
+	struct weft_completions *queue = endpoint->report.receive.queue;
+	struct weft_selector selector = {operation->tag, operation->ignore, NULL};
+	struct weft_receive *receive;
+
+	if (weft_unlikely(operation->count != 1 || operation->flags & FI_MULTI_RECV ||
+			  !weft_list_empty(&matcher->arrived) || !queue || !queue->unreserved ||
+			  !endpoint->engine->receives.free_count))
+		return false;
+	if (operation->address != FI_ADDR_UNSPEC && endpoint->attr.directed) {
+		selector.source = weft_peer_named(endpoint, operation->address);
+		if (weft_unlikely(!selector.source || selector.source->lost))
+			return false;
+		weft_peer_hold(selector.source);
+	}
+	queue->unreserved--;
+	receive = weft_pool_pop(&endpoint->engine->receives);
+	weft_vector_single(&receive->buffer, operation->iov->iov_base, operation->iov->iov_len);
+	describe(receive, endpoint, operation);
+	receive->posted.selector = selector;
+	weft_match_add_posted(matcher, &receive->posted);
+	return true;
+}
+
+WEFT_HOT ssize_t weft_receive(struct weft_endpoint *endpoint,
+			      const struct weft_operation *operation)
+{
+	struct weft_spilled_operation copy;
+
+	return receive_plainly(endpoint, operation)
+		       ? 0
+		       : receive_with_care(endpoint, weft_spill(operation, &copy));
 }
 
 void weft_receive_cancel(struct weft_endpoint *endpoint, void *context)

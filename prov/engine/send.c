@@ -160,11 +160,12 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	return true;
 }
 
-ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send)
+WEFT_HOT ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send)
 {
 	struct weft_peer *peer = weft_peer_named(endpoint, send->address);
+	struct weft_spilled_operation copy;
 
 	if (weft_likely(peer && send->count == 1) && send_short(endpoint, peer, send))
 		return 0;
-	return send_by_request(endpoint, send);
+	return send_by_request(endpoint, weft_spill(send, &copy));
 }

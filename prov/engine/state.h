@@ -24,7 +24,6 @@ struct weft_engine {
 	struct weft_verbs *verbs; /* NULL if the domain has no device. */
 	bool polls_verbs; /* Set by the first verbs link. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
-	bool skipped_clock;
 	uint64_t rounds; /* Of progress. */
 	uint64_t last_control, control_interval; /* In ticks. */
 

@@ -45,7 +45,7 @@ void *weft_pool_at(const struct weft_pool *pool, size_t index)
 	return weft_pool_label(entry)->generation & 1 ? entry : NULL;
 }
 
-void *weft_pool_resolve(const struct weft_pool *pool, weft_handle handle)
+WEFT_HOT void *weft_pool_resolve(const struct weft_pool *pool, weft_handle handle)
 {
 	void *entry = weft_pool_at(pool, (uint32_t)handle);
 

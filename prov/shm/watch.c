@@ -83,7 +83,7 @@ void weft_shm_ring_bell(struct weft_shm_link *link)
 		send(link->wake_socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
-void weft_shm_answer_bell(struct weft_shm *shm)
+WEFT_NOINLINE void weft_shm_answer_bell(struct weft_shm *shm)
 {
 	/* Pairs with weft_shm_ring_bell: the packets of those who rang are visible after this. */
 	watch_ready_links(shm, atomic_exchange(shm->bell, 0));
@@ -123,7 +123,7 @@ static void cool_if_idle(struct weft_shm_link *link)
 		weft_list_remove(&link->watched_node);
 }
 
-void weft_shm_sweep(struct weft_shm *shm, uint64_t now)
+WEFT_NOINLINE void weft_shm_sweep(struct weft_shm *shm, uint64_t now)
 {
 	shm->last_sweep = now;
 	WEFT_LIST_FOREACH(node, &shm->watched)

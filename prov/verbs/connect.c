@@ -187,10 +187,10 @@ static int on_route(struct weft_verbs_link *link)
 static int on_datagram_answer(struct weft_verbs_link *link, struct rdma_ud_param *peer)
 {
 	peer->ah_attr.grh.traffic_class = link->traffic_class;
-	link->address_handle = ibv_create_ah(link->verbs->pd, &peer->ah_attr);
-	link->remote_queue = peer->qp_num;
-	link->remote_key = peer->qkey;
-	return link->address_handle ? 0 : weft_failed(FI_LOG_EP_CTRL, "ibv_create_ah");
+	link->send.wr.ud.ah = ibv_create_ah(link->verbs->pd, &peer->ah_attr);
+	link->send.wr.ud.remote_qpn = peer->qp_num;
+	link->send.wr.ud.remote_qkey = peer->qkey;
+	return link->send.wr.ud.ah ? 0 : weft_failed(FI_LOG_EP_CTRL, "ibv_create_ah");
 }
 
 static int on_established(struct weft_verbs_link *link, struct rdma_cm_event *event)

@@ -74,7 +74,6 @@ int weft_verbs_open(const struct weft_port *port, struct weft_poller *poller,
 	verbs->port = *port;
 	verbs->poller = poller;
 	verbs->timeout_ms = settings->timeout_ms;
-	verbs->drained = true;
 	weft_hash_init(&verbs->queues, weft_queue_hash);
 	weft_list_init(&verbs->due_inboxes);
 	weft_list_init(&verbs->failed_queues);

@@ -68,9 +68,15 @@ static bool refill(struct weft_verbs *verbs, struct weft_inbox *inbox)
 	return queue->failed || weft_queue_return_credits(verbs, queue);
 }
 
-void weft_verbs_recycle(struct weft_verbs *verbs)
+static WEFT_NOINLINE void refill_due(struct weft_verbs *verbs)
 {
 	WEFT_LIST_FOREACH(node, &verbs->due_inboxes)
 		if (refill(verbs, WEFT_CONTAINER(node, struct weft_inbox, due_node)))
 			weft_list_remove(node);
+}
+
+WEFT_HOT void weft_verbs_recycle(struct weft_verbs *verbs)
+{
+	if (weft_unlikely(!weft_list_empty(&verbs->due_inboxes)))
+		refill_due(verbs);
 }

@@ -8,6 +8,7 @@
 #include "weft/hash.h"
 #include "weft/verbs.h"
 
+#define WEFT_VERBS_BATCH 16
 #define WEFT_VERBS_BUFFER_SIZE (sizeof(struct weft_header) + WEFT_VERBS_MAX_PAYLOAD)
 
 /*
@@ -74,10 +75,9 @@ struct weft_verbs_link {
 	struct weft_verbs *verbs;
 	struct weft_queue *queue; /* own_queue, or the inlet's. */
 	size_t max_send;
-
-	/* For datagrams. */
-	struct ibv_ah *address_handle;
-	uint32_t remote_queue, remote_key;
+	struct ibv_send_wr
+		send; /* Kept ready for the next packet. A datagram's has the destination. */
+	struct ibv_sge piece;
 
 	struct weft_queue own_queue;
 	struct rdma_cm_id *id;
@@ -111,7 +111,9 @@ struct weft_verbs {
 	struct weft_hash queues; /* By number. */
 	struct weft_queue *recent_queue;
 	struct weft_list due_inboxes, failed_queues, closed_links;
-	bool drained;
+	int polled,
+		taken; /* Of the last batch of completions. `polled` is negative after an error. */
+	struct ibv_wc batch[WEFT_VERBS_BATCH];
 
 	struct weft_inbox shared_inbox;
 	struct weft_pool inbox_buffers, staging_buffers, signals;

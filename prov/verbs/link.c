@@ -19,6 +19,8 @@ struct weft_verbs_link *weft_verbs_link_create(struct weft_verbs *verbs, void *o
 		return NULL;
 	*link = (struct weft_verbs_link){
 		.link = {WEFT_VERBS, owner}, .verbs = verbs, .max_send = WEFT_VERBS_BUFFER_SIZE};
+	link->send =
+		(struct ibv_send_wr){.sg_list = &link->piece, .num_sge = 1, .opcode = IBV_WR_SEND};
 	weft_list_init(&link->closed_node);
 	return link;
 }
@@ -64,8 +66,8 @@ void weft_verbs_link_free(struct weft_verbs_link *link)
 	weft_list_remove(&link->closed_node);
 	if (link->own_queue.qp)
 		weft_queue_close(link->verbs, &link->own_queue);
-	if (link->address_handle)
-		ibv_destroy_ah(link->address_handle);
+	if (link->send.wr.ud.ah)
+		ibv_destroy_ah(link->send.wr.ud.ah);
 	free(link);
 }
 
@@ -75,7 +77,7 @@ uint64_t weft_verbs_tidy(struct weft_verbs *verbs, uint64_t now_ms)
 		struct weft_verbs_link *link =
 			WEFT_CONTAINER(node, struct weft_verbs_link, closed_node);
 
-		if (now_ms < link->free_at_ms || !verbs->drained)
+		if (now_ms < link->free_at_ms || !weft_verbs_drained(verbs))
 			return link->free_at_ms;
 		weft_verbs_link_free(link);
 	}

@@ -55,8 +55,8 @@ WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *compl
 	return true;
 }
 
-static bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *completion,
-		      struct weft_work *work)
+WEFT_INLINE bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *completion,
+			   struct weft_work *work)
 {
 	struct weft_signal *signal = weft_pool_resolve(&verbs->signals, completion->wr_id);
 	struct weft_queue *queue;
@@ -83,45 +83,45 @@ static WEFT_NOINLINE void on_error(struct weft_verbs *verbs, const struct ibv_wc
 		weft_queue_fail(verbs, queue, ibv_wc_status_str(completion->status));
 }
 
-static WEFT_NOINLINE size_t report_failures(struct weft_verbs *verbs, struct weft_work *work,
-					    size_t count)
+static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)
 {
-	WEFT_LIST_FOREACH(node, &verbs->failed_queues) {
-		if (count == WEFT_VERBS_BATCH)
-			break;
-		weft_list_remove(node);
-		work[count++] = (struct weft_work){
-			.type = WEFT_WORK_FAILED,
-			.error = FI_ECONNABORTED,
-			.link = &WEFT_CONTAINER(node, struct weft_queue, failed_node)->link->link};
-	}
-	return count;
+	struct weft_queue *queue =
+		WEFT_LIST_FIRST(&verbs->failed_queues, struct weft_queue, failed_node);
+
+	if (weft_likely(!queue))
+		return false;
+	weft_list_remove(&queue->failed_node);
+	*work = (struct weft_work){
+		.type = WEFT_WORK_FAILED, .error = FI_ECONNABORTED, .link = &queue->link->link};
+	return true;
 }
 
-size_t weft_verbs_poll(struct weft_verbs *verbs, struct weft_work work[WEFT_VERBS_BATCH])
+WEFT_HOT bool weft_verbs_poll(struct weft_verbs *verbs)
 {
-	struct ibv_wc completions[WEFT_VERBS_BATCH];
-	int polled =
-		weft_likely(verbs->cq) ? ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, completions) : 0;
-	size_t count = 0;
+	verbs->polled = ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
+	return verbs->polled || !weft_list_empty(&verbs->failed_queues);
+}
 
-	verbs->drained = polled >= 0 && polled < WEFT_VERBS_BATCH;
-	for (int i = 0; i < polled; i++) {
-		if (weft_unlikely(completions[i].status != IBV_WC_SUCCESS))
-			on_error(verbs, &completions[i]);
-		else if (completions[i].wr_id & WEFT_WR_RECEIVE)
-			count += on_receive(verbs, &completions[i], &work[count]);
-		else
-			count += on_signal(verbs, &completions[i], &work[count]);
+WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work)
+{
+	while (verbs->taken < verbs->polled) {
+		const struct ibv_wc *completion = &verbs->batch[verbs->taken++];
+
+		if (weft_unlikely(completion->status != IBV_WC_SUCCESS))
+			on_error(verbs, completion);
+		else if (completion->wr_id & WEFT_WR_RECEIVE ? on_receive(verbs, completion, work)
+							     : on_signal(verbs, completion, work))
+			return true;
 	}
-	if (weft_unlikely(!weft_list_empty(&verbs->failed_queues)))
-		count = report_failures(verbs, work, count);
-	return count;
+	if (take_failure(verbs, work))
+		return true;
+	verbs->taken = 0;
+	return false;
 }
 
 bool weft_verbs_drained(const struct weft_verbs *verbs)
 {
-	return verbs->drained;
+	return verbs->polled >= 0 && verbs->polled < WEFT_VERBS_BATCH;
 }
 
 size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs)

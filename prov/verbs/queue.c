@@ -18,7 +18,7 @@ uint64_t weft_queue_hash(const struct weft_hash *table, const struct weft_list *
 	return weft_hash_mix(WEFT_CONTAINER(node, struct weft_queue, hash_node)->number);
 }
 
-struct weft_queue *weft_queue_find(struct weft_verbs *verbs, uint32_t number)
+WEFT_NOINLINE struct weft_queue *weft_queue_find(struct weft_verbs *verbs, uint32_t number)
 {
 	WEFT_LIST_FOREACH(node, weft_hash_bucket(&verbs->queues, weft_hash_mix(number))) {
 		struct weft_queue *queue = WEFT_CONTAINER(node, struct weft_queue, hash_node);

@@ -20,7 +20,7 @@ WEFT_INLINE bool has_slot(struct weft_verbs *verbs, const struct weft_queue *que
 	       can_get(&verbs->signals);
 }
 
-static bool can_stage(struct weft_verbs *verbs, struct weft_queue *queue)
+static WEFT_NOINLINE bool can_stage(struct weft_verbs *verbs, struct weft_queue *queue)
 {
 	bool scarce = weft_pool_in_use(&verbs->staging_buffers) >= STAGING_SCARCE_AT;
 
@@ -38,8 +38,9 @@ WEFT_INLINE bool signal_due(const struct weft_verbs *verbs, const struct weft_qu
 	       verbs->sends_unreaped > verbs->send_budget / 2;
 }
 
-static void add_signal(struct weft_verbs *verbs, struct weft_queue *queue,
-		       struct ibv_send_wr *request, void *staging, const struct weft_ticket *ticket)
+static WEFT_NOINLINE void add_signal(struct weft_verbs *verbs, struct weft_queue *queue,
+				     struct ibv_send_wr *request, void *staging,
+				     const struct weft_ticket *ticket)
 {
 	struct weft_signal *signal = weft_pool_get(&verbs->signals);
 
@@ -79,35 +80,36 @@ WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_queue *queue,
 		weft_queue_fail(verbs, queue, strerror(error));
 }
 
-static void post_staged(struct weft_verbs *verbs, struct weft_verbs_link *link,
-			const struct weft_ticket *ticket)
+/* The buffer stays with the device until the send completes, and the next takes its place. */
+static WEFT_NOINLINE void *give_up_staging(struct weft_verbs *verbs, struct weft_verbs_link *link)
 {
-	struct ibv_sge piece = {.addr = (uintptr_t)verbs->staging,
-				.length = (uint32_t)verbs->staged};
-	struct ibv_send_wr request = {
-		.sg_list = &piece,
-		.num_sge = 1,
-		.opcode = IBV_WR_SEND,
-		.wr.ud = {link->address_handle, link->remote_queue, link->remote_key}};
-	void *in_flight = NULL;
+	void *in_flight = verbs->staging;
 
-	if (piece.length <= link->queue->max_inline) {
-		request.send_flags = IBV_SEND_INLINE;
-	} else {
-		in_flight = verbs->staging;
-		piece.lkey = weft_buffer_key(in_flight);
-		verbs->staging = weft_pool_get(&verbs->staging_buffers);
-	}
+	link->piece.lkey = weft_buffer_key(in_flight);
+	verbs->staging = weft_pool_get(&verbs->staging_buffers);
+	return in_flight;
+}
+
+WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_link *link, size_t size,
+			     const struct weft_ticket *ticket)
+{
+	bool fits_inline = size <= link->queue->max_inline;
+
+	link->piece.addr = (uintptr_t)verbs->staging;
+	link->piece.length = (uint32_t)size;
+	link->send.wr_id = 0;
+	link->send.send_flags = fits_inline ? IBV_SEND_INLINE : 0;
 	verbs->staged = 0;
 	verbs->corked = NULL;
 	link->queue->credits--;
-	post(verbs, link->queue, &request, in_flight, ticket);
+	post(verbs, link->queue, &link->send, fits_inline ? NULL : give_up_staging(verbs, link),
+	     ticket);
 }
 
-void weft_verbs_flush(struct weft_verbs *verbs)
+WEFT_NOINLINE void weft_verbs_flush(struct weft_verbs *verbs)
 {
 	if (verbs->corked)
-		post_staged(verbs, verbs->corked, NULL);
+		post_staged(verbs, verbs->corked, verbs->staged, NULL);
 }
 
 static size_t next_offset(const struct weft_verbs *verbs)
@@ -122,7 +124,8 @@ static bool can_join(struct weft_verbs *verbs, struct weft_verbs_link *link, siz
 }
 
 /* What is checked here holds until the send is posted, since every other post flushes first. */
-bool weft_verbs_reserve(struct weft_link *generic, size_t length, struct weft_packet *packet)
+WEFT_HOT bool weft_verbs_reserve(struct weft_link *generic, size_t length,
+				 struct weft_packet *packet)
 {
 	struct weft_verbs_link *link = weft_verbs_link(generic);
 	struct weft_verbs *verbs = link->verbs;
@@ -139,17 +142,20 @@ bool weft_verbs_reserve(struct weft_link *generic, size_t length, struct weft_pa
 	return true;
 }
 
-void weft_verbs_publish(struct weft_link *generic, size_t length, bool more,
-			const struct weft_ticket *ticket)
+WEFT_HOT void weft_verbs_publish(struct weft_link *generic, size_t length, bool more,
+				 const struct weft_ticket *ticket)
 {
 	struct weft_verbs_link *link = weft_verbs_link(generic);
 	struct weft_verbs *verbs = link->verbs;
 
-	verbs->staged = next_offset(verbs) + sizeof(struct weft_header) + length;
-	if (more && !ticket)
-		verbs->corked = link;
-	else
-		post_staged(verbs, link, ticket);
+	size_t size = next_offset(verbs) + sizeof(struct weft_header) + length;
+
+	if (weft_likely(!more || ticket)) {
+		post_staged(verbs, link, size, ticket);
+		return;
+	}
+	verbs->staged = size;
+	verbs->corked = link;
 }
 
 bool weft_queue_return_credits(struct weft_verbs *verbs, struct weft_queue *queue)

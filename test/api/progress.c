@@ -115,6 +115,7 @@ Test(progress, a_target_that_stops_calling_still_sends_the_replies_that_it_owes)
 		READS = 100
 	};
 	char *in = blank(READS * SHORT_LENGTH);
+	size_t served;
 	struct window window;
 
 	open_route(RDM_CALLER_KEYS,
@@ -123,10 +124,13 @@ Test(progress, a_target_that_stops_calling_still_sends_the_replies_that_it_owes)
 	a.paused = true;
 	for (size_t i = 0; i < READS; i++)
 		post_rma(in + i * SHORT_LENGTH, SHORT_LENGTH, window, 0, FI_READ);
-	AWAIT(fi_cntr_read(b.remote_reads) == READS);
+	/* Without a shared receive queue, only one window of requests leaves a paused initiator. */
+	AWAIT(fi_cntr_read(b.remote_reads) >= READS / 4);
+	drive_for_ms(200);
 	b.paused = true;
-	expect_entries(a.tx, READS);
-	for (size_t i = 0; i < READS; i++)
+	served = fi_cntr_read(b.remote_reads);
+	expect_entries(a.tx, served);
+	for (size_t i = 0; i < served; i++)
 		expect_pattern(in + i * SHORT_LENGTH, SHORT_LENGTH, 1);
 	AWAIT(!threads_named(THREAD, NULL));
 }

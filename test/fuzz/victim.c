@@ -126,7 +126,7 @@ static size_t count_endings(struct weft_completions *queue)
 
 		if (!weft_completions_pop_error(queue, &completion))
 			weft_completions_pop(queue, &(struct weft_completion_sink){
-							    (char *)&completion.entry, NULL, 1});
+							    (char *)&completion.entry, NULL, 1, 0});
 		endings += ends_an_operation(&completion.entry);
 	}
 	return endings;
