@@ -15,6 +15,9 @@ struct weft_port {
 	size_t datagram_size; /* The largest UD packet, or 0 without UD. */
 };
 
+/* Whether libibverbs has a driver for any device of this host. */
+bool weft_verbs_has_devices(void);
+
 /* Lists the addresses of the RDMA ports that are up. The caller frees the array. */
 int weft_verbs_list_ports(struct weft_port **ports, size_t *count);
 

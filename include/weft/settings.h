@@ -40,6 +40,20 @@ void weft_settings_declare(struct fi_provider *provider);
 /* Reads the environment. A wrong value is logged with the allowed ones, and gives -FI_EINVAL. */
 int weft_settings_load(struct weft_settings *settings);
 
+/* What a domain's cache may hold, given this process's limit on locked memory. */
+size_t weft_settings_cache_size(const struct weft_settings *settings);
+
+struct weft_setting_view {
+	const char *name; /* Without FI_WEFT_. */
+	enum weft_setting_kind kind;
+	const char *text, *allowed;
+	size_t minimum;
+	bool given, valid;
+};
+
+/* Describes one setting as the environment has it. Returns false past the last. */
+bool weft_setting_view(size_t index, struct weft_setting_view *view);
+
 /* Turns text into bytes, milliseconds, 0 or 1, a set of transports, or a digest. */
 bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value);
 

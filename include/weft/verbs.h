@@ -62,6 +62,14 @@ const struct weft_backend *weft_verbs_backend(const struct weft_verbs *verbs);
 size_t weft_verbs_max_transfer(const struct weft_verbs *verbs);
 void weft_verbs_add_use(const struct weft_verbs *verbs, struct weft_pool_use *use);
 
+struct weft_verbs_limits {
+	size_t max_transfer, queue_pairs, completion_entries;
+	bool shared_queue;
+};
+
+/* Sets up the queues and pins the memory that the first link would, and says what was chosen. */
+int weft_verbs_probe(struct weft_verbs *verbs, struct weft_verbs_limits *limits);
+
 /* Claims an address, and fills in its port if that is 0. Calls fail until weft_verbs_listen. */
 int weft_verbs_bind(enum weft_service service, struct weft_address *address,
 		    struct weft_verbs_listener **listener);

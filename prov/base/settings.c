@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "weft/hash.h"
 #include "weft/log.h"
@@ -153,14 +155,20 @@ void weft_settings_declare(struct fi_provider *provider)
 				*setting->fallback ? setting->fallback : "none");
 }
 
+static const char *text_of(const struct setting *setting)
+{
+	const char *text = NULL;
+
+	return fi_param_get(owner, setting->name, &text) || !text || !*text ? setting->fallback
+									    : text;
+}
+
 /* Nobody would think to ask for the log of a provider that is not listed, so this is always said.
  */
 static bool load_one(const struct setting *setting, size_t *value)
 {
-	const char *text = NULL;
+	const char *text = text_of(setting);
 
-	if (fi_param_get(owner, setting->name, &text) || !text || !*text)
-		text = setting->fallback;
 	if (!weft_setting_parse(setting->kind, text, value))
 		weft_tell(FI_LOG_WARN, FI_LOG_CORE, "FI_WEFT_%s is \"%s\", but must be %s",
 			  setting->name, text, allowed_values[setting->kind]);
@@ -182,4 +190,32 @@ int weft_settings_load(struct weft_settings *settings)
 		if (!load_one(setting, (size_t *)(void *)((char *)settings + setting->field)))
 			status = -FI_EINVAL;
 	return status;
+}
+
+/* The other half of a limit on locked memory is for the pools, and for transfers under way. */
+size_t weft_settings_cache_size(const struct weft_settings *settings)
+{
+	struct rlimit limit;
+
+	if (!geteuid() || getrlimit(RLIMIT_MEMLOCK, &limit))
+		return settings->cache_size;
+	return weft_min(settings->cache_size, limit.rlim_cur / 2);
+}
+
+bool weft_setting_view(size_t index, struct weft_setting_view *view)
+{
+	const struct setting *setting;
+	size_t value;
+
+	if (index >= WEFT_COUNT(table))
+		return false;
+	setting = &table[index];
+	*view = (struct weft_setting_view){.name = setting->name,
+					   .kind = setting->kind,
+					   .text = text_of(setting),
+					   .allowed = allowed_values[setting->kind],
+					   .minimum = setting->minimum};
+	view->given = view->text != setting->fallback;
+	view->valid = weft_setting_parse(view->kind, view->text, &value) && value >= view->minimum;
+	return true;
 }

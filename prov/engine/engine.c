@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens and closes an engine. */
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/timerfd.h>
-#include <unistd.h>
 
 #include "pull.h"
 #include "receive.h"
@@ -14,16 +12,6 @@
 
 #define SMALLEST_BUFFER 128
 #define BUFFER_REGION_SIZE (256 * WEFT_KIB)
-
-/* The other half of a limit on locked memory is for the pools, and for transfers under way. */
-static size_t cache_size(const struct weft_settings *settings)
-{
-	struct rlimit limit;
-
-	if (!geteuid() || getrlimit(RLIMIT_MEMLOCK, &limit))
-		return settings->cache_size;
-	return weft_min(settings->cache_size, limit.rlim_cur / 2);
-}
 
 static void init_pools(struct weft_engine *engine)
 {
@@ -38,7 +26,7 @@ static void init_pools(struct weft_engine *engine)
 	WEFT_POOL_INIT_FOR(&engine->peers, struct weft_peer);
 	weft_pool_set_init(&engine->buffers, &buffers, SMALLEST_BUFFER, BUFFER_REGION_SIZE);
 	weft_memory_init(&engine->memory, engine->settings.cache_entries,
-			 cache_size(&engine->settings));
+			 weft_settings_cache_size(&engine->settings));
 	weft_keys_init(&engine->keys);
 	weft_direct_init(engine);
 }

@@ -154,6 +154,18 @@ int weft_verbs_start(struct weft_verbs *verbs)
 	return status;
 }
 
+int weft_verbs_probe(struct weft_verbs *verbs, struct weft_verbs_limits *limits)
+{
+	int status = weft_verbs_start(verbs);
+
+	if (!status)
+		*limits = (struct weft_verbs_limits){.max_transfer = verbs->max_transfer,
+						     .queue_pairs = (size_t)verbs->device.max_qp,
+						     .completion_entries = (size_t)verbs->cq->cqe,
+						     .shared_queue = verbs->wants_shared_inbox};
+	return status;
+}
+
 int weft_verbs_make_completion_room(struct weft_verbs *verbs, size_t receives)
 {
 	size_t needed = verbs->send_budget + verbs->receives_posted + receives;

@@ -93,7 +93,7 @@ static int describe_ports(struct nl_cache *addresses, struct weft_port **ports, 
 	return 0;
 }
 
-static bool host_has_devices(void)
+bool weft_verbs_has_devices(void)
 {
 	int count = 0;
 	struct ibv_device **devices = ibv_get_device_list(&count);
@@ -111,7 +111,7 @@ int weft_verbs_list_ports(struct weft_port **ports, size_t *count)
 
 	*ports = NULL;
 	*count = 0;
-	if (!host_has_devices()) {
+	if (!weft_verbs_has_devices()) {
 		weft_info(FI_LOG_FABRIC, "this host has no RDMA device");
 		return 0;
 	}
