@@ -158,10 +158,36 @@ libweft_fi_la_LIBADD = libweft.la
 # libfabric unloads providers at exit, whether or not their threads are still running.
 libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
 
+# libfabric opens the plug-in by itself, and has no use for libtool's description of it.
+install-data-hook:
+	rm -f "$(DESTDIR)$(providerdir)/libweft-fi.la"
+uninstall-hook:
+	rm -f "$(DESTDIR)$(providerdir)/libweft-fi.so"
+
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
 
-bin_PROGRAMS = weft_bench
+bin_PROGRAMS = weft_bench weft_info
+dist_bin_SCRIPTS = util/weft_check
+dist_noinst_SCRIPTS = dev
+
+# It runs weft's own code, so that it reports what weft would choose.
+weft_info_CPPFLAGS = $(AM_CPPFLAGS) -DPROVIDER_FOLDER='"$(providerdir)"'
+weft_info_LDADD = libweft.la
+weft_info_SOURCES = \
+	util/info/access.c \
+	util/info/findings.c \
+	util/info/findings.h \
+	util/info/main.c \
+	util/info/plug_in.c \
+	util/info/ports.c \
+	util/info/process.c \
+	util/info/report.c \
+	util/info/report.h \
+	util/info/route.c \
+	util/info/survey.h \
+	util/info/variables.c
+
 # It sees only libfabric, so that it runs any provider.
 weft_bench_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 weft_bench_LDADD = $(FABRIC_LIBS)
@@ -191,7 +217,9 @@ weft_bench_SOURCES = \
 
 dist_man_MANS = \
 	man/fi_weft.7 \
-	man/weft_bench.1
+	man/weft_bench.1 \
+	man/weft_check.1 \
+	man/weft_info.1
 
 EXTRA_DIST = \
 	autogen.sh \
@@ -204,12 +232,16 @@ EXTRA_DIST = \
 	bench/plot.py \
 	bench/probes.py \
 	bench/rows.py \
+	debian \
 	docs \
 	test/bench \
 	test/common.sh \
+	test/compile \
 	test/fabtests \
 	test/fuzz/corpus \
 	test/fuzz/run \
+	test/info \
+	test/install \
 	test/model/check \
 	test/model/crossing.pml \
 	test/model/room.pml \
@@ -239,6 +271,7 @@ EXTRA_DIST = \
 	test/rig/strict/run \
 	test/run \
 	test/structure \
+	test/weft-check \
 	util/demo
 
 if TESTS_ENABLED

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Asks libfabric, as an application would, whether it has weft and what weft offers. */
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "findings.h"
+#include "report.h"
+#include "survey.h"
+
+#define PLUG_IN "/libweft-fi.so"
+#define API_VERSION FI_VERSION(1, 17)
+
+static void report_version(uint32_t version)
+{
+	char text[16];
+
+	snprintf(text, sizeof(text), "%u.%u", FI_MAJOR(version), FI_MINOR(version));
+	report_text("version", text);
+}
+
+struct file_search {
+	const char *name, *path;
+};
+
+static int match_file(struct dl_phdr_info *file, size_t size, void *context)
+{
+	struct file_search *search = context;
+
+	(void)size;
+	if (strstr(file->dlpi_name, search->name))
+		search->path = file->dlpi_name;
+	return search->path != NULL;
+}
+
+static const char *loaded_file(const char *name)
+{
+	struct file_search search = {.name = name};
+
+	dl_iterate_phdr(match_file, &search);
+	return search.path;
+}
+
+static void diagnose_absence(void)
+{
+	const char *path = getenv("FI_PROVIDER_PATH");
+
+	diagnose(ERROR, "plug-in-not-found", "libfabric loads no libweft-fi.so from %s%s",
+		 path ? "FI_PROVIDER_PATH, which is " : "its own folder", path ? path : "");
+	if (access(PROVIDER_FOLDER PLUG_IN, R_OK))
+		advise("Set FI_PROVIDER_PATH to the folder that holds it. If it is there, "
+		       "FI_LOG_LEVEL=warn shows why it does not load.");
+	else
+		advise("export FI_PROVIDER_PATH=%s", PROVIDER_FOLDER);
+}
+
+void survey_plug_in(void)
+{
+	struct fi_info *providers = NULL, *weft;
+
+	report_group("libfabric");
+	report_version(fi_version());
+	report_text("file", loaded_file("/libfabric.so"));
+	report_close();
+
+	/* This lists even a provider that has nothing to offer. */
+	fi_getinfo(API_VERSION, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
+	for (weft = providers; weft && strcmp(weft->fabric_attr->prov_name, "weft") != 0;)
+		weft = weft->next;
+	report_group("plug_in");
+	report_flag("found", weft);
+	if (weft) {
+		report_version(weft->fabric_attr->prov_version);
+		report_text("file", loaded_file(PLUG_IN));
+	} else {
+		diagnose_absence();
+	}
+	report_close();
+	fi_freeinfo(providers);
+}
+
+struct fi_info *ask_for_offers(const char *node)
+{
+	struct fi_info *hints = fi_allocinfo(), *offers = NULL;
+
+	if (!hints)
+		return NULL;
+	hints->ep_attr->type = FI_EP_RDM;
+	hints->fabric_attr->prov_name = strdup("weft");
+	if (hints->fabric_attr->prov_name)
+		fi_getinfo(API_VERSION, node, NULL, 0, hints, &offers);
+	fi_freeinfo(hints);
+	return offers;
+}
+
+static void diagnose_silence(void)
+{
+	const char *filter = getenv("FI_PROVIDER");
+
+	diagnose(ERROR, "nothing-offered",
+		 "fi_getinfo lists nothing of weft's, and FI_PROVIDER is %s",
+		 filter ? filter : "not set");
+	advise("Set FI_PROVIDER=weft. If that does not help, FI_LOG_LEVEL=info shows the reason.");
+}
+
+void survey_offers(void)
+{
+	struct fi_info *offers = ask_for_offers(NULL);
+
+	report_list("domains");
+	for (const struct fi_info *offer = offers; offer; offer = offer->next)
+		report_text(NULL, offer->domain_attr->name);
+	report_close();
+	if (!offers && !found_error())
+		diagnose_silence();
+	fi_freeinfo(offers);
+}

@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Tries what the kernel may deny a process: pinned memory, direct copies and userfaultfd. */
+#include <errno.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "findings.h"
+#include "report.h"
+#include "survey.h"
+#include "weft/monitor.h"
+
+#define ENOUGH_LOCKED_MEMORY (8 * WEFT_MIB)
+
+static void survey_locked_memory(bool needed)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	report_bytes("locked_memory", limit.rlim_cur);
+	/* The limit does not bind root. */
+	if (!needed || !geteuid() || limit.rlim_cur >= ENOUGH_LOCKED_MEMORY)
+		return;
+	diagnose(WARNING, "low-locked-memory", "ulimit -l is %zu KiB, and verbs needs %zu or more",
+		 (size_t)limit.rlim_cur / WEFT_KIB, ENOUGH_LOCKED_MEMORY / WEFT_KIB);
+	advise("Raise it, best to unlimited: memlock in /etc/security/limits.conf, "
+	       "or LimitMEMLOCK in the unit of the service that starts jobs.");
+}
+
+static int copy_with_parent(void)
+{
+	static char byte;
+	struct iovec place = {&byte, sizeof(byte)};
+
+	if (process_vm_readv(getppid(), &place, 1, &place, 1, 0) < 0 ||
+	    process_vm_writev(getppid(), &place, 1, &place, 1, 0) < 0)
+		return errno;
+	return 0;
+}
+
+/* Returns an errno. The child does the copying: Yama treats it as it does the ranks of a job. */
+static int try_direct_copy(void)
+{
+	pid_t child;
+	int status;
+
+	/* If our parent left this ignored, the child's status would be thrown away. */
+	signal(SIGCHLD, SIG_DFL);
+	child = fork();
+	if (!child)
+		_exit(copy_with_parent());
+	if (child < 0 || waitpid(child, &status, 0) < 0)
+		return errno;
+	return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
+}
+
+static void survey_direct_copy(bool needed)
+{
+	int error = try_direct_copy();
+
+	report_flag("direct_copy", !error);
+	if (!needed || !error)
+		return;
+	diagnose(WARNING, "no-direct-copy",
+		 "copies between processes are denied (%s), so long messages are copied twice",
+		 strerror(error));
+	advise("Run sysctl kernel.yama.ptrace_scope=0. In a container, let the seccomp profile "
+	       "allow process_vm_readv and process_vm_writev.");
+}
+
+static void survey_monitor(bool needed)
+{
+	int error = weft_monitor_start();
+
+	report_flag("userfaultfd", !error);
+	if (!needed || !error)
+		return;
+	diagnose(WARNING, "no-userfaultfd",
+		 "userfaultfd is denied (%s), so long buffers are registered anew for each use",
+		 strerror(error));
+	advise("In a container, let the seccomp profile allow userfaultfd. "
+	       "Before Linux 5.11, run sysctl vm.unprivileged_userfaultfd=1.");
+}
+
+void survey_process(const struct weft_settings *settings, bool uses_verbs)
+{
+	report_group("process");
+	survey_locked_memory(uses_verbs);
+	report_bytes("cache_size", weft_settings_cache_size(settings));
+	survey_direct_copy(settings->transports & WEFT_SHM && settings->shm_direct_copy);
+	survey_monitor(uses_verbs && settings->cache_entries);
+	report_close();
+}

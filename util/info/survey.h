@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The parts of the report. Each prints what it sees, and diagnoses what is wrong with it. */
+#ifndef INFO_SURVEY_H
+#define INFO_SURVEY_H
+
+#include <net/if.h>
+
+#include "weft/port.h"
+#include "weft/settings.h"
+
+/* plug_in.c. The offers are what fi_getinfo lists for weft, towards a node if that is not NULL. */
+void survey_plug_in(void);
+struct fi_info *ask_for_offers(const char *node);
+void survey_offers(void);
+
+/* variables.c. Wrong values leave their fields unspecified, and make the result false. */
+bool load_settings(struct weft_settings *settings);
+void survey_variables(void);
+
+/* ports.c. Returns whether weft has a port to use. */
+bool survey_ports(const struct weft_settings *settings);
+
+/* access.c. Returns whether this process can open the host's RDMA devices. */
+bool check_device_access(void);
+
+/* process.c */
+void survey_process(const struct weft_settings *settings, bool uses_verbs);
+
+/* route.c. The name is empty if no interface has the address. */
+struct interface {
+	char name[IF_NAMESIZE];
+};
+
+struct interface interface_with(const struct weft_address *address);
+void survey_route(const char *host, const struct weft_settings *settings);
+
+#endif
