@@ -232,6 +232,7 @@ EXTRA_DIST = \
 	bench/plot.py \
 	bench/probes.py \
 	bench/rows.py \
+	boxfort-worker.80s-15732,vm.btr \
 	debian \
 	docs \
 	test/bench \
@@ -275,7 +276,8 @@ EXTRA_DIST = \
 	util/demo
 
 if TESTS_ENABLED
-check_PROGRAMS = test/unit-tests test/api-tests test/stress-test test/strict-check
+check_PROGRAMS = test/unit-tests test/api-tests test/stress-test test/strict-check \
+	test/hosts-tests
 check_LTLIBRARIES = test/libstrict.la
 
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
@@ -292,6 +294,7 @@ test_unit_tests_SOURCES = \
 test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
+	test/api/allocation.c \
 	test/api/atomic.c \
 	test/api/av.c \
 	test/api/buffers.c \
@@ -299,16 +302,23 @@ test_api_tests_SOURCES = \
 	test/api/cache.c \
 	test/api/child.c \
 	test/api/connected.c \
+	test/api/container.c \
 	test/api/cq.c \
+	test/api/crowd.c \
 	test/api/datagram.c \
+	test/api/death.c \
+	test/api/delay.c \
 	test/api/expect.c \
 	test/api/faults.c \
 	test/api/flow.c \
 	test/api/harness.c \
 	test/api/harness.h \
 	test/api/huge.c \
+	test/api/impostor.c \
 	test/api/info.c \
 	test/api/iwarp.c \
+	test/api/ledger.c \
+	test/api/ledger.h \
 	test/api/message.c \
 	test/api/multi_recv.c \
 	test/api/naming.c \
@@ -322,8 +332,11 @@ test_api_tests_SOURCES = \
 	test/api/reference.h \
 	test/api/refusal.c \
 	test/api/remap.c \
+	test/api/remote.c \
+	test/api/remote.h \
 	test/api/rma.c \
 	test/api/scalable.c \
+	test/api/scarcity.c \
 	test/api/shared.c \
 	test/api/stats.c \
 	test/api/tagged.c \
@@ -340,6 +353,12 @@ EXTRA_test_unit_forked_DEPENDENCIES = $(test_unit_tests_OBJECTS) libweft.la
 test_api_forked_SOURCES = test/rig/fork_runner.c
 test_api_forked_LDADD = $(test_api_tests_OBJECTS) $(test_api_tests_LDADD)
 EXTRA_test_api_forked_DEPENDENCIES = $(test_api_tests_OBJECTS)
+
+# This runs in both guests of a pair, and nowhere else.
+test_hosts_tests_CPPFLAGS = $(test_api_tests_CPPFLAGS) -I$(srcdir)/test/api
+test_hosts_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
+test_hosts_tests_SOURCES = test/api/expect.c test/api/harness.c test/api/node.c \
+	test/hosts/cut.c test/hosts/hosts.c test/hosts/hosts.h test/hosts/ports.c test/hosts/wire.c
 
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)

@@ -79,6 +79,7 @@ struct options {
 	bool remote_counters; /* Of what peers do to its memory. */
 	const char *port;
 	const char *auth_key;
+	const struct fi_info *info; /* To open from, in place of the first that weft offers. */
 };
 
 struct node {

@@ -76,8 +76,11 @@ void open_domain(struct node *node, struct options options)
 	struct fi_info *hints = hints_for(options);
 
 	*node = (struct node){.options = options};
-	OK(fi_getinfo(api_version(), NULL, options.port, options.port ? FI_SOURCE : 0, hints,
-		      &node->info));
+	if (options.info)
+		node->info = fi_dupinfo(options.info);
+	else
+		OK(fi_getinfo(api_version(), NULL, options.port, options.port ? FI_SOURCE : 0,
+			      hints, &node->info));
 	fi_freeinfo(hints);
 	cr_assert_str_eq(node->info->fabric_attr->prov_name, "weft");
 	OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));

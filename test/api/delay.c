@@ -1,0 +1,111 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Peers that are alive, but stopped, busy, or sparing with their calls. None is a failure. */
+#include "remote.h"
+
+SUITE(delay);
+
+#define TIMEOUT "500ms"
+#define WELL_PAST_THE_TIMEOUT_MS 1100
+
+static void expect_patience(void)
+{
+	drive_for_ms(WELL_PAST_THE_TIMEOUT_MS);
+	expect_silence(a.tx);
+	expect_silence(a.rx);
+}
+
+Test(delay, a_stopped_peer_is_awaited_past_the_timeout_at_first_contact_and_later)
+{
+	const size_t length = 100 * KIB;
+	struct remote sleeper;
+	char *in = blank(length);
+
+	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
+	sleeper = fork_remote(NULL);
+	open_node(&a, (struct options){.caps = REMOTE_CAPS});
+	open_remote(&sleeper, NULL);
+	for (unsigned round = 0; round < 2; round++) {
+		stop_remote(&sleeper);
+		OK(fi_tsend(a.ep, patterned(length, round), length, NULL, sleeper.address, round,
+			    NULL));
+		OK(fi_trecv(a.ep, in, length, NULL, sleeper.address, round, 0, NULL));
+		expect_patience();
+		resume_remote(&sleeper);
+		remote_receive(&sleeper, length, round);
+		remote_send(&sleeper, name_of(&a.ep->fid), length, round);
+		expect_entry(a.tx);
+		expect_entry(a.rx);
+		expect_pattern(in, length, round);
+	}
+	expect_transport(&a);
+	cr_assert_eq(logged("no link"), 0);
+	close_remote(&sleeper);
+}
+
+Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_link_full)
+{
+	const unsigned count = 1000;
+
+	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
+	open_pair((struct options){0});
+	b.paused = true;
+	for (unsigned i = 0; i < count; i++)
+		OK(fi_inject(a.ep, &i, sizeof(i), a.peer));
+	expect_patience();
+	b.paused = false;
+	for (unsigned i = 0, number; i < count; i++) {
+		OK(fi_recv(b.ep, &number, sizeof(number), NULL, FI_ADDR_UNSPEC, NULL));
+		expect_entry(b.rx);
+		cr_assert_eq(number, i);
+	}
+	cr_assert_eq(logged("no link"), 0);
+}
+
+Test(delay, our_own_pause_in_mid_call_is_held_against_nobody)
+{
+	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
+	open_strangers((struct options){0});
+	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
+	a.paused = true;
+	drive_for_ms(WELL_PAST_THE_TIMEOUT_MS);
+	a.paused = false;
+	expect_entry(a.tx);
+	exchange_with_b(8);
+	cr_assert_eq(logged("no link"), 0);
+}
+
+static void read_no_entries(void)
+{
+	fi_cq_read(b.tx, NULL, 0);
+}
+
+static void read_a_counter(void)
+{
+	fi_cntr_read(b.sent);
+}
+
+static void read_from_a_target_that_only(void (*call)(void))
+{
+	struct fi_cq_tagged_entry entry;
+	char *in = blank(LONG_LENGTH);
+	struct fid_mr *mr;
+	ssize_t count;
+
+	open_strangers((struct options){.caps = REMOTE_CAPS, .counters = true});
+	mr = register_memory(&b, patterned(LONG_LENGTH, 1), LONG_LENGTH, FI_REMOTE_READ);
+	b.paused = true;
+	OK(fi_read(a.ep, in, LONG_LENGTH, NULL, a.peer, 0, fi_mr_key(mr), NULL));
+	AWAIT((call(), count = fi_cq_read(a.tx, &entry, 1)) != -FI_EAGAIN);
+	EXPECT_RESULT(count, 1);
+	expect_pattern(in, LONG_LENGTH, 1);
+	expect_transport(&a);
+	b.paused = false;
+	expect_silence(a.tx);
+	close_all();
+}
+
+Test(delay, a_target_that_only_reads_a_counter_or_no_entries_serves_a_first_read)
+{
+	read_from_a_target_that_only(read_no_entries);
+	read_from_a_target_that_only(read_a_counter);
+}

@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "remote.h"
+
+#include <rdma/fi_ext_weft.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "ledger.h"
+
+#define NOBODY 65534
+#define EXCHANGE_TAG 77
+
+struct order {
+	enum {
+		OPEN,
+		SEND,
+		FLOOD,
+		RECEIVE,
+		CLOSE
+	} kind;
+	char port[8];
+	struct name to;
+	size_t length;
+	unsigned tag;
+};
+
+static void (*confinement)(void);
+
+static void open_and_report(const struct order *order, struct remote *report)
+{
+	open_node(&b, (struct options){.caps = REMOTE_CAPS,
+				       .progress = FI_PROGRESS_AUTO,
+				       .wait = FI_WAIT_UNSPEC,
+				       .selective = true,
+				       .port = *order->port ? order->port : NULL});
+	report->key = fi_mr_key(register_memory(&b, patterned(REMOTE_WINDOW_SIZE, 0),
+						REMOTE_WINDOW_SIZE, FI_REMOTE_READ));
+	report->name = name_of(&b.ep->fid);
+	report->own_pid = getpid();
+}
+
+static void receive_and_check(const struct order *order)
+{
+	struct iovec buffer = {blank(order->length), order->length};
+	struct fi_msg_tagged message = {
+		.msg_iov = &buffer, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .tag = order->tag};
+	struct fi_cq_tagged_entry entry;
+
+	OK(fi_trecvmsg(b.ep, &message, FI_COMPLETION));
+	EXPECT_RESULT(fi_cq_sread(b.rx, &entry, 1, NULL, PATIENCE_MS), 1);
+	expect_pattern(buffer.iov_base, order->length, order->tag);
+}
+
+static void obey(int socket)
+{
+	struct remote report = {0};
+	struct order order;
+
+	if (confinement)
+		confinement();
+	while (recv(socket, &order, sizeof(order), 0) == sizeof(order) && order.kind != CLOSE) {
+		void *bytes = patterned(order.length, order.tag);
+
+		if (order.kind == OPEN) {
+			open_and_report(&order, &report);
+		} else if (order.kind == RECEIVE) {
+			receive_and_check(&order);
+		} else {
+			b.peer = insert_name(&b, order.to);
+			POST(fi_tsend(b.ep, bytes, order.length, NULL, b.peer, order.tag, NULL));
+		}
+		tell(socket, &report, sizeof(report));
+		while (order.kind == FLOOD)
+			fi_tinject(b.ep, bytes, order.length, b.peer, order.tag);
+	}
+}
+
+struct remote fork_remote(void (*confine)(void))
+{
+	confinement = confine;
+	return (struct remote){.child = start_child(obey)};
+}
+
+static struct remote give(const struct remote *remote, struct order order)
+{
+	struct remote report;
+
+	tell(remote->child.socket, &order, sizeof(order));
+	hear(remote->child.socket, &report, sizeof(report));
+	return report;
+}
+
+void open_remote(struct remote *remote, const char *port)
+{
+	struct order order = {.kind = OPEN};
+	struct child child = remote->child;
+
+	snprintf(order.port, sizeof(order.port), "%s", port ? port : "");
+	*remote = give(remote, order);
+	remote->child = child;
+	remote->address = insert_name(&a, remote->name);
+}
+
+void close_remote(struct remote *remote)
+{
+	tell(remote->child.socket, &(struct order){.kind = CLOSE}, sizeof(struct order));
+	await_child(remote->child);
+}
+
+void stop_remote(const struct remote *remote)
+{
+	OK(kill(remote->child.pid, SIGSTOP));
+	EXPECT_RESULT(waitpid(remote->child.pid, NULL, WUNTRACED), remote->child.pid);
+}
+
+void resume_remote(const struct remote *remote)
+{
+	OK(kill(remote->child.pid, SIGCONT));
+}
+
+void remote_send(const struct remote *remote, struct name to, size_t length, unsigned tag)
+{
+	give(remote, (struct order){.kind = SEND, .to = to, .length = length, .tag = tag});
+}
+
+void remote_flood(const struct remote *remote, struct name to, unsigned tag)
+{
+	give(remote, (struct order){.kind = FLOOD, .to = to, .length = KIB, .tag = tag});
+}
+
+void remote_receive(const struct remote *remote, size_t length, unsigned tag)
+{
+	give(remote, (struct order){.kind = RECEIVE, .length = length, .tag = tag});
+}
+
+void become_unprivileged(size_t lockable)
+{
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){lockable, lockable}));
+	if (geteuid())
+		return;
+	/* The build may be in a folder that only root can enter. */
+	load_plug_in();
+	OK(setuid(NOBODY));
+	/* A change of user clears both. */
+	OK(prctl(PR_SET_DUMPABLE, 1));
+	OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
+}
+
+void expect_transport(const struct node *node)
+{
+	struct fi_weft_ops_stats *calls;
+	struct fi_weft_stats stats;
+
+	OK(fi_open_ops(&node->ep->fid, FI_WEFT_OPS_STATS, 0, (void **)&calls, NULL));
+	OK(calls->read(node->ep, &stats, sizeof(stats)));
+	cr_assert(stats.connections[over_verbs() ? FI_WEFT_VERBS : FI_WEFT_SHM] &&
+			  !stats.connections[over_verbs() ? FI_WEFT_SHM : FI_WEFT_VERBS],
+		  "another transport carried the data");
+}
+
+void exchange_with(const struct remote *remote, size_t length)
+{
+	void *out = patterned(length, EXCHANGE_TAG), *in = blank(length);
+
+	OK(fi_tsend(a.ep, out, length, NULL, remote->address, EXCHANGE_TAG, out));
+	remote_receive(remote, length, EXCHANGE_TAG);
+	cr_assert_eq(expect_entry(a.tx).op_context, out);
+	OK(fi_trecv(a.ep, in, length, NULL, remote->address, EXCHANGE_TAG, 0, in));
+	remote_send(remote, name_of(&a.ep->fid), length, EXCHANGE_TAG);
+	cr_assert_eq(expect_entry(a.rx).op_context, in);
+	expect_pattern(in, length, EXCHANGE_TAG);
+	expect_transport(&a);
+}
+
+static void carry(struct node *from, struct node *to, size_t length)
+{
+	void *out = patterned(length, EXCHANGE_TAG), *in = blank(length);
+
+	OK(fi_trecv(to->ep, in, length, NULL, FI_ADDR_UNSPEC, EXCHANGE_TAG, 0, in));
+	OK(fi_tsend(from->ep, out, length, NULL, from->peer, EXCHANGE_TAG, out));
+	cr_assert_eq(expect_entry(from->tx).op_context, out);
+	cr_assert_eq(expect_entry(to->rx).op_context, in);
+	expect_pattern(in, length, EXCHANGE_TAG);
+}
+
+void exchange_with_b(size_t length)
+{
+	carry(&a, &b, length);
+	carry(&b, &a, length);
+	expect_transport(&a);
+}

@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Host 1 is cut off without a word, and comes back. Host 0 has one thing pending with each of its
+ * endpoints, so that each must be noticed by itself. */
+#include "hosts.h"
+
+HOSTS_SUITE(cut);
+
+#define TIMEOUT_MS 2000
+
+/* Twice the promise, for emulated guests, and far below the minutes that the kernel would take. */
+#define GUARD_MS (2 * TIMEOUT_MS * 3 / 2)
+
+enum pending {
+	SEND,
+	RENDEZVOUS,
+	DIRECTED_RECEIVE,
+	UNANSWERED_CALL, /* Made before the cut, to an endpoint that does not poll. */
+	LATE_CALL, /* Made after it. */
+	PENDING_COUNT
+};
+
+static const char *const ports[PENDING_COUNT] = {"7100", "7101", "7102", "7103", "7104"};
+
+static void open_far_ends(struct node ends[PENDING_COUNT])
+{
+	for (int i = 0; i < PENDING_COUNT; i++) {
+		open_node(&ends[i], (struct options){.port = ports[i]});
+		ends[i].peer = other_host_at(&ends[i], ports[0]);
+	}
+}
+
+static void vanish_and_return(void)
+{
+	static struct node ends[PENDING_COUNT];
+
+	open_far_ends(ends);
+	ends[UNANSWERED_CALL].paused = true;
+	meet("open");
+	for (int i = 0; i < UNANSWERED_CALL; i++)
+		swap_messages(&ends[i], 8);
+	meet("pending");
+	shell("ip link set eth0 down");
+	meet("cut");
+	meet("failed");
+	close_all();
+	shell("ip link set eth0 up");
+	AWAIT(!system("grep -q ACTIVE /sys/class/infiniband/rxe0/ports/1/state"));
+	open_far_ends(ends);
+	meet("back");
+	for (int i = 0; i < PENDING_COUNT; i++) {
+		OK(fi_recv(ends[i].ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		expect_entry(ends[i].rx);
+		swap_messages(&ends[i], 100 * KIB);
+	}
+	meet("done");
+}
+
+static void send_to(fi_addr_t peer, size_t length, void *context)
+{
+	OK(fi_sendmsg(a.ep,
+		      &(struct fi_msg){.msg_iov = &(struct iovec){blank(length), length},
+				       .iov_count = 1,
+				       .addr = peer,
+				       .context = context},
+		      FI_TRANSMIT_COMPLETE));
+}
+
+/* Each context is a flag, which its operation's error must find unset. */
+static void expect_failures(struct fid_cq *cq, size_t count)
+{
+	while (count--) {
+		struct fi_cq_err_entry error = {0};
+
+		AWAIT(fi_cq_readerr(cq, &error, 0) == 1);
+		cr_assert(error.err && !*(bool *)error.op_context);
+		*(bool *)error.op_context = true;
+	}
+}
+
+static void outlast_the_cut(void)
+{
+	fi_addr_t peers[PENDING_COUNT];
+	bool failed[PENDING_COUNT] = {0};
+	uint64_t cut_at;
+
+	open_node(&a, (struct options){.port = ports[0],
+				       .caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV});
+	open_node(&b, (struct options){0});
+	b.peer = introduce(&b, &a);
+	await_arrival(&b, &a);
+	for (int i = 0; i < PENDING_COUNT; i++)
+		peers[i] = other_host_at(&a, ports[i]);
+	meet("open");
+	for (int i = 0; i < UNANSWERED_CALL; i++) {
+		a.peer = peers[i];
+		swap_messages(&a, 8);
+	}
+	send_to(peers[RENDEZVOUS], MIB, &failed[RENDEZVOUS]);
+	send_to(peers[UNANSWERED_CALL], 8, &failed[UNANSWERED_CALL]);
+	OK(fi_recv(a.ep, NULL, 0, NULL, peers[DIRECTED_RECEIVE], &failed[DIRECTED_RECEIVE]));
+	/* While the host lives, none of these is a failure. */
+	drive_for_ms(TIMEOUT_MS * 3 / 2);
+	expect_silence(a.tx);
+	expect_silence(a.rx);
+	meet("pending");
+	meet("cut");
+
+	cut_at = now_ms();
+	send_to(peers[SEND], 8, &failed[SEND]);
+	send_to(peers[LATE_CALL], 8, &failed[LATE_CALL]);
+	expect_failures(a.tx, PENDING_COUNT - 1);
+	expect_failures(a.rx, 1);
+	cr_log_info("all had failed after %u ms", (unsigned)(now_ms() - cut_at));
+	cr_assert_lt(now_ms() - cut_at, GUARD_MS);
+	expect_silence(a.tx);
+	await_arrival(&b, &a);
+	meet("failed");
+
+	meet("back");
+	for (int i = 0; i < PENDING_COUNT; i++) {
+		a.peer = peers[i];
+		send_to(a.peer, 0, NULL);
+		expect_entry(a.tx);
+		swap_messages(&a, 100 * KIB);
+	}
+	meet("done");
+}
+
+Test(cut, a_silent_host_fails_what_is_pending_and_is_reached_again_after_a_restart)
+{
+	setenv("FI_WEFT_TIMEOUT", this_host() ? "60s" : "2s", 1);
+	setenv("FI_WEFT_LINGER", "100ms", 1);
+	if (this_host())
+		vanish_and_return();
+	else
+		outlast_the_cut();
+}

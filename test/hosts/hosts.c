@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "hosts.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+
+#define SWAP_TAG 77
+
+static const char *job_folder;
+static int host;
+
+void hosts_start(void)
+{
+	const char *node = getenv("NODE");
+
+	job_folder = getenv("JOB");
+	cr_assert(node && job_folder, "these tests run under test/rig/guest -2");
+	host = *node == '1';
+	setenv("FI_WEFT_TRANSPORTS", "verbs", 1);
+	harness_start();
+}
+
+int this_host(void)
+{
+	return host;
+}
+
+void meet(const char *point)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s.%s.%d", job_folder, criterion_current_test->name, point,
+		 host);
+	OK(close(creat(path, 0600)));
+	path[strlen(path) - 1] = host ? '0' : '1';
+	AWAIT(!access(path, F_OK));
+}
+
+void shell(const char *command)
+{
+	cr_assert(!system(command), "failed: %s", command);
+}
+
+fi_addr_t other_host_at(struct node *node, const char *port)
+{
+	fi_addr_t address;
+
+	EXPECT_RESULT(fi_av_insertsvc(node->av, host ? "node0" : "node1", port, &address, 0, NULL),
+		      1);
+	return address;
+}
+
+void swap_messages(struct node *node, size_t length)
+{
+	uint64_t packets = device_packets();
+	char *in = blank(length);
+
+	OK(fi_trecv(node->ep, in, length, NULL, FI_ADDR_UNSPEC, SWAP_TAG, 0, NULL));
+	OK(fi_tsendmsg(
+		node->ep,
+		&(struct fi_msg_tagged){
+			.msg_iov = &(struct iovec){patterned(length, (unsigned)host), length},
+			.iov_count = 1,
+			.addr = node->peer,
+			.tag = SWAP_TAG},
+		FI_TRANSMIT_COMPLETE));
+	expect_entry(node->tx);
+	expect_entry(node->rx);
+	expect_pattern(in, length, !host);
+	cr_assert(device_packets() > packets && !ring_mappings());
+}

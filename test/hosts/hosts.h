@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Tests that need two hosts, or that change a host's network. Both guests of a pair run each test,
+ * at the same time and with the API tests' harness.
+ */
+#ifndef WEFT_TEST_HOSTS_H
+#define WEFT_TEST_HOSTS_H
+
+#include "harness.h"
+
+#define HOSTS_SUITE(name) TestSuite(name, .init = hosts_start, .fini = harness_finish)
+
+void hosts_start(void);
+
+/* 0 or 1. */
+int this_host(void);
+
+/* Drives all nodes until the other host has come to the point with this name. */
+void meet(const char *point);
+
+/* Runs a shell command, which must succeed. */
+void shell(const char *command);
+
+/* The address of a port on the other host, in the node's address vector. */
+fi_addr_t other_host_at(struct node *node, const char *port);
+
+/* Sends a message to the node's peer, and checks the one that the peer sends in the same way. */
+void swap_messages(struct node *node, size_t length);
+
+#endif

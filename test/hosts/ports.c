@@ -1,0 +1,77 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Hosts with aliases, several devices, and ports that have no address. No setting is needed. */
+#include <arpa/inet.h>
+
+#include "hosts.h"
+
+HOSTS_SUITE(ports);
+
+#define PORT "7300"
+#define ADD_SECOND_DEVICE                                            \
+	"ip link add second type dummy && ip link set second up && " \
+	"rdma link add rxe1 type rxe netdev second"
+
+/* Returns NULL if weft offers nothing. */
+static struct fi_info *ask(const char *address, const char *port, uint64_t flags)
+{
+	struct fi_info *hints = hints_for((struct options){0}), *info = NULL;
+	int status = fi_getinfo(api_version(), address, port, flags, hints, &info);
+
+	fi_freeinfo(hints);
+	cr_assert(!status || status == -FI_ENODATA);
+	return status ? NULL : info;
+}
+
+/* Opens a node from the one answer that there must be. */
+static void open_from(struct node *node, struct fi_info *info, const char *device, const char *ip)
+{
+	cr_assert(info && !info->next);
+	cr_assert_str_eq(info->domain_attr->name, device);
+	cr_assert_str_eq(inet_ntoa(((struct sockaddr_in *)info->src_addr)->sin_addr), ip);
+	open_node(node, (struct options){.info = info});
+	fi_freeinfo(info);
+}
+
+Test(ports, an_alias_carries_messages_from_its_own_address)
+{
+	const char *const aliases[] = {"203.0.113.1", "203.0.113.2"};
+	const char *here = aliases[this_host()], *there = aliases[!this_host()];
+
+	shell("ip address add 203.0.113.$((NODE + 1))/24 dev eth0 label eth0:alias");
+	open_from(&b, ask(there, PORT, 0), "rxe0", here);
+	open_from(&a, ask(here, PORT, FI_SOURCE), "rxe0", here);
+	EXPECT_RESULT(fi_av_insertsvc(a.av, there, PORT, &a.peer, 0, NULL), 1);
+	meet("open");
+	swap_messages(&a, 100 * KIB);
+	meet("done");
+	close_all();
+	shell("ip address del 203.0.113.$((NODE + 1))/24 dev eth0");
+}
+
+Test(ports, a_second_device_is_offered_once_it_has_an_address_and_follows_the_route)
+{
+	const char *const hosts[] = {"198.51.100.1", "198.51.100.2"};
+
+	shell(ADD_SECOND_DEVICE);
+	open_from(&a, ask(NULL, NULL, 0), "rxe0", hosts[this_host()]);
+	close_all();
+
+	shell("ip address add 192.0.2.1/24 dev second");
+	open_from(&a, ask(hosts[!this_host()], PORT, 0), "rxe0", hosts[this_host()]);
+	close_all();
+	open_from(&a, ask("192.0.2.99", PORT, 0), "rxe1", "192.0.2.1");
+	open_from(&b, ask("192.0.2.1", NULL, FI_SOURCE), "rxe1", "192.0.2.1");
+	a.peer = introduce(&a, &b);
+	await_arrival(&a, &b);
+	shell("test $(cat /sys/class/infiniband/rxe1/ports/1/hw_counters/rcvd_pkts) -gt 0");
+	close_all();
+	shell("ip address flush dev second");
+}
+
+Test(ports, without_any_address_the_log_says_what_is_missing)
+{
+	shell("ip address flush dev eth0 scope global");
+	cr_expect_null(ask(NULL, NULL, 0));
+	cr_expect(logged("no RDMA port is both active and has an IP address"));
+	shell("ip address add 198.51.100.$((NODE + 1))/24 dev eth0");
+}

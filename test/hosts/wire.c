@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The packets between two hosts: their size, and their traffic class. */
+#include <linux/if_ether.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <netinet/udp.h>
+
+#include "hosts.h"
+
+HOSTS_SUITE(wire);
+
+#define PORT "7200"
+#define ROCE_PORT 4791
+#define FIRST_UNRELIABLE_OPCODE 0x20
+
+/* The connection is the caller's, since the other side sends only once it has heard from it. */
+static void call_from(int caller)
+{
+	a.peer = other_host_at(&a, PORT);
+	meet(caller ? "open for 1" : "open for 0");
+	if (this_host() == caller) {
+		OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
+		expect_entry(a.tx);
+	} else {
+		OK(fi_recv(a.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		expect_entry(a.rx);
+	}
+}
+
+static void restore_mtu(void)
+{
+	harness_finish();
+	shell("ip link set eth0 mtu 9000");
+}
+
+Test(wire, hosts_with_different_mtus_move_long_messages_whichever_calls, .fini = restore_mtu)
+{
+	if (!this_host())
+		shell("ip link set eth0 mtu 1500");
+	for (int caller = 0; caller < 2; caller++) {
+		open_node(&a, (struct options){.port = PORT});
+		call_from(caller);
+		swap_messages(&a, 6 * KIB);
+		swap_messages(&a, MIB);
+		meet(caller ? "swapped for 1" : "swapped for 0");
+		close_all();
+	}
+}
+
+static int open_tap(void)
+{
+	int tap = socket(AF_PACKET, SOCK_DGRAM | SOCK_NONBLOCK, 0);
+	struct sockaddr_ll interface = {.sll_family = AF_PACKET,
+					.sll_protocol = htons(ETH_P_IP),
+					.sll_ifindex = (int)if_nametoindex("eth0")};
+
+	OK(bind(tap, (struct sockaddr *)&interface, sizeof(interface)));
+	return tap;
+}
+
+/* Checks all that has come in on reliable connections. Calls and their answers are datagrams. */
+static void expect_code_point(int tap, unsigned code_point)
+{
+	struct {
+		struct iphdr ip;
+		struct udphdr udp;
+		uint8_t opcode;
+	} packet;
+	size_t count = 0;
+
+	while (recv(tap, &packet, sizeof(packet), 0) == sizeof(packet)) {
+		if (packet.ip.protocol != IPPROTO_UDP || ntohs(packet.udp.dest) != ROCE_PORT ||
+		    packet.opcode >= FIRST_UNRELIABLE_OPCODE)
+			continue;
+		EXPECT_RESULT(packet.ip.tos >> 2, code_point);
+		count++;
+	}
+	cr_assert(count, "no packet was seen");
+}
+
+Test(wire, the_callers_traffic_class_is_the_dscp_in_both_directions)
+{
+	const struct {
+		uint32_t class;
+		unsigned code_point;
+	} cases[] = {{FI_TC_LOW_LATENCY, 18}, {fi_tc_dscp_set(26), 26}};
+
+	for (int caller = 0; caller < 2; caller++) {
+		int tap = open_tap();
+
+		open_domain(&a, (struct options){.port = PORT});
+		if (this_host() == caller)
+			a.info->tx_attr->tclass = cases[caller].class;
+		open_endpoint(&a, NULL);
+		call_from(caller);
+		swap_messages(&a, 8);
+		expect_code_point(tap, cases[caller].code_point);
+		close(tap);
+		meet(caller ? "checked for 1" : "checked for 0");
+		close_all();
+		meet(caller ? "closed for 1" : "closed for 0");
+	}
+}
