@@ -61,6 +61,7 @@ struct weft_call {
 	enum weft_transport transport;
 	struct weft_address from; /* Only the IP is meaningful. */
 	struct weft_greeting greeting;
+	bool exceeds_mtu; /* The caller has chosen packets that are too large for our port. */
 };
 
 enum weft_link_event_type {

@@ -261,6 +261,11 @@ static void answer_peer(struct weft_peer *peer, struct weft_call *call,
 	} else if (!should_accept(peer, hello) ||
 		   !weft_peer_identify(peer, context_of(peer->endpoint, hello))) {
 		weft_call_refuse(call, WEFT_VERDICT_LATER);
+	} else if (call->exceeds_mtu) {
+		/* A call of ours has the smaller MTU, which suits both. */
+		weft_call_refuse(call, WEFT_VERDICT_LATER);
+		if (peer->state == WEFT_PEER_IDLE)
+			weft_peer_connect(peer);
 	} else {
 		peer->incarnation = hello->incarnation;
 		peer->dials = hello->dials;

@@ -131,6 +131,12 @@ static enum weft_verdict judge(const struct weft_call *call, enum weft_service s
 			  caller.text);
 		return WEFT_VERDICT_REJECTED;
 	}
+	/* Other types of endpoint call back. */
+	if (call->exceeds_mtu && service == WEFT_CONNECTED) {
+		weft_warn(FI_LOG_EP_CTRL, "refusing a caller at %s: its MTU is larger than ours",
+			  caller.text);
+		return WEFT_VERDICT_REJECTED;
+	}
 	return WEFT_VERDICT_ACCEPTED;
 }
 

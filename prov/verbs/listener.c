@@ -117,6 +117,16 @@ void weft_verbs_call_free(struct weft_verbs_call *call)
 	free(call);
 }
 
+/* On RoCE a connection gets the caller's MTU, and nobody compares that with the other side's. */
+static bool exceeds_mtu(struct rdma_cm_id *id)
+{
+	struct ibv_port_attr port;
+
+	return id->ps == RDMA_PS_TCP && id->route.num_paths &&
+	       !ibv_query_port(id->verbs, id->port_num, &port) &&
+	       id->route.path_rec->mtu > port.active_mtu;
+}
+
 static struct weft_verbs_call *note_call(struct weft_verbs_listener *listener,
 					 const struct rdma_cm_event *request)
 {
@@ -125,6 +135,7 @@ static struct weft_verbs_call *note_call(struct weft_verbs_listener *listener,
 	if (!call)
 		return NULL;
 	call->call.transport = WEFT_VERBS;
+	call->call.exceeds_mtu = exceeds_mtu(request->id);
 	call->id = request->id;
 	call->listener = listener;
 	listener->references++;
