@@ -122,6 +122,9 @@ bool weft_verbs_transfer(struct weft_link *link, const struct weft_rdma *rdma,
 /* Has the peer's device acknowledge a request that does nothing. If it does not, the link fails. */
 void weft_verbs_knock(struct weft_link *link);
 
+/* A call goes out in several steps, each of which needs a poll. When was the last? 0 if none. */
+uint64_t weft_verbs_advanced_at_ms(struct weft_link *link);
+
 /*
  * If a poll is true, take work until there is no more, and then recycle. The bytes received stay
  * valid until then.

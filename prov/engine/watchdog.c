@@ -49,9 +49,16 @@ void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event
 		peer->deadline_ms = weft_clock_ms() + peer->endpoint->engine->settings.timeout_ms;
 }
 
-static void check(struct weft_peer *peer)
+/* If we rarely poll, a probe may only just have left, and the host has had no time to answer. */
+static bool probe_is_fresh(const struct weft_peer *peer, uint64_t fresh_since_ms)
 {
-	if (peer->failure.error || peer == peer->endpoint->inlet)
+	return peer->probe && weft_verbs_advanced_at_ms(peer->probe) > fresh_since_ms;
+}
+
+static void check(struct weft_peer *peer, uint64_t fresh_since_ms)
+{
+	if (peer->failure.error || peer == peer->endpoint->inlet ||
+	    probe_is_fresh(peer, fresh_since_ms))
 		return;
 	if (peer->state == WEFT_PEER_CONNECTED) {
 		if (peer->endpoint->attr.service != WEFT_DATAGRAM && is_awaited(peer))
@@ -73,7 +80,7 @@ uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms)
 	if (now_ms < engine->next_tick_ms)
 		return engine->next_tick_ms;
 	WEFT_LIST_FOREACH(node, &engine->remote_peers)
-		check(WEFT_CONTAINER(node, struct weft_peer, remote_node));
+		check(WEFT_CONTAINER(node, struct weft_peer, remote_node), now_ms - tick_ms / 2);
 	engine->next_tick_ms = now_ms + tick_ms;
 	return engine->next_tick_ms;
 }

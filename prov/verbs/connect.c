@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "internal.h"
+#include "weft/clock.h"
 #include "weft/log.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
@@ -240,6 +241,11 @@ static int advance(struct weft_verbs_link *link, struct rdma_cm_event *event)
 	}
 }
 
+uint64_t weft_verbs_advanced_at_ms(struct weft_link *link)
+{
+	return weft_verbs_link(link)->advanced_at_ms;
+}
+
 bool weft_verbs_serve_connections(struct weft_verbs *verbs, struct weft_link_event *event)
 {
 	struct weft_verbs_link *link;
@@ -251,6 +257,7 @@ bool weft_verbs_serve_connections(struct weft_verbs *verbs, struct weft_link_eve
 		return false;
 	link = cm_event->id->context;
 	established = cm_event->event == RDMA_CM_EVENT_ESTABLISHED;
+	link->advanced_at_ms = weft_clock_ms();
 	status = advance(link, cm_event);
 	*event = (struct weft_link_event){.type = status ? WEFT_LINK_DOWN : WEFT_LINK_UP,
 					  .owner = link->link.owner,

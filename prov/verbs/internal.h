@@ -86,6 +86,7 @@ struct weft_verbs_link {
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
+	uint64_t advanced_at_ms; /* When a dialler last took a step of its call. */
 	uint64_t free_at_ms;
 };
 

@@ -74,6 +74,21 @@ Test(delay, our_own_pause_in_mid_call_is_held_against_nobody)
 	cr_assert_eq(logged("no link"), 0);
 }
 
+Test(delay, a_caller_that_rarely_polls_awaits_a_peer_that_does_not_poll_at_all)
+{
+	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
+	open_strangers((struct options){0});
+	b.paused = true;
+	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
+	for (int polls = 0; polls < 8; polls++) {
+		usleep(150000);
+		drive_all();
+	}
+	b.paused = false;
+	expect_entry(a.tx);
+	expect_transport(&a);
+}
+
 static void read_no_entries(void)
 {
 	fi_cq_read(b.tx, NULL, 0);
