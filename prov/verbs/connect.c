@@ -8,7 +8,7 @@
 
 #define RESOLVE_TIMEOUT_MS 2000
 #define MAX_READS_IN_FLIGHT 16
-#define TRANSPORT_RETRIES 7
+#define TRANSPORT_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
 #define NOT_READY_RETRY_FOR_EVER 7
 #define NOT_READY_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 
