@@ -77,7 +77,7 @@ static int complete(struct job *job, size_t count)
 	return (int)status;
 }
 
-/* A short message arrives before its receive is posted. */
+/* A short one arrives before its receive is posted, and only its sender hears if it is not kept. */
 static int pass_message(struct job *job, size_t length)
 {
 	struct fi_msg_tagged message = {
@@ -85,7 +85,7 @@ static int pass_message(struct job *job, size_t length)
 	bool is_short = length < LENGTH;
 
 	memset(in, 0, length);
-	TRY(fi_tsendmsg(job->eps[0], &message, FI_TRANSMIT_COMPLETE));
+	TRY(fi_tsendmsg(job->eps[0], &message, FI_DELIVERY_COMPLETE));
 	TRY(complete(job, is_short));
 	TRY(fi_trecv(job->eps[1], in, length, NULL, job->addresses[0], 0, 0, NULL));
 	TRY(complete(job, 2 - is_short));

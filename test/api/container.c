@@ -159,9 +159,7 @@ static void kill_a_job_and_look_around(int socket)
 	char port[8];
 
 	(void)socket;
-	/* The build may be in one of the folders that are about to be covered. */
-	OK(chdir(getenv("FI_PROVIDER_PATH") ?: "."));
-	setenv("FI_PROVIDER_PATH", ".", 1);
+	enter_plug_in_folder();
 	keep_mounts_private();
 	for (size_t i = 0; i < COUNT(scratch_folders); i++)
 		mount_empty(scratch_folders[i]);

@@ -178,7 +178,8 @@ Test(crowd, three_hundred_local_endpoints_exchange_messages_with_one)
 	close_clients();
 }
 
-Test(crowd, a_quiet_peer_costs_under_64_kib_and_pins_nothing)
+/* Over verbs, 128 KiB of it are Soft-RoCE's send queue. */
+Test(crowd, a_quiet_peer_costs_under_64_kib_or_192_over_verbs_and_pins_no_buffer)
 {
 	const size_t peers = over_verbs() ? 32 : MAX_CLIENTS;
 	size_t resident, pinned;
@@ -191,7 +192,8 @@ Test(crowd, a_quiet_peer_costs_under_64_kib_and_pins_nothing)
 	hear_from_clients(8);
 	/* This process holds both ends of each link. */
 	resident = (process_memory("VmRSS:") - resident) / peers / 2;
-	cr_assert(SANITIZED || resident < 64 * KIB, "a peer costs %zu bytes", resident);
+	cr_assert(SANITIZED || resident < (over_verbs() ? 192 : 64) * KIB, "a peer costs %zu bytes",
+		  resident);
 	EXPECT_RESULT(process_memory("VmPin:"), pinned);
 	close_clients();
 }

@@ -77,12 +77,15 @@ static void kill_in_mid_rendezvous(void)
 	if (!expect_end(a.rx, in))
 		expect_pattern(in, length, 2);
 	expect_life_to_go_on();
-	close_all();
 }
 
 Test(death, in_mid_rendezvous_ends_both_directions_exactly_once)
 {
 	kill_in_mid_rendezvous();
+}
+
+Test(death, in_mid_rendezvous_does_so_too_when_the_bytes_move_in_pieces)
+{
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	setenv("FI_WEFT_VERBS_MAX_TRANSFER", "4KiB", 1);
 	kill_in_mid_rendezvous();

@@ -63,7 +63,8 @@ static void *redirect_in(const char *name, const char *function, void *replaceme
 			: dlsym(dlopen(library->l_name, RTLD_LAZY | RTLD_NOLOAD), function);
 }
 
-void load_plug_in(void)
+/* libfabric would not do so before the first fi_getinfo. */
+static void load_plug_in(void)
 {
 	struct fi_param *settings;
 	int count;

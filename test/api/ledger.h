@@ -8,9 +8,6 @@
 
 #include "harness.h"
 
-/* Has libfabric load it now, as it otherwise would at the first fi_getinfo. */
-void load_plug_in(void);
-
 /* Sends the plug-in's calls of a function to another, and returns the original. */
 void *redirect(const char *function, void *replacement);
 

@@ -9,8 +9,6 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "ledger.h"
-
 #define NOBODY 65534
 #define EXCHANGE_TAG 77
 
@@ -137,13 +135,22 @@ void remote_receive(const struct remote *remote, size_t length, unsigned tag)
 	give(remote, (struct order){.kind = RECEIVE, .length = length, .tag = tag});
 }
 
+void enter_plug_in_folder(void)
+{
+	const char *folder = getenv("FI_PROVIDER_PATH");
+
+	if (!folder)
+		return;
+	OK(chdir(folder));
+	setenv("FI_PROVIDER_PATH", ".", 1);
+}
+
 void become_unprivileged(size_t lockable)
 {
 	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){lockable, lockable}));
 	if (geteuid())
 		return;
-	/* The build may be in a folder that only root can enter. */
-	load_plug_in();
+	enter_plug_in_folder();
 	OK(setuid(NOBODY));
 	/* A change of user clears both. */
 	OK(prctl(PR_SET_DUMPABLE, 1));
@@ -156,9 +163,10 @@ void expect_transport(const struct node *node)
 	struct fi_weft_stats stats;
 
 	OK(fi_open_ops(&node->ep->fid, FI_WEFT_OPS_STATS, 0, (void **)&calls, NULL));
-	OK(calls->read(node->ep, &stats, sizeof(stats)));
-	cr_assert(stats.connections[over_verbs() ? FI_WEFT_VERBS : FI_WEFT_SHM] &&
-			  !stats.connections[over_verbs() ? FI_WEFT_SHM : FI_WEFT_VERBS],
+	/* A first message may overtake the news that its connection is up. */
+	AWAIT(!calls->read(node->ep, &stats, sizeof(stats)) &&
+	      stats.connections[over_verbs() ? FI_WEFT_VERBS : FI_WEFT_SHM]);
+	cr_assert(!stats.connections[over_verbs() ? FI_WEFT_SHM : FI_WEFT_VERBS],
 		  "another transport carried the data");
 }
 

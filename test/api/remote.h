@@ -43,6 +43,9 @@ void exchange_with(const struct remote *remote, size_t length);
 /* The same for b, which a must know as its peer. */
 void exchange_with_b(size_t length);
 
+/* Keeps the plug-in within reach of a process that is about to lose the path to it. */
+void enter_plug_in_folder(void);
+
 /* Becomes the user nobody, if it is root, and may then pin only so much. */
 void become_unprivileged(size_t lockable);
 

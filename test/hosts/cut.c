@@ -21,6 +21,18 @@ enum pending {
 
 static const char *const ports[PENDING_COUNT] = {"7100", "7101", "7102", "7103", "7104"};
 
+/* Both sides lose all that they send. Were an interface set down, QEMU would only hold packets. */
+static void cut_link(void)
+{
+	shell("tc qdisc add dev eth0 root netem loss 100%");
+	meet("cut");
+}
+
+static void mend_link(void)
+{
+	shell("tc qdisc replace dev eth0 root pfifo");
+}
+
 static void open_far_ends(struct node ends[PENDING_COUNT])
 {
 	for (int i = 0; i < PENDING_COUNT; i++) {
@@ -39,12 +51,10 @@ static void vanish_and_return(void)
 	for (int i = 0; i < UNANSWERED_CALL; i++)
 		swap_messages(&ends[i], 8);
 	meet("pending");
-	shell("ip link set eth0 down");
-	meet("cut");
+	cut_link();
 	meet("failed");
 	close_all();
-	shell("ip link set eth0 up");
-	AWAIT(!system("grep -q ACTIVE /sys/class/infiniband/rxe0/ports/1/state"));
+	mend_link();
 	open_far_ends(ends);
 	meet("back");
 	for (int i = 0; i < PENDING_COUNT; i++) {
@@ -70,8 +80,10 @@ static void expect_failures(struct fid_cq *cq, size_t count)
 {
 	while (count--) {
 		struct fi_cq_err_entry error = {0};
+		struct fi_cq_tagged_entry entry;
 
-		AWAIT(fi_cq_readerr(cq, &error, 0) == 1);
+		AWAIT(fi_cq_read(cq, &entry, 1) != -FI_EAGAIN);
+		EXPECT_RESULT(fi_cq_readerr(cq, &error, 0), 1);
 		cr_assert(error.err && !*(bool *)error.op_context);
 		*(bool *)error.op_context = true;
 	}
@@ -103,7 +115,7 @@ static void outlast_the_cut(void)
 	expect_silence(a.tx);
 	expect_silence(a.rx);
 	meet("pending");
-	meet("cut");
+	cut_link();
 
 	cut_at = now_ms();
 	send_to(peers[SEND], 8, &failed[SEND]);
@@ -116,6 +128,7 @@ static void outlast_the_cut(void)
 	await_arrival(&b, &a);
 	meet("failed");
 
+	mend_link();
 	meet("back");
 	for (int i = 0; i < PENDING_COUNT; i++) {
 		a.peer = peers[i];
@@ -126,7 +139,8 @@ static void outlast_the_cut(void)
 	meet("done");
 }
 
-Test(cut, a_silent_host_fails_what_is_pending_and_is_reached_again_after_a_restart)
+Test(cut, a_silent_host_fails_what_is_pending_and_is_reached_again_after_a_restart,
+     .fini = mend_link)
 {
 	setenv("FI_WEFT_TIMEOUT", this_host() ? "60s" : "2s", 1);
 	setenv("FI_WEFT_LINGER", "100ms", 1);

@@ -30,7 +30,6 @@ static void call_from(int caller)
 
 static void restore_mtu(void)
 {
-	harness_finish();
 	shell("ip link set eth0 mtu 9000");
 }
 
