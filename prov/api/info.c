@@ -65,7 +65,7 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 	if (list->count)
 		return 0;
 	free(list->ports);
-	if (status == -FI_ENOMEM)
+	if (status == -FI_ENOMEM || status == -FI_EMFILE)
 		return status;
 	if (!(settings->transports & WEFT_SHM))
 		return weft_refuse(

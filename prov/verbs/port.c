@@ -5,9 +5,12 @@
 #include <netlink/route/route.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
 
 #include "internal.h"
 #include "weft/log.h"
+
+#define DESCRIPTORS_TO_LIST_DEVICES 4
 
 static struct nl_sock *open_netlink(void)
 {
@@ -103,14 +106,31 @@ bool weft_verbs_has_devices(void)
 	return count > 0;
 }
 
+/* The libraries report no devices when they cannot open the files that describe them. */
+static int check_descriptors(void)
+{
+	int fds[DESCRIPTORS_TO_LIST_DEVICES], count = 0, status = 0;
+
+	while (count < DESCRIPTORS_TO_LIST_DEVICES && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
+		count++;
+	if (count < DESCRIPTORS_TO_LIST_DEVICES)
+		status = weft_refuse(FI_EMFILE, FI_LOG_FABRIC,
+				     "too few descriptors left to list devices; raise ulimit -n");
+	while (count)
+		weft_fd_close(fds[--count]);
+	return status;
+}
+
 int weft_verbs_list_ports(struct weft_port **ports, size_t *count)
 {
 	struct nl_cache *addresses;
 	struct nl_sock *netlink;
-	int status;
+	int status = check_descriptors();
 
 	*ports = NULL;
 	*count = 0;
+	if (status)
+		return status;
 	if (!weft_verbs_has_devices()) {
 		weft_info(FI_LOG_FABRIC, "this host has no RDMA device");
 		return 0;
