@@ -355,7 +355,7 @@ test_api_forked_LDADD = $(test_api_tests_OBJECTS) $(test_api_tests_LDADD)
 EXTRA_test_api_forked_DEPENDENCIES = $(test_api_tests_OBJECTS)
 
 # This runs in both guests of a pair, and nowhere else.
-test_hosts_tests_CPPFLAGS = $(test_api_tests_CPPFLAGS) -I$(srcdir)/test/api
+test_hosts_tests_CPPFLAGS = $(test_api_tests_CPPFLAGS)
 test_hosts_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
 test_hosts_tests_SOURCES = test/api/expect.c test/api/harness.c test/api/node.c \
 	test/hosts/cut.c test/hosts/hosts.c test/hosts/hosts.h test/hosts/ports.c test/hosts/wire.c

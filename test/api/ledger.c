@@ -28,10 +28,11 @@ static const struct link_map *find_library(const char *name)
 
 static uintptr_t dynamic_entry(const struct link_map *library, long tag)
 {
-	for (const Elf64_Dyn *entry = library->l_ld; entry->d_tag; entry++)
-		if (entry->d_tag == tag)
-			return entry->d_un.d_ptr;
-	return 0;
+	const Elf64_Dyn *entry = library->l_ld;
+
+	for (; entry->d_tag != tag; entry++)
+		cr_assert(entry->d_tag, "%s has no dynamic entry %ld", library->l_name, tag);
+	return entry->d_un.d_ptr;
 }
 
 static void rewrite(const struct link_map *library, long table_tag, long size_tag,
