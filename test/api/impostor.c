@@ -96,17 +96,19 @@ static void *remembered_mmap(void *address, size_t size, int access, int flags, 
 	return pages;
 }
 
-static size_t spoil_packets(void)
+/* The search passes over free entries, which are poisoned for AddressSanitizer. */
+__attribute__((no_sanitize_address)) static size_t spoil_packets(void)
 {
-	const uint64_t tag = ODD_TAG;
 	size_t spoiled = 0;
 
 	for (size_t i = 0; i < mapping_count; i++) {
-		char *found = memmem(mappings[i].iov_base, mappings[i].iov_len, &tag, sizeof(tag));
+		uint64_t *words = mappings[i].iov_base;
 
-		if (found) {
-			found[-TYPE_BEFORE_TAG] = NO_SUCH_TYPE;
-			spoiled++;
+		for (size_t word = 1; word < mappings[i].iov_len / sizeof(*words); word++) {
+			if (words[word] == ODD_TAG) {
+				((char *)&words[word])[-TYPE_BEFORE_TAG] = NO_SUCH_TYPE;
+				spoiled++;
+			}
 		}
 	}
 	return spoiled;
