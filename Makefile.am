@@ -76,6 +76,7 @@ libweft_la_SOURCES = \
 	prov/base/alarm.c \
 	prov/base/atomic.c \
 	prov/base/hash.c \
+	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/poller.c \
 	prov/base/settings.c \

@@ -21,6 +21,10 @@ TIME_LIMIT = 300
 # A line of results for each size, as weft_bench prints them.
 Figures = list[dict[str, float]]
 
+# mpirun listens on every interface that it can see.
+LOOPBACK_ONLY = ("unshare", "--map-root-user", "--net",
+                 "sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+
 
 class ProbeError(Exception):
     """A program is missing, failed, or did not measure what it was asked to."""
@@ -188,12 +192,11 @@ class Mpi:
         program = compiled("mpi_bench.c", "mpi-bench", f"-I{prefix}/include", f"-L{prefix}/lib",
                            f"-Wl,-rpath,{prefix}/lib", "-lmpi")
         output, _ = execute(
-            [prefix / "bin/mpirun", "-n", 2, "--bind-to", "hwthread", "--map-by", ":hwtcpus",
-             "--allow-run-as-root", *self.components.split(), program, self.test, self.size,
-             seconds],
+            [*LOOPBACK_ONLY, prefix / "bin/mpirun", "-n", 2, "--bind-to", "hwthread",
+             "--map-by", ":hwtcpus", "--allow-run-as-root", *self.components.split(), program,
+             self.test, self.size, seconds],
             {**Provider("weft", "weft", "shm", libfabric_2=False).variables(),
-             "UCX_TLS": "sm,self", "PRTE_MCA_oob_tcp_if_include": "lo",
-             "PRTE_MCA_prte_if_include": "lo"})
+             "UCX_TLS": "sm,self"})
         figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
         return figures
 

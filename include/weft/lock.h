@@ -1,15 +1,24 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A mutex that costs one predictable branch while it is switched off. */
+/*
+ * A domain's lock. It costs one predictable branch while it is switched off.
+ *
+ * An application that needs no lock gets one while a thread of ours is about. At first that lock is
+ * biased: the application only notes that it is inside, with no fence. Our thread must revoke the
+ * bias before it uses the mutex, and pays for both sides then.
+ */
 #ifndef WEFT_LOCK_H
 #define WEFT_LOCK_H
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "weft/compiler.h"
 
 struct weft_lock {
 	bool enabled;
 	bool permanent; /* Never switched off. */
+	bool biased; /* As far as the application has noticed. */
+	atomic_bool inside, revoked;
 	pthread_mutex_t mutex;
 };
 
@@ -19,33 +28,32 @@ static inline void weft_lock_init(struct weft_lock *lock, bool enabled)
 		.enabled = enabled, .permanent = enabled, .mutex = PTHREAD_MUTEX_INITIALIZER};
 }
 
+void weft_lock_enter(struct weft_lock *lock);
+void weft_lock_leave(struct weft_lock *lock);
+
+/* For the application's threads. */
 static inline void weft_lock_acquire(struct weft_lock *lock)
 {
 	if (weft_unlikely(lock->enabled))
-		pthread_mutex_lock(&lock->mutex);
+		weft_lock_enter(lock);
 }
 
 static inline void weft_lock_release(struct weft_lock *lock)
 {
 	if (weft_unlikely(lock->enabled))
-		pthread_mutex_unlock(&lock->mutex);
+		weft_lock_leave(lock);
 }
 
-/* Both are called between acquire and release, by the only thread that can be using the lock. */
-static inline void weft_lock_switch_on(struct weft_lock *lock)
-{
-	if (lock->enabled)
-		return;
-	pthread_mutex_lock(&lock->mutex);
-	lock->enabled = true;
-}
+/* The application's thread calls these three between acquire and release. */
+void weft_lock_switch_on(struct weft_lock *lock, bool biased);
+void weft_lock_switch_off(struct weft_lock *lock);
+void weft_lock_make_permanent(struct weft_lock *lock);
 
-static inline void weft_lock_switch_off(struct weft_lock *lock)
-{
-	if (lock->permanent)
-		return;
-	lock->enabled = false;
-	pthread_mutex_unlock(&lock->mutex);
-}
+/* Our thread calls this once, and may then use the mutex. */
+void weft_lock_revoke_bias(struct weft_lock *lock);
+
+/* Once a process has enrolled, any process can force a full fence on its running threads. */
+bool weft_fence_enrol(void);
+void weft_fence_all(void);
 
 #endif

@@ -111,18 +111,16 @@ static inline bool weft_shm_sweep_due(const struct weft_shm *shm, uint64_t now)
 bool weft_shm_arm(struct weft_shm *shm);
 
 /*
- * Copy between a buffer here and one of the same length in the peer's process. After a failure the
- * link's direct_copy is off. A read is good only if the peer still had the link open afterwards.
+ * Copies from a buffer in the peer's process into one of the same length here. It fails if the peer
+ * has left the link, and if the kernel refuses, after which the link's direct_copy is off.
  */
 bool weft_shm_read(struct weft_shm_link *link, const struct weft_vector *here,
 		   const struct weft_vector *there);
-bool weft_shm_write(struct weft_shm_link *link, const struct weft_vector *here,
-		    const struct weft_vector *there);
 
-/* The receiver offers part of a copy to the sender. Exactly one of take and withdraw succeeds. */
-void weft_shm_offer(struct weft_shm_link *link, uint64_t ticket);
-bool weft_shm_take_offer(struct weft_shm_link *link, uint64_t ticket);
-bool weft_shm_withdraw_offer(struct weft_shm_link *link, uint64_t ticket);
+static inline bool weft_shm_is_loop(const struct weft_shm_link *link)
+{
+	return link->in.ring == link->out.ring;
+}
 
 static inline struct weft_shm_link *weft_shm_link(struct weft_link *link)
 {

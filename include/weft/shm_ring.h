@@ -57,8 +57,6 @@ struct weft_ring {
 	alignas(WEFT_RING_APART) _Atomic struct weft_ring_position consumed;
 	_Atomic uint32_t wants_room; /* The producer sleeps until `consumed` moves. */
 
-	alignas(WEFT_RING_APART) _Atomic uint64_t offer; /* See copy.c. */
-
 	alignas(WEFT_RING_APART) struct weft_slot slots[WEFT_RING_SLOTS];
 	uint8_t bulk[WEFT_RING_BULK];
 };

@@ -130,8 +130,7 @@ static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 	/* An event queue is outside the domain, so any thread may read it under any threading
 	 * model. */
 	weft_lock_acquire(&ep->domain->lock);
-	weft_lock_switch_on(&ep->domain->lock);
-	ep->domain->lock.permanent = true;
+	weft_lock_make_permanent(&ep->domain->lock);
 	weft_lock_release(&ep->domain->lock);
 	ep->source =
 		(struct weft_eq_source){.progress = progress_for_eq, .member.domain = ep->domain};

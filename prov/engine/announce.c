@@ -8,6 +8,28 @@
 /* A message that is announced only for want of credit is not worth registering. */
 #define MIN_DIRECT (16 * WEFT_KIB)
 
+/* One core cannot stream to several peers as fast as they can all copy for themselves. */
+static void offer_locally(struct weft_send *send, struct weft_remote_buffer *offer)
+{
+	struct weft_peer *peer = send->peer;
+	struct weft_engine *engine = peer->endpoint->engine;
+
+	offer->vector = send->buffer;
+	offer->will_stream = engine->open_buffers == peer->open_buffers &&
+			     !weft_shm_is_loop(weft_shm_link(peer->link));
+	engine->open_buffers += !send->is_open;
+	peer->open_buffers += !send->is_open;
+	send->is_open = true;
+}
+
+void weft_announce_close_buffer(struct weft_send *send)
+{
+	weft_pins_drop(&send->pins);
+	send->peer->endpoint->engine->open_buffers -= send->is_open;
+	send->peer->open_buffers -= send->is_open;
+	send->is_open = false;
+}
+
 static void offer_buffer(struct weft_send *send, struct weft_remote_buffer *offer)
 {
 	struct weft_link *link = send->peer->link;
@@ -17,7 +39,7 @@ static void offer_buffer(struct weft_send *send, struct weft_remote_buffer *offe
 		return;
 	if (weft_link_is_local(link)) {
 		if (engine->shm.direct_copy)
-			offer->vector = send->buffer;
+			offer_locally(send, offer);
 		return;
 	}
 	if (!send->pins.count &&
@@ -112,32 +134,7 @@ bool weft_announce_on_fetch(struct weft_peer *peer, const struct weft_header *he
 	send->sent = 0;
 	send->pull = header->second;
 	weft_send_move(send, WEFT_SEND_STREAMING, &peer->streams);
-	weft_outbox_flush(peer);
-	return true;
-}
-
-/* The receiver is copying the first part of the message, and offers us the rest. */
-bool weft_announce_on_share(struct weft_peer *peer, const struct weft_header *header,
-			    const void *payload)
-{
-	struct weft_send *send = weft_send_resolve(peer, header->first, WEFT_SEND_ANNOUNCED);
-	struct weft_header answer = {.type = WEFT_SHARED};
-	struct weft_remote_buffer target;
-	struct weft_shm_link *link;
-	struct weft_vector source;
-
-	if (!send || !weft_link_is_local(peer->link) ||
-	    !weft_wire_decode_buffer(payload, header->length, &target))
-		return false;
-	weft_vector_slice(&send->buffer, header->second, target.vector.length, &source);
-	if (source.length != target.vector.length)
-		return false;
-	link = weft_shm_link(peer->link);
-	if (!link->direct_copy || !weft_shm_take_offer(link, target.handle))
-		return true;
-	answer.word = weft_shm_write(link, &source, &target.vector);
-	answer.first = target.handle;
-	weft_outbox_control(peer, &answer, NULL);
+	weft_outbox_soon(peer);
 	return true;
 }
 
@@ -149,6 +146,8 @@ bool weft_announce_on_done(struct weft_peer *peer, const struct weft_header *hea
 
 	if (!weft_wire_decode_refusal(header->second, &failure))
 		return false;
+	if (!send)
+		send = weft_send_resolve(peer, header->first, WEFT_SEND_STREAMING);
 	if (!send && failure.error)
 		send = weft_send_resolve(peer, header->first, WEFT_SEND_AWAITS_OFFER);
 	if (send)

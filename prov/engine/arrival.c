@@ -168,10 +168,6 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 		return weft_announce_on_fetch(peer, header, payload);
 	case WEFT_CHUNK:
 		return weft_pull_on_chunk(peer, header, payload);
-	case WEFT_SHARE:
-		return weft_announce_on_share(peer, header, payload);
-	case WEFT_SHARED:
-		return weft_pull_on_shared(peer, header);
 	case WEFT_DONE:
 		return weft_announce_on_done(peer, header);
 	case WEFT_ACK:

@@ -150,8 +150,12 @@ bool weft_engine_linger(struct weft_engine *engine, bool (*done)(void *argument)
 static bool await_room(struct weft_engine *engine)
 {
 	WEFT_LIST_FOREACH(node, &engine->due_peers) {
-		struct weft_link *link = WEFT_CONTAINER(node, struct weft_peer, due_node)->link;
+		struct weft_peer *peer = WEFT_CONTAINER(node, struct weft_peer, due_node);
+		struct weft_link *link = peer->link;
 
+		/* That patience ends sooner than a sleep could. */
+		if (!weft_list_empty(&peer->impatient_pulls))
+			return false;
 		if (weft_link_is_local(link) && !weft_ring_await_room(&weft_shm_link(link)->out))
 			return false;
 	}

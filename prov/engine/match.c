@@ -3,6 +3,7 @@
 
 /* Up to this depth, looking at each entry is faster than hashing. */
 #define SHALLOW 6
+#define TAG_RUN 256
 
 static struct weft_pattern pattern_of(const struct weft_selector *selector)
 {
@@ -14,12 +15,18 @@ static bool same_pattern(struct weft_pattern a, struct weft_pattern b)
 	return a.ignore == b.ignore && a.directed == b.directed;
 }
 
-/* Equal for a receive of this pattern and for every message that it accepts. */
+/*
+ * Equal for a receive of this pattern and for every message that it accepts. Programs mostly count
+ * their tags up, so neighbouring tags get neighbouring buckets, which a deep queue then finds
+ * cached.
+ */
 static uint64_t hash_under(struct weft_pattern pattern, uint64_t tag,
 			   const struct weft_peer *source)
 {
-	return weft_hash_mix(weft_hash_mix(tag | pattern.ignore) +
-			     (pattern.directed ? (uintptr_t)weft_identity(source) : 0));
+	tag |= pattern.ignore;
+	return weft_hash_mix(weft_hash_mix(tag / TAG_RUN) +
+			     (pattern.directed ? (uintptr_t)weft_identity(source) : 0)) +
+	       tag % TAG_RUN;
 }
 
 static uint64_t hash_selector(const struct weft_selector *selector)

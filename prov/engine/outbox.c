@@ -131,18 +131,19 @@ static bool flush_controls(struct weft_peer *peer)
 void weft_outbox_flush(struct weft_peer *peer)
 {
 	struct weft_engine *engine = peer->endpoint->engine;
-	bool flushed;
+	bool flushed, watched;
 
 	if (!may_send(peer))
 		return;
 	flushed = flush_controls(peer) && weft_pull_flush(peer) && weft_send_flush_queue(peer) &&
 		  weft_direct_flush(peer) && weft_announce_flush_streams(peer);
+	watched = weft_pull_watch_sender(peer);
 	/* A backlog is packed, but its last packet must not wait. */
 	engine->corked |= !weft_link_is_local(peer->link);
 	weft_engine_uncork(engine);
 	if (!may_send(peer))
 		return;
-	if (flushed)
+	if (flushed && watched && weft_list_empty(&peer->controls))
 		weft_list_remove(&peer->due_node);
 	else
 		weft_list_include(&engine->due_peers, &peer->due_node);

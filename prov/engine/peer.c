@@ -34,6 +34,7 @@ struct weft_peer *weft_peer_create(struct weft_endpoint *endpoint,
 	weft_list_init(&peer->unacknowledged_sends);
 	weft_list_init(&peer->parked_sends);
 	weft_list_init(&peer->pulls);
+	weft_list_init(&peer->impatient_pulls);
 	weft_list_init(&peer->state_node);
 	weft_list_init(&peer->remote_node);
 	weft_list_append(&endpoint->peers, &peer->endpoint_node);

@@ -61,12 +61,15 @@ struct weft_peer {
 	struct weft_list due_node;
 
 	/* What waits for the peer or the device. Acknowledgements come in order. */
-	struct weft_list unacknowledged_sends, parked_sends, pulls;
+	struct weft_list unacknowledged_sends, parked_sends, pulls, impatient_pulls;
+	bool chunk_seen; /* Since the last look at the clock. */
+	uint64_t chunk_seen_at;
+	size_t open_buffers; /* Of ours, that the peer may be asked to read. */
 	size_t send_count;
 	size_t started_count, long_count; /* Of those; the long ones are one-sided. */
 	bool held_back; /* The oldest queued send waits for started ones to end. */
 	struct weft_catalogue catalogue;
-	/* What closing must wait for: injects, control packets, and copies into our buffers. */
+	/* What closing must wait for: injects, and control packets. */
 	size_t obligations;
 
 	enum weft_peer_state state;
@@ -144,13 +147,13 @@ static inline void weft_peer_count_received(struct weft_peer *peer, enum fi_weft
 static inline void weft_peer_oblige(struct weft_peer *peer)
 {
 	peer->obligations++;
-	peer->endpoint->engine->obligations++;
+	weft_gauge_add(&peer->endpoint->engine->obligations, 1);
 }
 
 static inline void weft_peer_discharge(struct weft_peer *peer)
 {
 	peer->obligations--;
-	peer->endpoint->engine->obligations--;
+	weft_gauge_add(&peer->endpoint->engine->obligations, -1);
 }
 
 /* Whether new operations must wait for a long one-sided one that is under way. */

@@ -10,6 +10,9 @@
 /* One busy peer must not keep the caller, or the other peers, waiting. */
 #define PACKETS_PER_TURN 64
 
+#define SPINNING_NS 4000
+#define CLOCK_SKIPS 7
+
 /* Like take_work, this stays out of line, so that a poll that finds nothing saves no registers. */
 static WEFT_NOINLINE void take_packets(struct weft_shm_link *link, size_t limit)
 {
@@ -125,6 +128,18 @@ WEFT_NOINLINE void weft_engine_flush(struct weft_engine *engine)
 		weft_outbox_flush(WEFT_CONTAINER(node, struct weft_peer, due_node));
 }
 
+/* Even the cheap clock takes longer than the rest of a poll, so a caller that spins reads it less.
+ */
+WEFT_INLINE void check_clock(struct weft_engine *engine)
+{
+	uint64_t now = weft_clock_ticks();
+
+	engine->clock_skips = now - engine->last_clock < SPINNING_NS ? CLOCK_SKIPS : 0;
+	engine->last_clock = now;
+	if (weft_unlikely(now - engine->last_control >= engine->control_interval))
+		weft_engine_control(engine);
+}
+
 WEFT_HOT void weft_engine_progress(struct weft_engine *engine)
 {
 	bool busy = poll_shm(&engine->shm);
@@ -135,15 +150,12 @@ WEFT_HOT void weft_engine_progress(struct weft_engine *engine)
 	}
 	if (weft_unlikely(!weft_list_empty(&engine->due_peers)))
 		weft_engine_flush(engine);
-	engine->rounds++;
-	if (busy) {
-		/* What a sleeper armed has been used up. */
+	weft_gauge_add(&engine->rounds, 1);
+	/* What a sleeper armed has been used up. */
+	if (busy)
 		weft_subscriptions_notify(&engine->waiters);
-		/* Even the cheap clock would delay this message, so every other busy poll skips it.
-		 */
-		if (engine->rounds % 2 && engine->control_interval)
-			return;
-	}
-	if (weft_unlikely(weft_clock_ticks() - engine->last_control >= engine->control_interval))
-		weft_engine_control(engine);
+	if (engine->clock_skips && engine->control_interval)
+		engine->clock_skips--;
+	else
+		check_clock(engine);
 }

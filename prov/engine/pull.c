@@ -1,31 +1,26 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Reads directly where that is possible, and has the sender stream the message where it is not. */
+/*
+ * Over verbs a pull is an RDMA read. On one host, two cores that stream through the ring beat the
+ * kernel's cross-process copy, so the sender is asked to stream; if it is slow to, because it is
+ * not polling, we copy the rest ourselves. Wherever direct access fails, the sender must stream.
+ */
 #include "pull.h"
 
 #include "channel.h"
+#include "weft/clock.h"
 
-/* From here on, two cores copy faster than one despite the extra packets. */
-#define MIN_SHARED_COPY (32 * WEFT_KIB)
-#define SPLIT_ALIGNMENT (4 * WEFT_KIB)
+/* We wait for the sender about as long as copying the rest would take. */
+#define COPY_BYTES_PER_NS 8
+#define MOST_PATIENCE_NS 50000
 
 void weft_pull_finish(struct weft_pull *pull, struct weft_failure failure)
 {
 	if (!failure.error)
 		weft_outbox_done(pull->peer, pull->source.handle, WEFT_CAUSE_NONE);
-	if (pull->state == WEFT_PULL_SHARED)
-		weft_peer_discharge(pull->peer);
 	weft_pins_drop(&pull->pins);
 	pull->landing.finish(pull->peer, &pull->landing, failure);
 	weft_list_remove(&pull->node);
 	weft_pool_put(pull);
-}
-
-struct weft_pull *weft_pull_resolve(struct weft_peer *peer, weft_handle handle,
-				    enum weft_pull_state state)
-{
-	struct weft_pull *pull = weft_pool_resolve(&peer->endpoint->engine->pulls, handle);
-
-	return pull && pull->peer == peer && pull->state == state ? pull : NULL;
 }
 
 static void fetch(struct weft_pull *pull)
@@ -35,17 +30,21 @@ static void fetch(struct weft_pull *pull)
 				     .first = pull->source.handle,
 				     .second = weft_pool_handle(pull)};
 
-	pull->state = WEFT_PULL_FETCHING;
-	pull->moved = 0;
+	pull->fetching = true;
 	weft_outbox_control(pull->peer, &header, &(uint64_t){pull->length});
 }
 
 bool weft_pull_on_chunk(struct weft_peer *peer, const struct weft_header *header,
 			const void *payload)
 {
-	struct weft_pull *pull = weft_pull_resolve(peer, header->first, WEFT_PULL_FETCHING);
+	struct weft_pull *pull = weft_pool_resolve(&peer->endpoint->engine->pulls, header->first);
 
-	if (!pull || header->second != pull->moved || header->length > pull->length - pull->moved)
+	/* We may have copied the rest while this was on its way. */
+	if (!pull)
+		return weft_link_is_local(peer->link);
+	peer->chunk_seen = true;
+	if (pull->peer != peer || !pull->fetching || header->second != pull->moved ||
+	    header->length > pull->length - pull->moved)
 		return false;
 	weft_vector_write(pull->landing.buffer, pull->moved, payload, header->length);
 	pull->moved += header->length;
@@ -54,77 +53,50 @@ bool weft_pull_on_chunk(struct weft_peer *peer, const struct weft_header *header
 	return true;
 }
 
-/* Copies on from where the pull has got to. */
-static bool copy_up_to(struct weft_pull *pull, size_t end)
+static void copy_rest(struct weft_pull *pull)
 {
+	struct weft_shm_link *link = weft_shm_link(pull->peer->link);
 	struct weft_vector here, there;
 
-	weft_vector_slice(pull->landing.buffer, pull->moved, end - pull->moved, &here);
-	weft_vector_slice(&pull->source.vector, pull->moved, end - pull->moved, &there);
-	if (!weft_shm_read(weft_shm_link(pull->peer->link), &here, &there))
-		return false;
-	pull->moved = end;
-	return true;
-}
-
-/* The offer is worthless unless it goes at once, so it is never queued. */
-static bool offer_second_part(struct weft_pull *pull, size_t split)
-{
-	struct weft_remote_buffer target = {.handle = weft_pool_handle(pull),
-					    .length = pull->length - split};
-	struct weft_header header = {
-		.type = WEFT_SHARE, .first = pull->source.handle, .second = split};
-	struct weft_wire_buffer wire;
-
-	weft_vector_slice(pull->landing.buffer, split, target.length, &target.vector);
-	header.length = (uint16_t)weft_wire_encode_buffer(&target, &wire);
-	weft_shm_offer(weft_shm_link(pull->peer->link), target.handle);
-	return weft_outbox_try(pull->peer, &header, &wire);
-}
-
-static void finish_copying(struct weft_pull *pull)
-{
-	if (weft_shm_link(pull->peer->link)->direct_copy && copy_up_to(pull, pull->length))
+	weft_vector_slice(pull->landing.buffer, pull->moved, pull->length - pull->moved, &here);
+	weft_vector_slice(&pull->source.vector, pull->moved, pull->length - pull->moved, &there);
+	weft_list_move(&pull->peer->pulls, &pull->node);
+	if (link->direct_copy && weft_shm_read(link, &here, &there))
 		weft_pull_finish(pull, (struct weft_failure){0});
-	else
+	else if (!pull->fetching)
 		fetch(pull);
 }
 
-/* A sender that is polling takes the second part. If it has not when we get there, we do. */
-static void copy_directly(struct weft_pull *pull)
+/* Returns false while we are still waiting for the sender. */
+static bool lose_patience(struct weft_peer *peer, struct weft_pull *oldest)
 {
-	size_t split = weft_align_up(pull->length / 2, SPLIT_ALIGNMENT);
+	uint64_t now = weft_clock_ticks();
 
-	if (pull->length >= MIN_SHARED_COPY && offer_second_part(pull, split)) {
-		bool copied = copy_up_to(pull, split);
-
-		if (!weft_shm_withdraw_offer(weft_shm_link(pull->peer->link),
-					     weft_pool_handle(pull))) {
-			pull->state = WEFT_PULL_SHARED;
-			weft_peer_oblige(pull->peer);
-			return;
-		}
-		if (!copied) {
-			fetch(pull);
-			return;
-		}
-	}
-	finish_copying(pull);
+	if (peer->chunk_seen)
+		peer->chunk_seen_at = now;
+	peer->chunk_seen = false;
+	if (now - peer->chunk_seen_at <
+	    weft_min((oldest->length - oldest->moved) / COPY_BYTES_PER_NS, MOST_PATIENCE_NS))
+		return false;
+	copy_rest(oldest);
+	return true;
 }
 
-bool weft_pull_on_shared(struct weft_peer *peer, const struct weft_header *header)
+bool weft_pull_watch_sender(struct weft_peer *peer)
 {
-	struct weft_pull *pull = weft_pull_resolve(peer, header->first, WEFT_PULL_SHARED);
+	struct weft_pull *oldest = WEFT_LIST_FIRST(&peer->impatient_pulls, struct weft_pull, node);
 
-	if (!pull)
-		return false;
-	pull->state = WEFT_PULL_READING;
-	weft_peer_discharge(peer);
-	if (header->word && pull->moved)
-		weft_pull_finish(pull, (struct weft_failure){0});
-	else
-		finish_copying(pull);
-	return true;
+	return !oldest || (lose_patience(peer, oldest) && weft_list_empty(&peer->impatient_pulls));
+}
+
+static void invite_stream(struct weft_pull *pull)
+{
+	struct weft_peer *peer = pull->peer;
+
+	peer->chunk_seen |= weft_list_empty(&peer->impatient_pulls);
+	weft_list_move(&peer->impatient_pulls, &pull->node);
+	fetch(pull);
+	weft_outbox_soon(peer);
 }
 
 static bool post_reads(struct weft_pull *pull)
@@ -155,9 +127,11 @@ static void choose_method(struct weft_pull *pull)
 
 	if (!pull->length) {
 		weft_pull_finish(pull, (struct weft_failure){0});
-	} else if (offered && local && weft_shm_link(peer->link)->direct_copy) {
-		copy_directly(pull);
-	} else if (offered && !local &&
+	} else if (offered && local && pull->source.will_stream) {
+		invite_stream(pull);
+	} else if (offered && local) {
+		copy_rest(pull);
+	} else if (offered &&
 		   weft_pins_take(&pull->pins, peer->endpoint->engine, landing->buffer,
 				  pull->length, landing->offers, WEFT_ACCESS_LOCAL_WRITE)) {
 		weft_list_move(&peer->unstarted_pulls, &pull->node);
@@ -180,7 +154,6 @@ void weft_pull_start(struct weft_peer *peer, const struct weft_landing *landing,
 	}
 	*pull = (struct weft_pull){.peer = peer,
 				   .landing = *landing,
-				   .state = WEFT_PULL_READING,
 				   .length = weft_min(source->length, landing->buffer->length),
 				   .source = *source};
 	weft_list_append(&peer->pulls, &pull->node);

@@ -7,12 +7,6 @@
 #include "peer.h"
 #include "pins.h"
 
-enum weft_pull_state {
-	WEFT_PULL_READING, /* By RDMA. */
-	WEFT_PULL_SHARED, /* The sender is copying the second part. */
-	WEFT_PULL_FETCHING, /* The sender streams it through the link. */
-};
-
 /* Where the data goes, and who is told: a receive, a read of ours, or a peer's write. */
 struct weft_landing {
 	const struct weft_vector *buffer;
@@ -27,7 +21,7 @@ struct weft_pull {
 	struct weft_list node;
 	struct weft_peer *peer;
 	struct weft_landing landing;
-	enum weft_pull_state state;
+	bool fetching; /* The sender has been asked to stream it through the link. */
 	size_t length; /* What the landing has room for. */
 	size_t moved;
 	struct weft_remote_buffer source;
@@ -44,13 +38,12 @@ bool weft_pull_flush(struct weft_peer *peer);
 /* Finishes the landing and frees the pull. On success it also tells the sender. */
 void weft_pull_finish(struct weft_pull *pull, struct weft_failure failure);
 
-/* The peer's pull with this handle if it is in this state, else NULL. */
-struct weft_pull *weft_pull_resolve(struct weft_peer *peer, weft_handle handle,
-				    enum weft_pull_state state);
+/* Takes over from a local sender that has stopped streaming. Returns false if it must be called
+ * again. */
+bool weft_pull_watch_sender(struct weft_peer *peer);
 
-/* These return false for a malformed packet. */
+/* Returns false for a malformed packet. */
 bool weft_pull_on_chunk(struct weft_peer *peer, const struct weft_header *header,
 			const void *payload);
-bool weft_pull_on_shared(struct weft_peer *peer, const struct weft_header *header);
 
 #endif

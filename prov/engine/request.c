@@ -38,7 +38,7 @@ struct weft_send *weft_send_allocate(struct weft_peer *peer, const struct weft_v
 	send->state = WEFT_SEND_QUEUED;
 	send->flags = flags;
 	send->buffer = *buffer;
-	send->started = send->is_long = false;
+	send->started = send->is_long = send->is_open = false;
 	send->copy = NULL;
 	send->visit = NULL;
 	send->listings = NULL;
@@ -187,7 +187,7 @@ static void leave_accounts(const struct weft_send *send)
 
 void weft_send_finish(struct weft_send *send, struct weft_failure failure)
 {
-	weft_pins_drop(&send->pins);
+	weft_announce_close_buffer(send);
 	if (send->visit) {
 		weft_serve_finish(send->visit, failure);
 	} else {

@@ -38,6 +38,7 @@ struct weft_send {
 	/* For a rendezvous. */
 	struct weft_offers offers;
 	struct weft_pins pins;
+	bool is_open; /* Counted among the peer's open buffers. */
 	size_t wanted;
 	weft_handle pull;
 	struct weft_visit
@@ -149,10 +150,9 @@ size_t weft_announce_describe(struct weft_send *send, struct weft_wire_buffer *d
 
 /* Offers the memory that the peer's long read asks for. Returns false without memory. */
 bool weft_announce_visit(struct weft_visit *visit, weft_handle read);
+void weft_announce_close_buffer(struct weft_send *send);
 bool weft_announce_flush_streams(struct weft_peer *peer);
 bool weft_announce_on_fetch(struct weft_peer *peer, const struct weft_header *header,
-			    const void *payload);
-bool weft_announce_on_share(struct weft_peer *peer, const struct weft_header *header,
 			    const void *payload);
 bool weft_announce_on_done(struct weft_peer *peer, const struct weft_header *header);
 

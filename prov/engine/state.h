@@ -11,9 +11,26 @@
 #include "weft/verbs.h"
 #include "wire.h"
 
+/* A count that the lock guards, but that the engine's thread also glances at without it. */
+struct weft_gauge {
+	_Atomic uint64_t value;
+};
+
+WEFT_INLINE uint64_t weft_gauge_read(const struct weft_gauge *gauge)
+{
+	return atomic_load_explicit(&gauge->value, memory_order_relaxed);
+}
+
+WEFT_INLINE void weft_gauge_add(struct weft_gauge *gauge, int64_t amount)
+{
+	atomic_store_explicit(&gauge->value, weft_gauge_read(gauge) + (uint64_t)amount,
+			      memory_order_relaxed);
+}
+
 struct weft_thread {
 	pthread_t id;
-	bool running, permanent, dismissed, finished;
+	bool running, permanent, finished;
+	atomic_bool dismissed;
 	struct weft_alarm alarm;
 	struct weft_sleeper *sleeper;
 	struct weft_subscription subscription;
@@ -24,8 +41,9 @@ struct weft_engine {
 	struct weft_verbs *verbs; /* NULL if the domain has no device. */
 	bool polls_verbs; /* Set by the first verbs link. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
-	uint64_t rounds; /* Of progress. */
-	uint64_t last_control, control_interval; /* In ticks. */
+	struct weft_gauge rounds; /* Of progress. */
+	unsigned clock_skips;
+	uint64_t last_clock, last_control, control_interval; /* In ticks. */
 
 	struct weft_list waiters;
 	struct weft_list due_peers; /* They have something to send at the end of this round. */
@@ -42,7 +60,8 @@ struct weft_engine {
 	struct weft_list triggering_counters;
 	int mr_mode;
 
-	size_t obligations; /* The sum of all peers'. */
+	size_t open_buffers; /* The sum of all local peers'. */
+	struct weft_gauge obligations; /* The sum of all peers'. */
 	struct weft_thread thread;
 
 	struct weft_poller poller;

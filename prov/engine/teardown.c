@@ -49,6 +49,7 @@ static void end_session(struct weft_peer *peer, struct weft_failure failure)
 {
 	weft_arrival_abandon(peer, failure);
 	fail_pulls(&peer->pulls, failure);
+	fail_pulls(&peer->impatient_pulls, failure);
 	fail_pulls(&peer->unstarted_pulls, failure);
 	fail_sends(&peer->unacknowledged_sends, failure);
 	fail_sends(&peer->parked_sends, failure);
@@ -194,7 +195,7 @@ static bool carries_work(const struct weft_peer *peer, uint64_t half)
 	if (half == FI_SEND)
 		return peer->send_count;
 	return peer->assembly.received || !weft_list_empty(&peer->pulls) ||
-	       !weft_list_empty(&peer->unstarted_pulls);
+	       !weft_list_empty(&peer->unstarted_pulls) || !weft_list_empty(&peer->impatient_pulls);
 }
 
 void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half)

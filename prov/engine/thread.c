@@ -15,17 +15,34 @@
 /* While the application is polling, the thread keeps out of its way for ever longer. */
 #define SHORTEST_NAP_NS 50000
 #define LONGEST_NAP_NS 2000000
+#define CALM_NAPS 10
 
 static void nap(struct weft_engine *engine, long nanoseconds)
 {
-	weft_lock_release(engine->lock);
+	pthread_mutex_unlock(&engine->lock->mutex);
 	nanosleep(&(struct timespec){.tv_nsec = nanoseconds}, NULL);
-	weft_lock_acquire(engine->lock);
+	pthread_mutex_lock(&engine->lock->mutex);
+}
+
+/* Takes no lock while the application polls: until that stops, or has had nothing held up for a
+ * while. */
+static void stand_by(const struct weft_engine *engine)
+{
+	uint64_t rounds;
+	int calm_naps = 0;
+
+	do {
+		rounds = weft_gauge_read(&engine->rounds);
+		nanosleep(&(struct timespec){.tv_nsec = LONGEST_NAP_NS}, NULL);
+		calm_naps = weft_gauge_read(&engine->obligations) ? 0 : calm_naps + 1;
+	} while (!engine->thread.dismissed && calm_naps < CALM_NAPS &&
+		 (calm_naps || rounds != weft_gauge_read(&engine->rounds)));
 }
 
 static bool is_needed(const struct weft_engine *engine)
 {
-	return !engine->thread.dismissed && (engine->thread.permanent || engine->obligations);
+	return !engine->thread.dismissed &&
+	       (engine->thread.permanent || weft_gauge_read(&engine->obligations));
 }
 
 /* Returns the engine's count of rounds after the thread's own last one. */
@@ -39,14 +56,14 @@ static uint64_t serve_and_sleep(struct weft_engine *engine)
 
 	weft_alarm_set(&thread->alarm, thread->sleeper);
 	idle = weft_engine_arm(engine, &thread->subscription) && is_needed(engine);
-	rounds = engine->rounds;
-	weft_lock_release(engine->lock);
+	rounds = weft_gauge_read(&engine->rounds);
+	pthread_mutex_unlock(&engine->lock->mutex);
 	/* A mutex is not fair, so even a busy thread steps aside. */
 	if (idle)
 		poll(fds, WEFT_COUNT(fds), -1);
 	else
 		sched_yield();
-	weft_lock_acquire(engine->lock);
+	pthread_mutex_lock(&engine->lock->mutex);
 	return rounds;
 }
 
@@ -54,25 +71,26 @@ static void *run(void *argument)
 {
 	struct weft_engine *engine = argument;
 	long nap_ns = LONGEST_NAP_NS;
-	uint64_t rounds = 0;
+	uint64_t rounds;
 
-	/* Whoever started the thread is still inside the domain, and is likely to finish the job.
-	 */
-	nanosleep(&(struct timespec){.tv_nsec = nap_ns}, NULL);
-	weft_lock_acquire(engine->lock);
+	if (!engine->thread.permanent)
+		stand_by(engine);
+	weft_lock_revoke_bias(engine->lock);
+	pthread_mutex_lock(&engine->lock->mutex);
+	rounds = weft_gauge_read(&engine->rounds);
 	while (is_needed(engine)) {
-		if (engine->rounds == rounds) {
+		if (weft_gauge_read(&engine->rounds) == rounds) {
 			rounds = serve_and_sleep(engine);
 			nap_ns = SHORTEST_NAP_NS;
 		} else {
-			rounds = engine->rounds;
+			rounds = weft_gauge_read(&engine->rounds);
 			nap(engine, nap_ns);
 			nap_ns = (long)weft_min(2 * (size_t)nap_ns, LONGEST_NAP_NS);
 		}
 	}
 	weft_list_remove(&engine->thread.subscription.node);
 	engine->thread.finished = true;
-	weft_lock_release(engine->lock);
+	pthread_mutex_unlock(&engine->lock->mutex);
 	return NULL;
 }
 
@@ -106,7 +124,7 @@ int weft_engine_start_thread(struct weft_engine *engine)
 	status = weft_alarm_borrow(&thread->alarm, &thread->sleeper);
 	if (status)
 		return status;
-	weft_lock_switch_on(engine->lock);
+	weft_lock_switch_on(engine->lock, !thread->permanent && engine->shm.has_membarrier);
 	status = weft_thread_start(&thread->id, "weft-progress", run, engine);
 	thread->running = !status;
 	if (status) {

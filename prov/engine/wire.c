@@ -8,6 +8,7 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 {
 	wire->handle = buffer->handle;
 	wire->length = buffer->length;
+	wire->will_stream = buffer->will_stream;
 	for (size_t i = 0; i < buffer->vector.count; i++)
 		wire->spans[i] = (struct weft_span){(uintptr_t)buffer->vector.iov[i].iov_base,
 						    buffer->vector.iov[i].iov_len, buffer->keys[i]};
@@ -25,6 +26,7 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 	memcpy(&wire, payload, length);
 	buffer->handle = wire.handle;
 	buffer->length = wire.length;
+	buffer->will_stream = wire.will_stream;
 	vector->count = (length - BUFFER_HEAD) / sizeof(*wire.spans);
 	vector->length = 0;
 	for (size_t i = 0; i < vector->count; i++) {

@@ -50,8 +50,8 @@ enum weft_packet_type {
 	WEFT_ANNOUNCE, /* -, tag, CQ data; struct weft_wire_buffer */
 	WEFT_FETCH, /* -, send, pull; the number of bytes wanted, as a uint64_t */
 	WEFT_CHUNK, /* -, pull, offset; fetched bytes */
-	WEFT_SHARE, /* -, send, offset; struct weft_wire_buffer, for the sender to copy into */
-	WEFT_SHARED, /* whether the copy worked, pull, -; none */
+	WEFT_OFFER, /* -, the send of a long read, -; struct weft_wire_buffer */
+	WEFT_CATALOGUE, /* its key, its address, the access that the endpoint permits; none */
 	WEFT_DONE, /* -, send, refusal; none */
 	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
 	WEFT_CREDIT, /* -, amount or 0 for "announce from now on", -; none */
@@ -62,8 +62,6 @@ enum weft_packet_type {
 	WEFT_LONG_WRITE, /* terms, send, CQ data; spans, then struct weft_wire_buffer */
 	WEFT_LONG_READ, /* terms, send, -; spans */
 	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
-	WEFT_OFFER, /* -, the send of a long read, -; struct weft_wire_buffer */
-	WEFT_CATALOGUE, /* its key, its address, the access that the endpoint permits; none */
 };
 
 enum weft_packet_flags {
@@ -124,6 +122,7 @@ static inline uint64_t weft_wire_key_digest(uint64_t key)
 struct weft_wire_buffer {
 	weft_handle handle;
 	uint64_t length;
+	uint64_t will_stream; /* The owner expects to be free to, if it is asked. */
 	struct weft_span spans[WEFT_IOV_LIMIT];
 };
 
@@ -149,6 +148,7 @@ struct weft_remote_buffer {
 	size_t length;
 	struct weft_vector vector; /* Empty if the peer offers no direct access. */
 	uint32_t keys[WEFT_IOV_LIMIT];
+	bool will_stream;
 };
 
 /* Both take and give the length of the payload. Decoding checks all that can be checked. */

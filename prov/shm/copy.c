@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Copies straight between two processes' buffers.
+ * Copies straight out of another process's buffers. Nothing ever writes into another process.
  *
  * Whether the kernel allows that depends on Yama, seccomp and namespaces, so each link finds out by
  * trying. Every copy also reads the peer's token, because a process id can come to mean another
@@ -14,11 +14,6 @@
 
 /* One system call moves just under 2 GiB. */
 #define MAX_COPY (1024 * WEFT_MIB)
-
-static bool is_loop(const struct weft_shm_link *link)
-{
-	return link->in.ring == link->out.ring;
-}
 
 static void copy_within_process(const struct weft_vector *to, const struct weft_vector *from)
 {
@@ -43,18 +38,8 @@ static bool read_with_token(const struct weft_shm_link *link, const struct weft_
 	       token == link->peer_token;
 }
 
-static bool write_after_token(const struct weft_shm_link *link, const struct weft_vector *here,
-			      const struct weft_vector *there)
-{
-	static const struct weft_vector nothing;
-
-	return read_with_token(link, &nothing, &nothing) &&
-	       process_vm_writev(link->peer_pid, here->iov, here->count, there->iov, there->count,
-				 0) == (ssize_t)here->length;
-}
-
 static bool copy_across(struct weft_shm_link *link, const struct weft_vector *here,
-			const struct weft_vector *there, bool writing)
+			const struct weft_vector *there)
 {
 	for (size_t done = 0; done < here->length; done += MAX_COPY) {
 		struct weft_vector local, remote;
@@ -62,7 +47,7 @@ static bool copy_across(struct weft_shm_link *link, const struct weft_vector *he
 		weft_vector_slice(here, done, MAX_COPY, &local);
 		weft_vector_slice(there, done, MAX_COPY, &remote);
 		errno = ESRCH;
-		if (!(writing ? write_after_token : read_with_token)(link, &local, &remote)) {
+		if (!read_with_token(link, &local, &remote)) {
 			weft_info(FI_LOG_EP_DATA,
 				  "no direct copies with process %d (%s); using the ring",
 				  link->peer_pid, strerror(errno));
@@ -76,44 +61,14 @@ static bool copy_across(struct weft_shm_link *link, const struct weft_vector *he
 bool weft_shm_read(struct weft_shm_link *link, const struct weft_vector *here,
 		   const struct weft_vector *there)
 {
-	if (is_loop(link)) {
+	if (weft_shm_is_loop(link)) {
 		copy_within_process(here, there);
 		return true;
 	}
-	if (!copy_across(link, here, there, false))
+	if (!copy_across(link, here, there))
 		return false;
 	/* Pairs with the exchange in weft_shm_hang_up: if we copied reused memory, we see `closed`.
 	 */
 	atomic_thread_fence(memory_order_acquire);
 	return !atomic_load_explicit(&link->in.ring->closed, memory_order_relaxed);
-}
-
-bool weft_shm_write(struct weft_shm_link *link, const struct weft_vector *here,
-		    const struct weft_vector *there)
-{
-	if (!is_loop(link))
-		return copy_across(link, here, there, true);
-	copy_within_process(there, here);
-	return true;
-}
-
-/* The word only decides who copies; the packets around it carry all the ordering. */
-static bool claim(struct weft_ring *ring, uint64_t ticket)
-{
-	return ticket && atomic_compare_exchange_strong(&ring->offer, &ticket, 0);
-}
-
-void weft_shm_offer(struct weft_shm_link *link, uint64_t ticket)
-{
-	atomic_store_explicit(&link->out.ring->offer, ticket, memory_order_relaxed);
-}
-
-bool weft_shm_take_offer(struct weft_shm_link *link, uint64_t ticket)
-{
-	return claim(link->in.ring, ticket);
-}
-
-bool weft_shm_withdraw_offer(struct weft_shm_link *link, uint64_t ticket)
-{
-	return claim(link->out.ring, ticket);
 }

@@ -11,20 +11,13 @@
  * next sweeps look at every ring, and before sleeping it forces the fence on all producers with
  * membarrier(2). A consumer that sleeps often never marks a ring, and so pays nothing.
  */
-#include <linux/membarrier.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "internal.h"
+#include "weft/lock.h"
 
 /* The first may come at once, so it takes two to be sure that a whole interval has passed. */
 #define FULL_SWEEPS 2
-
-static bool membarrier(int command)
-{
-	return !syscall(SYS_membarrier, command, 0, 0);
-}
 
 int weft_shm_open(struct weft_shm *shm, struct weft_poller *poller,
 		  const struct weft_settings *settings)
@@ -35,7 +28,7 @@ int weft_shm_open(struct weft_shm *shm, struct weft_poller *poller,
 	*shm = (struct weft_shm){
 		.poller = poller,
 		.direct_copy = settings->shm_direct_copy,
-		.has_membarrier = membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED),
+		.has_membarrier = weft_fence_enrol(),
 	};
 	weft_list_init(&shm->watched);
 	for (size_t bit = 0; bit < WEFT_BELL_BITS; bit++)
@@ -149,7 +142,7 @@ bool weft_shm_arm(struct weft_shm *shm)
 	}
 	if (shm->owes_membarrier) {
 		/* Pairs with the compiler fence in weft_ring_publish. */
-		membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
+		weft_fence_all();
 		shm->owes_membarrier = false;
 		watch_ready_links(shm, UINT64_MAX);
 	}

@@ -35,7 +35,6 @@ Test(container, long_messages_arrive_where_process_vm_readv_is_denied)
 	struct remote free_one = fork_remote(NULL);
 
 	deny(SYS_process_vm_readv);
-	deny(SYS_process_vm_writev);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&free_one, NULL);
 	exchange_with(&free_one, MIB);

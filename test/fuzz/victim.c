@@ -153,7 +153,7 @@ void victim_close(struct victim *victim)
 	weft_peer_forget_names(victim->endpoint);
 	weft_endpoint_stats(victim->endpoint, &stats);
 	REQUIRE(!stats.pool_bytes_in_use && !stats.unexpected_bytes &&
-		!victim->engine->obligations);
+		!weft_gauge_read(&victim->engine->obligations));
 	weft_endpoint_close(victim->endpoint);
 	weft_directory_destroy(&victim->directory);
 	weft_completions_destroy(&victim->queue);

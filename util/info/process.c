@@ -34,10 +34,7 @@ static int copy_with_parent(void)
 	static char byte;
 	struct iovec place = {&byte, sizeof(byte)};
 
-	if (process_vm_readv(getppid(), &place, 1, &place, 1, 0) < 0 ||
-	    process_vm_writev(getppid(), &place, 1, &place, 1, 0) < 0)
-		return errno;
-	return 0;
+	return process_vm_readv(getppid(), &place, 1, &place, 1, 0) < 0 ? errno : 0;
 }
 
 /* Returns an errno. The child does the copying: Yama treats it as it does the ranks of a job. */
@@ -63,11 +60,12 @@ static void survey_direct_copy(bool needed)
 	report_flag("direct_copy", !error);
 	if (!needed || !error)
 		return;
-	diagnose(WARNING, "no-direct-copy",
-		 "copies between processes are denied (%s), so long messages are copied twice",
-		 strerror(error));
+	diagnose(
+		WARNING, "no-direct-copy",
+		"copies between processes are denied (%s), so a long message moves only while its sender polls",
+		strerror(error));
 	advise("Run sysctl kernel.yama.ptrace_scope=0. In a container, let the seccomp profile "
-	       "allow process_vm_readv and process_vm_writev.");
+	       "allow process_vm_readv.");
 }
 
 static void survey_monitor(bool needed)
