@@ -56,4 +56,14 @@ static inline unsigned weft_lowest_bit(uint64_t word)
 	return (unsigned)__builtin_ctzll(word);
 }
 
+/* gcc uses the x86 instruction only when told to, though processors that lack it ignore it. */
+static inline void weft_prefetch_for_writing(const void *address)
+{
+#ifdef __x86_64__
+	__asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 #endif

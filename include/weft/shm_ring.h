@@ -27,6 +27,7 @@
 #endif
 
 #define WEFT_RING_SLOTS 512
+#define WEFT_RING_LOOK_AHEAD 12
 #define WEFT_RING_BULK (128 * WEFT_KIB)
 #define WEFT_RING_SHORT_PAYLOAD 32
 #define WEFT_RING_MAX_PAYLOAD (16 * WEFT_KIB)
@@ -115,6 +116,15 @@ WEFT_INLINE bool weft_ring_reserve(struct weft_ring_writer *writer, size_t lengt
 	}
 	writer->written.bytes = bytes;
 	return true;
+}
+
+/* Asks for a slot that a burst will soon fill, so that those stores need not wait for the
+ * consumer's core. */
+WEFT_INLINE void weft_ring_prefetch(const struct weft_ring_writer *writer)
+{
+	weft_prefetch_for_writing(
+		&writer->ring
+			 ->slots[(writer->written.slots + WEFT_RING_LOOK_AHEAD) % WEFT_RING_SLOTS]);
 }
 
 /* Returns true if the consumer is polling this ring, and false if it needs the bell. */

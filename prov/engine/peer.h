@@ -42,6 +42,7 @@ struct weft_peer {
 	/* The link, while a new send may go straight onto it without overtaking an earlier one. */
 	struct weft_link *express;
 	int64_t credit; /* Ours to spend. The last message may overdraw it. */
+	uint64_t last_send_round;
 	int64_t granted, refill_at; /* The peer's, as far as we know. */
 	struct weft_endpoint *endpoint;
 	fi_addr_t index; /* In the address vector, or FI_ADDR_NOTAVAIL if not known to be there. */

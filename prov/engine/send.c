@@ -121,6 +121,18 @@ WEFT_INLINE bool completes_at_once(const struct weft_link *link, uint64_t flags)
 			  (weft_link_is_local(link) ? 0 : FI_TRANSMIT_COMPLETE)));
 }
 
+/* A second send with no poll in between starts a burst. A lone one leaves the consumer its lines.
+ */
+WEFT_INLINE void look_ahead(const struct weft_engine *engine, struct weft_peer *peer,
+			    struct weft_shm_link *link)
+{
+	uint64_t round = weft_gauge_read(&engine->rounds);
+
+	if (peer->last_send_round == round)
+		weft_ring_prefetch(&link->out);
+	peer->last_send_round = round;
+}
+
 WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *peer,
 			    const struct weft_operation *operation)
 {
@@ -143,6 +155,8 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 		(struct weft_header){WEFT_EAGER,       weft_wire_flags(flags), (uint16_t)length,
 				     (uint32_t)length, operation->tag,	       operation->data};
 	weft_link_publish(link, length, flags & FI_MORE, NULL);
+	if (weft_link_is_local(link))
+		look_ahead(endpoint->engine, peer, weft_shm_link(link));
 	peer->credit -= weft_wire_cost(length);
 	weft_traffic_add(endpoint->stats.sent, link->transport, FI_WEFT_EAGER, length);
 
