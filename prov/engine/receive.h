@@ -11,15 +11,14 @@ struct weft_receive {
 	struct weft_endpoint *endpoint;
 	uint64_t flags;
 	void *context;
+	struct weft_receive *whole; /* Of a part of a multi-receive buffer; NULL otherwise. */
 	struct weft_vector buffer;
+	struct weft_offers offers;
 
 	/* Each message in a multi-receive buffer gets a receive of its own, for its part. */
-	struct weft_receive *whole; /* Of a part; NULL otherwise. */
 	size_t used, open_parts; /* Of a whole. */
 	bool retired; /* It takes no more messages, and ends with its last part... */
 	struct weft_failure ending; /* ...in this way. */
-
-	struct weft_offers offers;
 };
 
 struct weft_message {

@@ -95,6 +95,17 @@ static void see_off(struct weft_engine *engine, weft_handle inject)
 		weft_engine_start_thread(engine);
 }
 
+/* Credit, and a device's free slots, come in by polling, which a caller that only sends never does.
+ */
+static void look_for_relief(struct weft_peer *peer)
+{
+	if (peer->state != WEFT_PEER_CONNECTED || peer->failure.error)
+		return;
+	if (peer->credit <= 0 ||
+	    (!weft_link_is_local(peer->link) && weft_list_linked(&peer->due_node)))
+		weft_engine_drain(peer->endpoint->engine, peer->link);
+}
+
 int weft_send_submit(struct weft_send *send, const struct weft_vector *to_copy, size_t count)
 {
 	struct weft_peer *peer = send->peer;
@@ -108,6 +119,7 @@ int weft_send_submit(struct weft_send *send, const struct weft_vector *to_copy, 
 		weft_pool_put(send);
 		return -FI_ENOMEM;
 	}
+	look_for_relief(peer);
 	weft_list_append(&peer->queued_sends, &send->node);
 	peer->send_count++;
 	weft_outbox_start(peer);
