@@ -39,15 +39,20 @@ WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
 	return true;
 }
 
-WEFT_INLINE bool poll_shm(struct weft_shm *shm)
+/*
+ * A caller that has been spinning on nothing wants this packet at once, and will be back for the
+ * next. To look at the next slot now would often be to wait for the producer's core.
+ */
+WEFT_INLINE bool poll_shm(struct weft_engine *engine)
 {
+	struct weft_shm *shm = &engine->shm;
 	bool busy = weft_shm_bell_rang(shm);
 
 	if (weft_unlikely(busy))
 		weft_shm_answer_bell(shm);
 	for (struct weft_list *node = shm->watched.next; node != &shm->watched; node = node->next)
 		busy |= poll_ring(WEFT_CONTAINER(node, struct weft_shm_link, watched_node),
-				  PACKETS_PER_TURN);
+				  engine->starved ? 1 : PACKETS_PER_TURN);
 	return busy;
 }
 
@@ -142,7 +147,7 @@ WEFT_INLINE void check_clock(struct weft_engine *engine)
 
 WEFT_HOT void weft_engine_progress(struct weft_engine *engine)
 {
-	bool busy = poll_shm(&engine->shm);
+	bool busy = poll_shm(engine);
 
 	if (engine->polls_verbs) {
 		weft_engine_uncork(engine);
@@ -151,6 +156,7 @@ WEFT_HOT void weft_engine_progress(struct weft_engine *engine)
 	if (weft_unlikely(!weft_list_empty(&engine->due_peers)))
 		weft_engine_flush(engine);
 	weft_gauge_add(&engine->rounds, 1);
+	engine->starved = !busy && engine->clock_skips;
 	/* What a sleeper armed has been used up. */
 	if (busy)
 		weft_subscriptions_notify(&engine->waiters);
