@@ -46,13 +46,14 @@ AC_ARG_WITH([sanitizer],
 	[AS_HELP_STRING([--with-sanitizer=LIST], [build with -fsanitize=LIST, such as address,undefined])],
 	[WEFT_CFLAGS="$WEFT_CFLAGS -fsanitize=$withval -fno-sanitize-recover=all -fno-omit-frame-pointer"])
 dnl The short paths cross the layers, and each call's constants remove most of their work.
+dnl Packing their few stores into vectors only slows them, by a tenth.
 AC_ARG_ENABLE([lto],
 	[AS_HELP_STRING([--disable-lto], [do without link-time optimisation (default: use it with gcc)])])
 AS_IF([test "$enable_lto" != no && test -z "$with_sanitizer"],
 	[AC_MSG_CHECKING([for gcc's link-time optimisation])
 	plain_cflags=$CFLAGS
 	CFLAGS="$CFLAGS -Werror -flto=auto -flto-partition=one"
-	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [enable_lto=yes LTO_CFLAGS="-flto=auto -flto-partition=one"], [enable_lto=no])
+	AC_LINK_IFELSE([AC_LANG_PROGRAM()], [enable_lto=yes LTO_CFLAGS="-flto=auto -flto-partition=one -fno-tree-slp-vectorize"], [enable_lto=no])
 	CFLAGS=$plain_cflags
 	AC_MSG_RESULT([$enable_lto])])
 AC_SUBST([LTO_CFLAGS])

@@ -105,7 +105,7 @@ void weft_alarm_ring(struct weft_alarm *alarm)
 	pthread_mutex_unlock(&alarm->mutex);
 }
 
-void weft_subscriptions_ring(struct weft_list *subscriptions)
+WEFT_NOINLINE void weft_subscriptions_ring(struct weft_list *subscriptions)
 {
 	WEFT_LIST_FOREACH(node, subscriptions) {
 		weft_list_remove(node);

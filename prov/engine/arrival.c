@@ -17,7 +17,7 @@ static void stop_listening(struct weft_peer *peer, int error, enum weft_cause ca
 	weft_peer_doom(peer, error, cause);
 }
 
-void weft_arrival_malformed(struct weft_peer *peer, unsigned type)
+WEFT_NOINLINE void weft_arrival_malformed(struct weft_peer *peer, unsigned type)
 {
 	weft_warn(FI_LOG_EP_DATA, "%s sent a malformed packet of type %u",
 		  weft_address_text(&peer->address).text, type);
@@ -194,8 +194,8 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	}
 }
 
-void weft_arrival_dispatch(struct weft_peer *peer, const struct weft_header *header,
-			   const void *payload)
+WEFT_NOINLINE void weft_arrival_dispatch(struct weft_peer *peer, const struct weft_header *header,
+					 const void *payload)
 {
 	bool datagram = peer->endpoint->attr.service == WEFT_DATAGRAM;
 

@@ -72,8 +72,8 @@ WEFT_INLINE void weft_arrival(struct weft_peer *peer, enum weft_transport transp
 	if (weft_arrival_short(peer, header, payload))
 		weft_traffic_add(peer->endpoint->stats.received, transport, FI_WEFT_EAGER,
 				 header->length);
-	else
-		weft_arrival_dispatch(peer, header, payload);
+	else /* A copy, so that the original can stay in registers. */
+		weft_arrival_dispatch(peer, (struct weft_header[]){*header}, payload);
 }
 
 /* The packets that came in one verbs send. */

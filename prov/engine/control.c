@@ -117,7 +117,7 @@ static WEFT_NOINLINE void serve_all(struct weft_engine *engine)
 
 /* All that can doom a peer or set a timer is an event or asks for haste, so a quiet pass is brief.
  */
-void weft_engine_control(struct weft_engine *engine)
+WEFT_NOINLINE void weft_engine_control(struct weft_engine *engine)
 {
 	if (!engine->control_interval || engine->memory.cache.count || engine->thread.finished ||
 	    !weft_list_empty(&engine->triggering_counters) || weft_poller_next(&engine->poller))

@@ -83,8 +83,8 @@ const struct weft_address *weft_directory_at(const struct weft_directory *direct
 	return entry ? &entry->address : NULL;
 }
 
-fi_addr_t weft_directory_find(const struct weft_directory *directory,
-			      const struct weft_address *address)
+WEFT_NOINLINE fi_addr_t weft_directory_find(const struct weft_directory *directory,
+					    const struct weft_address *address)
 {
 	WEFT_LIST_FOREACH(node,
 			  weft_hash_bucket(&directory->by_address, weft_address_hash(address))) {

@@ -108,7 +108,8 @@ static void index_posted(struct weft_matcher *matcher)
 	}
 }
 
-void weft_match_unindex_posted(struct weft_matcher *matcher, struct weft_posted *posted)
+WEFT_NOINLINE void weft_match_unindex_posted(struct weft_matcher *matcher,
+					     struct weft_posted *posted)
 {
 	matcher->pattern_users[posted->pattern]--;
 	weft_hash_remove(&matcher->index, &posted->in_index);
@@ -162,8 +163,8 @@ static struct weft_posted *scan_posted(struct weft_matcher *matcher, uint64_t ta
 	return NULL;
 }
 
-struct weft_posted *weft_match_search_posted(struct weft_matcher *matcher, uint64_t tag,
-					     const struct weft_peer *source)
+WEFT_NOINLINE struct weft_posted *
+weft_match_search_posted(struct weft_matcher *matcher, uint64_t tag, const struct weft_peer *source)
 {
 	struct weft_posted *found =
 		matcher->index.count ? look_up_posted(matcher, tag, source) : NULL;

@@ -49,7 +49,7 @@ static void dispose(struct weft_peer *peer)
 	weft_pool_put(peer);
 }
 
-void weft_peer_free(struct weft_peer *peer)
+WEFT_NOINLINE void weft_peer_free(struct weft_peer *peer)
 {
 	if (peer->identity != peer && !--peer->identity->references)
 		dispose(peer->identity);

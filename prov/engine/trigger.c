@@ -104,7 +104,7 @@ void weft_engine_fire_triggers(struct weft_engine *engine)
 	}
 }
 
-void weft_counter_alert(struct weft_counter *counter)
+WEFT_NOINLINE void weft_counter_alert(struct weft_counter *counter)
 {
 	if (deferred_at(counter->deferred.next)->threshold <= weft_counter_value(counter))
 		weft_engine_hurry(counter->engine);

@@ -72,7 +72,7 @@ void *weft_pool_take_lowest(struct weft_pool *pool)
 	return entry_address(pool, index);
 }
 
-void weft_pool_mark_free(struct weft_pool *pool, size_t index)
+WEFT_NOINLINE void weft_pool_mark_free(struct weft_pool *pool, size_t index)
 {
 	size_t word = index / WORD_BITS;
 

@@ -67,7 +67,7 @@ void weft_shm_start_watching(struct weft_shm_link *link)
 	watch_if_ready(link);
 }
 
-void weft_shm_ring_bell(struct weft_shm_link *link)
+WEFT_NOINLINE void weft_shm_ring_bell(struct weft_shm_link *link)
 {
 	/* Pairs with the exchanges in weft_shm_answer_bell and weft_shm_arm. */
 	uint64_t before = atomic_fetch_or(link->peer_bell, link->peer_bell_mask);
@@ -94,7 +94,7 @@ static void set_polled(struct weft_shm_link *link, bool polled)
 	atomic_store_explicit(&link->in.ring->polled, polled, memory_order_relaxed);
 }
 
-void weft_shm_report(struct weft_shm_link *link)
+WEFT_NOINLINE void weft_shm_report(struct weft_shm_link *link)
 {
 	bool busy = link->in.read.slots - link->slots_when_watched >= WEFT_RING_SLOTS / 8;
 
