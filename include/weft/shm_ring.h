@@ -27,7 +27,7 @@
 #endif
 
 #define WEFT_RING_SLOTS 512
-#define WEFT_RING_LOOK_AHEAD 12
+#define WEFT_RING_READ_AHEAD 2
 #define WEFT_RING_BULK (128 * WEFT_KIB)
 #define WEFT_RING_SHORT_PAYLOAD 32
 #define WEFT_RING_MAX_PAYLOAD (16 * WEFT_KIB)
@@ -118,13 +118,12 @@ WEFT_INLINE bool weft_ring_reserve(struct weft_ring_writer *writer, size_t lengt
 	return true;
 }
 
-/* Asks for a slot that a burst will soon fill, so that those stores need not wait for the
- * consumer's core. */
-WEFT_INLINE void weft_ring_prefetch(const struct weft_ring_writer *writer)
+/* Asks for a slot that will soon be filled, so that those stores need not wait for the consumer's
+ * core. */
+WEFT_INLINE void weft_ring_prefetch(const struct weft_ring_writer *writer, unsigned ahead)
 {
 	weft_prefetch_for_writing(
-		&writer->ring
-			 ->slots[(writer->written.slots + WEFT_RING_LOOK_AHEAD) % WEFT_RING_SLOTS]);
+		&writer->ring->slots[(writer->written.slots + ahead) % WEFT_RING_SLOTS]);
 }
 
 /* Returns true if the consumer is polling this ring, and false if it needs the bell. */
@@ -145,6 +144,12 @@ WEFT_INLINE bool weft_ring_publish(struct weft_ring_writer *writer)
 WEFT_INLINE struct weft_slot *weft_ring_next_slot(const struct weft_ring_reader *reader)
 {
 	return &reader->ring->slots[reader->read.slots % WEFT_RING_SLOTS];
+}
+
+WEFT_INLINE void weft_ring_read_ahead(const struct weft_ring_reader *reader)
+{
+	__builtin_prefetch(&reader->ring->slots[(reader->read.slots + WEFT_RING_READ_AHEAD) %
+						WEFT_RING_SLOTS]);
 }
 
 WEFT_INLINE bool weft_ring_ready(const struct weft_ring_reader *reader)

@@ -22,6 +22,8 @@ static WEFT_NOINLINE void take_packets(struct weft_shm_link *link, size_t limit)
 		struct weft_header header;
 		const void *payload = weft_ring_take(&link->in, &header);
 
+		if (limit > 1)
+			weft_ring_read_ahead(&link->in);
 		if (weft_likely(payload))
 			weft_arrival(peer, WEFT_SHM, &header, payload);
 		else
@@ -35,6 +37,9 @@ WEFT_INLINE bool poll_ring(struct weft_shm_link *link, size_t limit)
 {
 	if (!weft_ring_ready(&link->in))
 		return false;
+	/* A packet that was waited for is likely to be answered. */
+	if (limit == 1)
+		weft_ring_prefetch(&link->out, 0);
 	take_packets(link, limit);
 	return true;
 }

@@ -4,6 +4,8 @@
 
 #include "channel.h"
 
+#define BURST_LOOK_AHEAD 12
+
 /* Small pieces let the receiver copy out while we still copy in. */
 #define RING_PIECE (4 * WEFT_KIB)
 
@@ -129,7 +131,7 @@ WEFT_INLINE void look_ahead(const struct weft_engine *engine, struct weft_peer *
 	uint64_t round = weft_gauge_read(&engine->rounds);
 
 	if (peer->last_send_round == round)
-		weft_ring_prefetch(&link->out);
+		weft_ring_prefetch(&link->out, BURST_LOOK_AHEAD);
 	peer->last_send_round = round;
 }
 
