@@ -152,6 +152,14 @@ WEFT_INLINE void *weft_pool_get(struct weft_pool *pool)
 	return weft_pool_hand_out(pool, weft_pool_take_lowest(pool));
 }
 
+/* The counterpart of weft_pool_pop, for a caller that also knows the entry to be in use. */
+WEFT_INLINE void weft_pool_push(struct weft_pool *pool, void *entry)
+{
+	weft_pool_label(entry)->generation++;
+	ASAN_POISON_MEMORY_REGION(entry, pool->attr.entry_size);
+	pool->free_stack[pool->free_count++] = entry;
+}
+
 /* Releasing an entry twice is logged and changes nothing. */
 WEFT_INLINE void weft_pool_put(void *entry)
 {
@@ -164,12 +172,13 @@ WEFT_INLINE void weft_pool_put(void *entry)
 		weft_pool_report_double_release(pool, label->index);
 		return;
 	}
+	if (weft_likely(pool->attr.order == WEFT_POOL_LAST_FREED)) {
+		weft_pool_push(pool, entry);
+		return;
+	}
 	label->generation++;
 	ASAN_POISON_MEMORY_REGION(entry, pool->attr.entry_size);
-	if (weft_likely(pool->attr.order == WEFT_POOL_LAST_FREED))
-		pool->free_stack[pool->free_count] = entry;
-	else
-		weft_pool_mark_free(pool, label->index);
+	weft_pool_mark_free(pool, label->index);
 	pool->free_count++;
 }
 

@@ -60,7 +60,7 @@ WEFT_INLINE bool weft_arrival_short(struct weft_peer *peer, const struct weft_he
 	weft_report_success(&endpoint->report.receive, receive->flags, &entry,
 			    weft_peer_source(peer));
 	weft_receive_unpost(matcher, receive);
-	weft_pool_put(receive);
+	weft_pool_push(&endpoint->engine->receives, receive);
 	return true;
 }
 

@@ -123,6 +123,7 @@ WEFT_NOINLINE void weft_engine_control(struct weft_engine *engine)
 	    !weft_list_empty(&engine->triggering_counters) || weft_poller_next(&engine->poller))
 		serve_all(engine);
 	engine->last_control = weft_clock_ticks();
+	engine->round_of_last_control = weft_gauge_read(&engine->rounds);
 	if (weft_shm_sweep_due(&engine->shm, engine->last_control))
 		weft_shm_sweep(&engine->shm, engine->last_control);
 	engine->control_interval = weft_min(

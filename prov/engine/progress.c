@@ -12,6 +12,7 @@
 
 #define SPINNING_NS 4000
 #define CLOCK_SKIPS 7
+#define ROUNDS_PER_CONTROL 8
 
 /* Like take_work, this stays out of line, so that a poll that finds nothing saves no registers. */
 static WEFT_NOINLINE void take_packets(struct weft_shm_link *link, size_t limit)
@@ -138,6 +139,14 @@ WEFT_NOINLINE void weft_engine_flush(struct weft_engine *engine)
 		weft_outbox_flush(WEFT_CONTAINER(node, struct weft_peer, due_node));
 }
 
+/* A caller that polls about once an interval would otherwise make a system call every time. */
+WEFT_INLINE bool control_is_worthwhile(const struct weft_engine *engine, uint64_t now)
+{
+	return weft_gauge_read(&engine->rounds) - engine->round_of_last_control >=
+		       ROUNDS_PER_CONTROL ||
+	       (now - engine->last_control) / ROUNDS_PER_CONTROL >= engine->control_interval;
+}
+
 /* Even the cheap clock takes longer than the rest of a poll, so a caller that spins reads it less.
  */
 WEFT_INLINE void check_clock(struct weft_engine *engine)
@@ -146,7 +155,8 @@ WEFT_INLINE void check_clock(struct weft_engine *engine)
 
 	engine->clock_skips = now - engine->last_clock < SPINNING_NS ? CLOCK_SKIPS : 0;
 	engine->last_clock = now;
-	if (weft_unlikely(now - engine->last_control >= engine->control_interval))
+	if (weft_unlikely(now - engine->last_control >= engine->control_interval) &&
+	    control_is_worthwhile(engine, now))
 		weft_engine_control(engine);
 }
 

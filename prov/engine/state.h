@@ -42,6 +42,7 @@ struct weft_engine {
 	bool polls_verbs; /* Set by the first verbs link. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
 	struct weft_gauge rounds; /* Of progress. */
+	uint64_t round_of_last_control;
 	bool starved; /* The caller spins, and its last poll found nothing. */
 	unsigned clock_skips;
 	uint64_t last_clock, last_control, control_interval; /* In ticks. */

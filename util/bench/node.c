@@ -128,11 +128,8 @@ static void fail_polling(struct node *node, ssize_t status)
 	check(status, "fi_cq_read");
 }
 
-size_t node_poll(struct node *node)
+size_t node_account(struct node *node, ssize_t count)
 {
-	struct fi_cq_tagged_entry entries[COMPLETION_BATCH];
-	ssize_t count = fi_cq_read(node->cq, entries, COMPLETION_BATCH);
-
 	if (count < 0) {
 		if (count != -FI_EAGAIN)
 			fail_polling(node, count);
@@ -142,6 +139,13 @@ size_t node_poll(struct node *node)
 		fail("rank %zu got more completions than it posted operations", node->team->rank);
 	node->pending -= (size_t)count;
 	return (size_t)count;
+}
+
+size_t node_poll(struct node *node)
+{
+	struct fi_cq_tagged_entry entries[COMPLETION_BATCH];
+
+	return node_account(node, fi_cq_read(node->cq, entries, COMPLETION_BATCH));
 }
 
 static void check_stall(struct node *node, const char *awaited)

@@ -54,6 +54,9 @@ fi_addr_t node_insert(struct node *node, const struct name *name);
 
 /* Reads the CQ once, and returns how many operations ended. */
 size_t node_poll(struct node *node);
+
+/* The same for a caller that has read the CQ itself, and got this result. */
+size_t node_account(struct node *node, ssize_t count);
 /* Polls once on behalf of a caller that cannot go on, and fails if that has lasted too long. */
 void node_advance(struct node *node, const char *awaited);
 

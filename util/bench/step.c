@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Single messages between two endpoints of one process, with a pause in place of spinning. The
- * instructions inside the two functions named counted_* are then the cost of one message.
+ * instructions inside the functions named counted_*, which hold one libfabric call each, are then
+ * the cost of one message.
  */
 #include <unistd.h>
 
@@ -27,15 +28,45 @@ static inline void post(const struct pair *pair)
 		  0);
 }
 
-static __attribute__((noinline)) void counted_post(const struct pair *pair)
+/* The empty statement keeps the call from becoming a jump, which would hide the function's end. */
+#define COUNTED(name, call, ...)                                             \
+	static __attribute__((noinline)) ssize_t counted_##name(__VA_ARGS__) \
+	{                                                                    \
+		ssize_t result = call;                                       \
+		__asm__ volatile("");                                        \
+		return result;                                               \
+	}
+
+COUNTED(receive, fi_trecv(node->ep, buffer, size, node->descriptor, FI_ADDR_UNSPEC, 0, 0, context),
+	struct node *node, void *buffer, size_t size, void *context)
+COUNTED(send, fi_tsend(node->ep, buffer, size, node->descriptor, peer, 0, context),
+	struct node *node, void *buffer, size_t size, fi_addr_t peer, void *context)
+COUNTED(inject, fi_tinject(node->ep, buffer, size, peer, 0), struct node *node, void *buffer,
+	size_t size, fi_addr_t peer)
+COUNTED(read, fi_cq_read(node->cq, entries, count), struct node *node, void *entries, size_t count)
+
+static void post_counted(const struct pair *pair)
 {
-	post(pair);
+	struct payload *payload = pair->payload;
+	struct node *sender = pair->sender;
+	void *out = payload_at(payload, OUTGOING, 0);
+	size_t size = payload->size;
+
+	check(counted_receive(pair->receiver, payload_at(payload, INCOMING, 0), size,
+			      node_begin(pair->receiver)),
+	      "fi_trecv");
+	if (size <= sender->inject_size)
+		check(counted_inject(sender, out, size, pair->destination), "fi_tinject");
+	else
+		check(counted_send(sender, out, size, pair->destination, node_begin(sender)),
+		      "fi_tsend");
 }
 
-static __attribute__((noinline)) void counted_poll(const struct pair *pair)
+static void poll_counted(struct node *node)
 {
-	node_poll(pair->sender);
-	node_poll(pair->receiver);
+	struct fi_cq_tagged_entry entries[4];
+
+	node_account(node, counted_read(node, entries, COUNT(entries)));
 }
 
 static void finish(const struct pair *pair)
@@ -51,12 +82,13 @@ static size_t step_one_message(const struct pair *pair)
 	uint64_t deadline = now_ns() + pair->sender->team->timeout_ns;
 	size_t polls = 0;
 
-	counted_post(pair);
+	post_counted(pair);
 	do {
 		if (now_ns() > deadline)
 			fail("timed out waiting for a message");
 		usleep(PAUSE_US);
-		counted_poll(pair);
+		poll_counted(pair->sender);
+		poll_counted(pair->receiver);
 		polls++;
 	} while (pair->sender->pending || pair->receiver->pending);
 	finish(pair);
