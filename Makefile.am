@@ -46,6 +46,7 @@ libweft_la_SOURCES = \
 	prov/api/bind.c \
 	prov/api/cm.c \
 	prov/api/collective.c \
+	prov/api/connreq.c \
 	prov/api/counter.c \
 	prov/api/cq.c \
 	prov/api/domain.c \
@@ -84,6 +85,7 @@ libweft_la_SOURCES = \
 	prov/base/vector.c \
 	prov/engine/access.c \
 	prov/engine/announce.c \
+	prov/engine/answer.c \
 	prov/engine/arrival.c \
 	prov/engine/arrival.h \
 	prov/engine/channel.h \
@@ -108,6 +110,7 @@ libweft_la_SOURCES = \
 	prov/engine/peer.h \
 	prov/engine/pins.c \
 	prov/engine/pins.h \
+	prov/engine/posting.c \
 	prov/engine/progress.c \
 	prov/engine/pull.c \
 	prov/engine/pull.h \

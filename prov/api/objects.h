@@ -214,6 +214,11 @@ void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source);
 bool weft_pep_lend_address(const struct fid *handle, struct weft_address *address);
 int weft_check_connection_data(size_t length);
 
+/* Makes the handle for a call, or rejects the call and returns NULL without memory. */
+struct fid *weft_request_file(const struct fid *pep, struct weft_call *call);
+int weft_request_reject(struct fid *handle, const void *data, size_t length);
+void weft_request_abandon_all(const struct fid *pep);
+
 /* An endpoint's hold on the connection request that its info's handle stands for. */
 int weft_request_hold(struct fid *handle, struct weft_request **request);
 void weft_request_drop(struct weft_request *request);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Passive endpoints, and the connection requests that they hand to the application. */
+/* Passive endpoints. */
 #include <stdlib.h>
 
 #include "info.h"
@@ -27,21 +27,8 @@ struct weft_pep {
 	bool bound, listening;
 };
 
-/*
- * The handle in an FI_CONNREQ's info. It lives while it is unanswered or an endpoint was made from
- * it. Closing that endpoint leaves it to fi_reject; closing the passive endpoint rejects it.
- */
-struct weft_request {
-	struct fid fid;
-	struct weft_list node;
-	struct weft_pep *pep;
-	struct weft_call *call; /* NULL once answered. */
-	size_t endpoints;
-};
-
-/* Requests pass between passive endpoints and domains, which share no other lock. */
-static pthread_mutex_t requests_mutex = PTHREAD_MUTEX_INITIALIZER;
-static struct weft_list requests = {&requests, &requests};
+/* Lets an info's handle be recognised as a passive endpoint without being followed. */
+static pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_list passive_endpoints = {&passive_endpoints, &passive_endpoints};
 
 static struct weft_pep *pep_of(struct fid *fid)
@@ -49,125 +36,12 @@ static struct weft_pep *pep_of(struct fid *fid)
 	return WEFT_CONTAINER(fid, struct weft_pep, fid.fid);
 }
 
-/* The application's pointer is only compared until it has been found in the list. */
-static struct weft_request *find_request(const struct fid *handle)
-{
-	WEFT_LIST_FOREACH(node, &requests) {
-		struct weft_request *request = WEFT_CONTAINER(node, struct weft_request, node);
-
-		if (&request->fid == handle && request->call)
-			return request;
-	}
-	weft_warn(FI_LOG_EP_CTRL, "the handle is not that of an unanswered connection request");
-	return NULL;
-}
-
-static void free_if_unneeded(struct weft_request *request)
-{
-	if (request->endpoints || (request->call && request->pep))
-		return;
-	if (request->call)
-		weft_reject(request->call, NULL, 0);
-	weft_list_remove(&request->node);
-	free(request);
-}
-
-int weft_request_hold(struct fid *handle, struct weft_request **request)
-{
-	pthread_mutex_lock(&requests_mutex);
-	*request = find_request(handle);
-	if (*request)
-		(*request)->endpoints++;
-	pthread_mutex_unlock(&requests_mutex);
-	return *request ? 0 : -FI_EINVAL;
-}
-
-void weft_request_drop(struct weft_request *request)
-{
-	pthread_mutex_lock(&requests_mutex);
-	request->endpoints--;
-	free_if_unneeded(request);
-	pthread_mutex_unlock(&requests_mutex);
-}
-
-struct weft_call *weft_request_take_call(struct weft_request *request)
-{
-	struct weft_call *call;
-
-	pthread_mutex_lock(&requests_mutex);
-	call = request->call;
-	request->call = NULL;
-	weft_list_remove(&request->node);
-	pthread_mutex_unlock(&requests_mutex);
-	return call;
-}
-
-static int reject(struct fid *handle, const void *data, size_t length)
-{
-	struct weft_request *request;
-	int status = -FI_EINVAL;
-
-	pthread_mutex_lock(&requests_mutex);
-	request = find_request(handle);
-	if (request) {
-		weft_reject(request->call, data, length);
-		request->call = NULL;
-		free_if_unneeded(request);
-		status = 0;
-	}
-	pthread_mutex_unlock(&requests_mutex);
-	return status;
-}
-
-static int request_close(struct fid *handle)
-{
-	return reject(handle, NULL, 0);
-}
-
-static struct fi_ops request_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = request_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
-
-static struct fid *file_request(struct weft_pep *pep, struct weft_call *call)
-{
-	struct weft_request *request = malloc(sizeof(*request));
-
-	if (!request) {
-		weft_reject(call, NULL, 0);
-		return NULL;
-	}
-	*request = (struct weft_request){
-		.fid = {FI_CLASS_CONNREQ, NULL, &request_ops}, .pep = pep, .call = call};
-	pthread_mutex_lock(&requests_mutex);
-	weft_list_append(&requests, &request->node);
-	pthread_mutex_unlock(&requests_mutex);
-	return &request->fid;
-}
-
-static void abandon_requests(struct weft_pep *pep)
-{
-	pthread_mutex_lock(&requests_mutex);
-	weft_list_remove(&pep->node);
-	WEFT_LIST_FOREACH(node, &requests) {
-		struct weft_request *request = WEFT_CONTAINER(node, struct weft_request, node);
-
-		if (request->pep == pep) {
-			request->pep = NULL;
-			free_if_unneeded(request);
-		}
-	}
-	pthread_mutex_unlock(&requests_mutex);
-}
-
 static void announce(struct weft_pep *pep, const struct weft_connection_request *incoming)
 {
 	struct weft_event event = {
 		.type = FI_CONNREQ, .fid = &pep->fid.fid, .length = incoming->length};
 	struct weft_address caller = incoming->call->from;
-	struct fid *handle = file_request(pep, incoming->call);
+	struct fid *handle = weft_request_file(&pep->fid.fid, incoming->call);
 	struct fi_info *info = handle ? fi_dupinfo(pep->info) : NULL;
 
 	if (info)
@@ -179,7 +53,7 @@ static void announce(struct weft_pep *pep, const struct weft_connection_request 
 		return;
 	fi_freeinfo(info);
 	if (handle)
-		reject(handle, NULL, 0);
+		weft_request_reject(handle, NULL, 0);
 }
 
 static void progress_for_eq(struct weft_eq_source *source)
@@ -217,7 +91,7 @@ bool weft_pep_lend_address(const struct fid *handle, struct weft_address *addres
 {
 	bool found = false;
 
-	pthread_mutex_lock(&requests_mutex);
+	pthread_mutex_lock(&list_mutex);
 	WEFT_LIST_FOREACH(node, &passive_endpoints) {
 		const struct weft_pep *pep = WEFT_CONTAINER(node, struct weft_pep, node);
 
@@ -226,7 +100,7 @@ bool weft_pep_lend_address(const struct fid *handle, struct weft_address *addres
 		*address = pep->address;
 		found = true;
 	}
-	pthread_mutex_unlock(&requests_mutex);
+	pthread_mutex_unlock(&list_mutex);
 	return found;
 }
 
@@ -281,7 +155,7 @@ static int pep_reject(struct fid_pep *pep, struct fid *handle, const void *data,
 	int status = weft_check_connection_data(length);
 
 	(void)pep;
-	return status ? status : reject(handle, data, length);
+	return status ? status : weft_request_reject(handle, data, length);
 }
 
 static int pep_getopt(struct fid *fid, int level, int name, void *value, size_t *length)
@@ -334,7 +208,10 @@ static int pep_close(struct fid *fid)
 		weft_eq_remove_source(pep->eq, &pep->source);
 		weft_events_forget(&pep->eq->events, fid);
 	}
-	abandon_requests(pep);
+	weft_request_abandon_all(fid);
+	pthread_mutex_lock(&list_mutex);
+	weft_list_remove(&pep->node);
+	pthread_mutex_unlock(&list_mutex);
 	pep->fabric->users--;
 	destroy(pep);
 	return 0;
@@ -411,9 +288,9 @@ int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
 		destroy(pep);
 		return status;
 	}
-	pthread_mutex_lock(&requests_mutex);
+	pthread_mutex_lock(&list_mutex);
 	weft_list_append(&passive_endpoints, &pep->node);
-	pthread_mutex_unlock(&requests_mutex);
+	pthread_mutex_unlock(&list_mutex);
 	pep->fabric->users++;
 	*result = &pep->fid;
 	return 0;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Gets a peer exactly one link: dials, retries, answers, and settles calls that cross. */
+/* Gets a peer its link: dials, and tries again until the deadline. */
 #include "channel.h"
 #include "send.h"
 #include "weft/clock.h"
@@ -33,7 +33,7 @@ void weft_peer_drop_link(struct weft_peer *peer)
 }
 
 /* The hello of a connected endpoint holds the application's data in this place. */
-static unsigned context_of(const struct weft_endpoint *endpoint, const struct weft_hello *hello)
+unsigned weft_hello_context(const struct weft_endpoint *endpoint, const struct weft_hello *hello)
 {
 	return endpoint->attr.service == WEFT_RELIABLE ? hello->context : 0;
 }
@@ -65,7 +65,7 @@ static void log_transport(const struct weft_peer *peer)
 			  there.text);
 }
 
-static void go_up(struct weft_peer *peer, const struct weft_hello *answer)
+void weft_peer_go_up(struct weft_peer *peer, const struct weft_hello *answer)
 {
 	log_transport(peer);
 	peer->endpoint->stats
@@ -179,10 +179,10 @@ void weft_peer_dial(struct weft_peer *peer)
 	if (to_self && !weft_peer_identify(peer, endpoint->attr.context))
 		weft_peer_doom(peer, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
 	else if (to_self)
-		go_up(peer, NULL);
+		weft_peer_go_up(peer, NULL);
 }
 
-static void leave_idle(struct weft_peer *peer)
+void weft_peer_leave_idle(struct weft_peer *peer)
 {
 	const struct weft_endpoint *endpoint = peer->endpoint;
 	/* Only a peer that has never been heard from can be late; one that has gone is dead. */
@@ -197,105 +197,8 @@ static void leave_idle(struct weft_peer *peer)
 
 void weft_peer_connect(struct weft_peer *peer)
 {
-	leave_idle(peer);
+	weft_peer_leave_idle(peer);
 	weft_peer_dial(peer);
-}
-
-static void encode_answer(const struct weft_endpoint *endpoint, struct weft_greeting *answer)
-{
-	struct weft_hello hello = endpoint->hello;
-
-	hello.job_key = 0;
-	weft_wire_encode_hello(&hello, answer);
-}
-
-int weft_peer_accept(struct weft_peer *peer, struct weft_call *call)
-{
-	struct weft_engine *engine = peer->endpoint->engine;
-	bool local = call->transport == WEFT_SHM;
-	struct weft_greeting answer;
-	struct weft_link *link;
-	int status;
-
-	encode_answer(peer->endpoint, &answer);
-	status = local ? weft_shm_accept(&engine->shm, call, &answer, peer, &link)
-		       : weft_verbs_accept(engine->verbs, call, &answer, peer, &link);
-	if (status)
-		return status;
-	if (peer->state == WEFT_PEER_IDLE)
-		leave_idle(peer);
-	/* Our own call, if there is one, has lost. */
-	weft_peer_drop_link(peer);
-	weft_peer_use_link(peer, link);
-	peer->silent_ticks = 0;
-	peer->state = WEFT_PEER_ACCEPTING;
-	if (local)
-		go_up(peer, NULL);
-	return 0;
-}
-
-/* Both sides reach the same answer from the two incarnations, so exactly one of two calls wins. */
-static bool should_accept(struct weft_peer *peer, const struct weft_hello *hello)
-{
-	if (peer->failure.error)
-		return false;
-	switch (peer->state) {
-	case WEFT_PEER_DIALLING:
-		return hello->incarnation > peer->endpoint->hello.incarnation;
-	case WEFT_PEER_ACCEPTING:
-	case WEFT_PEER_CONNECTED:
-		/* A call that is newer than the link means that the peer no longer has the link. */
-		if (hello->incarnation != peer->incarnation || hello->dials > peer->dials)
-			weft_peer_doom(peer, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
-		return false;
-	default:
-		return true;
-	}
-}
-
-static void answer_peer(struct weft_peer *peer, struct weft_call *call,
-			const struct weft_hello *hello)
-{
-	if (peer->endpoint->closing == (FI_SEND | FI_RECV) && peer->state == WEFT_PEER_IDLE) {
-		weft_call_refuse(call, WEFT_VERDICT_REJECTED);
-	} else if (!should_accept(peer, hello) ||
-		   !weft_peer_identify(peer, context_of(peer->endpoint, hello))) {
-		weft_call_refuse(call, WEFT_VERDICT_LATER);
-	} else if (call->exceeds_mtu) {
-		/* A call of ours has the smaller MTU, which suits both. */
-		weft_call_refuse(call, WEFT_VERDICT_LATER);
-		if (peer->state == WEFT_PEER_IDLE)
-			weft_peer_connect(peer);
-	} else {
-		peer->incarnation = hello->incarnation;
-		peer->dials = hello->dials;
-		weft_peer_accept(peer, call);
-	}
-}
-
-static void on_call(struct weft_endpoint *endpoint, struct weft_call *call)
-{
-	struct weft_greeting answer;
-	struct weft_hello hello;
-	struct weft_peer *peer;
-
-	if (!weft_call_screen(call, endpoint->attr.service, endpoint->attr.job_key, &hello))
-		return;
-	if (endpoint->inlet && call->transport == WEFT_VERBS) {
-		encode_answer(endpoint, &answer);
-		if (endpoint->inlet->link)
-			weft_verbs_point_to_inlet(call, endpoint->inlet->link, &answer);
-		else
-			weft_call_refuse(call, WEFT_VERDICT_REJECTED);
-		return;
-	}
-	peer = weft_peer_obtain(endpoint, &call->from);
-	if (!peer) {
-		weft_call_refuse(call, WEFT_VERDICT_LATER);
-		return;
-	}
-	answer_peer(peer, call, &hello);
-	weft_peer_release(peer);
 }
 
 static void on_refusal(struct weft_peer *peer, const struct weft_hello *hello)
@@ -326,8 +229,8 @@ static void on_answer(struct weft_peer *peer, const struct weft_link_event *even
 	if (event->type == WEFT_LINK_UP && understood && hello.version == WEFT_WIRE_VERSION) {
 		peer->incarnation = hello.incarnation;
 		peer->dials = hello.dials;
-		if (weft_peer_identify(peer, context_of(peer->endpoint, &hello)))
-			go_up(peer, &hello);
+		if (weft_peer_identify(peer, weft_hello_context(peer->endpoint, &hello)))
+			weft_peer_go_up(peer, &hello);
 		else
 			weft_peer_doom(peer, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
 		return;
@@ -345,13 +248,13 @@ void weft_handle_link_event(const struct weft_link_event *event)
 	struct weft_peer *peer = event->owner;
 
 	if (event->type == WEFT_LINK_CALLED) {
-		on_call(event->owner, event->call);
+		weft_answer_call(event->owner, event->call);
 	} else if (event->link == peer->probe) {
 		weft_watchdog_on_probe(peer, event);
 	} else if (peer->state == WEFT_PEER_DIALLING) {
 		on_answer(peer, event);
 	} else if (event->type == WEFT_LINK_UP) {
-		go_up(peer, NULL);
+		weft_peer_go_up(peer, NULL);
 	} else {
 		peer->said_goodbye |= event->error == FI_ESHUTDOWN;
 		weft_peer_doom(peer, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);

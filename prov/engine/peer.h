@@ -195,12 +195,18 @@ WEFT_INLINE fi_addr_t weft_peer_source(struct weft_peer *peer)
 void weft_peer_connect(struct weft_peer *peer);
 void weft_peer_dial(struct weft_peer *peer);
 void weft_peer_dial_later(struct weft_peer *peer);
-int weft_peer_accept(struct weft_peer *peer, struct weft_call *call);
+void weft_peer_leave_idle(struct weft_peer *peer);
+void weft_peer_go_up(struct weft_peer *peer, const struct weft_hello *answer);
+unsigned weft_hello_context(const struct weft_endpoint *endpoint, const struct weft_hello *hello);
 void weft_peer_use_link(struct weft_peer *peer, struct weft_link *link);
 void weft_peer_drop_link(struct weft_peer *peer);
 int weft_peer_call_over_verbs(struct weft_peer *peer, const struct weft_address *to,
 			      const struct weft_greeting *greeting, struct weft_link **link);
 void weft_handle_link_event(const struct weft_link_event *event);
+
+/* answer.c. Both use up the call. */
+void weft_answer_call(struct weft_endpoint *endpoint, struct weft_call *call);
+int weft_peer_accept(struct weft_peer *peer, struct weft_call *call);
 
 /* watchdog.c. A tick returns when the next is due. */
 uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms);

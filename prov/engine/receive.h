@@ -41,7 +41,7 @@ _Static_assert(sizeof(struct weft_message) <= WEFT_MESSAGE_HEAD, "credit covers 
 
 #define WEFT_EPOCH_MASK 0x7fffffffU
 
-/* receive.c */
+/* posting.c */
 
 /* What a receive from the application selects. It adds no reference to the source. */
 int weft_receive_selector(struct weft_endpoint *endpoint, const struct weft_operation *operation,
@@ -50,6 +50,11 @@ int weft_receive_selector(struct weft_endpoint *endpoint, const struct weft_oper
 /* A receive that has its completion reserved, but is not posted. */
 int weft_receive_create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
 			struct weft_receive **receive);
+
+/* receive.c */
+
+/* Gives a multi-receive buffer that has just been posted the messages that were waiting. */
+void weft_receive_fill(struct weft_matcher *matcher, struct weft_receive *whole);
 
 /* Reports a receive that is not posted, and frees it. A long message is reported as truncated. */
 void weft_receive_finish(struct weft_receive *receive, struct weft_peer *source,

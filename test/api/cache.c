@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What the registration cache keeps pinned, and the memory and the hosts that it must cope with. */
 #include <errno.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -138,24 +136,11 @@ Test(cache, fork_and_system_in_mid_transfer_harm_neither_process)
 	cr_assert_eq(logged("no link"), 0);
 }
 
-static void deny_userfaultfd(void)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}));
-}
-
 Test(cache, without_userfaultfd_buffers_are_pinned_for_one_use)
 {
 	char *buffer = map_pages(NULL, BUFFER_SIZE);
 
-	deny_userfaultfd();
+	deny_system_call(SYS_userfaultfd);
 	open_warm_pair((struct options){0});
 	for (int round = 0; round < 2; round++) {
 		use_both_ways(buffer);

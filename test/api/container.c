@@ -3,8 +3,6 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -17,24 +15,11 @@
 
 SUITE(container);
 
-static void deny(unsigned call)
-{
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-	};
-
-	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}));
-}
-
 Test(container, long_messages_arrive_where_process_vm_readv_is_denied)
 {
 	struct remote free_one = fork_remote(NULL);
 
-	deny(SYS_process_vm_readv);
+	deny_system_call(SYS_process_vm_readv);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&free_one, NULL);
 	exchange_with(&free_one, MIB);

@@ -171,6 +171,9 @@ void expect_blank(const void *buffer, size_t length);
 /* How many of weft's log messages so far contain the text. */
 size_t logged(const char *text);
 
+/* From now on the call fails with EPERM, as under a container's seccomp profile. */
+void deny_system_call(unsigned call);
+
 /* A number from /proc/self/status, such as "VmRSS:", in bytes. */
 size_t process_memory(const char *field);
 size_t open_descriptors(void);

@@ -1,5 +1,5 @@
 /*
- * Two endpoints call each other at any time (prov/engine/connect.c). Each call is a link of its own,
+ * Two endpoints call each other at any time (prov/engine/answer.c). Each call is a link of its own,
  * and its steps may be seen in any order against another's. No link that is up may be torn down,
  * and both sides must end on the same one. Side 1 has the higher incarnation.
  * With -DNO_DIAL_COUNT a late call is taken for a restart, and the search must find that.
