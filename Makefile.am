@@ -236,7 +236,6 @@ EXTRA_DIST = \
 	bench/plot.py \
 	bench/probes.py \
 	bench/rows.py \
-	boxfort-worker.80s-15732,vm.btr \
 	debian \
 	docs \
 	test/bench \

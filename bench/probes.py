@@ -136,7 +136,7 @@ class Bench:
 
 @dataclass(frozen=True)
 class Instructions:
-    """User-space instructions for one 8 B message.."""
+    """User-space instructions for one 8 B message."""
 
     provider: Provider
 

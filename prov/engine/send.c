@@ -9,9 +9,8 @@
 /* Small pieces let the receiver copy out while we still copy in. */
 #define RING_PIECE (4 * WEFT_KIB)
 
-/* Past these, a rendezvous is faster than copying twice. */
-#define RING_EAGER_LIMIT (32 * WEFT_KIB)
-#define VERBS_EAGER_LIMIT (32 * WEFT_KIB)
+/* Past this, a rendezvous is faster than copying twice. */
+#define EAGER_LIMIT (32 * WEFT_KIB)
 
 bool weft_send_piece(struct weft_send *send, const struct weft_header *header,
 		     const struct weft_ticket *ticket)
@@ -77,9 +76,7 @@ static bool send_eagerly(struct weft_send *send)
 
 static bool needs_rendezvous(const struct weft_send *send)
 {
-	size_t limit = weft_link_is_local(send->peer->link) ? RING_EAGER_LIMIT : VERBS_EAGER_LIMIT;
-
-	return send->buffer.length > limit || send->flags & FI_MATCH_COMPLETE;
+	return send->buffer.length > EAGER_LIMIT || send->flags & FI_MATCH_COMPLETE;
 }
 
 static bool lacks_credit(const struct weft_send *send)
