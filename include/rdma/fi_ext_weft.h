@@ -42,7 +42,9 @@ struct fi_weft_traffic {
 
 /* Later releases add members only at the end. */
 struct fi_weft_stats {
-	/* What this endpoint started, and what its peers did. A read counts for the side that asks.
+	/*
+	 * What this endpoint started, and what its peers did.
+	 * A read counts for the side that asks.
 	 */
 	struct fi_weft_traffic sent[FI_WEFT_TRANSPORT_COUNT][FI_WEFT_PROTOCOL_COUNT];
 	struct fi_weft_traffic received[FI_WEFT_TRANSPORT_COUNT][FI_WEFT_PROTOCOL_COUNT];
@@ -51,8 +53,8 @@ struct fi_weft_stats {
 	uint64_t credit_stalls; /* Sends that had to wait for the receiver's credit. */
 	uint64_t connections[FI_WEFT_TRANSPORT_COUNT]; /* All that have come up. */
 	uint64_t connection_errors; /* Those that broke, or could not be made. */
-	uint64_t operation_errors; /* Not counting canceled receives and probes that found nothing.
-				    */
+	/* Not counting canceled receives and probes that found nothing. */
+	uint64_t operation_errors;
 
 	/* These are the domain's, which all its endpoints share. */
 	uint64_t cache_hits, cache_misses, cache_bytes;
@@ -61,8 +63,10 @@ struct fi_weft_stats {
 
 struct fi_weft_ops_stats {
 	size_t size;
-	/* Fills `size` bytes; members that the library does not know become 0. Returns 0 or
-	 * -FI_EINVAL. */
+	/*
+	 * Fills `size` bytes; members that the library does not know become 0.
+	 * Returns 0 or -FI_EINVAL.
+	 */
 	int (*read)(struct fid_ep *ep, struct fi_weft_stats *stats, size_t size);
 };
 

@@ -23,8 +23,8 @@ struct weft_cache {
 	struct weft_list by_age;
 
 	uint64_t cursor; /* In the monitor's log. */
-	struct weft_range
-		watched[WEFT_CACHE_MAPPINGS]; /* Spares most misses a look at the mappings. */
+	/* Spares most misses a look at the mappings. */
+	struct weft_range watched[WEFT_CACHE_MAPPINGS];
 	size_t next_watched;
 
 	uint64_t hits, misses;

@@ -41,8 +41,8 @@ struct weft_endpoint_attr {
 	uint8_t context; /* The index in a scalable endpoint, or 0. */
 	bool directed; /* Receives heed their source address. */
 	bool reports_source;
-	bool orders_accesses; /* Nothing overtakes a long one-sided operation, nor does it overtake.
-			       */
+	/* Nothing overtakes a long one-sided operation, nor does it overtake. */
+	bool orders_accesses;
 	uint64_t remote_access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers may. */
 };
 
@@ -53,8 +53,8 @@ struct weft_endpoint_reporters {
 };
 
 struct weft_endpoint_bindings {
-	struct weft_endpoint
-		*shared_queues; /* One that is never enabled, and holds the receives; or NULL. */
+	/* One that is never enabled, and holds the receives; or NULL. */
+	struct weft_endpoint *shared_queues;
 	struct weft_directory *directory; /* For connectionless endpoints. */
 	struct weft_events *events; /* For connected ones, with the fid that the events name. */
 	struct fid *fid;
@@ -100,8 +100,10 @@ struct weft_span {
 	uint64_t address, length, key;
 };
 
-/* A one-sided operation. Its flags have FI_RMA or FI_ATOMIC, and FI_READ if data comes back or else
- * FI_WRITE. */
+/*
+ * A one-sided operation.
+ * Its flags have FI_RMA or FI_ATOMIC, and FI_READ if data comes back or else FI_WRITE.
+ */
 struct weft_access_operation {
 	struct weft_operation local;
 	struct weft_span targets[WEFT_IOV_LIMIT];
@@ -134,7 +136,9 @@ const struct weft_address *weft_endpoint_address(const struct weft_endpoint *end
 int weft_endpoint_enable(struct weft_endpoint *endpoint,
 			 const struct weft_endpoint_bindings *bindings);
 
-/* `halves` is FI_SEND, FI_RECV or both. Unbinding a half discards its operations, as closing does.
+/*
+ * `halves` is FI_SEND, FI_RECV or both.
+ * Unbinding a half discards its operations, as closing does.
  */
 void weft_endpoint_bind(struct weft_endpoint *endpoint,
 			const struct weft_endpoint_reporters *reporters, uint64_t halves);
@@ -150,8 +154,10 @@ ssize_t weft_receive(struct weft_endpoint *endpoint, const struct weft_operation
 
 ssize_t weft_access(struct weft_endpoint *endpoint, const struct weft_access_operation *access);
 
-/* Holds back a send, or the local part of a one-sided operation, until the counter reaches the
- * threshold. */
+/*
+ * Holds back a send, or the local part of a one-sided operation, until the
+ * counter reaches the threshold.
+ */
 ssize_t weft_defer(struct weft_endpoint *endpoint, const struct weft_operation *operation,
 		   struct weft_counter *counter, uint64_t threshold);
 

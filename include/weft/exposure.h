@@ -15,8 +15,10 @@ struct weft_exposure;
 int weft_exposure_open(struct weft_engine *engine, const struct iovec *buffer, uint64_t access,
 		       uint64_t *key, struct weft_exposure **exposure);
 
-/* Waits, in bounded time, for the long transfers that use the memory. Nothing touches it
- * afterwards. */
+/*
+ * Waits, in bounded time, for the long transfers that use the memory.
+ * Nothing touches it afterwards.
+ */
 void weft_exposure_close(struct weft_exposure *exposure);
 
 /* From now on, each operation that writes to the memory adds one to the counter. */

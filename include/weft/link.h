@@ -55,7 +55,9 @@ struct weft_dial {
 	uint8_t traffic_class; /* The type-of-service byte, for both directions of the link. */
 };
 
-/* A peer's request for a link. It belongs to no domain, and is freed by accepting or rejecting it.
+/*
+ * A peer's request for a link.
+ * It belongs to no domain, and is freed by accepting or rejecting it.
  */
 struct weft_call {
 	enum weft_transport transport;
@@ -75,8 +77,8 @@ struct weft_link_event {
 	void *owner;
 	struct weft_link *link;
 	struct weft_call *call;
-	int error; /* Positive. FI_ESHUTDOWN if the transport knows that the peer left on purpose.
-		    */
+	/* Positive. FI_ESHUTDOWN if the transport knows that the peer left on purpose. */
+	int error;
 	struct weft_greeting greeting;
 };
 

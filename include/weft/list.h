@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Intrusive circular lists. A node outside any list points at itself, so removing it is harmless.
+/*
+ * Intrusive circular lists.
+ * A node outside any list points at itself, so removing it is harmless.
  */
 #ifndef WEFT_LIST_H
 #define WEFT_LIST_H

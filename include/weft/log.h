@@ -19,8 +19,10 @@ __attribute__((cold, format(printf, 6, 7))) void weft_log_from(const char *funct
 
 #define weft_log(...) weft_log_from(__func__, __LINE__, false, __VA_ARGS__)
 
-/* For what the user has asked to see, and for faults in the set-up that no return value can
- * explain. */
+/*
+ * For what the user has asked to see, and for faults in the set-up that no
+ * return value can explain.
+ */
 #define weft_tell(...) weft_log_from(__func__, __LINE__, true, __VA_ARGS__)
 
 #define weft_warn(subsystem, ...) weft_log(FI_LOG_WARN, subsystem, __VA_ARGS__)

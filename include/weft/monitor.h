@@ -37,7 +37,9 @@ bool weft_monitor_settled(void);
 /* Gives the next range that has changed, and advances the reader's cursor, which starts at 0. */
 bool weft_monitor_next(uint64_t *cursor, struct weft_range *changed);
 
-/* Widens a range to the mappings that hold it. Returns false unless all are private and anonymous.
+/*
+ * Widens a range to the mappings that hold it.
+ * Returns false unless all are private and anonymous.
  */
 bool weft_find_anonymous_mappings(struct weft_range *range);
 

@@ -164,8 +164,7 @@ WEFT_INLINE void weft_pool_push(struct weft_pool *pool, void *entry)
 WEFT_INLINE void weft_pool_put(void *entry)
 {
 	struct weft_pool_label *label = weft_pool_label(entry);
-	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it takes the label for part of the
-	 * entry. */
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it misreads the label. */
 	struct weft_pool *pool = label->region->pool;
 
 	if (weft_unlikely(!(label->generation & 1))) {

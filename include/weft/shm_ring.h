@@ -17,8 +17,10 @@
 
 #include "weft/link.h"
 
-/* Two ends in one process map a ring at two addresses, which hides its ordering from
- * ThreadSanitizer. */
+/*
+ * Two ends in one process map a ring at two addresses, which hides its
+ * ordering from ThreadSanitizer.
+ */
 #ifdef __SANITIZE_THREAD__
 #include <sanitizer/tsan_interface.h>
 #define WEFT_RING_TELL_SANITIZER(order) __tsan_##order((void *)weft_address_hash)
@@ -65,8 +67,8 @@ struct weft_ring {
 struct weft_ring_writer {
 	struct weft_ring *ring;
 	struct weft_ring_position written;
-	struct weft_ring_position
-		consumed; /* As last seen; read again only when the ring seems full. */
+	/* As last seen; read again only when the ring seems full. */
+	struct weft_ring_position consumed;
 };
 
 struct weft_ring_reader {
@@ -107,7 +109,8 @@ WEFT_INLINE bool weft_ring_reserve(struct weft_ring_writer *writer, size_t lengt
 	if (length > WEFT_RING_SHORT_PAYLOAD)
 		packet->payload = writer->ring->bulk + weft_ring_place(&bytes, length);
 	if (weft_unlikely(!weft_ring_fits(writer, bytes))) {
-		/* Pairs with the store in weft_ring_report: the consumer is done with that space.
+		/*
+		 * Pairs with the store in weft_ring_report: the consumer is done with that space.
 		 */
 		writer->consumed =
 			atomic_load_explicit(&writer->ring->consumed, memory_order_acquire);
@@ -118,8 +121,10 @@ WEFT_INLINE bool weft_ring_reserve(struct weft_ring_writer *writer, size_t lengt
 	return true;
 }
 
-/* Asks for a slot that will soon be filled, so that those stores need not wait for the consumer's
- * core. */
+/*
+ * Asks for a slot that will soon be filled, so that those stores need not
+ * wait for the consumer's core.
+ */
 WEFT_INLINE void weft_ring_prefetch(const struct weft_ring_writer *writer, unsigned ahead)
 {
 	weft_prefetch_for_writing(
@@ -135,7 +140,8 @@ WEFT_INLINE bool weft_ring_publish(struct weft_ring_writer *writer)
 	WEFT_RING_TELL_SANITIZER(release);
 	/* Pairs with the acquire in weft_ring_ready. */
 	atomic_store_explicit(&slot->sequence, writer->written.slots, memory_order_release);
-	/* Pairs with the membarrier in weft_shm_arm, which makes this a full fence when it matters.
+	/*
+	 * Pairs with the membarrier in weft_shm_arm, which makes this a full fence when it matters.
 	 */
 	atomic_signal_fence(memory_order_seq_cst);
 	return atomic_load_explicit(&ring->polled, memory_order_relaxed);
@@ -170,8 +176,10 @@ WEFT_INLINE const void *weft_ring_take(struct weft_ring_reader *reader, struct w
 
 	WEFT_RING_TELL_SANITIZER(acquire);
 	*header = slot->header;
-	/* Has no counterpart: it stops the compiler from reading the slot again in place of the
-	 * copy. */
+	/*
+	 * Has no counterpart: it stops the compiler from reading the slot
+	 * again in place of the copy.
+	 */
 	atomic_signal_fence(memory_order_seq_cst);
 	reader->read.slots++;
 	if (header->length <= WEFT_RING_SHORT_PAYLOAD)

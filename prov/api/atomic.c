@@ -125,15 +125,13 @@ static ssize_t post(struct fid_ep *ep, const struct call *call, uint64_t flags)
 		status = read_targets(msg, &limits, &access);
 	if (status)
 		return status;
-	access.local =
-		(struct weft_operation){local->iov,
-					NULL,
-					local->count,
-					msg->addr,
-					0,
-					{flags & FI_REMOTE_CQ_DATA ? msg->data : 0},
-					FI_ATOMIC | (call->family ? FI_READ : FI_WRITE) | flags,
-					msg->context};
+	access.local = (struct weft_operation){.iov = local->iov,
+					       .count = local->count,
+					       .address = msg->addr,
+					       .data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
+					       .flags = FI_ATOMIC |
+							(call->family ? FI_READ : FI_WRITE) | flags,
+					       .context = msg->context};
 	access.datatype = msg->datatype;
 	access.op = msg->op;
 	return weft_post_access(ep, &access);
@@ -155,8 +153,14 @@ static ssize_t post_plain(struct fid_ep *ep, struct call call, struct ioc_list o
 {
 	struct ioc_list local = call.family ? call.results : operands;
 	struct fi_rma_ioc remote = {address, 0, key};
-	struct fi_msg_atomic msg = {operands.pieces, NULL, operands.count, peer, &remote, 1,
-				    datatype,	     op,   context,	   0};
+	struct fi_msg_atomic msg = {.msg_iov = operands.pieces,
+				    .iov_count = operands.count,
+				    .addr = peer,
+				    .rma_iov = &remote,
+				    .rma_iov_count = 1,
+				    .datatype = datatype,
+				    .op = op,
+				    .context = context};
 
 	for (size_t i = 0; i < weft_min(local.count, WEFT_IOV_LIMIT); i++)
 		remote.count += local.pieces[i].count;

@@ -202,7 +202,8 @@ static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_att
 			&attr->auth_key_size);
 }
 
-/* Provider keys spare the target's processor: with virtual addresses, and unless it has to count.
+/*
+ * Provider keys spare the target's processor: with virtual addresses, and unless it has to count.
  */
 static int choose_mr_mode(int offered, uint64_t caps)
 {

@@ -68,7 +68,8 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	return inserted;
 }
 
-/* Counts on in the last number of a host name, an IPv4 address or a service, and keeps its width.
+/*
+ * Counts on in the last number of a host name, an IPv4 address or a service, and keeps its width.
  */
 static bool count_on(const char *first, size_t steps, char *result, size_t size)
 {

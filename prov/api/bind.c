@@ -127,8 +127,10 @@ static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 
 	if (ep->eq)
 		return refuse_second("an event queue");
-	/* An event queue is outside the domain, so any thread may read it under any threading
-	 * model. */
+	/*
+	 * An event queue is outside the domain, so any thread may read it
+	 * under any threading model.
+	 */
 	weft_lock_acquire(&ep->domain->lock);
 	weft_lock_make_permanent(&ep->domain->lock);
 	weft_lock_release(&ep->domain->lock);

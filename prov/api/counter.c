@@ -103,7 +103,8 @@ static ssize_t check_goal(void *argument)
 	return reading.errors != goal->errors_before ? -FI_EAVAIL : -FI_EAGAIN;
 }
 
-/* fi_cntr(3) forbids waiting without a wait object, but programs do, and other providers let them.
+/*
+ * fi_cntr(3) forbids waiting without a wait object, but programs do, and other providers let them.
  */
 static ssize_t poll_for(struct goal *goal, int timeout, uint64_t deadline_ms)
 {
@@ -159,7 +160,6 @@ static int cntr_close(struct fid *fid)
 	if (!status && triggering)
 		status = weft_refuse(FI_EBUSY, FI_LOG_CNTR,
 				     "cannot close the counter: triggered operations wait for it");
-
 	if (status)
 		return status;
 	weft_waitable_close(&cntr->waitable);

@@ -57,7 +57,8 @@ static void write_error_data(struct weft_cq *cq, const struct weft_address *peer
 		entry->err_data_size = length;
 }
 
-/* libfabric 1.20 added the source to the end of an error entry; older callers have no room for it.
+/*
+ * libfabric 1.20 added the source to the end of an error entry; older callers have no room for it.
  */
 static void write_error(struct weft_cq *cq, const struct weft_completion *error,
 			struct fi_cq_err_entry *entry)

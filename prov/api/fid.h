@@ -24,7 +24,8 @@ ssize_t weft_unsupported(void);
 	.size = sizeof(struct fi_ops), WEFT_UNSUPPORTED(fi_ops, ops_open), \
 	WEFT_UNSUPPORTED(fi_ops, ops_set)
 
-/* Whether an fid that the application passed is one of weft's, of the kind with these operations.
+/*
+ * Whether an fid that the application passed is one of weft's, of the kind with these operations.
  */
 static inline bool weft_fid_is(const struct fid *fid, const struct fi_ops *ops)
 {

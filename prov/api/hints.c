@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Holds an application's hints against the offer. weft needs no mode bits, so those never matter.
+/*
+ * Holds an application's hints against the offer.
+ * weft needs no mode bits, so those never matter.
  */
 #include <inttypes.h>
 

@@ -94,7 +94,8 @@ static bool leads_to(const struct weft_port *port, const struct wish *wish)
 		return true;
 	if (!*port->device)
 		return false;
-	/* With a source of its own choosing, the application may know better than the main table.
+	/*
+	 * With a source of its own choosing, the application may know better than the main table.
 	 */
 	return wish->source.family || (!weft_route_find(&wish->destination, &route) &&
 				       weft_address_same_ip(&route.source, &port->address));

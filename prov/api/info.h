@@ -25,7 +25,8 @@
 /* weft needs none of these, and makes use of them if the application offers them. */
 #define WEFT_MR_MODES (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 
-/* These orders make operations wait behind long one-sided ones, so they are given only on request.
+/*
+ * These orders make operations wait behind long one-sided ones, so they are given only on request.
  */
 #define WEFT_COSTLY_ORDERS                                                                         \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \

@@ -75,8 +75,14 @@ WEFT_INLINE ssize_t weft_post_send(struct fid_ep *ep, const struct iovec *iov,
 				   void *const *descriptors, size_t count, fi_addr_t address,
 				   uint64_t tag, uint64_t data, uint64_t flags, void *context)
 {
-	struct weft_operation send = {iov, descriptors, count, address,
-				      tag, {data},	flags, context};
+	struct weft_operation send = {.iov = iov,
+				      .descriptors = descriptors,
+				      .count = count,
+				      .address = address,
+				      .tag = tag,
+				      .data = data,
+				      .flags = flags,
+				      .context = context};
 
 	return weft_post(ep, FI_SEND, &send, weft_send);
 }
@@ -85,8 +91,14 @@ WEFT_INLINE ssize_t weft_post_receive(struct fid_ep *ep, const struct iovec *iov
 				      void *const *descriptors, size_t count, fi_addr_t address,
 				      uint64_t tag, uint64_t ignore, uint64_t flags, void *context)
 {
-	struct weft_operation receive = {iov, descriptors, count, address,
-					 tag, {ignore},	   flags, context};
+	struct weft_operation receive = {.iov = iov,
+					 .descriptors = descriptors,
+					 .count = count,
+					 .address = address,
+					 .tag = tag,
+					 .ignore = ignore,
+					 .flags = flags,
+					 .context = context};
 
 	return weft_post(ep, FI_RECV, &receive, weft_receive);
 }

@@ -14,10 +14,13 @@ static ssize_t post(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t fl
 				   msg->rma_iov_count, WEFT_IOV_LIMIT);
 	if (flags & FI_READ)
 		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
-	access.local = (struct weft_operation){
-		msg->msg_iov,	msg->desc,   msg->iov_count,
-		msg->addr,	0,	     {flags & FI_REMOTE_CQ_DATA ? msg->data : 0},
-		FI_RMA | flags, msg->context};
+	access.local = (struct weft_operation){.iov = msg->msg_iov,
+					       .descriptors = msg->desc,
+					       .count = msg->iov_count,
+					       .address = msg->addr,
+					       .data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
+					       .flags = FI_RMA | flags,
+					       .context = msg->context};
 	access.target_count = msg->rma_iov_count;
 	for (size_t i = 0; i < msg->rma_iov_count; i++)
 		access.targets[i] = (struct weft_span){msg->rma_iov[i].addr, msg->rma_iov[i].len,

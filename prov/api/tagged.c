@@ -30,15 +30,16 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 static WEFT_NOINLINE ssize_t probe(struct fid_ep *ep, const struct fi_msg_tagged *msg,
 				   uint64_t flags)
 {
-	struct weft_operation operation = {msg->msg_iov,
-					   msg->desc,
-					   msg->iov_count,
-					   msg->addr,
-					   msg->tag,
-					   {msg->ignore},
-					   FI_TAGGED | (flags & (PROBE_FLAGS | FI_COMPLETION)) |
-						   weft_rx(ep)->implied_flags,
-					   msg->context};
+	struct weft_operation operation = {.iov = msg->msg_iov,
+					   .descriptors = msg->desc,
+					   .count = msg->iov_count,
+					   .address = msg->addr,
+					   .tag = msg->tag,
+					   .ignore = msg->ignore,
+					   .flags = FI_TAGGED |
+						    (flags & (PROBE_FLAGS | FI_COMPLETION)) |
+						    weft_rx(ep)->implied_flags,
+					   .context = msg->context};
 	int status = weft_check_flags(
 		flags, ~(WEFT_UNSUPPORTED_RECEIVE_FLAGS | FI_MULTI_RECV) | PROBE_FLAGS,
 		FI_LOG_EP_DATA, "fi_trecvmsg");

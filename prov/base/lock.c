@@ -26,8 +26,10 @@ WEFT_NOINLINE void weft_lock_enter(struct weft_lock *lock)
 {
 	if (lock->biased) {
 		atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
-		/* Pairs with the forced fence in weft_lock_revoke_bias: one side always sees the
-		 * other. */
+		/*
+		 * Pairs with the forced fence in weft_lock_revoke_bias: one side
+		 * always sees the other.
+		 */
 		atomic_signal_fence(memory_order_seq_cst);
 		if (!atomic_load_explicit(&lock->revoked, memory_order_relaxed))
 			return;

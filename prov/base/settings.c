@@ -163,7 +163,8 @@ static const char *text_of(const struct setting *setting)
 									    : text;
 }
 
-/* Nobody would think to ask for the log of a provider that is not listed, so this is always said.
+/*
+ * Nobody would think to ask for the log of a provider that is not listed, so this is always said.
  */
 static bool load_one(const struct setting *setting, size_t *value)
 {

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The sender's half of a rendezvous: announce a message, then serve the receiver until it is done.
+/*
+ * The sender's half of a rendezvous: announce a message, then serve the receiver until it is done.
  */
 #include "channel.h"
 #include "send.h"
@@ -141,7 +142,6 @@ bool weft_announce_on_fetch(struct weft_peer *peer, const struct weft_header *he
 bool weft_announce_on_done(struct weft_peer *peer, const struct weft_header *header)
 {
 	struct weft_send *send = weft_send_resolve(peer, header->first, WEFT_SEND_ANNOUNCED);
-
 	struct weft_failure failure;
 
 	if (!weft_wire_decode_refusal(header->second, &failure))

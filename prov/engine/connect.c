@@ -98,8 +98,10 @@ static bool beyond_reach(const struct weft_peer *peer)
 	return weft_route_find(&peer->address, &route) || !route.local;
 }
 
-/* We may not have been polling, so only a fresh call that was placed after the deadline is the
- * last. */
+/*
+ * We may not have been polling, so only a fresh call that was placed after
+ * the deadline is the last.
+ */
 static bool deserves_another_call(const struct weft_peer *peer, int error)
 {
 	return peer->dialled_at_ms < peer->deadline_ms ||
@@ -131,9 +133,12 @@ int weft_peer_call_over_verbs(struct weft_peer *peer, const struct weft_address 
 			      const struct weft_greeting *greeting, struct weft_link **link)
 {
 	struct weft_endpoint *endpoint = peer->endpoint;
-	struct weft_dial dial = {
-		endpoint->attr.service,	     &endpoint->address, to, greeting, peer,
-		endpoint->attr.traffic_class};
+	struct weft_dial dial = {.service = endpoint->attr.service,
+				 .from = &endpoint->address,
+				 .to = to,
+				 .greeting = greeting,
+				 .owner = peer,
+				 .traffic_class = endpoint->attr.traffic_class};
 
 	if (endpoint->inlet && !endpoint->inlet->link)
 		return -FI_EIO;
@@ -147,8 +152,11 @@ static int place_call(struct weft_peer *peer, struct weft_link **link)
 	struct weft_endpoint *endpoint = peer->endpoint;
 	struct weft_engine *engine = endpoint->engine;
 	struct weft_greeting greeting;
-	struct weft_dial dial = {
-		endpoint->attr.service, &endpoint->address, &peer->address, &greeting, peer, 0};
+	struct weft_dial dial = {.service = endpoint->attr.service,
+				 .from = &endpoint->address,
+				 .to = &peer->address,
+				 .greeting = &greeting,
+				 .owner = peer};
 	int status = -FI_ECONNREFUSED;
 
 	if (dial.service != WEFT_CONNECTED)

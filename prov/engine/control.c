@@ -115,7 +115,8 @@ static WEFT_NOINLINE void serve_all(struct weft_engine *engine)
 	weft_engine_reap_thread(engine);
 }
 
-/* All that can doom a peer or set a timer is an event or asks for haste, so a quiet pass is brief.
+/*
+ * All that can doom a peer or set a timer is an event or asks for haste, so a quiet pass is brief.
  */
 WEFT_NOINLINE void weft_engine_control(struct weft_engine *engine)
 {

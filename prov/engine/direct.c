@@ -67,8 +67,10 @@ static uint64_t access_for(const struct weft_send *send)
 	return send->flags & FI_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
 }
 
-/* Only the target's processor can write a completion entry, or vouch for the packets before a
- * fence. */
+/*
+ * Only the target's processor can write a completion entry, or vouch for
+ * the packets before a fence.
+ */
 bool weft_direct_is_possible(const struct weft_send *send)
 {
 	return send->is_long && send->peer->catalogue.access & access_for(send) &&
@@ -143,8 +145,10 @@ void weft_direct_on_listings(struct weft_send *send)
 	}
 }
 
-/* A write's completion says only that the target's device has the data. A read behind it says that
- * the memory has. */
+/*
+ * A write's completion says only that the target's device has the data.
+ * A read behind it says that the memory has.
+ */
 static bool move_data(struct weft_send *send)
 {
 	struct weft_ticket ticket = {weft_pool_handle(send), WEFT_FOR_SEND};

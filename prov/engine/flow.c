@@ -60,8 +60,10 @@ static int64_t next_window(const struct weft_peer *peer)
 
 	if (spare - doubled > budget / 2)
 		return doubled;
-	/* Windows that idle peers merely hold must not turn a large job's messages into round
-	 * trips. */
+	/*
+	 * Windows that idle peers merely hold must not turn a large job's
+	 * messages into round trips.
+	 */
 	if (spare >= WEFT_FIRST_WINDOW || endpoint->held <= budget / 2)
 		return peer->granted > WEFT_FIRST_WINDOW ? peer->granted : WEFT_FIRST_WINDOW;
 	return 0;

@@ -59,7 +59,8 @@ const struct weft_region *weft_keys_catalogue(struct weft_engine *engine)
 	return keys->catalogue_region;
 }
 
-/* A peer writes straight to the memory only with a provider key; otherwise we read from the peer.
+/*
+ * A peer writes straight to the memory only with a provider key; otherwise we read from the peer.
  */
 static unsigned device_access(const struct weft_exposure *exposure)
 {

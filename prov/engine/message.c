@@ -95,7 +95,8 @@ void weft_message_discard_all(struct weft_endpoint *endpoint)
 	}
 }
 
-/* A probe of shared queues reports to the member that got the message, or if there is none, to any.
+/*
+ * A probe of shared queues reports to the member that got the message, or if there is none, to any.
  */
 static int reserve_report(const struct weft_endpoint *endpoint, const struct weft_arrived *arrived,
 			  struct weft_completions **queue)

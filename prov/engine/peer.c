@@ -100,7 +100,8 @@ void weft_peer_forget_names(struct weft_endpoint *endpoint)
 {
 	struct weft_list named;
 
-	/* Releasing one peer may free another, its identity, but never one that still has a name.
+	/*
+	 * Releasing one peer may free another, its identity, but never one that still has a name.
 	 */
 	weft_list_init(&named);
 	WEFT_LIST_FOREACH(node, &endpoint->peers)

@@ -266,8 +266,10 @@ void weft_outbox_control(struct weft_peer *peer, const struct weft_header *heade
 bool weft_outbox_try(struct weft_peer *peer, const struct weft_header *header, const void *payload);
 void weft_outbox_drop_controls(struct weft_peer *peer);
 
-/* Answer the peer's oldest request that wants an answer. Acknowledgements of one round share a
- * packet. */
+/*
+ * Answer the peer's oldest request that wants an answer.
+ * Acknowledgements of one round share a packet.
+ */
 void weft_outbox_acknowledge(struct weft_peer *peer);
 void weft_outbox_reply(struct weft_peer *peer, enum weft_cause cause, const void *result,
 		       size_t length);

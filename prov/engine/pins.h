@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The registrations that let the device reach each piece of a caller's buffer, and RDMA through
- * them. */
+/*
+ * The registrations that let the device reach each piece of a caller's
+ * buffer, and RDMA through them.
+ */
 #ifndef WEFT_ENGINE_PINS_H
 #define WEFT_ENGINE_PINS_H
 

@@ -65,8 +65,10 @@ static void post(struct weft_matcher *matcher, struct weft_receive *receive,
 	if (!selector->source)
 		return;
 	weft_peer_hold(selector->source);
-	/* A call finds out whether a lost peer is back. If it is not, the receive fails with the
-	 * call. */
+	/*
+	 * A call finds out whether a lost peer is back.
+	 * If it is not, the receive fails with the call.
+	 */
 	if (weft_unlikely(selector->source->lost) && selector->source->state == WEFT_PEER_IDLE)
 		weft_peer_connect(selector->source);
 }
@@ -114,8 +116,10 @@ static WEFT_NOINLINE ssize_t receive_with_care(struct weft_endpoint *endpoint,
 				      &selector);
 }
 
-/* Posts one plain buffer while no message waits and nothing has to grow. Returns false for all
- * else. */
+/*
+ * Posts one plain buffer while no message waits and nothing has to grow.
+ * Returns false for all else.
+ */
 WEFT_INLINE bool receive_plainly(struct weft_endpoint *endpoint,
 				 const struct weft_operation *operation)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The polling loop: both transports, then what is due to be sent, then now and again the control
- * path. */
+/*
+ * The polling loop: both transports, then what is due to be sent, then now
+ * and again the control path.
+ */
 #include "arrival.h"
 #include "channel.h"
 #include "pull.h"
@@ -147,7 +149,8 @@ WEFT_INLINE bool control_is_worthwhile(const struct weft_engine *engine, uint64_
 	       (now - engine->last_control) / ROUNDS_PER_CONTROL >= engine->control_interval;
 }
 
-/* Even the cheap clock takes longer than the rest of a poll, so a caller that spins reads it less.
+/*
+ * Even the cheap clock takes longer than the rest of a poll, so a caller that spins reads it less.
  */
 WEFT_INLINE void check_clock(struct weft_engine *engine)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The receiver's half of a rendezvous: moving a buffer that the peer has announced into one of
- * ours. */
+/*
+ * The receiver's half of a rendezvous: moving a buffer that the peer has
+ * announced into one of ours.
+ */
 #ifndef WEFT_ENGINE_PULL_H
 #define WEFT_ENGINE_PULL_H
 
@@ -38,8 +40,10 @@ bool weft_pull_flush(struct weft_peer *peer);
 /* Finishes the landing and frees the pull. On success it also tells the sender. */
 void weft_pull_finish(struct weft_pull *pull, struct weft_failure failure);
 
-/* Takes over from a local sender that has stopped streaming. Returns false if it must be called
- * again. */
+/*
+ * Takes over from a local sender that has stopped streaming.
+ * Returns false if it must be called again.
+ */
 bool weft_pull_watch_sender(struct weft_peer *peer);
 
 /* Returns false for a malformed packet. */

@@ -28,8 +28,10 @@ bool weft_receive_assign(struct weft_receive *receive, struct weft_endpoint *mem
 	return true;
 }
 
-/* Shared queues have no completion queue, so a receive that ends without a message borrows a
- * member's. */
+/*
+ * Shared queues have no completion queue, so a receive that ends without a
+ * message borrows a member's.
+ */
 static void assign_to_any(struct weft_receive *receive)
 {
 	struct weft_endpoint *member =

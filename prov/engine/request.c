@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of a send or one-sided operation that takes a request: accepted, queued, started, ended.
+/*
+ * The life of a send or one-sided operation that takes a request: accepted, queued, started, ended.
  */
 #include "channel.h"
 #include "send.h"
@@ -95,7 +96,8 @@ static void see_off(struct weft_engine *engine, weft_handle inject)
 		weft_engine_start_thread(engine);
 }
 
-/* Credit, and a device's free slots, come in by polling, which a caller that only sends never does.
+/*
+ * Credit, and a device's free slots, come in by polling, which a caller that only sends never does.
  */
 static void look_for_relief(struct weft_peer *peer)
 {
@@ -128,8 +130,10 @@ int weft_send_submit(struct weft_send *send, const struct weft_vector *to_copy, 
 	return 0;
 }
 
-/* Packets keep their order by themselves. A long transfer runs beside them, and a direct one ahead
- * of them. */
+/*
+ * Packets keep their order by themselves.
+ * A long transfer runs beside them, and a direct one ahead of them.
+ */
 static bool must_wait(const struct weft_peer *peer, const struct weft_send *send)
 {
 	if (send->flags & FI_FENCE && peer->started_count)

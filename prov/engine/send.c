@@ -120,7 +120,9 @@ WEFT_INLINE bool completes_at_once(const struct weft_link *link, uint64_t flags)
 			  (weft_link_is_local(link) ? 0 : FI_TRANSMIT_COMPLETE)));
 }
 
-/* A second send with no poll in between starts a burst. A lone one leaves the consumer its lines.
+/*
+ * A second send with no poll in between starts a burst.
+ * A lone one leaves the consumer its lines.
  */
 WEFT_INLINE void look_ahead(const struct weft_engine *engine, struct weft_peer *peer,
 			    struct weft_shm_link *link)
@@ -150,9 +152,12 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 			  !weft_link_reserve(link, length, &packet)))
 		return false;
 	weft_copy(packet.payload, operation->iov->iov_base, length);
-	*packet.header =
-		(struct weft_header){WEFT_EAGER,       weft_wire_flags(flags), (uint16_t)length,
-				     (uint32_t)length, operation->tag,	       operation->data};
+	*packet.header = (struct weft_header){.type = WEFT_EAGER,
+					      .flags = weft_wire_flags(flags),
+					      .length = (uint16_t)length,
+					      .word = (uint32_t)length,
+					      .first = operation->tag,
+					      .second = operation->data};
 	weft_link_publish(link, length, flags & FI_MORE, NULL);
 	if (weft_link_is_local(link))
 		look_ahead(endpoint->engine, peer, weft_shm_link(link));

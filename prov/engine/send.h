@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A request: a send that could not be finished within the call that posted it, or a one-sided
- * operation. */
+/*
+ * A request: a send that could not be finished within the call that posted it,
+ * or a one-sided operation.
+ */
 #ifndef WEFT_ENGINE_SEND_H
 #define WEFT_ENGINE_SEND_H
 
@@ -41,8 +43,8 @@ struct weft_send {
 	bool is_open; /* Counted among the peer's open buffers. */
 	size_t wanted;
 	weft_handle pull;
-	struct weft_visit
-		*visit; /* The peer's read that this serves, or NULL if the request is ours. */
+	/* The peer's read that this serves, or NULL if the request is ours. */
+	struct weft_visit *visit;
 
 	/* For one-sided operations. */
 	bool is_long;
@@ -93,8 +95,10 @@ struct weft_send *weft_send_allocate(struct weft_peer *peer, const struct weft_v
 int weft_send_create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
 		     const struct weft_vector *buffer, struct weft_send **send);
 
-/* Queues the request, with a copy of the buffers that the caller may reuse at once. A failure frees
- * it. */
+/*
+ * Queues the request, with a copy of the buffers that the caller may reuse at
+ * once. A failure frees it.
+ */
 int weft_send_submit(struct weft_send *send, const struct weft_vector *to_copy, size_t count);
 
 /* Reports the request and frees it. */

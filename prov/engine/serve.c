@@ -62,8 +62,10 @@ static enum weft_cause add_span(struct weft_visit *visit, const struct weft_span
 	return WEFT_CAUSE_NONE;
 }
 
-/* `flags` has FI_RMA or FI_ATOMIC, and the access that is needed. Every span is checked before any
- * is touched. */
+/*
+ * `flags` has FI_RMA or FI_ATOMIC, and the access that is needed.
+ * Every span is checked before any is touched.
+ */
 static enum weft_cause admit(struct weft_peer *peer, const struct order *order, uint64_t flags,
 			     struct weft_visit *visit)
 {

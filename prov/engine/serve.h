@@ -14,8 +14,8 @@ struct weft_visit {
 	uint64_t data;
 	struct weft_vector memory;
 	struct weft_offers offers;
-	struct weft_exposure
-		*exposures[WEFT_IOV_LIMIT]; /* One for each piece; NULL for an empty one. */
+	/* One for each piece; NULL for an empty one. */
+	struct weft_exposure *exposures[WEFT_IOV_LIMIT];
 };
 
 /* Takes any of the packets that start an operation. Returns false for a malformed one. */

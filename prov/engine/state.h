@@ -84,8 +84,8 @@ struct weft_endpoint {
 	fi_addr_t address_mask; /* 0 on a connected endpoint, whose one peer has every address. */
 	size_t short_limit; /* Up to here, a send needs no request. */
 
-	struct weft_endpoint
-		*queues; /* The endpoint whose matchers serve: this one, or a shared one. */
+	/* The endpoint whose matchers serve: this one, or a shared one. */
+	struct weft_endpoint *queues;
 	struct weft_endpoint_reporters report;
 	struct weft_endpoint_bindings bound;
 	unsigned transports;
@@ -95,8 +95,8 @@ struct weft_endpoint {
 	struct weft_matcher matchers[2]; /* Untagged, then tagged. */
 	struct weft_list claimed;
 	size_t min_multi_recv;
-	struct weft_list members,
-		member_node; /* Of shared queues; the one used last comes first. */
+	/* Of shared queues; the one used last comes first. */
+	struct weft_list members, member_node;
 
 	/* Flow control: the cost of unmatched messages, and the sum of the peers' windows. */
 	int64_t held, promised;
@@ -109,8 +109,8 @@ struct weft_endpoint {
 	struct weft_address address;
 	struct weft_listener listener;
 	struct weft_hello hello; /* What this endpoint says when it calls or answers. */
-	uint64_t closing; /* FI_SEND and FI_RECV: the halves whose operations end without a report.
-			   */
+	/* FI_SEND and FI_RECV: the halves whose operations end without a report. */
+	uint64_t closing;
 };
 
 static inline struct weft_matcher *weft_matcher_for(struct weft_endpoint *endpoint, uint64_t flags)
@@ -147,8 +147,10 @@ void weft_engine_control(struct weft_engine *engine);
 /* Something has started that control must follow up soon, and that sleepers have not armed for. */
 void weft_engine_hurry(struct weft_engine *engine);
 
-/* Drives progress until `done` says so, or the linger time has passed. Others may take the lock
- * meanwhile. */
+/*
+ * Drives progress until `done` says so, or the linger time has passed.
+ * Others may take the lock meanwhile.
+ */
 bool weft_engine_linger(struct weft_engine *engine, bool (*done)(void *argument), void *argument);
 
 /* thread.c. Stopping is the only one of these that is called without the lock. */

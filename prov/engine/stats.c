@@ -37,9 +37,8 @@ void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_st
 
 static void log_traffic(const char *name, const struct fi_weft_stats *stats)
 {
-	static const char *const transports[] = {"shm", "verbs"}, *const protocols[] = {
-									  "eager", "rendezvous",
-									  "one-sided"};
+	static const char *const transports[] = {"shm", "verbs"};
+	static const char *const protocols[] = {"eager", "rendezvous", "one-sided"};
 
 	for (size_t transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
 		for (size_t protocol = 0; protocol < FI_WEFT_PROTOCOL_COUNT; protocol++) {

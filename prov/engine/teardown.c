@@ -114,7 +114,8 @@ void weft_peer_tear_down(struct weft_peer *peer)
 	end_session(peer, failure);
 	if (peer == peer->endpoint->inlet)
 		doom_datagram_links(peer->endpoint, failure);
-	/* The call that we answered may have been stale, and our own sends have not been tried yet.
+	/*
+	 * The call that we answered may have been stale, and our own sends have not been tried yet.
 	 */
 	if (connectionless && peer->state == WEFT_PEER_ACCEPTING &&
 	    failure.cause == WEFT_CAUSE_PEER_LOST && !weft_list_empty(&peer->queued_sends)) {
@@ -158,6 +159,7 @@ static bool settle(void *argument)
 {
 	struct weft_endpoint *endpoint = argument;
 	bool settled = true;
+
 	WEFT_LIST_FOREACH(node, &endpoint->peers)
 		settled &= settle_with(WEFT_CONTAINER(node, struct weft_peer, endpoint_node));
 	return settled;

@@ -24,8 +24,10 @@ static void nap(struct weft_engine *engine, long nanoseconds)
 	pthread_mutex_lock(&engine->lock->mutex);
 }
 
-/* Takes no lock while the application polls: until that stops, or has had nothing held up for a
- * while. */
+/*
+ * Takes no lock while the application polls: until that stops, or has had
+ * nothing held up for a while.
+ */
 static void stand_by(const struct weft_engine *engine)
 {
 	uint64_t rounds;

@@ -61,8 +61,10 @@ static void fail(const struct deferred *deferred, struct weft_failure failure)
 				    .failure = failure});
 }
 
-/* The operation reserves its own entry. If it is refused, the one that we give up for it is still
- * free. */
+/*
+ * The operation reserves its own entry.
+ * If it is refused, the one that we give up for it is still free.
+ */
 static bool start(struct deferred *deferred)
 {
 	const struct weft_operation *operation = &deferred->access.local;

@@ -14,8 +14,10 @@
 
 static bool is_awaited(const struct weft_peer *peer)
 {
-	/* Beyond the link's and the names', references are those of directed receives and of
-	 * messages. */
+	/*
+	 * Beyond the link's and the names', references are those of directed
+	 * receives and of messages.
+	 */
 	return peer->send_count || peer->references > 1 + peer->names || peer->assembly.received ||
 	       !weft_list_empty(&peer->pulls) || !weft_list_empty(&peer->parked_sends) ||
 	       peer->endpoint->attr.service == WEFT_CONNECTED;

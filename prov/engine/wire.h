@@ -32,10 +32,10 @@ struct weft_hello {
 	union {
 		struct {
 			uint64_t incarnation; /* Tells a restarted endpoint from the one before. */
-			uint64_t dials; /* The calls that it has made: tells a stale one from a new.
-					 */
-			uint8_t context; /* Its index in a scalable endpoint, whose port is that
-					    much lower. */
+			/* The calls that it has made: tells a stale one from a new. */
+			uint64_t dials;
+			/* Its index in a scalable endpoint, whose port is that much lower. */
+			uint8_t context;
 		};
 		uint8_t data[WEFT_CONNECTION_DATA_SIZE];
 	};
@@ -156,8 +156,10 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 			       struct weft_wire_buffer *wire);
 bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer);
 
-/* Why a target did not do a one-sided operation; 0 if it did. Decoding is false for an unknown
- * number. */
+/*
+ * Why a target did not do a one-sided operation; 0 if it did.
+ * Decoding is false for an unknown number.
+ */
 uint64_t weft_wire_encode_refusal(enum weft_cause cause);
 bool weft_wire_decode_refusal(uint64_t refusal, struct weft_failure *failure);
 

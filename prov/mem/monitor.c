@@ -139,7 +139,8 @@ int weft_monitor_start(void)
 	return error;
 }
 
-/* Whole mappings are registered: a part would be split off, and mremap would then refuse the whole.
+/*
+ * Whole mappings are registered: a part would be split off, and mremap would then refuse the whole.
  */
 bool weft_monitor_watch(struct weft_range *range)
 {
@@ -149,8 +150,10 @@ bool weft_monitor_watch(struct weft_range *range)
 	if (weft_monitor_start() || !weft_find_anonymous_mappings(&mappings))
 		return false;
 	request.range = (struct uffdio_range){mappings.start, mappings.end - mappings.start};
-	/* Another thread may have replaced the caller's neighbours before they were watched, so
-	 * look again. */
+	/*
+	 * Another thread may have replaced the caller's neighbours before they
+	 * were watched, so look again.
+	 */
 	return !ioctl(events_fd, UFFDIO_REGISTER, &request) && weft_find_anonymous_mappings(range);
 }
 

@@ -67,7 +67,8 @@ bool weft_shm_read(struct weft_shm_link *link, const struct weft_vector *here,
 	}
 	if (!copy_across(link, here, there))
 		return false;
-	/* Pairs with the exchange in weft_shm_hang_up: if we copied reused memory, we see `closed`.
+	/*
+	 * Pairs with the exchange in weft_shm_hang_up: if we copied reused memory, we see `closed`.
 	 */
 	atomic_thread_fence(memory_order_acquire);
 	return !atomic_load_explicit(&link->in.ring->closed, memory_order_relaxed);

@@ -75,8 +75,8 @@ struct weft_verbs_link {
 	struct weft_verbs *verbs;
 	struct weft_queue *queue; /* own_queue, or the inlet's. */
 	size_t max_send;
-	struct ibv_send_wr
-		send; /* Kept ready for the next packet. A datagram's has the destination. */
+	/* Kept ready for the next packet. A datagram's has the destination. */
+	struct ibv_send_wr send;
 	struct ibv_sge piece;
 
 	struct weft_queue own_queue;
@@ -100,7 +100,9 @@ struct weft_verbs_call {
 struct weft_verbs {
 	struct ibv_cq *cq; /* NULL until the first link. */
 
-	/* The next send is built here. A short one goes inline, and leaves the buffer for the next.
+	/*
+	 * The next send is built here.
+	 * A short one goes inline, and leaves the buffer for the next.
 	 */
 	char *staging;
 	size_t staged;
@@ -112,8 +114,8 @@ struct weft_verbs {
 	struct weft_hash queues; /* By number. */
 	struct weft_queue *recent_queue;
 	struct weft_list due_inboxes, failed_queues, closed_links;
-	int polled,
-		taken; /* Of the last batch of completions. `polled` is negative after an error. */
+	/* Of the last batch of completions. `polled` is negative after an error. */
+	int polled, taken;
 	struct ibv_wc batch[WEFT_VERBS_BATCH];
 
 	struct weft_inbox shared_inbox;

@@ -26,7 +26,8 @@ static WEFT_NOINLINE bool can_stage(struct weft_verbs *verbs, struct weft_queue 
 
 	if (queue->staged >= (scarce ? STAGED_PER_LINK_WHEN_SCARCE : STAGED_PER_LINK))
 		return false;
-	/* The pool's first region is there from the start, so a buffer that is out will come back.
+	/*
+	 * The pool's first region is there from the start, so a buffer that is out will come back.
 	 */
 	return can_get(&verbs->staging_buffers);
 }
@@ -147,7 +148,6 @@ WEFT_HOT void weft_verbs_publish(struct weft_link *generic, size_t length, bool 
 {
 	struct weft_verbs_link *link = weft_verbs_link(generic);
 	struct weft_verbs *verbs = link->verbs;
-
 	size_t size = next_offset(verbs) + sizeof(struct weft_header) + length;
 
 	if (weft_likely(!more || ticket)) {
@@ -190,7 +190,9 @@ bool weft_verbs_transfer(struct weft_link *generic, const struct weft_rdma *rdma
 	return true;
 }
 
-/* An empty write needs neither a key nor a receive. A link that has no slot is being tried already.
+/*
+ * An empty write needs neither a key nor a receive.
+ * A link that has no slot is being tried already.
  */
 void weft_verbs_knock(struct weft_link *generic)
 {

@@ -224,7 +224,8 @@ Test(crowd, short_lived_clients_leave_memory_and_descriptors_level)
 	descriptors = open_descriptors();
 	pinned = process_memory("VmPin:");
 	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", 5000, 50));
-	/* The table of queue pairs keeps the size that it had when the most were closing at once.
+	/*
+	 * The table of queue pairs keeps the size that it had when the most were closing at once.
 	 */
 	cr_assert_leq(ledger_bytes(), bytes + (over_verbs() ? 2 * KIB : 0),
 		      "%zu bytes have become %zu", bytes, ledger_bytes());

@@ -8,8 +8,10 @@ SUITE(huge);
 
 #define LENGTH (4096 * MIB + 1)
 
-/* A prime number of 64 KiB blocks, so that an offset that wraps at a power of two finds other
- * bytes. */
+/*
+ * A prime number of 64 KiB blocks, so that an offset that wraps at a power
+ * of two finds other bytes.
+ */
 #define PERIOD (251 * (64 * KIB))
 
 static char *reserve(void)

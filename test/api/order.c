@@ -44,8 +44,10 @@ static void overwrite(struct window window, uint64_t flags)
 		post_rma(patterned(lengths[first], 1), lengths[first], window, 0, FI_WRITE);
 		post_rma(patterned(lengths[!first], 2), lengths[!first], window, 0,
 			 FI_WRITE | flags);
-		/* The target comes late, so that what does not need it has every chance to
-		 * overtake. */
+		/*
+		 * The target comes late, so that what does not need it has
+		 * every chance to overtake.
+		 */
 		target->paused = true;
 		drive_for_ms(10);
 		target->paused = false;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The formulas of fi_atomic(3), in each datatype's own C type, sharing nothing with the provider.
+/*
+ * The formulas of fi_atomic(3), in each datatype's own C type, sharing nothing with the provider.
  */
 #ifndef WEFT_TEST_API_REFERENCE_H
 #define WEFT_TEST_API_REFERENCE_H

@@ -29,8 +29,7 @@ static ssize_t send_on(void *trigger, const char *letter)
 
 Test(trigger, sends_start_by_threshold_and_then_by_age)
 {
-	FOR_RELIABLE_PAIRS(TRIGGERED)
-	{
+	FOR_RELIABLE_PAIRS(TRIGGERED) {
 		char in[6] = "";
 
 		for (size_t i = 0; i < 5; i++)
@@ -54,8 +53,7 @@ Test(trigger, sends_start_by_threshold_and_then_by_age)
 
 Test(trigger, an_arrival_sets_off_a_write_and_an_atomic_that_use_its_data)
 {
-	FOR_RELIABLE_PAIRS(TRIGGERED)
-	{
+	FOR_RELIABLE_PAIRS(TRIGGERED) {
 		uint64_t relayed = 0, window[2] = {0, 40};
 		struct fid_mr *mr;
 

@@ -43,7 +43,8 @@ struct weft_endpoint *victim_add_endpoint(struct victim *victim)
 
 void victim_open(struct victim *victim)
 {
-	/* No direct copies: the addresses in a forged packet would be those of this very process.
+	/*
+	 * No direct copies: the addresses in a forged packet would be those of this very process.
 	 */
 	struct weft_settings settings = {.transports = WEFT_SHM,
 					 .unexpected_limit = 256 * WEFT_KIB};

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Host 1 is cut off without a word, and comes back. Host 0 has one thing pending with each of its
- * endpoints, so that each must be noticed by itself. */
+/*
+ * Host 1 is cut off without a word, and comes back.
+ * Host 0 has one thing pending with each of its endpoints, so that each must be noticed by itself.
+ */
 #include "hosts.h"
 
 HOSTS_SUITE(cut);

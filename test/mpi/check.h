@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A self-checking MPI program, in parts that the command line chooses. Any number of ranks will do.
+/*
+ * A self-checking MPI program, in parts that the command line chooses.
+ * Any number of ranks will do.
  */
 #ifndef WEFT_TEST_MPI_CHECK_H
 #define WEFT_TEST_MPI_CHECK_H

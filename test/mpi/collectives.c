@@ -78,7 +78,8 @@ static void check_overlap(void)
 
 	for (int i = 0; i < BROADCASTS; i++) {
 		buffers[i] = patterned(LONG_LENGTH, rank + i);
-		MPI_Ibcast(buffers[i], LONG_LENGTH, MPI_BYTE, i % size, MPI_COMM_WORLD, &requests[i]);
+		MPI_Ibcast(buffers[i], LONG_LENGTH, MPI_BYTE, i % size, MPI_COMM_WORLD,
+			   &requests[i]);
 	}
 	MPI_Sendrecv(&rank, 1, MPI_INT, next, 0, &number, 1, MPI_INT, previous, 0, MPI_COMM_WORLD,
 		     MPI_STATUS_IGNORE);

@@ -18,8 +18,10 @@ struct window {
 	MPI_Aint target;
 };
 
-/* Every rank calls `open`, accesses the next rank, and calls `close`. The accesses are then
- * complete at both ends. */
+/*
+ * Every rank calls `open`, accesses the next rank, and calls `close`.
+ * The accesses are then complete at both ends.
+ */
 struct epoch {
 	void (*open)(MPI_Win window);
 	void (*close)(MPI_Win window);
@@ -157,8 +159,8 @@ void check_dynamic(void)
 		window.memory = allocate(WINDOW_LENGTH);
 		MPI_Win_attach(window.handle, window.memory, WINDOW_LENGTH);
 		MPI_Get_address(window.memory, &address);
-		MPI_Sendrecv(&address, 1, MPI_AINT, previous, 0, &window.target, 1, MPI_AINT, next, 0,
-			     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		MPI_Sendrecv(&address, 1, MPI_AINT, previous, 0, &window.target, 1, MPI_AINT, next,
+			     0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 		transfer_each_length(&window, (struct epoch){lock, unlock});
 		MPI_Win_detach(window.handle, window.memory);
 		free(window.memory);

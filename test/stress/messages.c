@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A message's CQ data says who sent it, its number in its route, and its length. Its bytes follow
- * from that. */
+/*
+ * A message's CQ data says who sent it, its number in its route, and its length.
+ * Its bytes follow from that.
+ */
 #include <stdlib.h>
 #include <string.h>
 

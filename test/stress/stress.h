@@ -32,8 +32,8 @@ enum route {
 
 struct window {
 	_Atomic uint64_t sums[SENDERS];
-	_Atomic uint64_t
-		total; /* Added to by all but the victim, and by its owner's processor too. */
+	/* Added to by all but the victim, and by its owner's processor too. */
+	_Atomic uint64_t total;
 	char slices[SENDERS][MAX_LENGTH];
 };
 

@@ -36,7 +36,8 @@ static void pong(struct bench *bench, size_t messages)
 	}
 }
 
-/* Reading the clock costs a good part of a fast round trip, so the mean comes from whole batches.
+/*
+ * Reading the clock costs a good part of a fast round trip, so the mean comes from whole batches.
  */
 static void report_latency(struct bench *bench, const struct traffic *traffic, struct timing timing)
 {

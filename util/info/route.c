@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Shows how weft would reach a destination. It asks the kernel and the plug-in, and sends nothing.
+/*
+ * Shows how weft would reach a destination.
+ * It asks the kernel and the plug-in, and sends nothing.
  */
 #include <ifaddrs.h>
 #include <stdio.h>

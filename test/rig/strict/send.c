@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Checks each request for a send queue against the limits, the reads before it, and iWARP's rules.
+/*
+ * Checks each request for a send queue against the limits, the reads before it, and iWARP's rules.
  */
 #include <errno.h>
 #include <inttypes.h>

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The strict device's own test. Each case has a process of its own, and two ends of a connection.
+/*
+ * The strict device's own test.
+ * Each case has a process of its own, and two ends of a connection.
  */
 #ifndef WEFT_TEST_STRICT_CHECK_H
 #define WEFT_TEST_STRICT_CHECK_H
