@@ -135,9 +135,10 @@ void weft_outbox_flush(struct weft_peer *peer)
 
 	if (!may_send(peer))
 		return;
+	/* This can end a read that queued operations wait for, so it comes before them. */
+	watched = weft_pull_watch_sender(peer);
 	flushed = flush_controls(peer) && weft_pull_flush(peer) && weft_send_flush_queue(peer) &&
 		  weft_direct_flush(peer) && weft_announce_flush_streams(peer);
-	watched = weft_pull_watch_sender(peer);
 	/* A backlog is packed, but its last packet must not wait. */
 	engine->corked |= !weft_link_is_local(peer->link);
 	weft_engine_uncork(engine);
