@@ -178,7 +178,8 @@ Test(remap, messages_carry_the_new_pages_after_free_brk_and_shmdt)
 	reuse_freed_memory();
 	reuse_the_break();
 	reuse_a_segment_address();
-	AWAIT(!pinned());
+	/* Memory that a sanitizer has not given back is rightly still in the cache. */
+	AWAIT(SANITIZED || !pinned());
 }
 
 #define THREADS 3

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "remote.h"
 
+#include <dlfcn.h>
 #include <rdma/fi_ext_weft.h>
 #include <signal.h>
 #include <stdio.h>
@@ -145,12 +146,24 @@ void enter_plug_in_folder(void)
 	setenv("FI_PROVIDER_PATH", ".", 1);
 }
 
+/* The drivers of a libibverbs in root's home are beyond nobody's reach. This opens no device. */
+static void load_verbs_drivers(void)
+{
+	void **(*list_devices)(int *count) = dlsym(RTLD_DEFAULT, "ibv_get_device_list");
+	void (*free_list)(void **list) = dlsym(RTLD_DEFAULT, "ibv_free_device_list");
+	void **devices = list_devices ? list_devices(NULL) : NULL;
+
+	if (devices)
+		free_list(devices);
+}
+
 void become_unprivileged(size_t lockable)
 {
 	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){lockable, lockable}));
 	if (geteuid())
 		return;
 	enter_plug_in_folder();
+	load_verbs_drivers();
 	OK(setuid(NOBODY));
 	/* A change of user clears both. */
 	OK(prctl(PR_SET_DUMPABLE, 1));
