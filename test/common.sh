@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # What the test scripts share. They expect FI_PROVIDER_PATH to name the built plug-in's folder.
 
+# shellcheck disable=SC2034 # The scripts use it.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 export FI_PROVIDER=weft
 
