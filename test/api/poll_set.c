@@ -42,7 +42,8 @@ Test(poll_set, polling_alone_connects_and_moves_a_long_message)
 	cr_assert(!poll_one(sender) && !poll_one(receiver));
 	OK(fi_recv(b.ep, in, MIB, NULL, FI_ADDR_UNSPEC, NULL));
 	OK(fi_send(a.ep, out, MIB, NULL, a.peer, NULL));
-	AWAIT((sent |= poll_one(sender) == &a.sent) & (received |= poll_one(receiver) == &b.rx));
+	AWAIT((sent |= poll_one(sender) == &a.sent, received |= poll_one(receiver) == &b.rx,
+	       sent && received));
 	expect_pattern(in, MIB, 1);
 
 	cr_assert_null(poll_one(sender), "a counter is reported once for each change");
