@@ -9,8 +9,10 @@ void weft_pool_set_init(struct weft_pool_set *set, const struct weft_pool_attr *
 	struct weft_pool_attr class = *attr;
 
 	set->max_size = attr->entry_size;
-	set->class_count = (unsigned)weft_min(top_shift + 1 - min_shift, WEFT_POOL_SET_MAX_CLASSES);
-	set->min_shift = top_shift + 1 - set->class_count;
+	set->min_shift = min_shift;
+	while (top_shift >= set->min_shift + WEFT_POOL_SET_MAX_CLASSES)
+		set->min_shift++;
+	set->class_count = top_shift + 1 - set->min_shift;
 	for (unsigned i = 0; i < set->class_count; i++) {
 		class.entry_size = weft_min((size_t)1 << set->min_shift << i, set->max_size);
 		class.region_entries = region_size / class.entry_size;
