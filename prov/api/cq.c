@@ -4,6 +4,9 @@
 
 #include "objects.h"
 
+/* Set in a prov_errno whose error data was written, so that fi_cq_strerror reads no other. */
+#define NAMES_PEER 0x100
+
 WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count,
 				 fi_addr_t *sources)
 {
@@ -37,24 +40,28 @@ static ssize_t cq_readfrom(struct fid_cq *cq, void *entries, size_t count, fi_ad
 	return read_entries(weft_cq_of(&cq->fid), entries, count, sources);
 }
 
-/* An error's data is the peer's socket address. A buffer that is too small for it gets nothing. */
-static void write_error_data(struct weft_cq *cq, const struct weft_address *peer,
+/*
+ * An error's data is the peer's socket address. A buffer that is too small for it gets nothing.
+ * A cancellation has none: programs read those into entries that they have not initialised.
+ */
+static void write_error_data(struct weft_cq *cq, const struct weft_completion *error,
 			     struct fi_cq_err_entry *entry)
 {
 	bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
-	size_t length = weft_address_export(peer, &cq->last_error_data);
+	size_t length = error->failure.error == FI_ECANCELED
+				? 0
+				: weft_address_export(&error->peer, &cq->last_error_data);
 
-	if (!has_size || !entry->err_data_size || !entry->err_data) {
+	if (!has_size || !entry->err_data_size || !entry->err_data)
 		entry->err_data = length ? &cq->last_error_data : NULL;
-	} else if (length && length <= entry->err_data_size) {
-		memcpy(entry->err_data, &cq->last_error_data, length);
-	} else {
-		/* fi_cq_strerror must not take what was there before for an address. */
-		memset(entry->err_data, 0, weft_min(entry->err_data_size, sizeof(sa_family_t)));
+	else if (length > entry->err_data_size)
 		length = 0;
-	}
+	else if (length)
+		memcpy(entry->err_data, &cq->last_error_data, length);
 	if (has_size)
 		entry->err_data_size = length;
+	if (length)
+		entry->prov_errno |= NAMES_PEER;
 }
 
 /*
@@ -76,7 +83,7 @@ static void write_error(struct weft_cq *cq, const struct weft_completion *error,
 	entry->olen = error->overflow;
 	entry->err = error->failure.error;
 	entry->prov_errno = (int)error->failure.cause;
-	write_error_data(cq, &error->peer, entry);
+	write_error_data(cq, error, entry);
 	if (FI_VERSION_GE(version, FI_VERSION(1, 20)))
 		memcpy((char *)entry + source_offset, &error->source, sizeof(error->source));
 }
@@ -159,12 +166,11 @@ static const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *da
 			       size_t length)
 {
 	struct weft_address peer;
+	bool named = prov_errno & NAMES_PEER &&
+		     !weft_address_import(&peer, data, sizeof(union weft_sockaddr));
 
 	(void)cq;
-	return weft_describe_error(
-		prov_errno,
-		weft_address_import(&peer, data, sizeof(union weft_sockaddr)) ? NULL : &peer,
-		buffer, length);
+	return weft_describe_error(prov_errno & ~NAMES_PEER, named ? &peer : NULL, buffer, length);
 }
 
 static bool cq_has_news(struct weft_wait_member *member)

@@ -81,6 +81,20 @@ Test(cq, an_error_keeps_its_place_and_explains_itself)
 	cr_assert_eq(fi_cntr_readerr(b.received), 1);
 }
 
+Test(cq, an_error_without_data_leaves_the_callers_data_buffer_alone)
+{
+	void *unwritable = (void *)8;
+	struct fi_cq_err_entry error = {.err_data = unwritable, .err_data_size = 64};
+
+	open_pair((struct options){.caps = FI_MSG | FI_TAGGED | FI_DIRECTED_RECV});
+	OK(fi_recv(b.ep, NULL, 0, NULL, b.peer, &error));
+	OK(fi_cancel(&b.ep->fid, &error));
+	EXPECT_RESULT(fi_cq_readerr(b.rx, &error, 0), 1);
+	cr_assert(error.err == FI_ECANCELED && !error.err_data_size);
+	cr_assert_str_eq(fi_cq_strerror(b.rx, error.prov_errno, error.err_data, NULL, 0),
+			 "the operation was canceled");
+}
+
 Test(cq, selective_completion_reports_only_on_request_or_failure)
 {
 	struct fi_msg msg = {.context = &msg};
