@@ -49,8 +49,6 @@ struct weft_address weft_address_loopback(int family);
 /* True for the wildcard address, 127.0.0.1 and ::1: the ways to say "this host". */
 bool weft_address_means_here(const struct weft_address *address);
 
-bool weft_address_is_wildcard(const struct weft_address *address);
-
 /* The address with home's IP in place of one that only says "this host". */
 struct weft_address weft_address_localize(const struct weft_address *address,
 					  const struct weft_address *home);

@@ -114,7 +114,7 @@ static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 	weft_lock_acquire(&ep->domain->lock);
 	status = weft_ep_enable(ep);
 	if (!status && ep->request)
-		call = weft_request_take_call(ep->request);
+		call = weft_connreq_take_call(ep->request);
 	if (call)
 		status = weft_accept(ep->endpoint, call, data, length);
 	else if (!status)

@@ -9,7 +9,7 @@
  * The handle in an FI_CONNREQ's info. It lives while it is unanswered or an endpoint was made from
  * it. Closing that endpoint leaves it to fi_reject; closing the passive endpoint rejects it.
  */
-struct weft_request {
+struct weft_connreq {
 	struct fid fid;
 	struct weft_list node;
 	const struct fid *pep;
@@ -22,10 +22,10 @@ static pthread_mutex_t requests_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_list requests = {&requests, &requests};
 
 /* The application's pointer is only compared until it has been found in the list. */
-static struct weft_request *find_request(const struct fid *handle)
+static struct weft_connreq *find_request(const struct fid *handle)
 {
 	WEFT_LIST_FOREACH(node, &requests) {
-		struct weft_request *request = WEFT_CONTAINER(node, struct weft_request, node);
+		struct weft_connreq *request = WEFT_CONTAINER(node, struct weft_connreq, node);
 
 		if (&request->fid == handle && request->call)
 			return request;
@@ -34,7 +34,7 @@ static struct weft_request *find_request(const struct fid *handle)
 	return NULL;
 }
 
-static void free_if_unneeded(struct weft_request *request)
+static void free_if_unneeded(struct weft_connreq *request)
 {
 	if (request->endpoints || (request->call && request->pep))
 		return;
@@ -44,7 +44,7 @@ static void free_if_unneeded(struct weft_request *request)
 	free(request);
 }
 
-int weft_request_hold(struct fid *handle, struct weft_request **request)
+int weft_connreq_hold(struct fid *handle, struct weft_connreq **request)
 {
 	pthread_mutex_lock(&requests_mutex);
 	*request = find_request(handle);
@@ -54,7 +54,7 @@ int weft_request_hold(struct fid *handle, struct weft_request **request)
 	return *request ? 0 : -FI_EINVAL;
 }
 
-void weft_request_drop(struct weft_request *request)
+void weft_connreq_drop(struct weft_connreq *request)
 {
 	pthread_mutex_lock(&requests_mutex);
 	request->endpoints--;
@@ -62,7 +62,7 @@ void weft_request_drop(struct weft_request *request)
 	pthread_mutex_unlock(&requests_mutex);
 }
 
-struct weft_call *weft_request_take_call(struct weft_request *request)
+struct weft_call *weft_connreq_take_call(struct weft_connreq *request)
 {
 	struct weft_call *call;
 
@@ -74,9 +74,9 @@ struct weft_call *weft_request_take_call(struct weft_request *request)
 	return call;
 }
 
-int weft_request_reject(struct fid *handle, const void *data, size_t length)
+int weft_connreq_reject(struct fid *handle, const void *data, size_t length)
 {
-	struct weft_request *request;
+	struct weft_connreq *request;
 	int status = -FI_EINVAL;
 
 	pthread_mutex_lock(&requests_mutex);
@@ -93,7 +93,7 @@ int weft_request_reject(struct fid *handle, const void *data, size_t length)
 
 static int request_close(struct fid *handle)
 {
-	return weft_request_reject(handle, NULL, 0);
+	return weft_connreq_reject(handle, NULL, 0);
 }
 
 static struct fi_ops request_ops = {
@@ -103,15 +103,15 @@ static struct fi_ops request_ops = {
 	WEFT_UNSUPPORTED(fi_ops, control),
 };
 
-struct fid *weft_request_file(const struct fid *pep, struct weft_call *call)
+struct fid *weft_connreq_file(const struct fid *pep, struct weft_call *call)
 {
-	struct weft_request *request = malloc(sizeof(*request));
+	struct weft_connreq *request = malloc(sizeof(*request));
 
 	if (!request) {
 		weft_reject(call, NULL, 0);
 		return NULL;
 	}
-	*request = (struct weft_request){
+	*request = (struct weft_connreq){
 		.fid = {FI_CLASS_CONNREQ, NULL, &request_ops}, .pep = pep, .call = call};
 	pthread_mutex_lock(&requests_mutex);
 	weft_list_append(&requests, &request->node);
@@ -119,11 +119,11 @@ struct fid *weft_request_file(const struct fid *pep, struct weft_call *call)
 	return &request->fid;
 }
 
-void weft_request_abandon_all(const struct fid *pep)
+void weft_connreq_abandon_all(const struct fid *pep)
 {
 	pthread_mutex_lock(&requests_mutex);
 	WEFT_LIST_FOREACH(node, &requests) {
-		struct weft_request *request = WEFT_CONTAINER(node, struct weft_request, node);
+		struct weft_connreq *request = WEFT_CONTAINER(node, struct weft_connreq, node);
 
 		if (request->pep == pep) {
 			request->pep = NULL;

@@ -105,7 +105,7 @@ static int ep_close(struct fid *fid)
 	if (status)
 		return status;
 	if (ep->request)
-		weft_request_drop(ep->request);
+		weft_connreq_drop(ep->request);
 	weft_lock_acquire(&ep->domain->lock);
 	leave_engine(ep);
 	weft_lock_release(&ep->domain->lock);
@@ -178,7 +178,7 @@ static int start(struct weft_ep *ep, const struct fi_info *info)
 
 	if (!status && ep->type == FI_EP_MSG && info->handle &&
 	    !weft_pep_lend_address(info->handle, &ep->wanted_address))
-		status = weft_request_hold(info->handle, &ep->request);
+		status = weft_connreq_hold(info->handle, &ep->request);
 	if (!status)
 		status = weft_endpoint_open(ep->domain->engine, &attr, &ep->endpoint);
 	if (!status && ep->fid.fid.fclass == FI_CLASS_SEP)

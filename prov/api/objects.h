@@ -118,7 +118,7 @@ struct weft_ep {
 	struct weft_av *av;
 	struct weft_eq *eq;
 	struct weft_eq_source source;
-	struct weft_request *request; /* What fi_accept answers. */
+	struct weft_connreq *request; /* What fi_accept answers. */
 	struct weft_stx *stx;
 	struct weft_ep *srx;
 
@@ -215,16 +215,16 @@ bool weft_pep_lend_address(const struct fid *handle, struct weft_address *addres
 int weft_check_connection_data(size_t length);
 
 /* Makes the handle for a call, or rejects the call and returns NULL without memory. */
-struct fid *weft_request_file(const struct fid *pep, struct weft_call *call);
-int weft_request_reject(struct fid *handle, const void *data, size_t length);
-void weft_request_abandon_all(const struct fid *pep);
+struct fid *weft_connreq_file(const struct fid *pep, struct weft_call *call);
+int weft_connreq_reject(struct fid *handle, const void *data, size_t length);
+void weft_connreq_abandon_all(const struct fid *pep);
 
 /* An endpoint's hold on the connection request that its info's handle stands for. */
-int weft_request_hold(struct fid *handle, struct weft_request **request);
-void weft_request_drop(struct weft_request *request);
+int weft_connreq_hold(struct fid *handle, struct weft_connreq **request);
+void weft_connreq_drop(struct weft_connreq *request);
 
 /* NULL if the request has been answered. */
-struct weft_call *weft_request_take_call(struct weft_request *request);
+struct weft_call *weft_connreq_take_call(struct weft_connreq *request);
 
 /* Stores a size_t option's value, for fi_getopt. */
 int weft_option_out(size_t value, void *optval, size_t *optlen);

@@ -41,7 +41,7 @@ static void announce(struct weft_pep *pep, const struct weft_connection_request 
 	struct weft_event event = {
 		.type = FI_CONNREQ, .fid = &pep->fid.fid, .length = incoming->length};
 	struct weft_address caller = incoming->call->from;
-	struct fid *handle = weft_request_file(&pep->fid.fid, incoming->call);
+	struct fid *handle = weft_connreq_file(&pep->fid.fid, incoming->call);
 	struct fi_info *info = handle ? fi_dupinfo(pep->info) : NULL;
 
 	if (info)
@@ -53,7 +53,7 @@ static void announce(struct weft_pep *pep, const struct weft_connection_request 
 		return;
 	fi_freeinfo(info);
 	if (handle)
-		weft_request_reject(handle, NULL, 0);
+		weft_connreq_reject(handle, NULL, 0);
 }
 
 static void progress_for_eq(struct weft_eq_source *source)
@@ -155,7 +155,7 @@ static int pep_reject(struct fid_pep *pep, struct fid *handle, const void *data,
 	int status = weft_check_connection_data(length);
 
 	(void)pep;
-	return status ? status : weft_request_reject(handle, data, length);
+	return status ? status : weft_connreq_reject(handle, data, length);
 }
 
 static int pep_getopt(struct fid *fid, int level, int name, void *value, size_t *length)
@@ -208,7 +208,7 @@ static int pep_close(struct fid *fid)
 		weft_eq_remove_source(pep->eq, &pep->source);
 		weft_events_forget(&pep->eq->events, fid);
 	}
-	weft_request_abandon_all(fid);
+	weft_connreq_abandon_all(fid);
 	pthread_mutex_lock(&list_mutex);
 	weft_list_remove(&pep->node);
 	pthread_mutex_unlock(&list_mutex);

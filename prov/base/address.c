@@ -116,7 +116,7 @@ struct weft_address weft_address_loopback(int family)
 	return (struct weft_address){.family = AF_INET, .ip = {127, 0, 0, 1}};
 }
 
-bool weft_address_is_wildcard(const struct weft_address *address)
+static bool is_wildcard(const struct weft_address *address)
 {
 	return weft_address_same_ip(address, &(struct weft_address){.family = address->family});
 }
@@ -125,7 +125,7 @@ bool weft_address_means_here(const struct weft_address *address)
 {
 	struct weft_address loopback = weft_address_loopback(address->family);
 
-	return weft_address_is_wildcard(address) || weft_address_same_ip(address, &loopback);
+	return is_wildcard(address) || weft_address_same_ip(address, &loopback);
 }
 
 struct weft_address weft_address_localize(const struct weft_address *address,

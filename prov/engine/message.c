@@ -40,7 +40,7 @@ void weft_message_free(struct weft_message *message)
 	weft_peer_release(source);
 }
 
-struct weft_envelope weft_message_envelope(const struct weft_message *message)
+static struct weft_envelope envelope_of(const struct weft_message *message)
 {
 	return (struct weft_envelope){message->arrived.tag, message->data, message->length,
 				      message->flags};
@@ -48,7 +48,7 @@ struct weft_envelope weft_message_envelope(const struct weft_message *message)
 
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive)
 {
-	struct weft_envelope envelope = weft_message_envelope(message);
+	struct weft_envelope envelope = envelope_of(message);
 	struct weft_peer *source = message->arrived.source;
 	struct weft_failure failure = {0};
 
@@ -118,7 +118,7 @@ static int reserve_report(const struct weft_endpoint *endpoint, const struct wef
 static void report_probe(struct weft_completions *queue, void *context,
 			 const struct weft_message *message)
 {
-	struct weft_envelope envelope = weft_message_envelope(message);
+	struct weft_envelope envelope = envelope_of(message);
 	struct fi_cq_tagged_entry entry = weft_receive_entry(context, &envelope);
 
 	weft_completions_push(queue, &entry, weft_peer_source(message->arrived.source));

@@ -103,7 +103,6 @@ WEFT_INLINE struct fi_cq_tagged_entry weft_receive_entry(void *context,
 struct weft_message *weft_message_create(struct weft_peer *source,
 					 const struct weft_envelope *envelope, bool announced);
 void weft_message_free(struct weft_message *message);
-struct weft_envelope weft_message_envelope(const struct weft_message *message);
 
 /* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);
