@@ -29,6 +29,9 @@ void weft_engine_close(struct weft_engine *engine);
 /* Handles what has arrived, sends what is queued, and now and then looks after connections. */
 void weft_engine_progress(struct weft_engine *engine);
 
+/* Looks after connections now: serves the descriptors and the timers. */
+void weft_engine_control(struct weft_engine *engine);
+
 /*
  * Prepares to sleep. After a true result, anything that needs progress makes the engine's
  * descriptor readable, and anything that another thread does meanwhile rings the subscription.

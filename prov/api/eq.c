@@ -26,6 +26,23 @@ void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source)
 	eq->users--;
 }
 
+void weft_eq_catch_up(struct weft_eq *eq)
+{
+	const struct weft_domain *last = NULL;
+
+	WEFT_LIST_FOREACH(node, &eq->sources) {
+		struct weft_domain *domain =
+			WEFT_CONTAINER(node, struct weft_eq_source, node)->member.domain;
+
+		if (!domain || domain == last)
+			continue;
+		weft_lock_acquire(&domain->lock);
+		weft_engine_control(domain->engine);
+		weft_lock_release(&domain->lock);
+		last = domain;
+	}
+}
+
 static void progress(struct weft_eq *eq)
 {
 	const struct weft_domain *last = NULL;

@@ -210,6 +210,9 @@ static inline uint64_t weft_ep_directions(const struct weft_ep *ep)
 int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source);
 void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source);
 
+/* For a source's progress: queues the events that the active endpoints have not noticed yet. */
+void weft_eq_catch_up(struct weft_eq *eq);
+
 /* If an info's handle is a passive endpoint, gives its address and returns true. */
 bool weft_pep_lend_address(const struct fid *handle, struct weft_address *address);
 int weft_check_connection_data(size_t length);

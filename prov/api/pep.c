@@ -44,6 +44,8 @@ static void announce(struct weft_pep *pep, const struct weft_connection_request 
 	struct fid *handle = weft_connreq_file(&pep->fid.fid, incoming->call);
 	struct fi_info *info = handle ? fi_dupinfo(pep->info) : NULL;
 
+	/* A client that connects twice expects its first connection to be reported first. */
+	weft_eq_catch_up(pep->eq);
 	if (info)
 		info->handle = handle;
 	event.info = info;

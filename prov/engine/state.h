@@ -141,9 +141,6 @@ static inline uint32_t weft_remote_key(const struct weft_engine *engine,
 
 /* control.c */
 
-/* Serves the descriptors and the timers. */
-void weft_engine_control(struct weft_engine *engine);
-
 /* Something has started that control must follow up soon, and that sleepers have not armed for. */
 void weft_engine_hurry(struct weft_engine *engine);
 

@@ -63,6 +63,26 @@ Test(connected, connection_data_travels_both_ways)
 	cr_assert_str_eq(data, "early");
 }
 
+Test(connected, a_connection_is_reported_before_a_request_that_followed_it)
+{
+	static struct node second;
+	size_t received;
+	struct fi_info *request = call_with(NULL, 0, NULL, &received);
+
+	open_endpoint(&b, request);
+	fi_freeinfo(request);
+	OK(fi_accept(b.ep, NULL, 0));
+	b.paused = true;
+	expect_event(&a, FI_CONNECTED, NULL, NULL);
+	open_node(&second, (struct options){CONNECTED});
+	OK(fi_connect(second.ep, name_of(&b.pep->fid).bytes, NULL, 0));
+	drive_for_ms(300);
+
+	expect_event(&b, FI_CONNECTED, NULL, NULL);
+	expect_event(&b, FI_CONNREQ, &request, NULL);
+	fi_freeinfo(request);
+}
+
 Test(connected, a_rejection_carries_its_reason)
 {
 	size_t received;
