@@ -26,7 +26,11 @@
 #define MAX_WAITABLE_OBJECTS 200
 
 #define ALL_TAG_BITS 0xaaaaaaaaaaaaaaaa
-#define WEFT_PROTOCOL (FI_PROV_SPECIFIC | 0x77656674) /* "weft" */
+#define WEFT_PROTOCOL (1U << 31 | 0x77656674) /* The mark of a provider's own, and "weft". */
+
+/* FI_MR_BASIC and FI_MR_SCALABLE, at whose names the headers of libfabric 2 warn. */
+#define LEGACY_MR_BASIC (1 << 0)
+#define LEGACY_MR_SCALABLE (1 << 1)
 
 bool weft_attributes_exist(enum fi_ep_type type, const struct weft_port *port)
 {
@@ -209,7 +213,7 @@ static int choose_mr_mode(int offered, uint64_t caps)
 {
 	const int direct = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
 
-	if (offered == FI_MR_BASIC || offered == FI_MR_SCALABLE)
+	if (offered == LEGACY_MR_BASIC || offered == LEGACY_MR_SCALABLE)
 		return offered;
 	if (caps & ONE_SIDED && !(caps & FI_RMA_EVENT) && (offered & direct) == direct)
 		return offered & WEFT_MR_MODES;
@@ -218,7 +222,7 @@ static int choose_mr_mode(int offered, uint64_t caps)
 
 int weft_attributes_mr_bits(int mr_mode)
 {
-	return mr_mode == FI_MR_BASIC ? WEFT_MR_MODES : mr_mode & WEFT_MR_MODES;
+	return mr_mode == LEGACY_MR_BASIC ? WEFT_MR_MODES : mr_mode & WEFT_MR_MODES;
 }
 
 /* Open MPI 5 uses the open domain that an answer names, and addresses memory as the answer says. */
@@ -282,7 +286,7 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 	*info->domain_attr = offer.domain;
 	info->rx_attr->total_buffered_recv = settings->unexpected_limit;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
-		info->domain_attr->mr_mode = FI_MR_SCALABLE;
+		info->domain_attr->mr_mode = LEGACY_MR_SCALABLE;
 	info->handle = hints->handle;
 	follow_queue_hints(info, hints);
 	admit_reach(info, port, hints);

@@ -64,6 +64,12 @@
 
 #define MAX_REGIONS 16
 
+/* FI_MR_BASIC and FI_MR_SCALABLE, at whose names the headers of libfabric 2 warn. */
+enum {
+	LEGACY_MR_BASIC = 1,
+	LEGACY_MR_SCALABLE = 2
+};
+
 struct options {
 	enum fi_ep_type type; /* RDM by default. */
 	uint64_t caps; /* By default, messages, and tagged ones if the type has them. */

@@ -96,13 +96,13 @@ Test(options, provider_keys_are_taken_only_where_they_spare_the_target)
 	cr_assert_eq(mode_for(api_version(), FI_RMA, basic | FI_MR_LOCAL), basic);
 	cr_assert_eq(mode_for(api_version(), FI_RMA | FI_RMA_EVENT, basic), FI_MR_ALLOCATED);
 	cr_assert_eq(mode_for(api_version(), FI_RMA, FI_MR_PROV_KEY), 0);
-	cr_assert_eq(mode_for(FI_VERSION(1, 4), FI_RMA, FI_MR_BASIC), FI_MR_BASIC);
-	cr_assert_eq(mode_for(FI_VERSION(1, 4), FI_RMA, FI_MR_UNSPEC), FI_MR_SCALABLE);
+	cr_assert_eq(mode_for(FI_VERSION(1, 4), FI_RMA, LEGACY_MR_BASIC), LEGACY_MR_BASIC);
+	cr_assert_eq(mode_for(FI_VERSION(1, 4), FI_RMA, 0), LEGACY_MR_SCALABLE);
 }
 
 Test(options, the_legacy_modes_address_by_pointer_and_by_offset)
 {
-	static const int modes[] = {FI_MR_BASIC, FI_MR_SCALABLE};
+	static const int modes[] = {LEGACY_MR_BASIC, LEGACY_MR_SCALABLE};
 
 	for (size_t i = 0; i < COUNT(modes); i++) {
 		char window[8] = "";
@@ -119,9 +119,10 @@ Test(options, the_legacy_modes_address_by_pointer_and_by_offset)
 						      .access = FI_REMOTE_WRITE,
 						      .requested_key = 5},
 				 0, &mr));
-		cr_assert_eq(fi_mr_key(mr) == 5, modes[i] == FI_MR_SCALABLE);
+		cr_assert_eq(fi_mr_key(mr) == 5, modes[i] == LEGACY_MR_SCALABLE);
 		OK(fi_write(a.ep, "old", 4, NULL, a.peer,
-			    modes[i] == FI_MR_BASIC ? (uintptr_t)window : 0, fi_mr_key(mr), NULL));
+			    modes[i] == LEGACY_MR_BASIC ? (uintptr_t)window : 0, fi_mr_key(mr),
+			    NULL));
 		expect_entry(a.tx);
 		cr_assert_str_eq(window, "old");
 		OK(fi_close(&mr->fid));

@@ -12,7 +12,7 @@ void open_route(enum route route, struct options options)
 	options.caps = options.caps ? options.caps : ONE_SIDED_CAPS;
 	/* An application that counts remote accesses gets provider keys only if it insists. */
 	if (route % 2)
-		options.mr_mode = options.caps & FI_RMA_EVENT ? FI_MR_BASIC : PROVIDER_KEYS;
+		options.mr_mode = options.caps & FI_RMA_EVENT ? LEGACY_MR_BASIC : PROVIDER_KEYS;
 	(to_self ? open_loop : open_pair)(options);
 	target = to_self ? &a : &b;
 	cr_assert_eq(a.info->domain_attr->mr_mode, options.mr_mode);
@@ -21,7 +21,7 @@ void open_route(enum route route, struct options options)
 
 static bool has_provider_keys(const struct node *node)
 {
-	return node->options.mr_mode & (FI_MR_PROV_KEY | FI_MR_BASIC);
+	return node->options.mr_mode & (FI_MR_PROV_KEY | LEGACY_MR_BASIC);
 }
 
 bool route_is_direct(void)
