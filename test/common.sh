@@ -66,10 +66,10 @@ free_port() {
 pingpong() {
 	local port server
 	port=$(free_port)
-	timeout 300 ${server_cpu:+taskset -c "$server_cpu"} fi_pingpong -B "$port" "$@" >/dev/null &
+	timeout -k 10 300 ${server_cpu:+taskset -c "$server_cpu"} fi_pingpong -B "$port" "$@" >/dev/null &
 	server=$!
 	await_port "$port"
-	if ! timeout 300 ${client_cpu:+taskset -c "$client_cpu"} fi_pingpong -P "$port" "$@" 127.0.0.1; then
+	if ! timeout -k 10 300 ${client_cpu:+taskset -c "$client_cpu"} fi_pingpong -P "$port" "$@" 127.0.0.1; then
 		kill "$server" 2>/dev/null
 		return 1
 	fi

@@ -213,9 +213,23 @@ static void allow_many_files(void)
 	setrlimit(RLIMIT_NOFILE, &files);
 }
 
+/*
+ * libinfinipath, which Debian's libfabric links, catches these as it is loaded, and calls exit().
+ * That hangs if the signal has interrupted libfabric with a lock held.
+ */
+static void let_signals_end_the_process(void)
+{
+	static const int signals[] = {SIGINT, SIGTERM};
+
+	for (size_t i = 0; i < COUNT(signals); i++)
+		if (signal(signals[i], SIG_DFL) == SIG_IGN)
+			signal(signals[i], SIG_IGN);
+}
+
 void team_form(struct team *team, struct options *options)
 {
 	*team = (struct team){.timeout_ns = options->timeout_ns};
+	let_signals_end_the_process();
 	allow_many_files();
 	choose_cpus(&options->cpus);
 	if (options->listen)
