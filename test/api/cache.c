@@ -2,16 +2,13 @@
 /* What the registration cache keeps pinned, and the memory and the hosts that it must cope with. */
 #include <errno.h>
 #include <stdio.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "buffers.h"
+#include "remote.h"
 
 SUITE(cache);
-
-#define NOBODY 65534
 
 Test(cache, a_buffer_stays_pinned_once_until_its_pages_or_its_domain_go)
 {
@@ -150,22 +147,13 @@ Test(cache, without_userfaultfd_buffers_are_pinned_for_one_use)
 	EXPECT_RESULT(logged("no userfaultfd"), over_verbs());
 }
 
-static void give_up_privileges(rlim_t lockable)
-{
-	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){lockable, lockable}));
-	if (geteuid())
-		return;
-	OK(setuid(NOBODY));
-	OK(prctl(PR_SET_DUMPABLE, 1));
-}
-
 Test(cache, an_unprivileged_user_has_it_too_and_can_move_more_than_it_may_pin)
 {
 	const size_t limit = 8 * MIB, length = limit + MIB;
 	char *out = map_pages(NULL, length), *in = map_pages(NULL, length);
 	struct window window;
 
-	give_up_privileges(limit);
+	become_unprivileged(limit);
 	open_warm_pair((struct options){0});
 	use_both_ways(out);
 	cr_assert_geq(pinned(), if_cached(BUFFER_SIZE));
