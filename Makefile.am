@@ -92,6 +92,8 @@ libweft_la_SOURCES = \
 	prov/engine/completion.c \
 	prov/engine/connect.c \
 	prov/engine/connection.c \
+	prov/engine/contest.c \
+	prov/engine/contest.h \
 	prov/engine/control.c \
 	prov/engine/direct.c \
 	prov/engine/directory.c \
@@ -287,6 +289,7 @@ test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
 test_unit_tests_SOURCES = \
 	test/unit/cache.c \
+	test/unit/contest.c \
 	test/unit/match.c \
 	test/unit/parse.c \
 	test/unit/pool.c \

@@ -3,6 +3,7 @@
 #ifndef WEFT_ENGINE_PEER_H
 #define WEFT_ENGINE_PEER_H
 
+#include "contest.h"
 #include "state.h"
 
 enum weft_peer_state {
@@ -65,6 +66,7 @@ struct weft_peer {
 	struct weft_list unacknowledged_sends, parked_sends, pulls, impatient_pulls;
 	bool chunk_seen; /* Since the last look at the clock. */
 	uint64_t chunk_seen_at;
+	struct weft_contest contest;
 	size_t open_buffers; /* Of ours, that the peer may be asked to read. */
 	size_t send_count;
 	size_t started_count, long_count; /* Of those; the long ones are one-sided. */

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Over verbs a pull is an RDMA read. On one host, two cores that stream through the ring beat the
- * kernel's cross-process copy, so the sender is asked to stream; if it is slow to, because it is
- * not polling, we copy the rest ourselves. Wherever direct access fails, the sender must stream.
+ * Over verbs a pull is an RDMA read. On one host it is the kernel's cross-process copy, or the
+ * sender is asked to stream through the ring, whichever has been faster. If the sender is slow to,
+ * because it is not polling, we copy the rest ourselves. Wherever direct access fails, it must
+ * stream.
  */
 #include "pull.h"
 
@@ -17,6 +18,10 @@ void weft_pull_finish(struct weft_pull *pull, struct weft_failure failure)
 {
 	if (!failure.error)
 		weft_outbox_done(pull->peer, pull->source.handle, WEFT_CAUSE_NONE);
+	if (!failure.error && pull->timed_from)
+		weft_contest_record(&pull->peer->contest,
+				    pull->fetching ? WEFT_BY_STREAM : WEFT_BY_COPY, pull->length,
+				    pull->timed_from, weft_clock_ticks());
 	weft_pins_drop(&pull->pins);
 	pull->landing.finish(pull->peer, &pull->landing, failure);
 	weft_list_remove(&pull->node);
@@ -99,6 +104,17 @@ static void invite_stream(struct weft_pull *pull)
 	weft_outbox_soon(peer);
 }
 
+static void take_faster_way(struct weft_pull *pull)
+{
+	struct weft_peer *peer = pull->peer;
+
+	pull->timed_from = weft_clock_ticks();
+	if (weft_contest_choose(&peer->contest, pull->length) == WEFT_BY_STREAM)
+		invite_stream(pull);
+	else
+		copy_rest(pull);
+}
+
 static bool post_reads(struct weft_pull *pull)
 {
 	struct weft_transfer transfer = {pull->landing.buffer, &pull->pins, &pull->source,
@@ -128,7 +144,7 @@ static void choose_method(struct weft_pull *pull)
 	if (!pull->length) {
 		weft_pull_finish(pull, (struct weft_failure){0});
 	} else if (offered && local && pull->source.will_stream) {
-		invite_stream(pull);
+		take_faster_way(pull);
 	} else if (offered && local) {
 		copy_rest(pull);
 	} else if (offered &&

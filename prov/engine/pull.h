@@ -24,6 +24,7 @@ struct weft_pull {
 	struct weft_peer *peer;
 	struct weft_landing landing;
 	bool fetching; /* The sender has been asked to stream it through the link. */
+	uint64_t timed_from; /* 0 unless it counts in the peer's contest. */
 	size_t length; /* What the landing has room for. */
 	size_t moved;
 	struct weft_remote_buffer source;

@@ -12,6 +12,9 @@
 /* Past this, a rendezvous is faster than copying twice. */
 #define EAGER_LIMIT (32 * WEFT_KIB)
 
+/* Past this, the kernel's single copy is faster between cores that share no cache. */
+#define LOCAL_EAGER_LIMIT (16 * WEFT_KIB)
+
 bool weft_send_piece(struct weft_send *send, const struct weft_header *header,
 		     const struct weft_ticket *ticket)
 {
@@ -76,7 +79,9 @@ static bool send_eagerly(struct weft_send *send)
 
 static bool needs_rendezvous(const struct weft_send *send)
 {
-	return send->buffer.length > EAGER_LIMIT || send->flags & FI_MATCH_COMPLETE;
+	size_t limit = weft_link_is_local(send->peer->link) ? LOCAL_EAGER_LIMIT : EAGER_LIMIT;
+
+	return send->buffer.length > limit || send->flags & FI_MATCH_COMPLETE;
 }
 
 static bool lacks_credit(const struct weft_send *send)
