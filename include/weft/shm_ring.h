@@ -30,7 +30,8 @@
 
 #define WEFT_RING_SLOTS 512
 #define WEFT_RING_READ_AHEAD 2
-#define WEFT_RING_BULK (128 * WEFT_KIB)
+#define WEFT_RING_BULK (512 * WEFT_KIB)
+#define WEFT_RING_SHORT_LAP (128 * WEFT_KIB)
 #define WEFT_RING_SHORT_PAYLOAD 32
 #define WEFT_RING_MAX_PAYLOAD (16 * WEFT_KIB)
 
@@ -77,13 +78,20 @@ struct weft_ring_reader {
 	struct weft_ring_position reported;
 };
 
-/* Moves *bytes past a payload, and returns where that starts. A payload never wraps. */
+/*
+ * Moves *bytes past a payload, and returns where that starts. A payload never wraps.
+ *
+ * A long stream is half as fast again if lines leave a core's own cache before they are reused. So
+ * its full-sized payloads go round all of the bulk space. The others turn back early, and so a link
+ * without streams never touches most of its pages.
+ */
 WEFT_INLINE size_t weft_ring_place(uint32_t *bytes, size_t length)
 {
 	size_t size = weft_align_up(length, WEFT_CACHE_LINE);
 	size_t offset = *bytes % WEFT_RING_BULK;
+	size_t lap = length == WEFT_RING_MAX_PAYLOAD ? WEFT_RING_BULK : WEFT_RING_SHORT_LAP;
 
-	if (offset + size > WEFT_RING_BULK) {
+	if (offset + size > lap) {
 		*bytes += (uint32_t)(WEFT_RING_BULK - offset);
 		offset = 0;
 	}
@@ -189,11 +197,11 @@ WEFT_INLINE const void *weft_ring_take(struct weft_ring_reader *reader, struct w
 	return reader->ring->bulk + weft_ring_place(&reader->read.bytes, header->length);
 }
 
-/* Space goes back a quarter of the ring at a time. A producer that is stuck has filled far more. */
+/* Space goes back a quarter of a lap at a time. A producer that is stuck has filled far more. */
 WEFT_INLINE bool weft_ring_report_due(const struct weft_ring_reader *reader)
 {
 	return reader->read.slots - reader->reported.slots >= WEFT_RING_SLOTS / 4 ||
-	       reader->read.bytes - reader->reported.bytes >= WEFT_RING_BULK / 4;
+	       reader->read.bytes - reader->reported.bytes >= WEFT_RING_SHORT_LAP / 4;
 }
 
 /* Gives back the space of all that was taken. Returns true if the producer needs the bell. */

@@ -49,6 +49,8 @@ Test(ring, keeps_packets_whole_and_in_order_while_its_counts_wrap)
 	for (unsigned step = 0; step < 200000; step++) {
 		size_t length = (size_t)rand_r(&seed) % (limits[step / 7000 % 3] + 1);
 
+		if (step / 21000 % 2 && rand_r(&seed) % 16)
+			length = WEFT_RING_MAX_PAYLOAD;
 		if (rand_r(&seed) % 100 >= (step / 3000 % 2 ? 70 : 30))
 			read += take(read);
 		else if (put(written, length))
@@ -59,6 +61,17 @@ Test(ring, keeps_packets_whole_and_in_order_while_its_counts_wrap)
 	while (take(read))
 		read++;
 	cr_assert_eq(read, written);
+}
+
+Test(ring, only_full_sized_payloads_go_past_the_short_lap)
+{
+	for (uint32_t i = 0; i < 100; i++)
+		cr_assert(put(1, WEFT_RING_MAX_PAYLOAD - 1) && take(1));
+	cr_assert_null(
+		memchr(ring.bulk + WEFT_RING_SHORT_LAP, 1, WEFT_RING_BULK - WEFT_RING_SHORT_LAP));
+	for (uint32_t i = 0; i < 100; i++)
+		cr_assert(put(1, WEFT_RING_MAX_PAYLOAD) && take(1));
+	cr_assert_eq(ring.bulk[WEFT_RING_BULK - 1], 1);
 }
 
 Test(ring, a_sleeping_producer_is_told_of_room_once)
