@@ -39,7 +39,7 @@ static void expect_traffic(enum fi_weft_protocol protocol, uint64_t messages, ui
 
 Test(stats, traffic_is_counted_by_transport_and_protocol)
 {
-	static const size_t lengths[] = {8, 20 * KIB, 100 * KIB, 100 * KIB};
+	static const size_t lengths[] = {8, 12 * KIB, 100 * KIB, 100 * KIB};
 	void *out = blank(100 * KIB), *in = blank(100 * KIB);
 	struct fid_mr *mr;
 
@@ -53,7 +53,7 @@ Test(stats, traffic_is_counted_by_transport_and_protocol)
 	OK(fi_mr_reg(b.domain, in, 64, FI_REMOTE_READ, 0, 1, 0, &mr, NULL));
 	OK(fi_read(a.ep, out, 64, NULL, a.peer, 0, 1, NULL));
 	expect_entry(a.tx);
-	expect_traffic(FI_WEFT_EAGER, 2, 8 + 20 * KIB);
+	expect_traffic(FI_WEFT_EAGER, 2, 8 + 12 * KIB);
 	expect_traffic(FI_WEFT_RENDEZVOUS, 2, 200 * KIB);
 	expect_traffic(FI_WEFT_ONE_SIDED, 1, 64);
 	cr_assert(stats_of(&a).cache_misses == over_verbs() &&
