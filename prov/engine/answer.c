@@ -81,6 +81,7 @@ void weft_answer_call(struct weft_endpoint *endpoint, struct weft_call *call)
 	struct weft_hello hello;
 	struct weft_peer *peer;
 
+	weft_watchdog_hear(endpoint->engine, &call->from);
 	if (!weft_call_screen(call, endpoint->attr.service, endpoint->attr.job_key, &hello))
 		return;
 	if (endpoint->inlet && call->transport == WEFT_VERBS) {

@@ -257,7 +257,11 @@ void weft_handle_link_event(const struct weft_link_event *event)
 
 	if (event->type == WEFT_LINK_CALLED) {
 		weft_answer_call(event->owner, event->call);
-	} else if (event->link == peer->probe) {
+		return;
+	}
+	if (event->type == WEFT_LINK_UP || event->error == FI_ECONNREFUSED)
+		weft_watchdog_hear(peer->endpoint->engine, &peer->address);
+	if (event->link == peer->probe) {
 		weft_watchdog_on_probe(peer, event);
 	} else if (peer->state == WEFT_PEER_DIALLING) {
 		on_answer(peer, event);

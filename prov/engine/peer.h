@@ -212,6 +212,7 @@ int weft_peer_accept(struct weft_peer *peer, struct weft_call *call);
 
 /* watchdog.c. A tick returns when the next is due. */
 uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms);
+void weft_watchdog_hear(struct weft_engine *engine, const struct weft_address *sender);
 void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event *event);
 void weft_watchdog_drop_probe(struct weft_peer *peer);
 

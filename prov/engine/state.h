@@ -36,6 +36,8 @@ struct weft_thread {
 	struct weft_subscription subscription;
 };
 
+#define WEFT_HEARD_HOSTS 64
+
 struct weft_engine {
 	struct weft_shm shm;
 	struct weft_verbs *verbs; /* NULL if the domain has no device. */
@@ -53,6 +55,7 @@ struct weft_engine {
 	struct weft_list doomed_peers;
 	struct weft_list remote_peers; /* They have a verbs link, in any state. */
 	uint64_t next_tick_ms;
+	struct weft_address heard_hosts[WEFT_HEARD_HOSTS]; /* Since the last tick, by their hash. */
 
 	struct weft_pool receives, sends, pulls, visits, listings, peers;
 	struct weft_pool_set buffers; /* Unmatched messages, and what had to wait for a link. */

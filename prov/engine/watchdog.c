@@ -41,14 +41,42 @@ static void probe_host(struct weft_peer *peer)
 }
 
 /* The host lives and has not refused our real call, so the peer is there and has yet to poll. */
-void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event *event)
+static void keep_waiting(struct weft_peer *peer, unsigned ticks_since_heard)
 {
 	weft_watchdog_drop_probe(peer);
-	if (event->error != FI_ECONNREFUSED)
-		return;
-	peer->silent_ticks = 0;
+	peer->silent_ticks = ticks_since_heard;
 	if (peer->state == WEFT_PEER_DIALLING)
 		peer->deadline_ms = weft_clock_ms() + peer->endpoint->engine->settings.timeout_ms;
+}
+
+void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event *event)
+{
+	if (event->error == FI_ECONNREFUSED)
+		keep_waiting(peer, 0);
+	else
+		weft_watchdog_drop_probe(peer);
+}
+
+static struct weft_address *place_of_host(struct weft_engine *engine, struct weft_address host)
+{
+	host.port = 0;
+	return &engine->heard_hosts[weft_address_hash(&host) % WEFT_HEARD_HOSTS];
+}
+
+/*
+ * When many ranks call at once, a kernel can be too far behind to refuse probes in time, and more
+ * of them make that worse. So any call or answer from a host speaks for all its peers. A host whose
+ * place is taken by another is merely probed.
+ */
+void weft_watchdog_hear(struct weft_engine *engine, const struct weft_address *sender)
+{
+	*place_of_host(engine, *sender) = *sender;
+}
+
+static bool host_was_heard(const struct weft_peer *peer)
+{
+	return weft_address_same_ip(place_of_host(peer->endpoint->engine, peer->address),
+				    &peer->address);
 }
 
 /* If we rarely poll, a probe may only just have left, and the host has had no time to answer. */
@@ -65,6 +93,8 @@ static void check(struct weft_peer *peer, uint64_t fresh_since_ms)
 	if (peer->state == WEFT_PEER_CONNECTED) {
 		if (peer->endpoint->attr.service != WEFT_DATAGRAM && is_awaited(peer))
 			weft_verbs_knock(peer->link);
+	} else if (peer->silent_ticks && host_was_heard(peer)) {
+		keep_waiting(peer, 1);
 	} else if (++peer->silent_ticks > TICKS_PER_TIMEOUT) {
 		weft_peer_doom(peer, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER);
 	} else if (peer->silent_ticks > 1) {
@@ -83,6 +113,7 @@ uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms)
 		return engine->next_tick_ms;
 	WEFT_LIST_FOREACH(node, &engine->remote_peers)
 		check(WEFT_CONTAINER(node, struct weft_peer, remote_node), now_ms - tick_ms / 2);
+	memset(engine->heard_hosts, 0, sizeof(engine->heard_hosts));
 	engine->next_tick_ms = now_ms + tick_ms;
 	return engine->next_tick_ms;
 }

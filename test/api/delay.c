@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Peers that are alive, but stopped, busy, or sparing with their calls. None is a failure. */
+#include <netinet/in.h>
+
+#include "ledger.h"
 #include "remote.h"
 
 SUITE(delay);
@@ -39,6 +42,36 @@ Test(delay, a_stopped_peer_is_awaited_past_the_timeout_at_first_contact_and_late
 	}
 	expect_transport(&a);
 	cr_assert_eq(logged("no link"), 0);
+	close_remote(&sleeper);
+}
+
+static int (*real_resolve)(void *id, void *from, struct sockaddr_in *to, int timeout_ms);
+
+static int lose_probes(void *id, void *from, struct sockaddr_in *to, int timeout_ms)
+{
+	return to->sin_port ? real_resolve(id, from, to, timeout_ms) : 0;
+}
+
+Test(delay, a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_call)
+{
+	struct remote sleeper;
+
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
+	sleeper = fork_remote(NULL);
+	open_strangers((struct options){.caps = REMOTE_CAPS});
+	real_resolve = redirect("rdma_resolve_addr", lose_probes);
+	open_remote(&sleeper, NULL);
+	stop_remote(&sleeper);
+	OK(fi_tsend(a.ep, patterned(8, 0), 8, NULL, sleeper.address, 0, NULL));
+	for (uint64_t started = now_ms(); now_ms() - started < 3500; drive_for_ms(200)) {
+		OK(fi_close(&b.ep->fid));
+		open_endpoint(&b, NULL);
+		await_arrival(&b, &a);
+	}
+	expect_silence(a.tx);
+	resume_remote(&sleeper);
+	remote_receive(&sleeper, 8, 0);
+	expect_entry(a.tx);
 	close_remote(&sleeper);
 }
 
