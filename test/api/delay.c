@@ -72,6 +72,7 @@ Test(delay, a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_c
 	resume_remote(&sleeper);
 	remote_receive(&sleeper, 8, 0);
 	expect_entry(a.tx);
+	expect_transport(&a);
 	close_remote(&sleeper);
 }
 
