@@ -296,8 +296,10 @@ test_unit_tests_SOURCES = \
 	test/unit/region.c \
 	test/unit/ring.c
 
-# These see only libfabric, which loads the plug-in.
-test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(CRITERION_CFLAGS)
+# These see only libfabric, which loads the plug-in. They cover poll sets and wait sets, which the
+# headers of libfabric 2 deprecate.
+test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(CRITERION_CFLAGS) \
+	-Wno-deprecated-declarations
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
 	test/api/allocation.c \

@@ -103,7 +103,7 @@ Test(info, refuses_what_it_cannot_do)
 	REFUSED(ep_attr->tx_ctx_cnt = 1000);
 	REFUSED(tx_attr->inject_size = 1 * MIB);
 	REFUSED(tx_attr->iov_limit = 1000);
-	REFUSED(tx_attr->comp_order = FI_ORDER_STRICT);
+	REFUSED(tx_attr->comp_order = FI_ORDER_SAS);
 	REFUSED(tx_attr->op_flags = FI_COMMIT_COMPLETE);
 	REFUSED(domain_attr->cq_data_size = 9);
 	REFUSED(domain_attr->name = strdup("mlx5_9"));
