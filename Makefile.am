@@ -311,6 +311,7 @@ test_api_tests_SOURCES = \
 	test/api/child.c \
 	test/api/connected.c \
 	test/api/container.c \
+	test/api/contest.c \
 	test/api/cq.c \
 	test/api/crowd.c \
 	test/api/datagram.c \
