@@ -27,7 +27,7 @@ void weft_peer_drop_link(struct weft_peer *peer)
 	if (peer->link)
 		weft_link_hang_up(peer->link);
 	peer->link = NULL;
-	weft_watchdog_drop_probe(peer);
+	weft_watchdog_drop_probes(peer);
 	weft_list_remove(&peer->remote_node);
 	weft_flow_close(peer);
 }
@@ -73,7 +73,7 @@ void weft_peer_go_up(struct weft_peer *peer, const struct weft_hello *answer)
 	peer->state = WEFT_PEER_CONNECTED;
 	peer->was_connected = true;
 	peer->lost = false;
-	weft_watchdog_drop_probe(peer);
+	weft_watchdog_drop_probes(peer);
 	weft_connection_report(peer->endpoint, FI_CONNECTED, (struct weft_failure){0}, answer);
 	weft_direct_invite(peer);
 	weft_outbox_flush(peer);
@@ -261,7 +261,7 @@ void weft_handle_link_event(const struct weft_link_event *event)
 	}
 	if (event->type == WEFT_LINK_UP || event->error == FI_ECONNREFUSED)
 		weft_watchdog_hear(peer->endpoint->engine, &peer->address);
-	if (event->link == peer->probe) {
+	if (weft_watchdog_is_probe(peer, event->link)) {
 		weft_watchdog_on_probe(peer, event);
 	} else if (peer->state == WEFT_PEER_DIALLING) {
 		on_answer(peer, event);

@@ -84,7 +84,7 @@ struct weft_peer {
 	uint32_t epoch; /* Counts links that have ended. */
 	uint64_t incarnation, dials; /* From its hello on the current link. */
 	uint64_t dialled_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
-	struct weft_link *probe; /* See watchdog.c. */
+	struct weft_link *first_probe, *later_probe; /* See watchdog.c. */
 	unsigned silent_ticks;
 	struct weft_list remote_node;
 	size_t names; /* The references that stand for an fi_addr_t. */
@@ -213,8 +213,9 @@ int weft_peer_accept(struct weft_peer *peer, struct weft_call *call);
 /* watchdog.c. A tick returns when the next is due. */
 uint64_t weft_watchdog_tick(struct weft_engine *engine, uint64_t now_ms);
 void weft_watchdog_hear(struct weft_engine *engine, const struct weft_address *sender);
+bool weft_watchdog_is_probe(const struct weft_peer *peer, const struct weft_link *link);
 void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event *event);
-void weft_watchdog_drop_probe(struct weft_peer *peer);
+void weft_watchdog_drop_probes(struct weft_peer *peer);
 
 /* teardown.c */
 

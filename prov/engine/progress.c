@@ -107,7 +107,7 @@ static WEFT_NOINLINE void take_work(struct weft_engine *engine)
 			weft_arrival_unpack(peer, work.bytes.iov_base, work.bytes.iov_len);
 		else if (work.type == WEFT_WORK_DONE)
 			on_ticket(engine, work.ticket);
-		else if (work.link != peer->probe)
+		else if (!weft_watchdog_is_probe(peer, work.link))
 			weft_peer_doom(peer, work.error, WEFT_CAUSE_PEER_LOST);
 	}
 }

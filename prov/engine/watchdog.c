@@ -23,27 +23,42 @@ static bool is_awaited(const struct weft_peer *peer)
 	       peer->endpoint->attr.service == WEFT_CONNECTED;
 }
 
-void weft_watchdog_drop_probe(struct weft_peer *peer)
+bool weft_watchdog_is_probe(const struct weft_peer *peer, const struct weft_link *link)
 {
-	if (peer->probe)
-		weft_verbs_hang_up(peer->probe);
-	peer->probe = NULL;
+	return link == peer->first_probe || link == peer->later_probe;
 }
 
-/* Nobody can listen on port 0, so a living kernel refuses a call to it at once. */
+static void drop_probe(struct weft_link **probe)
+{
+	if (*probe)
+		weft_verbs_hang_up(*probe);
+	*probe = NULL;
+}
+
+void weft_watchdog_drop_probes(struct weft_peer *peer)
+{
+	drop_probe(&peer->first_probe);
+	drop_probe(&peer->later_probe);
+}
+
+/*
+ * Nobody can listen on port 0, so a living kernel refuses a call to it. The first probe stays out,
+ * in case the host is slow. Later ones replace each other, in case the network loses packets.
+ */
 static void probe_host(struct weft_peer *peer)
 {
+	struct weft_link **probe = peer->first_probe ? &peer->later_probe : &peer->first_probe;
 	struct weft_address nobody = peer->address;
 
 	nobody.port = 0;
-	weft_watchdog_drop_probe(peer);
-	weft_peer_call_over_verbs(peer, &nobody, &(struct weft_greeting){0}, &peer->probe);
+	drop_probe(probe);
+	weft_peer_call_over_verbs(peer, &nobody, &(struct weft_greeting){0}, probe);
 }
 
 /* The host lives and has not refused our real call, so the peer is there and has yet to poll. */
 static void keep_waiting(struct weft_peer *peer, unsigned ticks_since_heard)
 {
-	weft_watchdog_drop_probe(peer);
+	weft_watchdog_drop_probes(peer);
 	peer->silent_ticks = ticks_since_heard;
 	if (peer->state == WEFT_PEER_DIALLING)
 		peer->deadline_ms = weft_clock_ms() + peer->endpoint->engine->settings.timeout_ms;
@@ -54,7 +69,8 @@ void weft_watchdog_on_probe(struct weft_peer *peer, const struct weft_link_event
 	if (event->error == FI_ECONNREFUSED)
 		keep_waiting(peer, 0);
 	else
-		weft_watchdog_drop_probe(peer);
+		drop_probe(event->link == peer->first_probe ? &peer->first_probe
+							    : &peer->later_probe);
 }
 
 static struct weft_address *place_of_host(struct weft_engine *engine, struct weft_address host)
@@ -80,15 +96,16 @@ static bool host_was_heard(const struct weft_peer *peer)
 }
 
 /* If we rarely poll, a probe may only just have left, and the host has had no time to answer. */
-static bool probe_is_fresh(const struct weft_peer *peer, uint64_t fresh_since_ms)
+static bool is_fresh(struct weft_link *probe, uint64_t fresh_since_ms)
 {
-	return peer->probe && weft_verbs_advanced_at_ms(peer->probe) > fresh_since_ms;
+	return probe && weft_verbs_advanced_at_ms(probe) > fresh_since_ms;
 }
 
 static void check(struct weft_peer *peer, uint64_t fresh_since_ms)
 {
 	if (peer->failure.error || peer == peer->endpoint->inlet ||
-	    probe_is_fresh(peer, fresh_since_ms))
+	    is_fresh(peer->first_probe, fresh_since_ms) ||
+	    is_fresh(peer->later_probe, fresh_since_ms))
 		return;
 	if (peer->state == WEFT_PEER_CONNECTED) {
 		if (peer->endpoint->attr.service != WEFT_DATAGRAM && is_awaited(peer))

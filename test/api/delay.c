@@ -45,6 +45,23 @@ Test(delay, a_stopped_peer_is_awaited_past_the_timeout_at_first_contact_and_late
 	close_remote(&sleeper);
 }
 
+static void send_while_stopped(struct remote *sleeper)
+{
+	open_remote(sleeper, NULL);
+	stop_remote(sleeper);
+	OK(fi_tsend(a.ep, patterned(8, 0), 8, NULL, sleeper->address, 0, NULL));
+}
+
+static void expect_late_delivery(struct remote *sleeper)
+{
+	expect_silence(a.tx);
+	resume_remote(sleeper);
+	remote_receive(sleeper, 8, 0);
+	expect_entry(a.tx);
+	expect_transport(&a);
+	close_remote(sleeper);
+}
+
 static int (*real_resolve)(void *id, void *from, struct sockaddr_in *to, int timeout_ms);
 
 static int lose_probes(void *id, void *from, struct sockaddr_in *to, int timeout_ms)
@@ -60,20 +77,86 @@ Test(delay, a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_c
 	sleeper = fork_remote(NULL);
 	open_strangers((struct options){.caps = REMOTE_CAPS});
 	real_resolve = redirect("rdma_resolve_addr", lose_probes);
-	open_remote(&sleeper, NULL);
-	stop_remote(&sleeper);
-	OK(fi_tsend(a.ep, patterned(8, 0), 8, NULL, sleeper.address, 0, NULL));
+	send_while_stopped(&sleeper);
 	for (uint64_t started = now_ms(); now_ms() - started < 3500; drive_for_ms(200)) {
 		OK(fi_close(&b.ep->fid));
 		open_endpoint(&b, NULL);
 		await_arrival(&b, &a);
 	}
-	expect_silence(a.tx);
-	resume_remote(&sleeper);
-	remote_receive(&sleeper, 8, 0);
-	expect_entry(a.tx);
-	expect_transport(&a);
-	close_remote(&sleeper);
+	expect_late_delivery(&sleeper);
+}
+
+static int lose_every_other_probe(void *id, void *from, struct sockaddr_in *to, int timeout_ms)
+{
+	static unsigned probes;
+
+	return to->sin_port || probes++ % 2 ? real_resolve(id, from, to, timeout_ms) : 0;
+}
+
+Test(delay, a_host_lives_though_a_probe_is_lost)
+{
+	struct remote sleeper;
+
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
+	sleeper = fork_remote(NULL);
+	open_node(&a, (struct options){.caps = REMOTE_CAPS});
+	real_resolve = redirect("rdma_resolve_addr", lose_every_other_probe);
+	send_while_stopped(&sleeper);
+	drive_for_ms(3500);
+	expect_late_delivery(&sleeper);
+}
+
+static int (*real_destroy)(void *id);
+
+static struct held_probe {
+	void *id;
+	struct sockaddr_in from, to;
+	uint64_t held_at_ms;
+} held_probes[32];
+static size_t held_count;
+
+static int hold_probes(void *id, void *from, struct sockaddr_in *to, int timeout_ms)
+{
+	if (to->sin_port)
+		return real_resolve(id, from, to, timeout_ms);
+	cr_assert_lt(held_count, COUNT(held_probes));
+	held_probes[held_count++] =
+		(struct held_probe){id, *(struct sockaddr_in *)from, *to, now_ms()};
+	return 0;
+}
+
+static int forget_probe(void *id)
+{
+	for (size_t i = 0; i < held_count; i++)
+		if (held_probes[i].id == id)
+			held_probes[i].id = NULL;
+	return real_destroy(id);
+}
+
+static void release_probes_older_than(uint64_t age_ms)
+{
+	for (struct held_probe *probe = held_probes; probe < held_probes + held_count; probe++) {
+		if (probe->id && now_ms() - probe->held_at_ms > age_ms) {
+			OK(real_resolve(probe->id, &probe->from, &probe->to, PATIENCE_MS));
+			probe->id = NULL;
+		}
+	}
+}
+
+Test(delay, a_host_that_is_slow_to_refuse_probes_lives)
+{
+	const uint64_t longer_than_a_tick_ms = 750;
+	struct remote sleeper;
+
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
+	sleeper = fork_remote(NULL);
+	open_node(&a, (struct options){.caps = REMOTE_CAPS});
+	real_resolve = redirect("rdma_resolve_addr", hold_probes);
+	real_destroy = redirect("rdma_destroy_id", forget_probe);
+	send_while_stopped(&sleeper);
+	for (uint64_t started = now_ms(); now_ms() - started < 3500; drive_for_ms(20))
+		release_probes_older_than(longer_than_a_tick_ms);
+	expect_late_delivery(&sleeper);
 }
 
 Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_link_full)
