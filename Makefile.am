@@ -179,7 +179,7 @@ dist_noinst_SCRIPTS = dev
 
 # It runs weft's own code, so that it reports what weft would choose.
 weft_info_CPPFLAGS = $(AM_CPPFLAGS) -DPROVIDER_FOLDER='"$(providerdir)"'
-weft_info_LDADD = libweft.la
+weft_info_LDADD = libweft.la -ldl
 weft_info_SOURCES = \
 	util/info/access.c \
 	util/info/findings.c \

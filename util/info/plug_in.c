@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Asks libfabric, as an application would, whether it has weft and what weft offers. */
+#include <dlfcn.h>
+#include <limits.h>
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +12,7 @@
 #include "survey.h"
 
 #define PLUG_IN "/libweft-fi.so"
+#define LIBFABRIC "/libfabric.so"
 #define API_VERSION FI_VERSION(1, 17)
 
 static void report_version(uint32_t version)
@@ -42,15 +45,56 @@ static const char *loaded_file(const char *name)
 	return search.path;
 }
 
+/* Returns NULL if there is no such file, or if it loads. */
+static const char *load_error(const char *folder, size_t folder_length, const char *name)
+{
+	char file[PATH_MAX];
+
+	snprintf(file, sizeof(file), "%.*s%s", (int)folder_length, folder, name);
+	return access(file, F_OK) || dlopen(file, RTLD_NOW) ? NULL : dlerror();
+}
+
+static const char *load_error_beside_libfabric(void)
+{
+	const char *library = loaded_file(LIBFABRIC);
+
+	if (!library)
+		return NULL;
+	return load_error(library, (size_t)(strrchr(library, '/') - library), "/libfabric" PLUG_IN);
+}
+
+/* libfabric 1.17 does not log why a plug-in fails to load, so we try it in the same places. */
+static const char *find_load_error(const char *path)
+{
+	const char *error = NULL;
+
+	/* A leading @ only sets the order of preference. */
+	if (path && *path == '@')
+		path++;
+	if (!path || !*path)
+		return load_error_beside_libfabric();
+	while (*path && !error) {
+		size_t length = strcspn(path, ":");
+
+		error = load_error(path, length, PLUG_IN);
+		path += length + (path[length] == ':');
+	}
+	return error;
+}
+
 static void diagnose_absence(void)
 {
-	const char *path = getenv("FI_PROVIDER_PATH");
+	const char *path = getenv("FI_PROVIDER_PATH"), *error = find_load_error(path);
 
+	if (error) {
+		diagnose(ERROR, "plug-in-not-found", "libweft-fi.so does not load: %s", error);
+		advise("Install any library that is missing, or build weft against this libfabric.");
+		return;
+	}
 	diagnose(ERROR, "plug-in-not-found", "libfabric loads no libweft-fi.so from %s%s",
 		 path ? "FI_PROVIDER_PATH, which is " : "its own folder", path ? path : "");
 	if (access(PROVIDER_FOLDER PLUG_IN, R_OK))
-		advise("Set FI_PROVIDER_PATH to the folder that holds it. If it is there, "
-		       "FI_LOG_LEVEL=warn shows why it does not load.");
+		advise("Set FI_PROVIDER_PATH to the folder that holds it.");
 	else
 		advise("export FI_PROVIDER_PATH=%s", PROVIDER_FOLDER);
 }
@@ -61,7 +105,7 @@ void survey_plug_in(void)
 
 	report_group("libfabric");
 	report_version(fi_version());
-	report_text("file", loaded_file("/libfabric.so"));
+	report_text("file", loaded_file(LIBFABRIC));
 	report_close();
 
 	/* This lists even a provider that has nothing to offer. */
