@@ -70,7 +70,9 @@ struct weft_pool {
 	size_t entry_count;
 	size_t table_capacity; /* In entries. */
 	size_t first_offset, stride;
+	/* An index is a region's number, then a position in that region. */
 	unsigned region_shift;
+	size_t position_mask;
 };
 
 /* Allocates nothing. The pool must stay where it is from here on. */

@@ -18,6 +18,7 @@
 void weft_engine_hurry(struct weft_engine *engine)
 {
 	engine->control_interval = 0;
+	engine->clock_skips = 0;
 	weft_subscriptions_notify(&engine->waiters);
 }
 

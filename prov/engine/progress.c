@@ -156,7 +156,8 @@ WEFT_INLINE void check_clock(struct weft_engine *engine)
 {
 	uint64_t now = weft_clock_ticks();
 
-	engine->clock_skips = now - engine->last_clock < SPINNING_NS ? CLOCK_SKIPS : 0;
+	if (now - engine->last_clock < SPINNING_NS)
+		engine->clock_skips = CLOCK_SKIPS;
 	engine->last_clock = now;
 	if (weft_unlikely(now - engine->last_control >= engine->control_interval) &&
 	    control_is_worthwhile(engine, now))
@@ -178,7 +179,7 @@ WEFT_HOT void weft_engine_progress(struct weft_engine *engine)
 	/* What a sleeper armed has been used up. */
 	if (busy)
 		weft_subscriptions_notify(&engine->waiters);
-	if (engine->clock_skips && engine->control_interval)
+	if (engine->clock_skips)
 		engine->clock_skips--;
 	else
 		check_clock(engine);

@@ -23,13 +23,14 @@ void weft_pool_init(struct weft_pool *pool, const struct weft_pool_attr *attr)
 			weft_align_up(attr->entry_size + sizeof(struct weft_pool_label), alignment),
 		.region_shift = weft_log2_ceil(attr->region_entries),
 	};
+	pool->position_mask = ((size_t)1 << pool->region_shift) - 1;
 	if (!attr->max_entries || attr->max_entries > UINT32_MAX)
 		pool->attr.max_entries = UINT32_MAX;
 }
 
 static void *entry_address(const struct weft_pool *pool, size_t index)
 {
-	size_t position = index & (((size_t)1 << pool->region_shift) - 1);
+	size_t position = index & pool->position_mask;
 	char *base = pool->regions[index >> pool->region_shift]->base;
 
 	return base + pool->first_offset + position * pool->stride;

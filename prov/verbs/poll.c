@@ -32,26 +32,25 @@ WEFT_INLINE struct weft_inbox_buffer *spend_buffer(struct weft_verbs *verbs,
 WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *completion,
 			    struct weft_work *work)
 {
-	struct weft_inbox_buffer *buffer = spend_buffer(verbs, completion);
+	size_t length = completion->byte_len, routing_header = 0;
 	struct weft_queue *queue = queue_of(verbs, completion);
-	size_t routing_header = 0;
+	struct weft_inbox_buffer *buffer = spend_buffer(verbs, completion);
 
 	if (weft_unlikely(!buffer || !queue))
 		return false;
-	if (weft_unlikely(!completion->byte_len)) {
+	if (weft_unlikely(!length)) {
 		queue->credits += WEFT_VERBS_CREDIT_STEP;
 		return false;
 	}
 	if (weft_unlikely(queue->inbox.size)) {
 		if (queue->qp->qp_type == IBV_QPT_UD)
-			routing_header = weft_min(sizeof(struct ibv_grh), completion->byte_len);
+			routing_header = weft_min(sizeof(struct ibv_grh), length);
 		else
 			queue->credits_owed++;
 	}
 	work->type = WEFT_WORK_RECEIVED;
 	work->link = &queue->link->link;
-	work->bytes = (struct iovec){buffer->bytes + routing_header,
-				     completion->byte_len - routing_header};
+	work->bytes = (struct iovec){buffer->bytes + routing_header, length - routing_header};
 	return true;
 }
 
