@@ -36,6 +36,7 @@ libweft_la_SOURCES = \
 	include/weft/region.h \
 	include/weft/settings.h \
 	include/weft/shm.h \
+	include/weft/shm_fill.h \
 	include/weft/shm_ring.h \
 	include/weft/thread.h \
 	include/weft/vector.h \
@@ -138,6 +139,7 @@ libweft_la_SOURCES = \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
 	prov/shm/copy.c \
+	prov/shm/fill.c \
 	prov/shm/internal.h \
 	prov/shm/link.c \
 	prov/shm/listener.c \
@@ -290,6 +292,7 @@ test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
 test_unit_tests_SOURCES = \
 	test/unit/cache.c \
 	test/unit/contest.c \
+	test/unit/fill.c \
 	test/unit/match.c \
 	test/unit/parse.c \
 	test/unit/pool.c \

@@ -38,6 +38,13 @@ static inline size_t weft_max(size_t a, size_t b)
 	return a > b ? a : b;
 }
 
+static inline uint32_t weft_median_of_three(const uint32_t values[3])
+{
+	size_t lesser = weft_min(values[0], values[1]), greater = weft_max(values[0], values[1]);
+
+	return (uint32_t)weft_max(lesser, weft_min(greater, values[2]));
+}
+
 /* The alignment is a power of two. */
 static inline size_t weft_align_up(size_t value, size_t alignment)
 {

@@ -7,6 +7,7 @@
 
 #include "weft/list.h"
 #include "weft/poller.h"
+#include "weft/shm_fill.h"
 #include "weft/shm_ring.h"
 #include "weft/vector.h"
 
@@ -52,6 +53,7 @@ struct weft_shm_link {
 	int socket;
 	int wake_socket; /* The same as `socket`, except in a loop. */
 	struct weft_ring *rings;
+	struct weft_filler filler;
 
 	/* For direct copies. The token proves that the process behind the id is still the peer. */
 	bool direct_copy;

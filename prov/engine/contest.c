@@ -41,9 +41,7 @@ enum weft_method weft_contest_choose(struct weft_contest *contest, size_t length
 /* The first lap may find the caches cold, and any one of the others may be interrupted. */
 static uint32_t typical_lap(const uint32_t laps[WEFT_HEAT])
 {
-	size_t lesser = weft_min(laps[1], laps[2]), greater = weft_max(laps[1], laps[2]);
-
-	return (uint32_t)weft_max(lesser, weft_min(greater, laps[3]));
+	return weft_median_of_three(laps + 1);
 }
 
 void weft_contest_record(struct weft_contest *contest, enum weft_method method, size_t length,

@@ -20,11 +20,17 @@ bool weft_send_piece(struct weft_send *send, const struct weft_header *header,
 {
 	struct weft_link *link = send->peer->link;
 	struct weft_packet packet;
+	struct weft_vector piece;
 
 	if (!weft_link_reserve(link, header->length, &packet))
 		return false;
 	*packet.header = *header;
-	weft_vector_read(&send->buffer, send->sent, packet.payload, header->length);
+	weft_vector_slice(&send->buffer, send->sent, header->length, &piece);
+	if (piece.count == 1 && weft_link_is_local(link))
+		weft_fill(&weft_shm_link(link)->filler, packet.payload, piece.iov->iov_base,
+			  piece.length);
+	else
+		weft_vector_read(&piece, 0, packet.payload, piece.length);
 	weft_link_publish(link, header->length, true, ticket);
 	send->sent += header->length;
 	return true;
@@ -118,13 +124,6 @@ static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
 		      : weft_send_submit(send, &buffer, operation->flags & FI_INJECT ? 1 : 0);
 }
 
-/* Whether the send is complete as soon as it is on the link. */
-WEFT_INLINE bool completes_at_once(const struct weft_link *link, uint64_t flags)
-{
-	return !(flags & (WEFT_PEER_LEVELS | FI_FENCE |
-			  (weft_link_is_local(link) ? 0 : FI_TRANSMIT_COMPLETE)));
-}
-
 /*
  * A second send with no poll in between starts a burst.
  * A lone one leaves the consumer its lines.
@@ -139,6 +138,52 @@ WEFT_INLINE void look_ahead(const struct weft_engine *engine, struct weft_peer *
 	peer->last_send_round = round;
 }
 
+WEFT_INLINE struct weft_header short_header(const struct weft_operation *operation)
+{
+	return (struct weft_header){.type = WEFT_EAGER,
+				    .flags = weft_wire_flags(operation->flags),
+				    .length = (uint16_t)operation->iov->iov_len,
+				    .word = (uint32_t)operation->iov->iov_len,
+				    .first = operation->tag,
+				    .second = operation->data};
+}
+
+WEFT_INLINE bool put_in_ring(struct weft_endpoint *endpoint, struct weft_peer *peer,
+			     const struct weft_operation *operation)
+{
+	struct weft_shm_link *link = weft_shm_link(peer->express);
+	size_t length = operation->iov->iov_len;
+	struct weft_packet packet;
+
+	if (weft_unlikely(!weft_ring_reserve(&link->out, length, &packet)))
+		return false;
+	weft_fill(&link->filler, packet.payload, operation->iov->iov_base, length);
+	*packet.header = short_header(operation);
+	weft_shm_publish(link);
+	look_ahead(endpoint->engine, peer, link);
+	weft_traffic_add(endpoint->stats.sent, WEFT_SHM, FI_WEFT_EAGER, length);
+	return true;
+}
+
+WEFT_INLINE bool give_to_device(struct weft_endpoint *endpoint, struct weft_link *link,
+				const struct weft_operation *operation)
+{
+	size_t length = operation->iov->iov_len;
+	struct weft_packet packet;
+
+	if (weft_unlikely(operation->flags & FI_TRANSMIT_COMPLETE ||
+			  !weft_verbs_reserve(link, length, &packet)))
+		return false;
+	weft_copy(packet.payload, operation->iov->iov_base, length);
+	*packet.header = short_header(operation);
+	weft_verbs_publish(link, length, operation->flags & FI_MORE, NULL);
+	weft_traffic_add(endpoint->stats.sent, WEFT_VERBS, FI_WEFT_EAGER, length);
+	if (weft_unlikely(operation->flags & FI_MORE))
+		endpoint->engine->corked = true;
+	return true;
+}
+
+/* For a send that is complete as soon as it is on the link. Returns false for all else. */
 WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *peer,
 			    const struct weft_operation *operation)
 {
@@ -147,31 +192,18 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	size_t length = operation->iov->iov_len;
 	uint64_t flags = operation->flags;
 	bool reported = flags & FI_COMPLETION && reporter->queue;
-	struct weft_packet packet;
 
 	if (weft_unlikely(!link || peer->credit <= 0 || length > endpoint->short_limit ||
-			  !completes_at_once(link, flags)))
+			  flags & (WEFT_PEER_LEVELS | FI_FENCE)))
 		return false;
 	/* The slow path grows the queue. */
-	if (weft_unlikely((reported && !reporter->queue->unreserved) ||
-			  !weft_link_reserve(link, length, &packet)))
+	if (weft_unlikely(reported && !reporter->queue->unreserved))
 		return false;
-	weft_copy(packet.payload, operation->iov->iov_base, length);
-	*packet.header = (struct weft_header){.type = WEFT_EAGER,
-					      .flags = weft_wire_flags(flags),
-					      .length = (uint16_t)length,
-					      .word = (uint32_t)length,
-					      .first = operation->tag,
-					      .second = operation->data};
-	weft_link_publish(link, length, flags & FI_MORE, NULL);
-	if (weft_link_is_local(link))
-		look_ahead(endpoint->engine, peer, weft_shm_link(link));
+	if (weft_link_is_local(link) ? !put_in_ring(endpoint, peer, operation)
+				     : !give_to_device(endpoint, link, operation))
+		return false;
 	peer->credit -= weft_wire_cost(length);
-	weft_traffic_add(endpoint->stats.sent, link->transport, FI_WEFT_EAGER, length);
-
-	if (weft_unlikely(flags & FI_MORE))
-		endpoint->engine->corked |= !weft_link_is_local(link);
-	else
+	if (weft_likely(!(flags & FI_MORE)))
 		weft_engine_uncork(endpoint->engine);
 	if (reported) {
 		struct fi_cq_tagged_entry entry = weft_send_entry(flags, operation->context);

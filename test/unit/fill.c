@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The two ways to fill a ring, and the choice between them. */
+#include <criterion/criterion.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include "weft/shm_fill.h"
+#include "weft/shm_ring.h"
+
+#define LONGEST WEFT_RING_MAX_PAYLOAD
+#define UNTOUCHED 0xff
+
+/* The bytes before an inaccessible page, so that reading past a payload is fatal. */
+static const uint8_t *end_of_fenced_source(void)
+{
+	const size_t size = 64 * WEFT_KIB;
+	uint8_t *source = mmap(NULL, 2 * size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	cr_assert(source != MAP_FAILED && !mprotect(source, size, PROT_READ | PROT_WRITE));
+	for (size_t i = 0; i < size; i++)
+		source[i] = (uint8_t)(i % 251);
+	return source + size;
+}
+
+static void fill_and_check(struct weft_filler *filler, const uint8_t *from, size_t length)
+{
+	static alignas(WEFT_CACHE_LINE) uint8_t to[LONGEST + WEFT_CACHE_LINE];
+
+	memset(to, UNTOUCHED, sizeof(to));
+	weft_fill(filler, to, from, length);
+	cr_assert(!memcmp(to, from, length), "%zu bytes differ", length);
+	cr_assert_eq(to[weft_align_up(length, WEFT_CACHE_LINE)], UNTOUCHED);
+}
+
+Test(fill, copies_every_length_exactly_in_both_ways_and_in_trials)
+{
+	const uint8_t *end = end_of_fenced_source();
+	struct weft_filler on_trial = {0};
+
+	for (size_t length = 0; length <= LONGEST; length++) {
+		fill_and_check(&(struct weft_filler){0}, end - length, length);
+		fill_and_check(&(struct weft_filler){.bypasses_cache = true}, end - length, length);
+		fill_and_check(&on_trial, end - length, length);
+	}
+}
+
+static bool bypasses_after(struct weft_filler trial)
+{
+	weft_fill_judge(&trial);
+	return trial.bypasses_cache;
+}
+
+Test(fill, bypasses_the_cache_only_while_that_is_clearly_faster)
+{
+	cr_assert(bypasses_after((struct weft_filler){.cached_costs = {500, 500, 500},
+						      .bypass_costs = {100, 100, 100}}));
+	cr_assert_not(bypasses_after((struct weft_filler){.bypasses_cache = true,
+							  .cached_costs = {120, 120, 120},
+							  .bypass_costs = {100, 100, 100}}));
+}
+
+Test(fill, one_interrupted_lap_does_not_decide)
+{
+	for (size_t lap = 0; lap < WEFT_FILL_LAPS; lap++) {
+		struct weft_filler close = {.cached_costs = {30, 30, 30},
+					    .bypass_costs = {100, 100, 100}};
+		struct weft_filler far = {.cached_costs = {500, 500, 500},
+					  .bypass_costs = {100, 100, 100}};
+
+		close.cached_costs[lap] = far.bypass_costs[lap] = UINT32_MAX;
+		cr_assert(!bypasses_after(close) && bypasses_after(far));
+	}
+}
+
+#ifdef __x86_64__
+Test(fill, every_period_times_both_ways_afresh)
+{
+	const uint8_t *from = end_of_fenced_source() - WEFT_FILL_LEAST;
+	struct weft_filler filler = {.payloads = UINT16_MAX - WEFT_FILL_PERIOD};
+
+	for (unsigned period = 0; period < 3; period++) {
+		filler = (struct weft_filler){.payloads = filler.payloads};
+		for (unsigned i = 0; i < WEFT_FILL_PERIOD; i++)
+			fill_and_check(&filler, from, WEFT_FILL_LEAST);
+		for (size_t lap = 0; lap < WEFT_FILL_LAPS; lap++)
+			cr_assert(filler.cached_costs[lap] && filler.bypass_costs[lap]);
+		cr_assert_eq(filler.bypasses_cache, bypasses_after(filler));
+	}
+}
+#endif
+
+#define PACKETS 200000
+
+static struct weft_ring ring;
+
+static void *produce_past_the_cache(void *unused)
+{
+	struct weft_ring_writer writer = {.ring = &ring};
+	uint32_t words[WEFT_FILL_LEAST / sizeof(uint32_t)];
+	struct weft_packet packet;
+
+	for (uint32_t number = 1; number <= PACKETS; number++) {
+		for (size_t i = 0; i < WEFT_COUNT(words); i++)
+			words[i] = number;
+		while (!weft_ring_reserve(&writer, sizeof(words), &packet))
+			sched_yield();
+		packet.header->length = sizeof(words);
+		weft_fill(&(struct weft_filler){.bypasses_cache = true}, packet.payload, words,
+			  sizeof(words));
+		weft_ring_publish(&writer);
+	}
+	return unused;
+}
+
+Test(fill, a_payload_that_bypasses_the_cache_is_there_before_its_packet)
+{
+	struct weft_ring_reader reader = {.ring = &ring};
+	unsigned stale = 0;
+	pthread_t producer;
+
+	cr_assert(!pthread_create(&producer, NULL, produce_past_the_cache, NULL));
+	for (uint32_t number = 1; number <= PACKETS; number++) {
+		struct weft_header header;
+		const uint32_t *words;
+
+		while (!weft_ring_ready(&reader))
+			sched_yield();
+		words = weft_ring_take(&reader, &header);
+		stale += words[header.length / sizeof(*words) - 1] != number;
+		if (weft_ring_report_due(&reader))
+			weft_ring_report(&reader);
+	}
+	pthread_join(producer, NULL);
+	cr_assert_eq(stale, 0, "%u payloads were late", stale);
+}
