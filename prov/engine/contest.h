@@ -3,8 +3,8 @@
  * Finds the faster way to get long messages from a peer on this host.
  *
  * Two cores that share a cache stream through the ring twice as fast as the kernel copies, and two
- * that do not, half as fast. Processes and virtual CPUs move, so the only way to know is to time
- * both.
+ * that do not can be slower than it. Processes and virtual CPUs move, so the only way to know is to
+ * time both.
  */
 #ifndef WEFT_ENGINE_CONTEST_H
 #define WEFT_ENGINE_CONTEST_H

@@ -12,7 +12,7 @@
 /* Past this, a rendezvous is faster than copying twice. */
 #define EAGER_LIMIT (32 * WEFT_KIB)
 
-/* Past this, the kernel's single copy is faster between cores that share no cache. */
+/* Past this, the kernel's single copy can be faster between cores that share no cache. */
 #define LOCAL_EAGER_LIMIT (16 * WEFT_KIB)
 
 bool weft_send_piece(struct weft_send *send, const struct weft_header *header,
