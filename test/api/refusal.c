@@ -218,6 +218,7 @@ static void close_after(unsigned rounds, uint64_t direction)
 	const size_t length = 512 * KIB;
 	struct window window = open_window(patterned(length, 1), length, READ_WRITE);
 	char *local = patterned(length, 2);
+	size_t cuts = logged("a region was closed"), ends = logged("no link to");
 	bool was_written;
 
 	post_rma(local, length, window, 0, direction);
@@ -230,6 +231,12 @@ static void close_after(unsigned rounds, uint64_t direction)
 		expect_pattern(local, length, 1);
 	else if (direction == FI_WRITE && fi_cntr_read(a.writes))
 		cr_assert(was_written, "a write succeeded whose bytes had not arrived");
+	/*
+	 * A read can succeed although the target, tired of waiting for word of that, cut the link.
+	 * What we post before our side knows of the cut would fail with it.
+	 */
+	if (logged("a region was closed") > cuts)
+		AWAIT(logged("no link to") == ends + 2);
 	expect_blank(window.bytes, length);
 	OK(fi_cntr_set(a.writes, 0));
 }
