@@ -55,6 +55,17 @@ Test(flow, a_flood_is_held_back_within_the_budget_and_loses_nothing)
 	drive_for_ms(100);
 }
 
+/* weft's threads start when they are needed, and a default stack would count as 8 MiB of data. */
+static void shrink_new_stacks(void)
+{
+	pthread_attr_t attributes;
+
+	OK(pthread_attr_init(&attributes));
+	OK(pthread_attr_setstacksize(&attributes, 512 * KIB));
+	OK(pthread_setattr_default_np(&attributes));
+	OK(pthread_attr_destroy(&attributes));
+}
+
 Test(flow, an_unmatched_short_message_costs_little_and_pins_nothing)
 {
 	enum {
@@ -62,6 +73,8 @@ Test(flow, an_unmatched_short_message_costs_little_and_pins_nothing)
 	};
 	size_t memory, pinned;
 
+	if (!SANITIZED)
+		shrink_new_stacks();
 	open_pair((struct options){.selective = true});
 	memory = process_memory("VmData:");
 	pinned = process_memory("VmPin:");
