@@ -352,6 +352,7 @@ test_api_tests_SOURCES = \
 	test/api/shared.c \
 	test/api/stats.c \
 	test/api/tagged.c \
+	test/api/traffic.c \
 	test/api/trigger.c \
 	test/api/wait.c \
 	test/api/window.c \
@@ -369,7 +370,7 @@ EXTRA_test_api_forked_DEPENDENCIES = $(test_api_tests_OBJECTS)
 # This runs in both guests of a pair, and nowhere else.
 test_hosts_tests_CPPFLAGS = $(test_api_tests_CPPFLAGS)
 test_hosts_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
-test_hosts_tests_SOURCES = test/api/expect.c test/api/harness.c test/api/node.c \
+test_hosts_tests_SOURCES = test/api/expect.c test/api/harness.c test/api/node.c test/api/traffic.c \
 	test/hosts/cut.c test/hosts/hosts.c test/hosts/hosts.h test/hosts/ports.c test/hosts/wire.c
 
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)

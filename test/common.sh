@@ -28,14 +28,25 @@ device_packets() {
 		awk '{ total += $1 } END { print total + 0 }' || true
 }
 
+# Reads what FI_WEFT_STATS printed, and names the transports that carried data between endpoints.
+# An endpoint's lane to itself counts as shared memory. So next to verbs, shared memory shows in a
+# second such lane, or in an endpoint that did not receive over it just what it sent.
+transports_in() {
+	grep -aoE '[^ ]+: ((shm|verbs), [a-z-]+: sent .*|connections: [0-9]+ shm)' "$1" | awk '
+		$2 == "verbs," { verbs = 1 }
+		$2 == "shm," { shm = 1; if ($5 != $9) others = 1 }
+		$2 == "connections:" && $3 > 1 { others = 1 }
+		END { if (shm && (others || !verbs)) print "shm"; if (verbs) print "verbs" }' | paste -sd,
+}
+
 # Usage: over TRANSPORT[,TRANSPORT] COMMAND...
-# Runs a command, and fails unless weft's log shows that exactly these transports carried its data.
+# Runs a command, and fails unless weft's statistics show that it used exactly these transports.
 over() {
 	local expected=$1 log used status=0
 	shift
 	log=$(mktemp)
-	FI_LOG_LEVEL=info FI_LOG_PROV=weft "$@" 2>"$log" || status=$?
-	used=$(grep -aoE 'reaches .* over (shm|verbs)$' "$log" | awk '{ print $NF }' | sort -u | paste -sd,) || true
+	FI_WEFT_STATS=yes FI_LOG_LEVEL=warn FI_LOG_PROV=weft "$@" 2>"$log" || status=$?
+	used=$(transports_in "$log") || true
 	if ((status == 0)) && [[ $used != "$expected" ]]; then
 		echo "weft should have used $expected, but used ${used:-nothing}" >&2
 		status=1

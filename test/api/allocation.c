@@ -104,6 +104,13 @@ static int work(struct job *job)
 	return 0;
 }
 
+static void end_job(struct job *job)
+{
+	while (job->open_count)
+		OK(fi_close(job->opened[--job->open_count]));
+	fi_freeinfo(job->info);
+}
+
 static int run_job(const struct fi_info *hints)
 {
 	struct job job = {0};
@@ -111,10 +118,19 @@ static int run_job(const struct fi_info *hints)
 
 	if (!status)
 		status = work(&job);
-	while (job.open_count)
-		OK(fi_close(job.opened[--job.open_count]));
-	fi_freeinfo(job.info);
+	end_job(&job);
 	return status;
+}
+
+static void run_undisturbed(const struct fi_info *hints)
+{
+	struct job job = {0};
+
+	OK(set_up(&job, hints));
+	OK(work(&job));
+	for (size_t i = 0; i < COUNT(job.eps); i++)
+		expect_connections(job.eps[i], 1);
+	end_job(&job);
 }
 
 Test(allocation, any_one_that_fails_gives_an_error_or_does_no_harm_and_leaks_nothing)
@@ -126,15 +142,14 @@ Test(allocation, any_one_that_fails_gives_an_error_or_does_no_harm_and_leaks_not
 
 	fill(out, LENGTH, 1);
 	/* The libraries keep some descriptors from their first use on. */
-	OK(run_job(hints));
-	cr_assert_eq(logged(over_verbs() ? "over verbs" : "over shm"), 2);
+	run_undisturbed(hints);
 	descriptors = open_descriptors();
 	open_ledger();
 	while (!allocations_to_failure()) {
 		fail_allocation(++nth);
 		errors += run_job(hints) != 0;
 		cr_assert(
-			!ledger_bytes() && open_descriptors() == descriptors && !logged("bug:"),
+			!ledger_bytes() && open_descriptors() == descriptors && !bug_reported(),
 			"the failure of allocation %u leaves %zu bytes, and %zu descriptors of %zu",
 			nth, ledger_bytes(), open_descriptors(), descriptors);
 	}

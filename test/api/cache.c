@@ -130,7 +130,8 @@ Test(cache, fork_and_system_in_mid_transfer_harm_neither_process)
 		fill(heap, size, 2);
 		transfer(out, in, BUFFER_SIZE);
 	}
-	cr_assert_eq(logged("no link"), 0);
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
 }
 
 Test(cache, without_userfaultfd_buffers_are_pinned_for_one_use)
@@ -144,7 +145,7 @@ Test(cache, without_userfaultfd_buffers_are_pinned_for_one_use)
 		EXPECT_RESULT(pinned(), 0);
 		map_pages(buffer, BUFFER_SIZE);
 	}
-	EXPECT_RESULT(logged("no userfaultfd"), over_verbs());
+	EXPECT_RESULT(LOGGED("userfaultfd"), over_verbs());
 }
 
 Test(cache, an_unprivileged_user_has_it_too_and_can_move_more_than_it_may_pin)

@@ -9,22 +9,36 @@
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 
+#include "ledger.h"
 #include "remote.h"
 
 SUITE(container);
+
+static unsigned kernel_copies;
+
+static ssize_t counted_kernel_copy(pid_t process, const struct iovec *here,
+				   unsigned long here_count, const struct iovec *there,
+				   unsigned long there_count, unsigned long flags)
+{
+	kernel_copies++;
+	return process_vm_readv(process, here, here_count, there, there_count, flags);
+}
 
 Test(container, long_messages_arrive_where_process_vm_readv_is_denied)
 {
 	struct remote free_one = fork_remote(NULL);
 
 	deny_system_call(SYS_process_vm_readv);
+	redirect("process_vm_readv", counted_kernel_copy);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&free_one, NULL);
 	exchange_with(&free_one, MIB);
 	exchange_with(&free_one, MIB);
-	EXPECT_RESULT(logged("no direct copies"), !over_verbs());
+	EXPECT_RESULT(kernel_copies, !over_verbs());
+	EXPECT_RESULT(LOGGED(strerror(EPERM)), !over_verbs());
 	close_remote(&free_one);
 }
 
@@ -161,7 +175,7 @@ static void kill_a_job_and_look_around(int socket)
 	for (size_t i = 0; i < COUNT(scratch_folders); i++)
 		expect_empty(scratch_folders[i]);
 
-	AWAIT(logged("no link"));
+	AWAIT(stats_of(a.ep).connection_errors);
 	port_of(working.name, port);
 	open_remote(&rerun, port);
 	exchange_with(&rerun, 8);
@@ -172,6 +186,8 @@ Test(container, sigkill_leaves_no_file_and_a_rerun_works)
 {
 	await_child(start_child(kill_a_job_and_look_around));
 }
+
+#define OTHER_USER "user 65534"
 
 static void become_nobody(void)
 {
@@ -193,10 +209,10 @@ Test(container, another_user_gets_no_shared_memory)
 	} else {
 		OK(fi_send(a.ep, NULL, 0, NULL, stranger.address, NULL));
 		expect_error(a.tx, FI_EACCES);
-		cr_assert_eq(logged("it belongs to user 65534"), 1);
+		cr_assert_eq(LOGGED(OTHER_USER), 1);
 		remote_send(&stranger, name_of(&a.ep->fid), 8, 1);
-		AWAIT(logged("it belongs to user 65534") == 2);
+		AWAIT(LOGGED(OTHER_USER) == 2);
 	}
-	cr_assert(logged("it belongs to user 65534") && !ring_mappings());
+	cr_assert(LOGGED(OTHER_USER) && !ring_mappings());
 	close_remote(&stranger);
 }

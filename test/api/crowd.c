@@ -57,7 +57,7 @@ static void hear_from_clients(size_t length)
 	expect_entries(b.tx, client_count);
 	expect_entries(a.rx, client_count);
 	cr_assert_arr_eq(in, out, client_count * length);
-	expect_transport(&a);
+	expect_transport(a.ep);
 	free(in);
 	free(out);
 }
@@ -101,7 +101,7 @@ static void cross(struct node ranks[RANKS], unsigned round)
 		cr_assert_eq(in[i], i);
 }
 
-Test(crowd, sixteen_ranks_that_all_call_at_once_keep_one_link_for_each_pair)
+Test(crowd, sixteen_ranks_that_all_call_at_once_keep_one_lane_for_each_pair)
 {
 	static struct node ranks[RANKS];
 	size_t rounds = count_from("WEFT_TEST_ROUNDS", 10, 1);
@@ -109,15 +109,10 @@ Test(crowd, sixteen_ranks_that_all_call_at_once_keep_one_link_for_each_pair)
 	for (unsigned i = 0; i < RANKS; i++)
 		open_domain(&ranks[i], (struct options){.caps = FI_MSG | FI_DIRECTED_RECV});
 	for (unsigned round = 0; round < rounds; round++) {
-		size_t links = logged(" reaches "), ends = logged("no link");
-
 		for (unsigned i = 0; i < RANKS; i++)
 			open_endpoint(&ranks[i], NULL);
 		cross(ranks, round);
-		drive_for_ms(20);
-		EXPECT_RESULT(logged(" reaches ") - links, RANKS * RANKS);
-		EXPECT_RESULT(logged("no link"), ends);
-		EXPECT_RESULT(ring_mappings(), over_verbs() ? 0 : RANKS * (RANKS - 1));
+		expect_one_lane_for_each_pair(ranks, RANKS);
 		for (unsigned i = 0; i < RANKS; i++) {
 			OK(fi_close(&ranks[i].ep->fid));
 			ranks[i].ep = NULL;
@@ -162,9 +157,10 @@ Test(crowd, more_callers_than_the_backlog_of_a_stopped_listener_all_get_through)
 	expect_silence(b.tx);
 	resume_remote(&listener);
 	expect_entries(b.tx, client_count);
-	for (unsigned i = 0; i < client_count; i++)
+	for (unsigned i = 0; i < client_count; i++) {
 		remote_receive(&listener, 8, i);
-	EXPECT_RESULT(logged(over_verbs() ? "over verbs" : "over shm"), client_count);
+		expect_connections(clients[i], 1);
+	}
 	close_clients();
 	close_remote(&listener);
 }
@@ -200,15 +196,16 @@ Test(crowd, a_quiet_peer_costs_under_64_kib_or_192_over_verbs_and_pins_no_buffer
 
 static void serve_short_lived_clients(size_t count)
 {
-	size_t ends = logged("no link");
+	uint64_t in_use = stats_of(a.ep).pool_bytes_in_use;
 
 	for (size_t i = 0; i < count; i++) {
 		add_clients(1);
 		hear_from_clients(8);
 		close_clients();
 	}
-	AWAIT(logged("no link") == ends + 2 * count);
-	/* A closed link is kept for a moment. */
+	/* Each client holds an entry of a pool until a has seen it go. */
+	AWAIT(stats_of(a.ep).pool_bytes_in_use <= in_use);
+	/* A closed lane is kept for a moment. */
 	usleep(100000);
 	drive_for_ms(100);
 }
@@ -218,7 +215,7 @@ Test(crowd, short_lived_clients_leave_memory_and_descriptors_level)
 	size_t bytes, descriptors, pinned;
 
 	open_ledger();
-	open_strangers((struct options){0});
+	open_pair((struct options){0});
 	serve_short_lived_clients(10);
 	bytes = ledger_bytes();
 	descriptors = open_descriptors();

@@ -40,8 +40,8 @@ Test(delay, a_stopped_peer_is_awaited_past_the_timeout_at_first_contact_and_late
 		expect_entry(a.rx);
 		expect_pattern(in, length, round);
 	}
-	expect_transport(&a);
-	cr_assert_eq(logged("no link"), 0);
+	expect_transport(a.ep);
+	expect_connections(a.ep, 1);
 	close_remote(&sleeper);
 }
 
@@ -58,7 +58,7 @@ static void expect_late_delivery(struct remote *sleeper)
 	resume_remote(sleeper);
 	remote_receive(sleeper, 8, 0);
 	expect_entry(a.tx);
-	expect_transport(&a);
+	expect_transport(a.ep);
 	close_remote(sleeper);
 }
 
@@ -159,7 +159,7 @@ Test(delay, a_host_that_is_slow_to_refuse_probes_lives)
 	expect_late_delivery(&sleeper);
 }
 
-Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_link_full)
+Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_lane_full)
 {
 	const unsigned count = 1000;
 
@@ -175,7 +175,8 @@ Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_link_
 		expect_entry(b.rx);
 		cr_assert_eq(number, i);
 	}
-	cr_assert_eq(logged("no link"), 0);
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
 }
 
 Test(delay, our_own_pause_in_mid_call_is_held_against_nobody)
@@ -188,7 +189,8 @@ Test(delay, our_own_pause_in_mid_call_is_held_against_nobody)
 	a.paused = false;
 	expect_entry(a.tx);
 	exchange_with_b(8);
-	cr_assert_eq(logged("no link"), 0);
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
 }
 
 Test(delay, a_caller_that_rarely_polls_awaits_a_peer_that_does_not_poll_at_all)
@@ -203,7 +205,7 @@ Test(delay, a_caller_that_rarely_polls_awaits_a_peer_that_does_not_poll_at_all)
 	}
 	b.paused = false;
 	expect_entry(a.tx);
-	expect_transport(&a);
+	expect_transport(a.ep);
 }
 
 static void read_no_entries(void)
@@ -230,7 +232,7 @@ static void read_from_a_target_that_only(void (*call)(void))
 	AWAIT((call(), count = fi_cq_read(a.tx, &entry, 1)) != -FI_EAGAIN);
 	EXPECT_RESULT(count, 1);
 	expect_pattern(in, LONG_LENGTH, 1);
-	expect_transport(&a);
+	expect_transport(a.ep);
 	b.paused = false;
 	expect_silence(a.tx);
 	close_all();

@@ -207,7 +207,7 @@ static bool survive(enum fi_ep_type type, const char *call, unsigned long nth)
 	cr_assert(well || STRICT(has_failed)(), "an error came without %s", fault);
 	cr_assert_eq(open_descriptors(), descriptors, "descriptors leak after %s", fault);
 	cr_assert_eq(STRICT(objects)(), objects, "verbs objects leak after %s", fault);
-	cr_assert_eq(logged("bug:"), 0, "weft reports a bug after %s", fault);
+	cr_assert_not(bug_reported(), "weft reports a bug after %s", fault);
 	return STRICT(has_failed)();
 }
 

@@ -14,6 +14,7 @@
 #include <sys/prctl.h>
 
 #define WATCH_US 200000
+#define BUG_MARK "bug:"
 
 /* A string or buffer that lives until the test ends. */
 struct kept {
@@ -81,15 +82,27 @@ static void log_message(const struct fi_provider *provider, enum fi_log_level le
 		fprintf(stderr, "%d %s:%d: %s", getpid(), function, line, text);
 }
 
-size_t logged(const char *text)
+static bool has_all(const char *text, const char *const tokens[])
+{
+	while (*tokens && strstr(text, *tokens))
+		tokens++;
+	return !*tokens;
+}
+
+size_t messages_with(const char *const tokens[])
 {
 	size_t count = 0;
 
 	pthread_mutex_lock(&mutex);
 	for (const struct kept *message = messages; message; message = message->next)
-		count += strstr(message->bytes, text) != NULL;
+		count += has_all(message->bytes, tokens);
 	pthread_mutex_unlock(&mutex);
 	return count;
+}
+
+bool bug_reported(void)
+{
+	return LOGGED(BUG_MARK);
 }
 
 bool over_verbs(void)
@@ -127,7 +140,7 @@ void harness_finish(void)
 	close_all();
 	/* Criterion takes no notice of an assertion at this stage. */
 	for (const struct kept *message = messages; message; message = message->next) {
-		if (strstr(message->bytes, "bug:")) {
+		if (strstr(message->bytes, BUG_MARK)) {
 			fputs(message->bytes, stderr);
 			abort();
 		}

@@ -12,6 +12,7 @@
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_ext_weft.h>
 #include <rdma/fi_tagged.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -174,8 +175,30 @@ void fill(void *buffer, size_t length, unsigned seed);
 void expect_pattern(const void *buffer, size_t length, unsigned seed);
 void expect_blank(const void *buffer, size_t length);
 
-/* How many of weft's log messages so far contain the text. */
-size_t logged(const char *text);
+struct fi_weft_stats stats_of(struct fid_ep *ep);
+enum fi_weft_transport tested_transport(void);
+
+/* Fails unless weft has moved data for the endpoint, and only over the transport under test. */
+void expect_transport(struct fid_ep *ep);
+
+/* The endpoint has made exactly so many connections, and none has failed. */
+void expect_connections_by_transport(struct fid_ep *ep, uint64_t shm, uint64_t verbs);
+
+/* The same, if all take the transport under test. */
+void expect_connections(struct fid_ep *ep, uint64_t count);
+
+/* For nodes that have each sent to all, themselves included. */
+void expect_one_lane_for_each_pair(struct node *nodes, size_t count);
+
+/*
+ * How many of weft's log messages so far contain all the tokens. It is only for tests of a
+ * diagnosis. What happened is told by error codes and by the statistics.
+ */
+#define LOGGED(...) messages_with((const char *const[]){__VA_ARGS__, NULL})
+size_t messages_with(const char *const tokens[]);
+
+/* Whether weft has logged a bug of its own, such as a leak. */
+bool bug_reported(void);
 
 /* From now on the call fails with EPERM, as under a container's seccomp profile. */
 void deny_system_call(unsigned call);

@@ -61,9 +61,11 @@ static void expect_refusal(size_t byte, const char *message)
 	altering = true;
 	OK(fi_send(b.ep, NULL, 0, NULL, b.peer, NULL));
 	expect_error(b.tx, FI_ENOPROTOOPT);
-	cr_assert(logged(message));
+	cr_assert(LOGGED(message));
 	await_arrival(&honest, &a);
-	cr_assert_eq(logged("no link"), 1);
+	EXPECT_RESULT(stats_of(b.ep).connection_errors, 1);
+	expect_connections(a.ep, 1);
+	expect_connections(honest.ep, 1);
 	exchange_with_b(8);
 }
 
@@ -120,14 +122,19 @@ Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 	open_cast();
 	exchange_with_b(8);
 	OK(fi_trecv(a.ep, NULL, 0, NULL, a.peer, 1, 0, &b));
+	/* Nothing matches this, so it ends when b learns that the connection has. */
+	OK(fi_sendmsg(b.ep, &(struct fi_msg){.addr = b.peer, .context = &a}, FI_MATCH_COMPLETE));
+	await_arrival(&b, &a);
 	a.paused = true;
 	OK(fi_tinject(b.ep, NULL, 0, b.peer, ODD_TAG));
 	drive_for_ms(100);
 	AWAIT(spoil_packets());
 	a.paused = false;
 	cr_assert_eq(expect_error(a.rx, FI_EIO).op_context, &b);
-	cr_assert_eq(logged("sent a malformed packet of type 99"), 1);
+	EXPECT_RESULT(LOGGED("malformed", "type 99"), 1);
 	await_arrival(&honest, &a);
-	AWAIT(logged("no link") == 2);
+	cr_assert_eq(expect_error(b.tx, FI_ECONNRESET).op_context, &a);
+	EXPECT_RESULT(stats_of(a.ep).connection_errors, 1);
+	expect_connections(honest.ep, 1);
 	exchange_with_b(8);
 }

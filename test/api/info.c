@@ -108,8 +108,8 @@ Test(info, refuses_what_it_cannot_do)
 	REFUSED(domain_attr->cq_data_size = 9);
 	REFUSED(domain_attr->name = strdup("mlx5_9"));
 	REFUSED(fabric_attr->name = strdup("another"));
-	cr_assert(logged("inject_size of 1048576"));
-	cr_assert(logged("FI_HMEM"));
+	cr_assert(LOGGED("inject_size", "1048576"));
+	cr_assert(LOGGED("FI_HMEM"));
 }
 
 Test(info, resolves_node_and_service)
@@ -135,8 +135,8 @@ Test(info, a_wrong_setting_is_named_with_its_allowed_values)
 	setenv("FI_WEFT_TRANSPORTS", "tcp", 1);
 	setenv("FI_WEFT_UNEXPECTED_LIMIT", "lots", 1);
 	EXPECT_RESULT(ask(NULL, NULL), -FI_ENODATA);
-	cr_assert(logged("FI_WEFT_TRANSPORTS is \"tcp\", but must be shm, verbs"));
-	cr_assert(logged("FI_WEFT_UNEXPECTED_LIMIT is \"lots\", but must be a size"));
+	cr_assert(LOGGED("FI_WEFT_TRANSPORTS is \"tcp\", but must be shm, verbs"));
+	cr_assert(LOGGED("FI_WEFT_UNEXPECTED_LIMIT is \"lots\", but must be a size"));
 }
 
 Test(info, objects_in_use_refuse_to_close)

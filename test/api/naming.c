@@ -32,7 +32,7 @@ Test(naming, an_unknown_sender_is_an_error_that_holds_its_address)
 	OK(fi_inject(a.ep, "second", 7, a.peer));
 	expect_entry_from(b.rx, &source);
 	cr_assert_eq(source, b.peer);
-	cr_assert(logged(over_verbs() ? "over verbs" : "over shm"));
+	expect_transport(b.ep);
 }
 
 Test(naming, a_range_of_nodes_and_services_is_inserted_in_order)
@@ -79,16 +79,25 @@ static void open_ipv6(struct node *node)
 Test(naming, ipv6_addresses_carry_messages)
 {
 	void *in = blank(100 * KIB);
+	struct fi_cq_err_entry error;
 
 	open_ipv6(&a);
 	open_ipv6(&b);
 	cr_assert_eq(name_of(&a.ep->fid).length, sizeof(struct sockaddr_in6));
+	a.peer = introduce(&a, &b);
 	OK(fi_recv(b.ep, in, 100 * KIB, NULL, 0, NULL));
-	OK(fi_send(a.ep, patterned(100 * KIB, 6), 100 * KIB, NULL, introduce(&a, &b), NULL));
+	OK(fi_send(a.ep, patterned(100 * KIB, 6), 100 * KIB, NULL, a.peer, NULL));
 	expect_entry(b.rx);
 	expect_entry(a.tx);
 	expect_pattern(in, 100 * KIB, 6);
-	cr_assert(logged(over_verbs() ? "over verbs" : "over shm") && logged("]:"));
+	expect_transport(a.ep);
+
+	/* An error tells the address by which b knows its peer. */
+	OK(fi_recv(b.ep, NULL, 0, NULL, 0, NULL));
+	OK(fi_inject(a.ep, "x", 1, a.peer));
+	error = expect_error(b.rx, FI_ETRUNC);
+	cr_assert_eq(error.err_data_size, sizeof(struct sockaddr_in6));
+	cr_assert_arr_eq(error.err_data, name_of(&a.ep->fid).bytes, error.err_data_size);
 }
 
 Test(naming, an_endpoint_takes_the_name_of_a_passive_one)

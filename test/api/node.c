@@ -260,6 +260,7 @@ void open_pair(struct options options)
 	open_strangers(options);
 	greet(&a, &b);
 	greet(&b, &a);
+	expect_transport(a.ep);
 	if (over_verbs())
 		cr_assert(!ring_mappings() && device_packets() > packets,
 			  "the device did not carry the data");

@@ -4,7 +4,7 @@
 
 SUITE(peer);
 
-Test(peer, crossing_calls_leave_one_link_for_each_pair)
+Test(peer, crossing_calls_leave_one_lane_for_each_pair)
 {
 	enum {
 		NODES = 6,
@@ -28,10 +28,7 @@ Test(peer, crossing_calls_leave_one_link_for_each_pair)
 		expect_entries(nodes[i].rx, (size_t)NODES * MESSAGES);
 	for (unsigned i = 0; i < NODES * NODES * MESSAGES; i++)
 		cr_assert_eq(in[i / NODES % NODES][i % NODES][i / NODES / NODES], i);
-	drive_for_ms(300);
-	cr_assert_eq(logged(" reaches "), (size_t)NODES * NODES);
-	cr_assert_eq(logged("no link"), 0);
-	cr_assert_eq(ring_mappings(), over_verbs() ? 0 : (size_t)NODES * (NODES - 1));
+	expect_one_lane_for_each_pair(nodes, NODES);
 }
 
 /* Leaves a with the address of a closed b, and returns the options that open a node there. */
@@ -143,7 +140,7 @@ Test(peer, injects_outlive_a_sender_that_closes_at_once)
 		expect_entry(a.rx);
 		cr_assert_eq(number, i);
 	}
-	cr_assert_eq(logged("was lost"), 0);
+	expect_connections(a.ep, 1);
 }
 
 Test(peer, closing_gives_up_on_one_that_never_answers)
@@ -152,7 +149,7 @@ Test(peer, closing_gives_up_on_one_that_never_answers)
 	open_strangers((struct options){0});
 	OK(fi_inject(a.ep, NULL, 0, a.peer));
 	close_node(&a);
-	cr_assert(logged("is closing before its peers"));
+	cr_assert(LOGGED("FI_WEFT_LINGER"));
 }
 
 Test(peer, closing_with_work_in_flight_leaves_a_shared_queue_usable)
@@ -194,7 +191,7 @@ Test(peer, only_the_same_job_key_gets_in)
 	await_arrival(&a, &b);
 	OK(fi_send(stranger.ep, NULL, 0, NULL, introduce(&stranger, &b), NULL));
 	expect_error(stranger.tx, FI_EACCES);
-	cr_assert(logged("its job key is not ours"));
+	cr_assert(LOGGED("job key"));
 }
 
 Test(peer, one_endpoint_takes_each_peer_by_its_best_transport)
@@ -206,9 +203,11 @@ Test(peer, one_endpoint_takes_each_peer_by_its_best_transport)
 	setenv("FI_WEFT_TRANSPORTS", over_verbs() ? "shm,verbs" : "shm", 1);
 	open_strangers((struct options){0});
 	await_arrival(&a, &b);
-	cr_assert(logged("over shm") == 2 && ring_mappings() == 2);
+	expect_connections_by_transport(a.ep, 1, 0);
+	expect_connections_by_transport(b.ep, 1, 0);
+	EXPECT_RESULT(ring_mappings(), 2);
 	a.peer = introduce(&a, &far);
 	await_arrival(&a, &far);
-	AWAIT(logged(" reaches ") == 4);
-	cr_assert_eq(logged("over verbs"), over_verbs() ? 2 : 0);
+	expect_connections_by_transport(a.ep, 2 - over_verbs(), over_verbs());
+	expect_connections(far.ep, 1);
 }

@@ -42,7 +42,7 @@ Test(progress, the_automatic_thread_sleeps_until_a_stranger_calls)
 		expect_round_trip(window, LONG_LENGTH, round);
 	}
 	AWAIT(stays_asleep(thread));
-	cr_assert(logged(over_verbs() ? "over verbs" : "over shm"));
+	expect_transport(a.ep);
 }
 
 Test(progress, manual_needs_no_thread_for_operations_that_are_awaited)
@@ -71,7 +71,7 @@ Test(progress, injects_at_first_contact_arrive_without_another_call)
 	cr_assert_str_eq(in, "sent");
 	cr_assert_str_eq(window.bytes, "written");
 	AWAIT(!threads_named(THREAD, NULL));
-	cr_assert(logged(over_verbs() ? "over verbs" : "over shm"));
+	expect_transport(b.ep);
 }
 
 /* Far more than a link or a first window of credit holds. */

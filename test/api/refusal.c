@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* One-sided operations that must fail, and leave both the memory and the link as they were. */
+/* One-sided operations that must fail, and leave both the memory and the lane as they were. */
 #include "window.h"
 
 SUITE(refusal);
@@ -49,13 +49,14 @@ static void expect_refusals_both_ways(struct window window, size_t end, const ch
 	expect_refusals(window, end, FI_READ, reason);
 }
 
-static void expect_link_intact(void)
+static void expect_lane_intact(void)
 {
 	struct window window = open_window(blank(SIZE), SIZE, READ_WRITE);
 
 	for (unsigned i = 0; i < COUNT(lengths); i++)
 		expect_round_trip(window, lengths[i], i);
-	cr_assert_eq(logged("was lost") + logged("malformed"), 0);
+	EXPECT_RESULT(stats_of(a.ep).connection_errors, 0);
+	EXPECT_RESULT(stats_of(target->ep).connection_errors, 0);
 }
 
 Test(refusal, of_a_wrong_key_or_a_closed_region)
@@ -77,7 +78,7 @@ Test(refusal, of_a_wrong_key_or_a_closed_region)
 		/* The same memory under a new key does not bring the old one back. */
 		open_window(window.bytes, SIZE, READ_WRITE);
 		expect_refusals_both_ways(window, SIZE, WRONG_KEY);
-		expect_link_intact();
+		expect_lane_intact();
 	}
 }
 
@@ -97,7 +98,7 @@ Test(refusal, of_an_access_that_the_region_does_not_permit)
 			expect_refusal(NULL, FI_ATOMIC | FI_READ, NOT_PERMITTED);
 			expect_pattern(both[i].bytes, SIZE, 1);
 		}
-		expect_link_intact();
+		expect_lane_intact();
 	}
 }
 
@@ -123,7 +124,7 @@ Test(refusal, of_a_range_that_leaves_the_region)
 		/* These start before the region, and the second wraps around the address space. */
 		expect_refusals_both_ways(window, 7, OUT_OF_RANGE);
 		expect_refusals_both_ways(window, 4 - window.address, OUT_OF_RANGE);
-		expect_link_intact();
+		expect_lane_intact();
 	}
 }
 
@@ -218,7 +219,7 @@ static void close_after(unsigned rounds, uint64_t direction)
 	const size_t length = 512 * KIB;
 	struct window window = open_window(patterned(length, 1), length, READ_WRITE);
 	char *local = patterned(length, 2);
-	size_t cuts = logged("a region was closed"), ends = logged("no link to");
+	uint64_t cuts = stats_of(b.ep).connection_errors;
 	bool was_written;
 
 	post_rma(local, length, window, 0, direction);
@@ -232,11 +233,13 @@ static void close_after(unsigned rounds, uint64_t direction)
 	else if (direction == FI_WRITE && fi_cntr_read(a.writes))
 		cr_assert(was_written, "a write succeeded whose bytes had not arrived");
 	/*
-	 * A read can succeed although the target, tired of waiting for word of that, cut the link.
-	 * What we post before our side knows of the cut would fail with it.
+	 * A read can succeed although the target, tired of waiting for word of that, cut the lane.
+	 * What we post before our side knows of the cut fails with it, so a message goes first.
 	 */
-	if (logged("a region was closed") > cuts)
-		AWAIT(logged("no link to") == ends + 2);
+	if (stats_of(b.ep).connection_errors > cuts) {
+		OK(fi_sendmsg(a.ep, &(struct fi_msg){.addr = a.peer}, FI_DELIVERY_COMPLETE));
+		outcome();
+	}
 	expect_blank(window.bytes, length);
 	OK(fi_cntr_set(a.writes, 0));
 }
@@ -272,7 +275,7 @@ Test(refusal, closing_a_region_waits_for_a_transfer_that_is_moving)
 		close_window(window);
 		expect_pattern(window.bytes, 2 * MIB, 1);
 		expect_entry(a.tx);
-		expect_link_intact();
+		expect_lane_intact();
 		close_all();
 	}
 }

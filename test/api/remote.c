@@ -2,7 +2,6 @@
 #include "remote.h"
 
 #include <dlfcn.h>
-#include <rdma/fi_ext_weft.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -170,19 +169,6 @@ void become_unprivileged(size_t lockable)
 	OK(prctl(PR_SET_PDEATHSIG, SIGKILL));
 }
 
-void expect_transport(const struct node *node)
-{
-	struct fi_weft_ops_stats *calls;
-	struct fi_weft_stats stats;
-
-	OK(fi_open_ops(&node->ep->fid, FI_WEFT_OPS_STATS, 0, (void **)&calls, NULL));
-	/* A first message may overtake the news that its connection is up. */
-	AWAIT(!calls->read(node->ep, &stats, sizeof(stats)) &&
-	      stats.connections[over_verbs() ? FI_WEFT_VERBS : FI_WEFT_SHM]);
-	cr_assert(!stats.connections[over_verbs() ? FI_WEFT_SHM : FI_WEFT_VERBS],
-		  "another transport carried the data");
-}
-
 void exchange_with(const struct remote *remote, size_t length)
 {
 	void *out = patterned(length, EXCHANGE_TAG), *in = blank(length);
@@ -194,7 +180,7 @@ void exchange_with(const struct remote *remote, size_t length)
 	remote_send(remote, name_of(&a.ep->fid), length, EXCHANGE_TAG);
 	cr_assert_eq(expect_entry(a.rx).op_context, in);
 	expect_pattern(in, length, EXCHANGE_TAG);
-	expect_transport(&a);
+	expect_transport(a.ep);
 }
 
 static void carry(struct node *from, struct node *to, size_t length)
@@ -212,5 +198,5 @@ void exchange_with_b(size_t length)
 {
 	carry(&a, &b, length);
 	carry(&b, &a, length);
-	expect_transport(&a);
+	expect_transport(a.ep);
 }

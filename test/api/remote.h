@@ -49,7 +49,4 @@ void enter_plug_in_folder(void);
 /* Becomes the user nobody, if it is root, and may then pin only so much. */
 void become_unprivileged(size_t lockable);
 
-/* Fails unless all of a node's connections so far took the transport under test. */
-void expect_transport(const struct node *node);
-
 #endif

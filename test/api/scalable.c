@@ -64,7 +64,7 @@ static void close_side(struct side *side)
 
 static void close_sides(void)
 {
-	cr_assert(logged(over_verbs() ? "over verbs" : "over shm"));
+	expect_transport(right.rx[0]);
 	close_side(&left);
 	close_side(&right);
 }

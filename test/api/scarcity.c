@@ -84,7 +84,7 @@ Test(scarcity, a_send_with_too_few_descriptors_fails_and_works_once_there_are_en
 			break;
 	}
 	give_back(hoarded);
-	cr_assert(over_verbs() ? !failures : failures && logged("raise ulimit -n"));
+	cr_assert(over_verbs() ? !failures : failures && LOGGED("ulimit -n"));
 	exchange_with_b(MIB);
 }
 
@@ -114,5 +114,5 @@ Test(scarcity, at_64_kib_of_locked_memory_it_works_or_names_the_limit_and_the_cu
 	}
 	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
 	EXPECT_RESULT(outcome_of_send(), FI_ENOMEM);
-	cr_assert(logged("locked-memory limit of 64 KiB; raise ulimit -l"));
+	cr_assert(LOGGED("locked-memory limit of 64 KiB; raise ulimit -l"));
 }

@@ -61,7 +61,7 @@ static void close_member(struct member *member)
 
 static void close_group(void)
 {
-	cr_assert(logged(over_verbs() ? "over verbs" : "over shm"));
+	expect_transport(a.ep);
 	EXPECT_RESULT(fi_close(&srx->fid), -FI_EBUSY);
 	EXPECT_RESULT(fi_close(&stx->fid), -FI_EBUSY);
 	for (size_t i = 0; i < MEMBERS; i++)

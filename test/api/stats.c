@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's statistics. */
-#include <rdma/fi_ext_weft.h>
 #include <rdma/fi_rma.h>
 
 #include "harness.h"
@@ -15,20 +14,12 @@ static struct fi_weft_ops_stats *stats_calls(struct node *node)
 	return calls;
 }
 
-static struct fi_weft_stats stats_of(struct node *node)
-{
-	struct fi_weft_stats stats;
-
-	OK(stats_calls(node)->read(node->ep, &stats, sizeof(stats)));
-	return stats;
-}
-
 static void expect_traffic(enum fi_weft_protocol protocol, uint64_t messages, uint64_t bytes)
 {
-	struct fi_weft_stats out = stats_of(&a), in = stats_of(&b);
+	struct fi_weft_stats out = stats_of(a.ep), in = stats_of(b.ep);
 
 	for (int transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
-		bool used = transport == (over_verbs() ? FI_WEFT_VERBS : FI_WEFT_SHM);
+		bool used = transport == (int)tested_transport();
 		struct fi_weft_traffic expected = {used * messages, used * bytes};
 
 		cr_assert_arr_eq(&out.sent[transport][protocol], &expected, sizeof(expected));
@@ -56,14 +47,14 @@ Test(stats, traffic_is_counted_by_transport_and_protocol)
 	expect_traffic(FI_WEFT_EAGER, 2, 8 + 12 * KIB);
 	expect_traffic(FI_WEFT_RENDEZVOUS, 2, 200 * KIB);
 	expect_traffic(FI_WEFT_ONE_SIDED, 1, 64);
-	cr_assert(stats_of(&a).cache_misses == over_verbs() &&
-		  stats_of(&a).cache_hits == over_verbs());
-	cr_assert(stats_of(&a).pool_bytes_in_use &&
-		  stats_of(&a).pool_bytes > stats_of(&a).pool_bytes_in_use);
+	cr_assert(stats_of(a.ep).cache_misses == over_verbs() &&
+		  stats_of(a.ep).cache_hits == over_verbs());
+	cr_assert(stats_of(a.ep).pool_bytes_in_use &&
+		  stats_of(a.ep).pool_bytes > stats_of(a.ep).pool_bytes_in_use);
 
 	OK(fi_read(a.ep, out, 64, NULL, a.peer, 0, 2, NULL));
 	expect_error(a.tx, FI_EACCES);
-	cr_assert(stats_of(&a).operation_errors == 1 && !stats_of(&a).connection_errors);
+	cr_assert(stats_of(a.ep).operation_errors == 1 && !stats_of(a.ep).connection_errors);
 	OK(fi_close(&mr->fid));
 }
 
@@ -80,9 +71,9 @@ Test(stats, a_burst_shows_as_a_stall_and_as_a_peak_of_unmatched_data)
 	await_arrival(&a, &b);
 	for (int i = 0; i < MESSAGES; i++)
 		OK(fi_recv(b.ep, buffer, 4 * KIB, NULL, 0, NULL));
-	cr_assert_gt(stats_of(&a).credit_stalls, 0);
-	cr_assert(stats_of(&b).unexpected_peak >= 4 * KIB * MESSAGES &&
-		  !stats_of(&b).unexpected_bytes);
+	cr_assert_gt(stats_of(a.ep).credit_stalls, 0);
+	cr_assert(stats_of(b.ep).unexpected_peak >= 4 * KIB * MESSAGES &&
+		  !stats_of(b.ep).unexpected_bytes);
 }
 
 Test(stats, a_caller_gets_the_size_that_it_was_built_with)
@@ -98,15 +89,20 @@ Test(stats, a_caller_gets_the_size_that_it_was_built_with)
 	EXPECT_RESULT(fi_open_ops(&a.ep->fid, "other", 0, &(void *){0}, NULL), -FI_ENOSYS);
 }
 
+/* Scripts read these two lines, among them test/common.sh and test/mpi/run. */
 Test(stats, a_summary_is_logged_at_close_on_request)
 {
+	const char *traffic =
+		over_verbs() ? "verbs, eager: sent 1 (6 bytes)" : "shm, eager: sent 1 (6 bytes)";
+	const char *connections =
+		over_verbs() ? "connections: 0 shm, 1 verbs" : "connections: 1 shm, 0 verbs";
+
 	open_pair((struct options){0});
 	close_all();
-	cr_assert_eq(logged("credit stalls"), 0);
+	EXPECT_RESULT(LOGGED(traffic) + LOGGED(connections), 0);
 	setenv("FI_WEFT_STATS", "1", 1);
 	open_pair((struct options){0});
 	close_all();
-	cr_assert_eq(logged(over_verbs() ? "verbs, eager: sent 1 (6 bytes)"
-					 : "shm, eager: sent 1 (6 bytes)"),
-		     2);
+	EXPECT_RESULT(LOGGED(traffic), 2);
+	EXPECT_RESULT(LOGGED(connections), 2);
 }

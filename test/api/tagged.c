@@ -146,7 +146,9 @@ Test(tagged, a_peer_may_be_inserted_after_its_messages_have_come)
 	expect_entry_from(b.rx, &source);
 	cr_assert(*number == 22 && source == b.peer);
 	await_arrival(&b, &a);
-	cr_assert_eq(logged(" reaches "), 2, "the answer should use the link that is there");
+	/* The answer has used the lane that was there. */
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
 }
 
 Test(tagged, an_unmatched_long_message_holds_up_nothing)

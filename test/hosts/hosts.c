@@ -69,4 +69,5 @@ void swap_messages(struct node *node, size_t length)
 	expect_entry(node->rx);
 	expect_pattern(in, length, !host);
 	cr_assert(device_packets() > packets && !ring_mappings());
+	expect_transport(node->ep);
 }
