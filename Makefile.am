@@ -307,6 +307,7 @@ test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
 	test/api/allocation.c \
 	test/api/atomic.c \
+	test/api/autotune.c \
 	test/api/av.c \
 	test/api/buffers.c \
 	test/api/buffers.h \
@@ -314,7 +315,6 @@ test_api_tests_SOURCES = \
 	test/api/child.c \
 	test/api/connected.c \
 	test/api/container.c \
-	test/api/contest.c \
 	test/api/cq.c \
 	test/api/crowd.c \
 	test/api/datagram.c \
@@ -415,7 +415,7 @@ test_strict_check_SOURCES = \
 # The tests that need neither a guest nor much memory. ./dev test runs all.
 TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
-	CRITERION_TEST_PATTERN='!(huge/*|faults/*|iwarp/*)';
+	CRITERION_TEST_PATTERN='!(huge/*|faults/*|iwarp/*|*/over_verbs_*)';
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.

@@ -108,25 +108,41 @@ Test(av, a_reused_index_reaches_its_new_owner)
 	await_arrival(&a, &c);
 }
 
-Test(av, a_large_vector_is_small_and_opens_no_connection)
+#define MANY ((size_t)100000)
+
+static struct sockaddr_in *many_addresses(void)
 {
-	enum {
-		ADDRESSES = 100000
-	};
-	struct sockaddr_in *addresses = blank(ADDRESSES * sizeof(*addresses));
-	size_t memory, descriptors;
+	struct sockaddr_in *addresses = blank(MANY * sizeof(*addresses));
+
+	for (uint32_t i = 0; i < MANY; i++)
+		addresses[i] = address_number(i);
+	return addresses;
+}
+
+Test(av, a_large_vector_opens_no_connection)
+{
+	size_t descriptors;
 
 	open_node(&a, (struct options){0});
-	for (uint32_t i = 0; i < ADDRESSES; i++)
-		addresses[i] = address_number(i);
 	descriptors = open_descriptors();
-	memory = process_memory("VmData:");
-	EXPECT_RESULT(fi_av_insert(a.av, addresses, ADDRESSES, NULL, 0, NULL), ADDRESSES);
+	EXPECT_RESULT(fi_av_insert(a.av, many_addresses(), MANY, NULL, 0, NULL), MANY);
 	drive_all();
-	if (!SANITIZED)
-		cr_assert_leq(process_memory("VmData:") - memory, 128 * (size_t)ADDRESSES);
 	cr_assert_eq(open_descriptors(), descriptors);
 }
+
+#if !SANITIZED
+Test(av, a_large_vector_is_small)
+{
+	struct sockaddr_in *addresses = many_addresses();
+	size_t memory;
+
+	open_node(&a, (struct options){0});
+	memory = process_memory("VmData:");
+	EXPECT_RESULT(fi_av_insert(a.av, addresses, MANY, NULL, 0, NULL), MANY);
+	drive_all();
+	cr_assert_leq(process_memory("VmData:") - memory, 128 * MANY);
+}
+#endif
 
 Test(av, a_name_can_be_claimed_only_once)
 {

@@ -27,11 +27,6 @@ size_t pinned(void)
 	return process_memory("VmPin:") - pinned_before;
 }
 
-size_t if_cached(size_t length)
-{
-	return over_verbs() ? length : 0;
-}
-
 char *map_pages(void *address, size_t length)
 {
 	char *pages = mmap(address, length, PROT_READ | PROT_WRITE,

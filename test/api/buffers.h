@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * What the tests of buffers that weft registers by itself share. Only verbs pins and caches, so
- * over shared memory they expect the same data, and that nothing is pinned.
- */
+/* What the tests of buffers that weft registers by itself share. Only verbs pins and caches. */
 #ifndef WEFT_TEST_API_BUFFERS_H
 #define WEFT_TEST_API_BUFFERS_H
 
@@ -15,9 +12,8 @@
 /* Opens a and b, and has them pin all that they will need besides the test's own buffers. */
 void open_warm_pair(struct options options);
 
-/* What has been pinned since then, and what should be if the cache holds so many bytes. */
+/* What has been pinned since then. */
 size_t pinned(void);
-size_t if_cached(size_t length);
 
 /* Private, anonymous and writable. An address that is not NULL is replaced. */
 char *map_pages(void *address, size_t length);

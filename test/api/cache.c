@@ -10,7 +10,7 @@
 
 SUITE(cache);
 
-Test(cache, a_buffer_stays_pinned_once_until_its_pages_or_its_domain_go)
+Test(cache, over_verbs_a_buffer_stays_pinned_once_until_its_pages_or_its_domain_go)
 {
 	char *buffer = map_pages(NULL, 2 * BUFFER_SIZE);
 
@@ -18,10 +18,10 @@ Test(cache, a_buffer_stays_pinned_once_until_its_pages_or_its_domain_go)
 	for (int round = 0; round < 3; round++) {
 		send_from(buffer);
 		send_from(buffer + BUFFER_SIZE);
-		EXPECT_RESULT(pinned(), if_cached(2 * BUFFER_SIZE));
+		EXPECT_RESULT(pinned(), 2 * BUFFER_SIZE);
 	}
 	OK(munmap(buffer, BUFFER_SIZE));
-	AWAIT(pinned() == if_cached(BUFFER_SIZE));
+	AWAIT(pinned() == BUFFER_SIZE);
 	close_all();
 	AWAIT(!process_memory("VmPin:"));
 }
@@ -34,13 +34,13 @@ static void expect_bound(const char *setting, const char *value, size_t buffers)
 	open_warm_pair((struct options){0});
 	for (size_t i = 0; i < 5; i++) {
 		send_from(pages + i * BUFFER_SIZE);
-		EXPECT_RESULT(pinned(), if_cached((i < buffers ? i + 1 : buffers) * BUFFER_SIZE));
+		EXPECT_RESULT(pinned(), (i < buffers ? i + 1 : buffers) * BUFFER_SIZE);
 	}
 	close_all();
 	unsetenv(setting);
 }
 
-Test(cache, it_keeps_within_its_entries_and_its_bytes)
+Test(cache, over_verbs_it_keeps_within_its_entries_and_its_bytes)
 {
 	expect_bound("FI_WEFT_CACHE_ENTRIES", "3", 3);
 	expect_bound("FI_WEFT_CACHE_ENTRIES", "0", 0);
@@ -66,18 +66,29 @@ static void use_a_file(int sharing)
 	fclose(file);
 }
 
-Test(cache, file_backed_read_only_untouched_and_stack_memory_all_work)
+static void use_file_backed_memory(void)
 {
 	static const char constant[BUFFER_SIZE] = "in the program's own file";
+
+	use_a_file(MAP_SHARED);
+	use_a_file(MAP_PRIVATE);
+	send_from(constant);
+}
+
+Test(cache, over_verbs_file_backed_memory_does_not_stay_pinned)
+{
+	open_warm_pair((struct options){0});
+	use_file_backed_memory();
+	EXPECT_RESULT(pinned(), 0);
+}
+
+Test(cache, file_backed_read_only_untouched_and_stack_memory_all_work)
+{
 	char *pages = map_pages(NULL, 2 * BUFFER_SIZE), *untouched = pages + BUFFER_SIZE;
 	char stack[BUFFER_SIZE];
 
 	open_warm_pair((struct options){0});
-	use_a_file(MAP_SHARED);
-	use_a_file(MAP_PRIVATE);
-	send_from(constant);
-	EXPECT_RESULT(pinned(), 0);
-
+	use_file_backed_memory();
 	fill(pages, BUFFER_SIZE, 0);
 	OK(mprotect(pages, BUFFER_SIZE, PROT_READ));
 	send_from(pages);
@@ -134,7 +145,7 @@ Test(cache, fork_and_system_in_mid_transfer_harm_neither_process)
 	expect_connections(b.ep, 1);
 }
 
-Test(cache, without_userfaultfd_buffers_are_pinned_for_one_use)
+Test(cache, over_verbs_without_userfaultfd_buffers_are_pinned_for_one_use)
 {
 	char *buffer = map_pages(NULL, BUFFER_SIZE);
 
@@ -145,10 +156,30 @@ Test(cache, without_userfaultfd_buffers_are_pinned_for_one_use)
 		EXPECT_RESULT(pinned(), 0);
 		map_pages(buffer, BUFFER_SIZE);
 	}
-	EXPECT_RESULT(LOGGED("userfaultfd"), over_verbs());
+	EXPECT_RESULT(LOGGED("userfaultfd"), 1);
 }
 
-Test(cache, an_unprivileged_user_has_it_too_and_can_move_more_than_it_may_pin)
+Test(cache, over_shm_userfaultfd_is_not_missed)
+{
+	deny_system_call(SYS_userfaultfd);
+	open_warm_pair((struct options){0});
+	use_both_ways(map_pages(NULL, BUFFER_SIZE));
+	EXPECT_RESULT(LOGGED("userfaultfd"), 0);
+}
+
+Test(cache, over_verbs_an_unprivileged_user_has_it_too)
+{
+	char *buffer = map_pages(NULL, BUFFER_SIZE);
+
+	become_unprivileged(8 * MIB);
+	open_warm_pair((struct options){0});
+	use_both_ways(buffer);
+	cr_assert_geq(pinned(), BUFFER_SIZE);
+	map_pages(buffer, BUFFER_SIZE);
+	use_both_ways(buffer);
+}
+
+Test(cache, an_unprivileged_user_can_move_more_than_it_may_pin)
 {
 	const size_t limit = 8 * MIB, length = limit + MIB;
 	char *out = map_pages(NULL, length), *in = map_pages(NULL, length);
@@ -156,11 +187,6 @@ Test(cache, an_unprivileged_user_has_it_too_and_can_move_more_than_it_may_pin)
 
 	become_unprivileged(limit);
 	open_warm_pair((struct options){0});
-	use_both_ways(out);
-	cr_assert_geq(pinned(), if_cached(BUFFER_SIZE));
-	map_pages(out, BUFFER_SIZE);
-	use_both_ways(out);
-
 	fill(out, length, 1);
 	for (size_t offset = 0; offset < 5 * MIB; offset += MIB)
 		transfer(out + offset, in + offset, MIB);

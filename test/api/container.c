@@ -27,7 +27,7 @@ static ssize_t counted_kernel_copy(pid_t process, const struct iovec *here,
 	return process_vm_readv(process, here, here_count, there, there_count, flags);
 }
 
-Test(container, long_messages_arrive_where_process_vm_readv_is_denied)
+Test(container, over_shm_long_messages_arrive_where_process_vm_readv_is_denied)
 {
 	struct remote free_one = fork_remote(NULL);
 
@@ -37,8 +37,8 @@ Test(container, long_messages_arrive_where_process_vm_readv_is_denied)
 	open_remote(&free_one, NULL);
 	exchange_with(&free_one, MIB);
 	exchange_with(&free_one, MIB);
-	EXPECT_RESULT(kernel_copies, !over_verbs());
-	EXPECT_RESULT(LOGGED(strerror(EPERM)), !over_verbs());
+	EXPECT_RESULT(kernel_copies, 1);
+	EXPECT_RESULT(LOGGED(strerror(EPERM)), 1);
 	close_remote(&free_one);
 }
 
@@ -194,25 +194,38 @@ static void become_nobody(void)
 	become_unprivileged(8 * MIB);
 }
 
-Test(container, another_user_gets_no_shared_memory)
+static struct remote open_another_users_remote(void)
 {
 	struct remote stranger;
 
 	if (geteuid())
 		cr_skip_test("SKIP: only root can become another user");
-	setenv("FI_WEFT_TRANSPORTS", over_verbs() ? "shm,verbs" : "shm", 1);
 	stranger = fork_remote(become_nobody);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&stranger, NULL);
-	if (over_verbs()) {
-		exchange_with(&stranger, 8);
-	} else {
-		OK(fi_send(a.ep, NULL, 0, NULL, stranger.address, NULL));
-		expect_error(a.tx, FI_EACCES);
-		cr_assert_eq(LOGGED(OTHER_USER), 1);
-		remote_send(&stranger, name_of(&a.ep->fid), 8, 1);
-		AWAIT(LOGGED(OTHER_USER) == 2);
-	}
+	return stranger;
+}
+
+Test(container, over_shm_another_user_is_refused_both_ways)
+{
+	struct remote stranger = open_another_users_remote();
+
+	OK(fi_send(a.ep, NULL, 0, NULL, stranger.address, NULL));
+	expect_error(a.tx, FI_EACCES);
+	cr_assert_eq(LOGGED(OTHER_USER), 1);
+	remote_send(&stranger, name_of(&a.ep->fid), 8, 1);
+	AWAIT(LOGGED(OTHER_USER) == 2);
+	EXPECT_RESULT(ring_mappings(), 0);
+	close_remote(&stranger);
+}
+
+Test(container, over_verbs_another_user_is_reached_without_shared_memory)
+{
+	struct remote stranger;
+
+	setenv("FI_WEFT_TRANSPORTS", "shm,verbs", 1);
+	stranger = open_another_users_remote();
+	exchange_with(&stranger, 8);
 	cr_assert(LOGGED(OTHER_USER) && !ring_mappings());
 	close_remote(&stranger);
 }

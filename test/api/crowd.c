@@ -165,7 +165,7 @@ Test(crowd, more_callers_than_the_backlog_of_a_stopped_listener_all_get_through)
 	close_remote(&listener);
 }
 
-Test(crowd, three_hundred_local_endpoints_exchange_messages_with_one)
+Test(crowd, many_local_endpoints_exchange_messages_with_one)
 {
 	open_strangers((struct options){0});
 	add_clients(over_verbs() ? 8 : 300);
@@ -174,24 +174,36 @@ Test(crowd, three_hundred_local_endpoints_exchange_messages_with_one)
 	close_clients();
 }
 
-/* Over verbs, 128 KiB of it are Soft-RoCE's send queue. */
-Test(crowd, a_quiet_peer_costs_under_64_kib_or_192_over_verbs_and_pins_no_buffer)
+/* How much a field of the process's memory grows when so many peers send one message each. */
+static size_t growth_by_quiet_peers(const char *field, size_t peers)
 {
-	const size_t peers = over_verbs() ? 32 : MAX_CLIENTS;
-	size_t resident, pinned;
+	size_t before, after;
 
 	open_strangers((struct options){0});
 	exchange_with_b(8);
 	add_clients(peers);
-	resident = process_memory("VmRSS:");
-	pinned = process_memory("VmPin:");
+	before = process_memory(field);
 	hear_from_clients(8);
-	/* This process holds both ends of each link. */
-	resident = (process_memory("VmRSS:") - resident) / peers / 2;
-	cr_assert(SANITIZED || resident < (over_verbs() ? 192 : 64) * KIB, "a peer costs %zu bytes",
-		  resident);
-	EXPECT_RESULT(process_memory("VmPin:"), pinned);
+	after = process_memory(field);
 	close_clients();
+	return after - before;
+}
+
+#if !SANITIZED
+/* Over verbs, 128 KiB of it are Soft-RoCE's send queue. */
+Test(crowd, a_quiet_peer_costs_under_64_kib_or_192_over_verbs)
+{
+	const size_t peers = over_verbs() ? 32 : MAX_CLIENTS;
+	/* This process holds both ends of each lane. */
+	size_t cost = growth_by_quiet_peers("VmRSS:", peers) / peers / 2;
+
+	cr_assert_lt(cost, (over_verbs() ? 192 : 64) * KIB, "a peer costs %zu bytes", cost);
+}
+#endif
+
+Test(crowd, over_verbs_a_quiet_peer_pins_no_buffer)
+{
+	EXPECT_RESULT(growth_by_quiet_peers("VmPin:", 32), 0);
 }
 
 static void serve_short_lived_clients(size_t count)
@@ -212,14 +224,13 @@ static void serve_short_lived_clients(size_t count)
 
 Test(crowd, short_lived_clients_leave_memory_and_descriptors_level)
 {
-	size_t bytes, descriptors, pinned;
+	size_t bytes, descriptors;
 
 	open_ledger();
 	open_pair((struct options){0});
 	serve_short_lived_clients(10);
 	bytes = ledger_bytes();
 	descriptors = open_descriptors();
-	pinned = process_memory("VmPin:");
 	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", 5000, 50));
 	/*
 	 * The table of queue pairs keeps the size that it had when the most were closing at once.
@@ -227,6 +238,16 @@ Test(crowd, short_lived_clients_leave_memory_and_descriptors_level)
 	cr_assert_leq(ledger_bytes(), bytes + (over_verbs() ? 2 * KIB : 0),
 		      "%zu bytes have become %zu", bytes, ledger_bytes());
 	EXPECT_RESULT(open_descriptors(), descriptors);
+}
+
+Test(crowd, over_verbs_short_lived_clients_leave_pinned_memory_level)
+{
+	size_t pinned;
+
+	open_pair((struct options){0});
+	serve_short_lived_clients(10);
+	pinned = process_memory("VmPin:");
+	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", 5000, 50));
 	EXPECT_RESULT(process_memory("VmPin:"), pinned);
 }
 
@@ -250,8 +271,8 @@ Test(crowd, two_thousand_unmatched_long_messages_hold_up_no_short_one)
 	}
 }
 
-/* Here one limit has to do for both ends of every link. */
-Test(crowd, a_user_who_may_pin_8_mib_exchanges_long_messages_among_32_ranks)
+/* Over verbs, one limit on locked memory has to do for both ends of every lane. */
+Test(crowd, an_unprivileged_user_exchanges_long_messages_among_32_ranks)
 {
 	become_unprivileged(8 * MIB);
 	open_strangers((struct options){0});

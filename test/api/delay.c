@@ -69,7 +69,7 @@ static int lose_probes(void *id, void *from, struct sockaddr_in *to, int timeout
 	return to->sin_port ? real_resolve(id, from, to, timeout_ms) : 0;
 }
 
-Test(delay, a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_call)
+Test(delay, over_verbs_a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_call)
 {
 	struct remote sleeper;
 
@@ -93,7 +93,7 @@ static int lose_every_other_probe(void *id, void *from, struct sockaddr_in *to, 
 	return to->sin_port || probes++ % 2 ? real_resolve(id, from, to, timeout_ms) : 0;
 }
 
-Test(delay, a_host_lives_though_a_probe_is_lost)
+Test(delay, over_verbs_a_host_lives_though_a_probe_is_lost)
 {
 	struct remote sleeper;
 
@@ -143,7 +143,7 @@ static void release_probes_older_than(uint64_t age_ms)
 	}
 }
 
-Test(delay, a_host_that_is_slow_to_refuse_probes_lives)
+Test(delay, over_verbs_a_host_that_is_slow_to_refuse_probes_lives)
 {
 	const uint64_t longer_than_a_tick_ms = 750;
 	struct remote sleeper;

@@ -55,6 +55,30 @@ Test(flow, a_flood_is_held_back_within_the_budget_and_loses_nothing)
 	drive_for_ms(100);
 }
 
+#define SHORT_MESSAGES ((size_t)100000)
+
+/* In batches, so that the sender, which is in this process too, queues little. */
+static void send_unexpected_messages(void)
+{
+	for (uint64_t i = 1; i <= SHORT_MESSAGES; i++) {
+		OK(fi_tsendmsg(a.ep,
+			       &(struct fi_msg_tagged){.msg_iov = &(struct iovec){&i, sizeof(i)},
+						       .iov_count = 1,
+						       .addr = a.peer,
+						       .tag = i},
+			       FI_INJECT | FI_MORE));
+		if (i % 200 == 0)
+			await_arrival(&a, &b);
+	}
+}
+
+#if SANITIZED
+Test(flow, a_hundred_thousand_unexpected_messages_hold_up_no_later_one)
+{
+	open_pair((struct options){.selective = true});
+	send_unexpected_messages();
+}
+#else
 /* weft's threads start when they are needed, and a default stack would count as 8 MiB of data. */
 static void shrink_new_stacks(void)
 {
@@ -66,31 +90,25 @@ static void shrink_new_stacks(void)
 	OK(pthread_attr_destroy(&attributes));
 }
 
-Test(flow, an_unmatched_short_message_costs_little_and_pins_nothing)
+Test(flow, an_unexpected_short_message_costs_little)
 {
-	enum {
-		MESSAGES = 100000
-	};
-	size_t memory, pinned;
+	size_t memory;
 
-	if (!SANITIZED)
-		shrink_new_stacks();
+	shrink_new_stacks();
 	open_pair((struct options){.selective = true});
 	memory = process_memory("VmData:");
+	send_unexpected_messages();
+	cr_assert_lt(process_memory("VmData:") - memory, 200 * SHORT_MESSAGES);
+}
+#endif
+
+Test(flow, over_verbs_an_unexpected_short_message_pins_nothing)
+{
+	size_t pinned;
+
+	open_pair((struct options){.selective = true});
 	pinned = process_memory("VmPin:");
-	/* In batches, so that the sender, which is in this process too, queues little. */
-	for (uint64_t i = 1; i <= MESSAGES; i++) {
-		OK(fi_tsendmsg(a.ep,
-			       &(struct fi_msg_tagged){.msg_iov = &(struct iovec){&i, sizeof(i)},
-						       .iov_count = 1,
-						       .addr = a.peer,
-						       .tag = i},
-			       FI_INJECT | FI_MORE));
-		if (i % 200 == 0)
-			await_arrival(&a, &b);
-	}
-	if (!SANITIZED)
-		cr_assert_lt(process_memory("VmData:") - memory, 200 * (size_t)MESSAGES);
+	send_unexpected_messages();
 	cr_assert_lt(process_memory("VmPin:") - pinned, MIB);
 }
 

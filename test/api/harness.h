@@ -2,6 +2,8 @@
 /*
  * What the API tests share. They use only libfabric's public calls, on the plug-in that
  * FI_PROVIDER_PATH names, and over the transport that FI_WEFT_TRANSPORTS names.
+ * A test whose name starts with over_shm_ or over_verbs_ is for that transport alone, and test/run
+ * leaves it out on the other.
  *
  * A node is an endpoint with a domain of its own. Waiting for anything drives all open nodes.
  */
@@ -27,7 +29,7 @@
 /* Bounds every wait, so that a hang is a failure. No test asserts that anything is fast. */
 #define PATIENCE_MS 60000
 
-/* A sanitizer's allocator makes the process's size meaningless. */
+/* A sanitizer's allocator makes the process's size meaningless, so tests of it are not built. */
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 #define SANITIZED true
 #else

@@ -180,6 +180,18 @@ Test(info, closing_gives_every_descriptor_back)
 	FOR_RELIABLE_PAIRS(.wait = FI_WAIT_FD, .counters = true)
 		cr_assert_gt(open_descriptors(), before);
 	cr_assert_eq(open_descriptors(), before);
+}
+
+Test(info, over_shm_closing_unmaps_every_ring)
+{
+	FOR_RELIABLE_PAIRS(.wait = FI_WAIT_FD, .counters = true)
+		cr_assert_gt(ring_mappings(), 0);
 	cr_assert_eq(ring_mappings(), 0);
+}
+
+Test(info, over_verbs_closing_unpins_all_memory)
+{
+	FOR_RELIABLE_PAIRS(.wait = FI_WAIT_FD, .counters = true)
+		cr_assert_gt(process_memory("VmPin:"), 0);
 	cr_assert_eq(process_memory("VmPin:"), 0);
 }

@@ -194,13 +194,13 @@ Test(peer, only_the_same_job_key_gets_in)
 	cr_assert(LOGGED("job key"));
 }
 
-Test(peer, one_endpoint_takes_each_peer_by_its_best_transport)
+Test(peer, over_verbs_one_endpoint_takes_each_peer_by_its_best_transport)
 {
 	static struct node far;
 
-	/* A peer that offers only the transport under test stands in for one on another host. */
+	/* A peer that offers only verbs stands in for one on another host. */
 	open_node(&far, (struct options){0});
-	setenv("FI_WEFT_TRANSPORTS", over_verbs() ? "shm,verbs" : "shm", 1);
+	setenv("FI_WEFT_TRANSPORTS", "shm,verbs", 1);
 	open_strangers((struct options){0});
 	await_arrival(&a, &b);
 	expect_connections_by_transport(a.ep, 1, 0);
@@ -208,6 +208,6 @@ Test(peer, one_endpoint_takes_each_peer_by_its_best_transport)
 	EXPECT_RESULT(ring_mappings(), 2);
 	a.peer = introduce(&a, &far);
 	await_arrival(&a, &far);
-	expect_connections_by_transport(a.ep, 2 - over_verbs(), over_verbs());
+	expect_connections_by_transport(a.ep, 1, 1);
 	expect_connections(far.ep, 1);
 }

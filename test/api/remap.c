@@ -81,7 +81,7 @@ static void (*const replacements[])(char *pages, size_t length) = {
 	unmap_and_map, map_over,       use_raw_system_calls, discard,
 	move_away,     move_others_in, shrink_and_map,	     unmap_in_another_thread};
 
-Test(remap, messages_carry_the_new_pages_after_any_replacement_whole_or_partial)
+Test(remap, over_verbs_messages_carry_the_new_pages_after_any_whole_or_partial_replacement)
 {
 	const struct {
 		size_t offset, length;
@@ -93,7 +93,7 @@ Test(remap, messages_carry_the_new_pages_after_any_replacement_whole_or_partial)
 
 		use_both_ways(buffer);
 		for (size_t j = 0; j < COUNT(ranges); j++) {
-			cr_assert_geq(pinned(), if_cached(BUFFER_SIZE), "nothing was cached");
+			cr_assert_geq(pinned(), BUFFER_SIZE, "nothing was cached");
 			replacements[i](buffer + ranges[j].offset, ranges[j].length);
 			use_both_ways(buffer);
 		}
@@ -123,11 +123,14 @@ Test(remap, an_open_region_follows_its_pages_unless_they_are_promised_to_stay)
 	}
 }
 
-static void reuse_freed_memory(void)
+/* A sanitizer keeps freed memory out of use. */
+#if !SANITIZED
+Test(remap, over_verbs_messages_carry_the_new_pages_after_free)
 {
 	uintptr_t previous = 0;
 	unsigned reuses = 0;
 
+	open_warm_pair((struct options){0});
 	mallopt(M_MMAP_THRESHOLD, BUFFER_SIZE);
 	for (int round = 0; round < 4; round++) {
 		char *buffer = malloc(16 * MIB);
@@ -138,9 +141,10 @@ static void reuse_freed_memory(void)
 		use_both_ways(buffer);
 		free(buffer);
 	}
-	/* A sanitizer keeps freed memory out of use. */
-	cr_assert(reuses || SANITIZED, "the allocator never gave the same address again");
+	cr_assert(reuses, "the allocator never gave the same address again");
+	AWAIT(!pinned());
 }
+#endif
 
 static void reuse_the_break(void)
 {
@@ -172,14 +176,12 @@ static void reuse_a_segment_address(void)
 	}
 }
 
-Test(remap, messages_carry_the_new_pages_after_free_brk_and_shmdt)
+Test(remap, over_verbs_messages_carry_the_new_pages_after_brk_and_shmdt)
 {
 	open_warm_pair((struct options){0});
-	reuse_freed_memory();
 	reuse_the_break();
 	reuse_a_segment_address();
-	/* Memory that a sanitizer has not given back is rightly still in the cache. */
-	AWAIT(SANITIZED || !pinned());
+	AWAIT(!pinned());
 }
 
 #define THREADS 3

@@ -213,26 +213,45 @@ Test(rma, many_at_once_each_complete_once)
 	}
 }
 
-Test(rma, transfers_are_cut_to_the_limit_and_copied_where_they_must_be)
-{
-	/* More pieces than a send queue holds. */
-	const size_t length = 600 * KIB + 1;
+/* More segments of 4096 bytes than a send queue holds. */
+#define SEGMENTED_LENGTH (600 * KIB + 1)
 
+static void write_and_read_in_segments(void)
+{
+	expect_round_trip(open_window(blank(SEGMENTED_LENGTH), SEGMENTED_LENGTH, READ_WRITE),
+			  SEGMENTED_LENGTH, 1);
+}
+
+static void send_in_segments(void)
+{
+	char *in = blank(SEGMENTED_LENGTH);
+
+	OK(fi_recv(b.ep, in, SEGMENTED_LENGTH, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_send(a.ep, patterned(SEGMENTED_LENGTH, 2), SEGMENTED_LENGTH, NULL, a.peer, NULL));
+	cr_assert_eq(expect_entry(b.rx).len, SEGMENTED_LENGTH);
+	expect_entry(a.tx);
+	expect_pattern(in, SEGMENTED_LENGTH, 2);
+}
+
+Test(rma, over_verbs_transfers_are_cut_to_the_limit)
+{
 	setenv("FI_WEFT_VERBS_MAX_TRANSFER", "4096", 1);
+	FOR_BOTH_KEYS(0) {
+		uint64_t packets = device_packets();
+
+		write_and_read_in_segments();
+		/* Uncut, a read would take one request, and a packet for every 4096 bytes of it. */
+		cr_assert_geq(device_packets() - packets, 3 * (SEGMENTED_LENGTH / 4096));
+		send_in_segments();
+	}
+}
+
+Test(rma, over_shm_transfers_take_the_ring_where_they_must)
+{
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	FOR_BOTH_KEYS(0) {
-		uint64_t packets = over_verbs() ? device_packets() : 0;
-		char *in = blank(length);
-
-		expect_round_trip(open_window(blank(length), length, READ_WRITE), length, 1);
-		/* Uncut, a read would take one request, and a packet for every 4096 bytes of it. */
-		if (over_verbs())
-			cr_assert_geq(device_packets() - packets, 3 * (length / 4096));
-		OK(fi_recv(b.ep, in, length, NULL, FI_ADDR_UNSPEC, NULL));
-		OK(fi_send(a.ep, patterned(length, 2), length, NULL, a.peer, NULL));
-		cr_assert_eq(expect_entry(b.rx).len, length);
-		expect_entry(a.tx);
-		expect_pattern(in, length, 2);
+		write_and_read_in_segments();
+		send_in_segments();
 	}
 }
 

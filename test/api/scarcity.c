@@ -70,12 +70,11 @@ static int outcome_of_send(void)
 	return error.err;
 }
 
-/* A link over verbs takes no descriptor. */
-Test(scarcity, a_send_with_too_few_descriptors_fails_and_works_once_there_are_enough)
+/* Starts with no descriptor to spare, and frees one after each send that fails. */
+static size_t failures_until_a_send_works(void)
 {
 	size_t failures = 0;
 
-	setenv("FI_WEFT_TIMEOUT", over_verbs() ? "10s" : "100ms", 1);
 	open_strangers((struct options){0});
 	take_all_descriptors();
 	for (;; failures++, give_back(1)) {
@@ -84,8 +83,21 @@ Test(scarcity, a_send_with_too_few_descriptors_fails_and_works_once_there_are_en
 			break;
 	}
 	give_back(hoarded);
-	cr_assert(over_verbs() ? !failures : failures && LOGGED("ulimit -n"));
 	exchange_with_b(MIB);
+	return failures;
+}
+
+Test(scarcity, over_shm_a_send_with_too_few_descriptors_fails_and_works_once_there_are_enough)
+{
+	setenv("FI_WEFT_TIMEOUT", "100ms", 1);
+	cr_assert_gt(failures_until_a_send_works(), 0);
+	cr_assert(LOGGED("ulimit -n"));
+}
+
+Test(scarcity, over_verbs_a_lane_takes_no_descriptor)
+{
+	setenv("FI_WEFT_TIMEOUT", "10s", 1);
+	EXPECT_RESULT(failures_until_a_send_works(), 0);
 }
 
 Test(scarcity, a_call_whose_first_attach_fails_is_made_again)
@@ -104,14 +116,17 @@ Test(scarcity, a_call_whose_first_attach_fails_is_made_again)
 	exchange_with_b(MIB);
 }
 
-Test(scarcity, at_64_kib_of_locked_memory_it_works_or_names_the_limit_and_the_cure)
+Test(scarcity, over_shm_64_kib_of_locked_memory_is_enough)
 {
 	become_unprivileged(64 * KIB);
 	open_strangers((struct options){0});
-	if (!over_verbs()) {
-		exchange_with_b(MIB);
-		return;
-	}
+	exchange_with_b(MIB);
+}
+
+Test(scarcity, over_verbs_64_kib_of_locked_memory_gives_an_error_that_names_the_limit_and_the_cure)
+{
+	become_unprivileged(64 * KIB);
+	open_strangers((struct options){0});
 	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
 	EXPECT_RESULT(outcome_of_send(), FI_ENOMEM);
 	cr_assert(LOGGED("locked-memory limit of 64 KiB; raise ulimit -l"));

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Usage: PROGRAM PATTERN
+ * Usage: PROGRAM [PATTERN...]
  *
  * Runs Criterion tests, two at a time and each in a forked child, in place of Criterion's own
  * runner. That one executes the program anew for each test, which takes an emulated guest seconds,
- * and maps memory where ThreadSanitizer forbids it.
+ * and maps memory where ThreadSanitizer forbids it. A test runs if it matches every pattern.
  */
 #include <criterion/criterion.h>
 #include <criterion/stats.h>
@@ -121,15 +121,16 @@ static bool await_a_job(void)
 	return true;
 }
 
-static void start_if_chosen(const struct criterion_test *test, const char *pattern)
+static void start_if_chosen(const struct criterion_test *test, char *const patterns[])
 {
 	struct job *job;
 
 	while (!(job = job_of(0)))
 		await_a_job();
 	snprintf(job->name, sizeof(job->name), "%s/%s", test->category, test->name);
-	if (fnmatch(pattern, job->name, FNM_EXTMATCH))
-		return;
+	for (; *patterns; patterns++)
+		if (fnmatch(*patterns, job->name, FNM_EXTMATCH))
+			return;
 	fflush(stdout);
 	job->started = time(NULL);
 	job->pid = fork();
@@ -143,7 +144,7 @@ int main(int argc, char **argv)
 {
 	for (struct criterion_test **test = first_test; test < past_tests; test++)
 		if (*test)
-			start_if_chosen(*test, argc > 1 ? argv[1] : "*");
+			start_if_chosen(*test, argv + (argc > 0));
 	while (await_a_job())
 		continue;
 	printf("[====] Synthesis: Tested: %u | Passing: %u | Failing: %u\n", passes + failures,

@@ -5,7 +5,7 @@
 #include "buffers.h"
 #include "ledger.h"
 
-SUITE(contest);
+SUITE(autotune);
 
 /* Hundreds of times what the ring takes, so that the machine's speed does not decide. */
 #define HANDICAP_US 50000
@@ -21,7 +21,7 @@ static ssize_t slow_kernel_copy(pid_t process, const struct iovec *here, unsigne
 	return process_vm_readv(process, here, here_count, there, there_count, flags);
 }
 
-Test(contest, a_slow_kernel_copy_is_tried_and_then_avoided)
+Test(autotune, over_shm_a_slow_kernel_copy_is_tried_and_then_avoided)
 {
 	const unsigned messages = 40;
 	const char *out = patterned(BUFFER_SIZE, 1);
@@ -30,6 +30,6 @@ Test(contest, a_slow_kernel_copy_is_tried_and_then_avoided)
 	redirect("process_vm_readv", slow_kernel_copy);
 	for (unsigned i = 0; i < messages; i++)
 		send_from(out);
-	cr_assert_eq(kernel_copies > 0, !over_verbs());
+	cr_assert_gt(kernel_copies, 0);
 	cr_assert_lt(kernel_copies, messages / 2);
 }
