@@ -52,7 +52,7 @@ Test(cq, a_small_queue_that_is_read_late_loses_nothing)
 		cr_assert(expect_entry(b.rx).op_context == &in[i] && in[i] == i);
 		cr_assert_eq(expect_entry(a.tx).op_context, &out[i]);
 	}
-	expect_silence(b.rx);
+	expect_rx_silence(&a, &b);
 }
 
 Test(cq, an_error_keeps_its_place_and_explains_itself)
@@ -113,8 +113,8 @@ Test(cq, selective_completion_reports_only_on_request_or_failure)
 	cr_assert_eq(expect_entry(a.tx).op_context, &flags);
 	cr_assert_eq(expect_entry(b.rx).op_context, &msg);
 	expect_error(b.rx, FI_ETRUNC);
-	expect_silence(a.tx);
-	cr_assert(fi_cntr_read(a.sent) == 3 && fi_cntr_read(b.received) == 2);
+	expect_tx_silence(&a);
+	cr_assert(fi_cntr_read(a.sent) == 3 + MARKER && fi_cntr_read(b.received) == 2);
 }
 
 Test(cq, a_counter_adds_sets_and_times_out)
@@ -154,6 +154,6 @@ Test(cq, counters_count_each_accepted_operation_once)
 		OK(fi_recv(b.ep, in, 100 * KIB, NULL, FI_ADDR_UNSPEC, NULL));
 	AWAIT(fi_cntr_read(b.received) == accepted && fi_cntr_read(a.sent) == accepted);
 	OK(fi_inject(a.ep, out, 8, a.peer));
-	expect_silence(a.tx);
-	cr_assert(fi_cntr_read(a.sent) == accepted + 1 && !fi_cntr_readerr(a.sent));
+	expect_tx_silence(&a);
+	cr_assert(fi_cntr_read(a.sent) == accepted + 1 + MARKER && !fi_cntr_readerr(a.sent));
 }

@@ -154,7 +154,7 @@ Test(crowd, more_callers_than_the_backlog_of_a_stopped_listener_all_get_through)
 	for (unsigned i = 0; i < client_count; i++)
 		OK(fi_tsend(clients[i], patterned(8, i), 8, NULL, b.peer, i, NULL));
 	drive_for_ms(1600);
-	expect_silence(b.tx);
+	expect_no_entry(b.tx);
 	resume_remote(&listener);
 	expect_entries(b.tx, client_count);
 	for (unsigned i = 0; i < client_count; i++) {
@@ -266,7 +266,7 @@ Test(crowd, two_thousand_unmatched_long_messages_hold_up_no_short_one)
 		expect_entry(b.rx);
 		expect_entry(a.tx);
 		expect_pattern(in, length, 1);
-		expect_silence(a.tx);
+		expect_tx_silence(&a);
 		close_all();
 	}
 }

@@ -34,8 +34,8 @@ static int expect_end(struct fid_cq *cq, void *context)
 
 static void expect_life_to_go_on(void)
 {
-	expect_silence(a.tx);
-	expect_silence(a.rx);
+	expect_tx_silence(&a);
+	expect_rx_silence(&b, &a);
 	exchange_with_b(100 * KIB);
 }
 
@@ -103,7 +103,7 @@ Test(death, in_mid_read_fails_each_read_exactly_once)
 	stop_remote(&victim);
 	for (size_t i = 0; i < COUNT(lengths); i++)
 		OK(fi_read(a.ep, in, lengths[i], NULL, victim.address, 0, victim.key, in));
-	expect_silence(a.tx);
+	expect_tx_silence(&a);
 	kill_child(victim.child);
 	for (size_t i = 0; i < COUNT(lengths); i++)
 		cr_assert(expect_end(a.tx, in));

@@ -13,8 +13,8 @@ SUITE(delay);
 static void expect_patience(void)
 {
 	drive_for_ms(WELL_PAST_THE_TIMEOUT_MS);
-	expect_silence(a.tx);
-	expect_silence(a.rx);
+	expect_no_entry(a.tx);
+	expect_no_entry(a.rx);
 }
 
 Test(delay, a_stopped_peer_is_awaited_past_the_timeout_at_first_contact_and_later)
@@ -54,7 +54,7 @@ static void send_while_stopped(struct remote *sleeper)
 
 static void expect_late_delivery(struct remote *sleeper)
 {
-	expect_silence(a.tx);
+	expect_no_entry(a.tx);
 	resume_remote(sleeper);
 	remote_receive(sleeper, 8, 0);
 	expect_entry(a.tx);
@@ -234,7 +234,7 @@ static void read_from_a_target_that_only(void (*call)(void))
 	expect_pattern(in, LONG_LENGTH, 1);
 	expect_transport(a.ep);
 	b.paused = false;
-	expect_silence(a.tx);
+	expect_tx_silence(&a);
 	close_all();
 }
 

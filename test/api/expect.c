@@ -4,7 +4,8 @@
 
 #include "harness.h"
 
-#define SILENCE_MS 50
+#define MARKER_TAG 0xa77a1ed
+#define UNRECEIVED_TAG 0x511e9ce
 
 uint64_t now_ms(void)
 {
@@ -61,28 +62,49 @@ struct fi_cq_err_entry expect_error(struct fid_cq *cq, int error)
 	return failure;
 }
 
-void expect_silence(struct fid_cq *cq)
+void expect_no_entry(struct fid_cq *cq)
 {
 	struct fi_cq_tagged_entry entry;
 
-	drive_for_ms(SILENCE_MS);
 	EXPECT_RESULT(fi_cq_read(cq, &entry, 1), -FI_EAGAIN);
+}
+
+void expect_marker_next(struct fid_ep *ep, fi_addr_t peer, struct fid_cq *cq, uint64_t level)
+{
+	struct fi_msg_tagged marker = {.addr = peer, .tag = UNRECEIVED_TAG, .context = &marker};
+
+	/* What is already due, such as a triggered operation, must start before the marker. */
+	drive_all();
+	POST(fi_tsendmsg(ep, &marker, level | FI_COMPLETION));
+	cr_assert_eq(expect_entry(cq).op_context, &marker, "another operation completed first");
+	expect_no_entry(cq);
+}
+
+void expect_tx_silence(struct node *node)
+{
+	expect_marker_next(node->ep, node->peer, node->tx, FI_DELIVERY_COMPLETE);
+}
+
+void expect_rx_silence(struct node *from, struct node *to)
+{
+	drive_all();
+	await_arrival(from, to);
+	expect_no_entry(to->rx);
 }
 
 /* Messages stay in order, so one more that is seen to arrive vouches for all before it. */
 void await_arrival(struct node *from, struct node *to)
 {
-	const uint64_t tag = 0xa77a1ed;
 	char marker = 0;
 
 	OK(fi_trecvmsg(to->ep,
 		       &(struct fi_msg_tagged){.msg_iov = &(struct iovec){&marker, 1},
 					       .iov_count = 1,
 					       .addr = FI_ADDR_UNSPEC,
-					       .tag = tag},
+					       .tag = MARKER_TAG},
 		       FI_COMPLETION));
-	POST(fi_tinject(from->ep, "!", 1, from->peer, tag));
-	cr_assert_eq(expect_entry(to->rx).tag, tag, "another receive completed first");
+	POST(fi_tinject(from->ep, "!", 1, from->peer, MARKER_TAG));
+	cr_assert_eq(expect_entry(to->rx).tag, MARKER_TAG, "another receive completed first");
 }
 
 static uint64_t pattern_word(size_t index, unsigned seed)

@@ -164,8 +164,18 @@ struct fi_cq_tagged_entry expect_entry_from(struct fid_cq *cq, fi_addr_t *source
 struct fi_cq_err_entry expect_error(struct fid_cq *cq, int error);
 void expect_entries(struct fid_cq *cq, size_t count);
 
-/* Drives all nodes for a while, and checks that the queue stays empty. */
-void expect_silence(struct fid_cq *cq);
+/* Looks once. By itself, it suits only a test that has waited out one of weft's timeouts. */
+void expect_no_entry(struct fid_cq *cq);
+
+/*
+ * These show that nothing completes: a later tagged message, the marker, must give the queue's next
+ * and only entry. Counters count it as MARKER. The marker of the first two is never received, and
+ * `level` says when it completes; FI_TRANSMIT_COMPLETE needs nothing of a peer that is paused.
+ */
+#define MARKER 1
+void expect_marker_next(struct fid_ep *ep, fi_addr_t peer, struct fid_cq *cq, uint64_t level);
+void expect_tx_silence(struct node *node);
+void expect_rx_silence(struct node *from, struct node *to);
 
 /* Waits until all that `from` has sent to its peer has arrived there. It needs tagged messages. */
 void await_arrival(struct node *from, struct node *to);

@@ -156,7 +156,7 @@ Test(message, an_inject_frees_its_buffer_at_once_even_at_first_contact)
 	OK(fi_recv(b.ep, in, size, NULL, FI_ADDR_UNSPEC, NULL));
 	cr_assert_eq(expect_entry(b.rx).len, size);
 	expect_pattern(in, size, 1);
-	expect_silence(a.tx);
+	expect_tx_silence(&a);
 }
 
 Test(message, remote_data_comes_with_every_protocol)
@@ -245,12 +245,12 @@ Test(message, each_completion_level_waits_for_what_it_names)
 		OK(send_with("2", 1, FI_TRANSMIT_COMPLETE));
 		expect_entries(a.tx, 2);
 		OK(send_with("3", 1, FI_DELIVERY_COMPLETE));
-		expect_silence(a.tx);
+		expect_marker_next(a.ep, a.peer, a.tx, FI_TRANSMIT_COMPLETE);
 		b.paused = false;
 		expect_entry(a.tx);
 
 		OK(send_with("4", 1, FI_MATCH_COMPLETE));
-		expect_silence(a.tx);
+		expect_tx_silence(&a);
 		for (int i = 0; i < 4; i++)
 			OK(fi_recv(b.ep, in + i, 1, NULL, FI_ADDR_UNSPEC, NULL));
 		expect_entry(a.tx);

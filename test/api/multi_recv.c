@@ -101,7 +101,7 @@ Test(multi_recv, the_release_follows_a_long_message_that_ends_last)
 	expect_message_at(buffer + MIB, 8);
 	expect_message_at(buffer, MIB);
 	expect_release(buffer);
-	expect_silence(b.rx);
+	expect_rx_silence(&a, &b);
 }
 
 Test(multi_recv, the_release_is_reported_even_when_messages_are_not)

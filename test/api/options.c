@@ -71,7 +71,7 @@ Test(options, an_alias_has_its_own_default_flags)
 	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, &a));
 	OK(fi_send(alias, NULL, 0, NULL, a.peer, &b));
 	cr_assert_eq(expect_entry(a.tx).op_context, &b);
-	expect_silence(a.tx);
+	expect_tx_silence(&a);
 	OK(fi_close(&alias->fid));
 }
 

@@ -128,7 +128,10 @@ Test(order, a_fence_holds_back_what_follows_it_too)
 		OK(fi_tsend(a.ep, blank(LONG_LENGTH), LONG_LENGTH, NULL, a.peer, 1, NULL));
 		post_rma(patterned(8, 1), 8, window, 0, FI_WRITE | FI_FENCE);
 		post_rma(patterned(2 * SHORT_LENGTH, 2), 2 * SHORT_LENGTH, window, 8, FI_WRITE);
-		expect_silence(a.tx);
+		/* The fence would hold a's marker too, so b's go there and back. */
+		expect_tx_silence(&b);
+		expect_rx_silence(&b, &a);
+		expect_no_entry(a.tx);
 		expect_blank(window.bytes, LONG_LENGTH);
 		OK(fi_trecv(b.ep, blank(LONG_LENGTH), LONG_LENGTH, NULL, FI_ADDR_UNSPEC, 1, 0,
 			    NULL));

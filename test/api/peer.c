@@ -134,13 +134,16 @@ Test(peer, injects_outlive_a_sender_that_closes_at_once)
 	open_node(&a, (struct options){0});
 	meet_over(&a, child.socket);
 	await_child(child);
-	drive_for_ms(50);
+	/* A later connection shows that a has seen the first one end. */
+	open_node(&b, (struct options){0});
+	b.peer = introduce(&b, &a);
+	await_arrival(&b, &a);
 	for (unsigned i = 0, number; i < 1000; i++) {
 		OK(fi_recv(a.ep, &number, sizeof(number), NULL, FI_ADDR_UNSPEC, NULL));
 		expect_entry(a.rx);
 		cr_assert_eq(number, i);
 	}
-	expect_connections(a.ep, 1);
+	expect_connections(a.ep, 2);
 }
 
 Test(peer, closing_gives_up_on_one_that_never_answers)
@@ -173,8 +176,9 @@ Test(peer, closing_with_work_in_flight_leaves_a_shared_queue_usable)
 	OK(fi_close(&first->fid));
 
 	cr_assert_eq(expect_error(b.tx, FI_ECONNRESET).op_context, &b);
-	expect_silence(a.rx);
-	expect_silence(a.tx);
+	b.peer = introduce(&b, &a);
+	expect_rx_silence(&b, &a);
+	expect_tx_silence(&a);
 	expect_blank(in, MIB);
 	await_arrival(&a, &b);
 }

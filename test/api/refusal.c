@@ -177,8 +177,8 @@ Test(refusal, of_a_malformed_call_comes_at_once)
 	struct fid_mr *mr;
 	struct window window;
 
-	open_route(SELF_CALLER_KEYS,
-		   (struct options){.caps = FI_MSG | FI_RMA | FI_WRITE | FI_REMOTE_WRITE});
+	open_route(SELF_CALLER_KEYS, (struct options){.caps = FI_MSG | FI_TAGGED | FI_RMA |
+							      FI_WRITE | FI_REMOTE_WRITE});
 	window = open_window(blank(8), 8, READ_WRITE);
 	EXPECT_RESULT(fi_writemsg(a.ep,
 				  &(struct fi_msg_rma){local, NULL, 1, a.peer, remote, 1, NULL, 0},
@@ -199,7 +199,7 @@ Test(refusal, of_a_malformed_call_comes_at_once)
 		      -FI_ENOKEY);
 	EXPECT_RESULT(fi_mr_reg(a.domain, local, SIZE_MAX, READ_WRITE, 0, 1, 0, &mr, NULL),
 		      -FI_EINVAL);
-	expect_silence(a.tx);
+	expect_tx_silence(&a);
 }
 
 /* Whether the one operation that is under way succeeds. */

@@ -154,7 +154,7 @@ Test(rma, injects_give_the_buffer_back_at_once_and_are_only_counted)
 static void expect_to_need_target(bool needed)
 {
 	if (needed)
-		expect_silence(a.tx);
+		expect_marker_next(a.ep, a.peer, a.tx, FI_TRANSMIT_COMPLETE);
 	b.paused = !needed;
 	expect_entry(a.tx);
 	b.paused = true;
@@ -296,13 +296,13 @@ Test(rma, the_counters_of_both_endpoints_count_an_operation_once)
 				 open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE));
 		AWAIT(fi_cntr_read(target->remote_reads) + fi_cntr_read(target->remote_writes) >=
 		      8);
-		expect_silence(a.tx);
+		expect_tx_silence(&a);
 		EXPECT_RESULT(fi_cntr_read(a.writes), 4);
 		EXPECT_RESULT(fi_cntr_read(a.reads), 4);
 		EXPECT_RESULT(fi_cntr_read(target->remote_writes), 4);
 		EXPECT_RESULT(fi_cntr_read(target->remote_reads), 4);
 		cr_assert(fi_cntr_readerr(a.writes) == 1 && !fi_cntr_readerr(a.reads));
-		cr_assert(!fi_cntr_read(a.sent) && !fi_cntr_read(target->received));
+		cr_assert(fi_cntr_read(a.sent) == MARKER && !fi_cntr_read(target->received));
 	}
 }
 

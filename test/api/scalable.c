@@ -105,7 +105,7 @@ Test(scalable, a_context_does_only_its_own_half_and_outlives_the_other)
 	OK(fi_tsend(right.tx[0], blank(MIB), MIB, NULL, right.peer, 9, NULL));
 	OK(fi_close(&right.tx[0]->fid));
 	right.tx[0] = NULL;
-	expect_silence(b.tx);
+	expect_marker_next(right.tx[1], right.peer, b.tx, FI_DELIVERY_COMPLETE);
 	OK(fi_tinject(left.tx[1], "still", 6, left.peer, 0));
 	expect_entry(right.received[0]);
 	cr_assert_str_eq(in, "still");

@@ -152,7 +152,8 @@ Test(shared, a_connected_member_leaves_the_receives_when_it_is_shut_down)
 	cr_assert_eq(expect_entry(members->rx).op_context, in);
 	cr_assert_str_eq(in, "shared");
 	OK(fi_shutdown(members->ep, 0));
-	expect_silence(members->rx);
+	expect_event(&a, FI_SHUTDOWN, NULL, NULL);
+	expect_no_entry(members->rx);
 	close_group();
 }
 

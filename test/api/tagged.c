@@ -46,7 +46,7 @@ Test(tagged, tags_masks_and_untagged_messages_keep_apart)
 			  entry.flags == (FI_RECV | FI_TAGGED));
 		cr_assert_eq(expect_entry(b.rx).op_context, exact);
 		cr_assert(*masked == 2 && *exact == 3 && !untagged);
-		expect_silence(b.rx);
+		expect_rx_silence(&a, &b);
 		OK(fi_cancel(&b.ep->fid, NULL));
 	}
 }
@@ -165,7 +165,7 @@ Test(tagged, an_unmatched_long_message_holds_up_nothing)
 	post(FI_ADDR_UNSPEC, 0, 0);
 	cr_assert_eq(expect_entry(b.rx).len, 5);
 	cr_assert_null(expect_entry(a.tx).op_context);
-	expect_silence(a.tx);
+	expect_tx_silence(&a);
 }
 
 static void check_probes(size_t length)
@@ -225,7 +225,7 @@ Test(tagged, a_canceled_receive_is_reported_and_never_matches)
 		send_number(&a, 3, 1);
 		cr_assert(expect_entry(b.rx).op_context == kept && *kept == 1 && !*canceled);
 		OK(fi_cancel(&b.ep->fid, kept));
-		expect_silence(b.rx);
+		expect_rx_silence(&a, &b);
 	}
 }
 

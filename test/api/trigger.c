@@ -8,7 +8,7 @@
 
 SUITE(trigger);
 
-#define TRIGGERED .caps = FI_MSG | FI_RMA | FI_ATOMIC | FI_TRIGGER, .counters = true
+#define TRIGGERED .caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_TRIGGER, .counters = true
 
 static struct fi_triggered_context *at(struct fid_cntr *counter, size_t threshold)
 {
@@ -40,10 +40,10 @@ Test(trigger, sends_start_by_threshold_and_then_by_age)
 		OK(send_on(at(a.received, 20), "b"));
 		OK(send_on(at(a.received, 20), "c"));
 		OK(fi_cntr_add(a.received, 9));
-		expect_silence(b.rx);
+		expect_rx_silence(&a, &b);
 		OK(fi_cntr_add(a.received, 21));
 		expect_entries(b.rx, 4);
-		expect_silence(b.rx);
+		expect_rx_silence(&a, &b);
 		OK(fi_cntr_set(a.received, 31));
 		expect_entry(b.rx);
 		cr_assert_str_eq(in, "abcde");
@@ -70,7 +70,8 @@ Test(trigger, an_arrival_sets_off_a_write_and_an_atomic_that_use_its_data)
 							a.peer, &(struct fi_rma_ioc){8, 1, 7}, 1,
 							FI_UINT64, FI_SUM, at(a.received, 1), 0},
 				FI_TRIGGER));
-		expect_silence(a.tx);
+		expect_tx_silence(&a);
+		cr_assert(!window[0] && window[1] == 40);
 		OK(fi_inject(b.ep, &(uint64_t){2}, sizeof(uint64_t), b.peer));
 		expect_entries(a.tx, 2);
 		cr_assert(window[0] == 2 && window[1] == 42);

@@ -114,8 +114,8 @@ static void outlast_the_cut(void)
 	OK(fi_recv(a.ep, NULL, 0, NULL, peers[DIRECTED_RECEIVE], &failed[DIRECTED_RECEIVE]));
 	/* While the host lives, none of these is a failure. */
 	drive_for_ms(TIMEOUT_MS * 3 / 2);
-	expect_silence(a.tx);
-	expect_silence(a.rx);
+	expect_no_entry(a.tx);
+	expect_no_entry(a.rx);
 	meet("pending");
 	cut_link();
 
@@ -126,7 +126,8 @@ static void outlast_the_cut(void)
 	expect_failures(a.rx, 1);
 	cr_log_info("all had failed after %u ms", (unsigned)(now_ms() - cut_at));
 	cr_assert_lt(now_ms() - cut_at, GUARD_MS);
-	expect_silence(a.tx);
+	a.peer = introduce(&a, &b);
+	expect_tx_silence(&a);
 	await_arrival(&b, &a);
 	meet("failed");
 
