@@ -305,58 +305,58 @@ test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(C
 	-Wno-deprecated-declarations
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
-	test/api/allocation.c \
-	test/api/atomic.c \
-	test/api/autotune.c \
-	test/api/av.c \
-	test/api/buffers.c \
-	test/api/buffers.h \
-	test/api/cache.c \
-	test/api/child.c \
-	test/api/connected.c \
-	test/api/container.c \
-	test/api/cq.c \
-	test/api/crowd.c \
-	test/api/datagram.c \
-	test/api/death.c \
-	test/api/delay.c \
-	test/api/expect.c \
-	test/api/faults.c \
-	test/api/flow.c \
-	test/api/harness.c \
-	test/api/harness.h \
-	test/api/huge.c \
-	test/api/impostor.c \
-	test/api/info.c \
-	test/api/iwarp.c \
-	test/api/ledger.c \
-	test/api/ledger.h \
-	test/api/message.c \
-	test/api/multi_recv.c \
-	test/api/naming.c \
-	test/api/node.c \
-	test/api/options.c \
-	test/api/order.c \
-	test/api/peer.c \
-	test/api/poll_set.c \
-	test/api/progress.c \
-	test/api/reference.c \
-	test/api/reference.h \
-	test/api/refusal.c \
-	test/api/remap.c \
-	test/api/remote.c \
-	test/api/remote.h \
-	test/api/rma.c \
-	test/api/scalable.c \
-	test/api/scarcity.c \
-	test/api/shared.c \
-	test/api/stats.c \
-	test/api/tagged.c \
-	test/api/traffic.c \
-	test/api/trigger.c \
-	test/api/wait.c \
-	test/api/window.c \
-	test/api/window.h
+	test/api/device/faults.c \
+	test/api/device/iwarp.c \
+	test/api/memory/allocation.c \
+	test/api/memory/cache.c \
+	test/api/memory/remap.c \
+	test/api/memory/scarcity.c \
+	test/api/messages/autotune.c \
+	test/api/messages/datagram.c \
+	test/api/messages/flow.c \
+	test/api/messages/huge.c \
+	test/api/messages/message.c \
+	test/api/messages/multi_recv.c \
+	test/api/messages/progress.c \
+	test/api/messages/tagged.c \
+	test/api/messages/trigger.c \
+	test/api/objects/av.c \
+	test/api/objects/connected.c \
+	test/api/objects/cq.c \
+	test/api/objects/info.c \
+	test/api/objects/naming.c \
+	test/api/objects/options.c \
+	test/api/objects/poll_set.c \
+	test/api/objects/scalable.c \
+	test/api/objects/shared.c \
+	test/api/objects/stats.c \
+	test/api/objects/wait.c \
+	test/api/peers/container.c \
+	test/api/peers/crowd.c \
+	test/api/peers/death.c \
+	test/api/peers/delay.c \
+	test/api/peers/impostor.c \
+	test/api/peers/peer.c \
+	test/api/rma/atomic.c \
+	test/api/rma/order.c \
+	test/api/rma/reference.c \
+	test/api/rma/reference.h \
+	test/api/rma/refusal.c \
+	test/api/rma/rma.c \
+	test/api/support/buffers.c \
+	test/api/support/buffers.h \
+	test/api/support/child.c \
+	test/api/support/expect.c \
+	test/api/support/harness.c \
+	test/api/support/harness.h \
+	test/api/support/ledger.c \
+	test/api/support/ledger.h \
+	test/api/support/node.c \
+	test/api/support/remote.c \
+	test/api/support/remote.h \
+	test/api/support/traffic.c \
+	test/api/support/window.c \
+	test/api/support/window.h
 
 # The same tests with another runner.
 check_PROGRAMS += test/unit-forked test/api-forked
@@ -370,8 +370,16 @@ EXTRA_test_api_forked_DEPENDENCIES = $(test_api_tests_OBJECTS)
 # This runs in both guests of a pair, and nowhere else.
 test_hosts_tests_CPPFLAGS = $(test_api_tests_CPPFLAGS)
 test_hosts_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
-test_hosts_tests_SOURCES = test/api/expect.c test/api/harness.c test/api/node.c test/api/traffic.c \
-	test/hosts/cut.c test/hosts/hosts.c test/hosts/hosts.h test/hosts/ports.c test/hosts/wire.c
+test_hosts_tests_SOURCES = \
+	test/api/support/expect.c \
+	test/api/support/harness.c \
+	test/api/support/node.c \
+	test/api/support/traffic.c \
+	test/hosts/cut.c \
+	test/hosts/hosts.c \
+	test/hosts/hosts.h \
+	test/hosts/ports.c \
+	test/hosts/wire.c
 
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)

@@ -6,7 +6,7 @@
 #ifndef WEFT_TEST_HOSTS_H
 #define WEFT_TEST_HOSTS_H
 
-#include "../api/harness.h"
+#include "../api/support/harness.h"
 
 #define HOSTS_SUITE(name) TestSuite(name, .init = hosts_start, .fini = harness_finish)
 

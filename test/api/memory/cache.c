@@ -1,0 +1,200 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the registration cache keeps pinned, and the memory and the hosts that it must cope with. */
+#include <errno.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "../support/buffers.h"
+#include "../support/remote.h"
+
+SUITE(cache);
+
+Test(cache, over_verbs_a_buffer_stays_pinned_once_until_its_pages_or_its_domain_go)
+{
+	char *buffer = map_pages(NULL, 2 * BUFFER_SIZE);
+
+	open_warm_pair((struct options){0});
+	for (int round = 0; round < 3; round++) {
+		send_from(buffer);
+		send_from(buffer + BUFFER_SIZE);
+		EXPECT_RESULT(pinned(), 2 * BUFFER_SIZE);
+	}
+	OK(munmap(buffer, BUFFER_SIZE));
+	AWAIT(pinned() == BUFFER_SIZE);
+	close_all();
+	AWAIT(!process_memory("VmPin:"));
+}
+
+static void expect_bound(const char *setting, const char *value, size_t buffers)
+{
+	char *pages = map_pages(NULL, 5 * BUFFER_SIZE);
+
+	setenv(setting, value, 1);
+	open_warm_pair((struct options){0});
+	for (size_t i = 0; i < 5; i++) {
+		send_from(pages + i * BUFFER_SIZE);
+		EXPECT_RESULT(pinned(), (i < buffers ? i + 1 : buffers) * BUFFER_SIZE);
+	}
+	close_all();
+	unsetenv(setting);
+}
+
+Test(cache, over_verbs_it_keeps_within_its_entries_and_its_bytes)
+{
+	expect_bound("FI_WEFT_CACHE_ENTRIES", "3", 3);
+	expect_bound("FI_WEFT_CACHE_ENTRIES", "0", 0);
+	expect_bound("FI_WEFT_CACHE_SIZE", "300KiB", 2);
+	expect_bound("FI_WEFT_CACHE_SIZE", "100KiB", 0);
+}
+
+static void use_a_file(int sharing)
+{
+	FILE *file = tmpfile();
+	char *pages;
+
+	cr_assert(file);
+	OK(ftruncate(fileno(file), BUFFER_SIZE));
+	pages = mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, sharing, fileno(file), 0);
+	cr_assert_neq(pages, MAP_FAILED);
+	use_both_ways(pages);
+	/* This replaces the pages, and nobody is told. */
+	OK(ftruncate(fileno(file), 0));
+	OK(ftruncate(fileno(file), BUFFER_SIZE));
+	use_both_ways(pages);
+	OK(munmap(pages, BUFFER_SIZE));
+	fclose(file);
+}
+
+static void use_file_backed_memory(void)
+{
+	static const char constant[BUFFER_SIZE] = "in the program's own file";
+
+	use_a_file(MAP_SHARED);
+	use_a_file(MAP_PRIVATE);
+	send_from(constant);
+}
+
+Test(cache, over_verbs_file_backed_memory_does_not_stay_pinned)
+{
+	open_warm_pair((struct options){0});
+	use_file_backed_memory();
+	EXPECT_RESULT(pinned(), 0);
+}
+
+Test(cache, file_backed_read_only_untouched_and_stack_memory_all_work)
+{
+	char *pages = map_pages(NULL, 2 * BUFFER_SIZE), *untouched = pages + BUFFER_SIZE;
+	char stack[BUFFER_SIZE];
+
+	open_warm_pair((struct options){0});
+	use_file_backed_memory();
+	fill(pages, BUFFER_SIZE, 0);
+	OK(mprotect(pages, BUFFER_SIZE, PROT_READ));
+	send_from(pages);
+	OK(mprotect(pages, BUFFER_SIZE, PROT_READ | PROT_WRITE));
+	use_both_ways(pages);
+	/* Until it is written, such memory is the kernel's one page of zeros. */
+	send_from(untouched);
+	use_both_ways(untouched);
+	use_both_ways(stack);
+	use_both_ways(stack);
+}
+
+static void fork_and_check(const char *heap, size_t length)
+{
+	pid_t child = fork();
+	int status = 0;
+
+	if (!child) {
+		char *expected = malloc(length);
+
+		fill(expected, length, 1);
+		status = memcmp(heap, expected, length) != 0;
+		free(expected);
+		/* A leak checker would look for threads that only the parent has. */
+		(SANITIZED ? _exit : exit)(status);
+	}
+	EXPECT_RESULT(waitpid(child, &status, 0), child);
+	cr_assert_eq(status, 0, "the child's heap is damaged");
+}
+
+Test(cache, fork_and_system_in_mid_transfer_harm_neither_process)
+{
+	/* The buffer shares its first and last page with other data. */
+	const size_t size = BUFFER_SIZE + 200;
+	char *heap = patterned(size, 1), *out = heap + 99, *in = (char *)blank(size) + 77;
+
+	open_warm_pair((struct options){0});
+	for (unsigned rounds = 0; rounds < 3; rounds++) {
+		fill(heap, size, 1);
+		memset(in, 0, BUFFER_SIZE);
+		OK(fi_recv(b.ep, in, BUFFER_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+		OK(fi_send(a.ep, out, BUFFER_SIZE, NULL, a.peer, NULL));
+		for (unsigned i = 0; i < rounds; i++)
+			drive_all();
+		fork_and_check(heap, size);
+		OK(system("true"));
+		expect_entry(b.rx);
+		expect_entry(a.tx);
+		cr_assert(!memcmp(in, out, BUFFER_SIZE));
+		fill(heap, size, 2);
+		transfer(out, in, BUFFER_SIZE);
+	}
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
+}
+
+Test(cache, over_verbs_without_userfaultfd_buffers_are_pinned_for_one_use)
+{
+	char *buffer = map_pages(NULL, BUFFER_SIZE);
+
+	deny_system_call(SYS_userfaultfd);
+	open_warm_pair((struct options){0});
+	for (int round = 0; round < 2; round++) {
+		use_both_ways(buffer);
+		EXPECT_RESULT(pinned(), 0);
+		map_pages(buffer, BUFFER_SIZE);
+	}
+	EXPECT_RESULT(LOGGED("userfaultfd"), 1);
+}
+
+Test(cache, over_shm_userfaultfd_is_not_missed)
+{
+	deny_system_call(SYS_userfaultfd);
+	open_warm_pair((struct options){0});
+	use_both_ways(map_pages(NULL, BUFFER_SIZE));
+	EXPECT_RESULT(LOGGED("userfaultfd"), 0);
+}
+
+Test(cache, over_verbs_an_unprivileged_user_has_it_too)
+{
+	char *buffer = map_pages(NULL, BUFFER_SIZE);
+
+	become_unprivileged(8 * MIB);
+	open_warm_pair((struct options){0});
+	use_both_ways(buffer);
+	cr_assert_geq(pinned(), BUFFER_SIZE);
+	map_pages(buffer, BUFFER_SIZE);
+	use_both_ways(buffer);
+}
+
+Test(cache, an_unprivileged_user_can_move_more_than_it_may_pin)
+{
+	const size_t limit = 8 * MIB, length = limit + MIB;
+	char *out = map_pages(NULL, length), *in = map_pages(NULL, length);
+	struct window window;
+
+	become_unprivileged(limit);
+	open_warm_pair((struct options){0});
+	fill(out, length, 1);
+	for (size_t offset = 0; offset < 5 * MIB; offset += MIB)
+		transfer(out + offset, in + offset, MIB);
+	fill(out, length, 2);
+	transfer(out, in, length);
+	close_all();
+
+	open_route(RDM_PROVIDER_KEYS, (struct options){0});
+	window = open_window(in, length, READ_WRITE);
+	expect_round_trip(window, BUFFER_SIZE, 3);
+}

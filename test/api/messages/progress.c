@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What happens while the application makes no calls. */
+#include "../support/window.h"
+
+SUITE(progress);
+
+#define THREAD "weft-progress"
+
+Test(progress, automatic_serves_a_target_that_makes_no_calls)
+{
+	FOR_ROUTES_TO_B(.progress = FI_PROGRESS_AUTO) {
+		struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
+		uint64_t one = 1, before = 0;
+
+		cr_assert_eq(b.info->domain_attr->data_progress, FI_PROGRESS_AUTO);
+		b.paused = true;
+		expect_round_trip(window, 8, 1);
+		expect_round_trip(window, LONG_LENGTH, 2);
+		OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &before, NULL, a.peer, window.address,
+				   window.key, FI_UINT64, FI_SUM, NULL));
+		expect_entry(a.tx);
+		expect_pattern(&before, sizeof(before), 2);
+		EXPECT_RESULT(threads_named(THREAD, NULL), 2);
+	}
+	AWAIT(!threads_named(THREAD, NULL));
+}
+
+Test(progress, the_automatic_thread_sleeps_until_a_stranger_calls)
+{
+	struct window window;
+	pid_t thread = 0;
+
+	open_node(&b, (struct options){.caps = ONE_SIDED_CAPS, .progress = FI_PROGRESS_AUTO});
+	b.paused = true;
+	target = &b;
+	window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
+	EXPECT_RESULT(threads_named(THREAD, &thread), 1);
+	open_node(&a, (struct options){.caps = ONE_SIDED_CAPS});
+	a.peer = introduce(&a, &b);
+	for (unsigned round = 0; round < 2; round++) {
+		AWAIT(stays_asleep(thread));
+		expect_round_trip(window, LONG_LENGTH, round);
+	}
+	AWAIT(stays_asleep(thread));
+	expect_transport(a.ep);
+}
+
+Test(progress, manual_needs_no_thread_for_operations_that_are_awaited)
+{
+	open_strangers((struct options){.caps = ONE_SIDED_CAPS});
+	target = &b;
+	expect_round_trip(open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE), LONG_LENGTH, 1);
+	AWAIT(!threads_named(THREAD, NULL));
+	expect_round_trip(open_window(blank(8), 8, READ_WRITE), 8, 1);
+	EXPECT_RESULT(threads_named(THREAD, NULL), 0);
+}
+
+Test(progress, injects_at_first_contact_arrive_without_another_call)
+{
+	struct window window;
+	char in[8] = "";
+
+	open_strangers((struct options){.caps = ONE_SIDED_CAPS});
+	target = &b;
+	window = open_window(blank(8), 8, READ_WRITE);
+	a.paused = true;
+	OK(fi_inject_write(a.ep, "written", 8, a.peer, window.address, window.key));
+	OK(fi_inject(a.ep, "sent", 5, a.peer));
+	OK(fi_recv(b.ep, in, sizeof(in), NULL, FI_ADDR_UNSPEC, NULL));
+	expect_entry(b.rx);
+	cr_assert_str_eq(in, "sent");
+	cr_assert_str_eq(window.bytes, "written");
+	AWAIT(!threads_named(THREAD, NULL));
+	expect_transport(b.ep);
+}
+
+/* Far more than a link or a first window of credit holds. */
+static void inject_past_a_full_link(void)
+{
+	enum {
+		INJECTS = 200
+	};
+	char buffer[SHORT_LENGTH];
+	pid_t thread = 0;
+
+	a.paused = b.paused = true;
+	for (unsigned i = 0; i < INJECTS; i++) {
+		fill(buffer, sizeof(buffer), i);
+		OK(fi_inject(a.ep, buffer, sizeof(buffer), a.peer));
+	}
+	EXPECT_RESULT(threads_named(THREAD, &thread), 1);
+	AWAIT(stays_asleep(thread));
+	b.paused = false;
+	for (unsigned i = 0; i < INJECTS; i++) {
+		OK(fi_recv(b.ep, buffer, sizeof(buffer), NULL, FI_ADDR_UNSPEC, NULL));
+		expect_entry(b.rx);
+		expect_pattern(buffer, sizeof(buffer), i);
+	}
+	AWAIT(!threads_named(THREAD, NULL));
+	a.paused = false;
+}
+
+Test(progress, injects_behind_a_full_link_arrive_without_another_call)
+{
+	FOR_RELIABLE_PAIRS() {
+		AWAIT(!threads_named(THREAD, NULL));
+		inject_past_a_full_link();
+		await_arrival(&b, &a);
+	}
+}
+
+Test(progress, a_target_that_stops_calling_still_sends_the_replies_that_it_owes)
+{
+	enum {
+		READS = 100
+	};
+	char *in = blank(READS * SHORT_LENGTH);
+	size_t served;
+	struct window window;
+
+	open_route(RDM_CALLER_KEYS,
+		   (struct options){.caps = COUNTING_CAPS, .remote_counters = true});
+	window = open_window(patterned(SHORT_LENGTH, 1), SHORT_LENGTH, READ_WRITE);
+	a.paused = true;
+	for (size_t i = 0; i < READS; i++)
+		post_rma(in + i * SHORT_LENGTH, SHORT_LENGTH, window, 0, FI_READ);
+	/* Without a shared receive queue, only one window of requests leaves a paused initiator. */
+	AWAIT(fi_cntr_read(b.remote_reads) >= READS / 4);
+	drive_for_ms(200);
+	b.paused = true;
+	served = fi_cntr_read(b.remote_reads);
+	expect_entries(a.tx, served);
+	for (size_t i = 0; i < served; i++)
+		expect_pattern(in + i * SHORT_LENGTH, SHORT_LENGTH, 1);
+	AWAIT(!threads_named(THREAD, NULL));
+}

@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Peers that break the protocol. The impostor is a real node, b, whose greeting or ring the test
+ * alters on its way out. Node a must end that connection, say why, and go on serving others.
+ */
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "../support/ledger.h"
+#include "../support/remote.h"
+
+SUITE(impostor);
+
+/* A greeting starts with "wf" and the version, in every version. */
+static const char greeting_head[] = {0x77, 0x66, 1};
+
+static ssize_t (*real_sendmsg)(int socket, const struct msghdr *message, int flags);
+static int (*real_rdma_connect)(void *id, void *terms);
+static size_t altered_byte;
+static bool altering;
+
+static void alter_greeting(const void *bytes, size_t length)
+{
+	char *head = memmem(bytes, length, greeting_head, sizeof(greeting_head));
+
+	if (altering && head) {
+		head[altered_byte]++;
+		altering = false;
+	}
+}
+
+static ssize_t altered_sendmsg(int socket, const struct msghdr *message, int flags)
+{
+	alter_greeting(message->msg_iov->iov_base, message->msg_iov->iov_len);
+	return real_sendmsg(socket, message, flags);
+}
+
+/* The terms of a connection start with a pointer to its private data. */
+static int altered_rdma_connect(void *id, void *terms)
+{
+	alter_greeting(*(const void **)terms, sizeof(greeting_head));
+	return real_rdma_connect(id, terms);
+}
+
+static struct node honest;
+
+static void open_cast(void)
+{
+	open_strangers((struct options){.caps = REMOTE_CAPS});
+	open_node(&honest, (struct options){0});
+	honest.peer = introduce(&honest, &a);
+	await_arrival(&honest, &a);
+}
+
+static void expect_refusal(size_t byte, const char *message)
+{
+	real_sendmsg = redirect("sendmsg", altered_sendmsg);
+	real_rdma_connect = redirect("rdma_connect", altered_rdma_connect);
+	open_cast();
+	altered_byte = byte;
+	altering = true;
+	OK(fi_send(b.ep, NULL, 0, NULL, b.peer, NULL));
+	expect_error(b.tx, FI_ENOPROTOOPT);
+	cr_assert(LOGGED(message));
+	await_arrival(&honest, &a);
+	EXPECT_RESULT(stats_of(b.ep).connection_errors, 1);
+	expect_connections(a.ep, 1);
+	expect_connections(honest.ep, 1);
+	exchange_with_b(8);
+}
+
+Test(impostor, with_another_wire_version_is_refused_with_a_message)
+{
+	expect_refusal(2, "it speaks wire version 2, and we speak 1");
+}
+
+Test(impostor, with_another_protocol_is_refused_with_a_message)
+{
+	expect_refusal(0, "does not speak weft's protocol");
+}
+
+/* A packet's type lies 8 bytes before its tag, which is odd enough to be found by. */
+#define ODD_TAG 0x7a67a67a67a67a67
+#define TYPE_BEFORE_TAG 8
+#define NO_SUCH_TYPE 99
+
+/* Packets wait in rings and in pools, which are all that weft maps writable. */
+static struct iovec mappings[64];
+static size_t mapping_count;
+
+static void *remembered_mmap(void *address, size_t size, int access, int flags, int fd,
+			     off_t offset)
+{
+	void *pages = mmap(address, size, access, flags, fd, offset);
+
+	if (pages != MAP_FAILED && mapping_count < COUNT(mappings))
+		mappings[mapping_count++] = (struct iovec){pages, size};
+	return pages;
+}
+
+/* The search passes over free entries, which are poisoned for AddressSanitizer. */
+__attribute__((no_sanitize_address)) static size_t spoil_packets(void)
+{
+	size_t spoiled = 0;
+
+	for (size_t i = 0; i < mapping_count; i++) {
+		uint64_t *words = mappings[i].iov_base;
+
+		for (size_t word = 1; word < mappings[i].iov_len / sizeof(*words); word++) {
+			if (words[word] == ODD_TAG) {
+				((char *)&words[word])[-TYPE_BEFORE_TAG] = NO_SUCH_TYPE;
+				spoiled++;
+			}
+		}
+	}
+	return spoiled;
+}
+
+Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
+{
+	redirect("mmap", remembered_mmap);
+	open_cast();
+	exchange_with_b(8);
+	OK(fi_trecv(a.ep, NULL, 0, NULL, a.peer, 1, 0, &b));
+	/* Nothing matches this, so it ends when b learns that the connection has. */
+	OK(fi_sendmsg(b.ep, &(struct fi_msg){.addr = b.peer, .context = &a}, FI_MATCH_COMPLETE));
+	await_arrival(&b, &a);
+	a.paused = true;
+	OK(fi_tinject(b.ep, NULL, 0, b.peer, ODD_TAG));
+	drive_for_ms(100);
+	AWAIT(spoil_packets());
+	a.paused = false;
+	cr_assert_eq(expect_error(a.rx, FI_EIO).op_context, &b);
+	EXPECT_RESULT(LOGGED("malformed", "type 99"), 1);
+	await_arrival(&honest, &a);
+	cr_assert_eq(expect_error(b.tx, FI_ECONNRESET).op_context, &a);
+	EXPECT_RESULT(stats_of(a.ep).connection_errors, 1);
+	expect_connections(honest.ep, 1);
+	exchange_with_b(8);
+}

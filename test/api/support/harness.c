@@ -1,0 +1,275 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Sets a test's process up, listens to weft's log, and looks at the process from outside. */
+#include "harness.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <pthread.h>
+#include <rdma/fi_ext.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+#define WATCH_US 200000
+#define BUG_MARK "bug:"
+
+/* A string or buffer that lives until the test ends. */
+struct kept {
+	struct kept *next;
+	void *bytes;
+};
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct kept *messages, *buffers;
+static bool verbs;
+
+static void *keep(struct kept **list, void *bytes)
+{
+	struct kept *kept = malloc(sizeof(*kept));
+
+	if (!kept || !bytes)
+		abort();
+	pthread_mutex_lock(&mutex);
+	*kept = (struct kept){*list, bytes};
+	*list = kept;
+	pthread_mutex_unlock(&mutex);
+	return bytes;
+}
+
+static void discard(struct kept **list)
+{
+	while (*list) {
+		struct kept *kept = *list;
+
+		*list = kept->next;
+		free(kept->bytes);
+		free(kept);
+	}
+}
+
+void *blank(size_t length)
+{
+	return keep(&buffers, calloc(1, length ? length : 1));
+}
+
+static int log_enabled(const struct fi_provider *provider, enum fi_log_level level,
+		       enum fi_log_subsys subsystem, uint64_t flags)
+{
+	(void)level;
+	(void)subsystem;
+	(void)flags;
+	return !strcmp(provider->name, "weft");
+}
+
+static int log_ready(const struct fi_provider *provider, enum fi_log_level level,
+		     enum fi_log_subsys subsystem, uint64_t flags, uint64_t *time)
+{
+	(void)time;
+	return log_enabled(provider, level, subsystem, flags);
+}
+
+static void log_message(const struct fi_provider *provider, enum fi_log_level level,
+			enum fi_log_subsys subsystem, const char *function, int line,
+			const char *text)
+{
+	if (!log_enabled(provider, level, subsystem, 0))
+		return;
+	keep(&messages, strdup(text));
+	if (getenv("WEFT_TEST_VERBOSE"))
+		fprintf(stderr, "%d %s:%d: %s", getpid(), function, line, text);
+}
+
+static bool has_all(const char *text, const char *const tokens[])
+{
+	while (*tokens && strstr(text, *tokens))
+		tokens++;
+	return !*tokens;
+}
+
+size_t messages_with(const char *const tokens[])
+{
+	size_t count = 0;
+
+	pthread_mutex_lock(&mutex);
+	for (const struct kept *message = messages; message; message = message->next)
+		count += has_all(message->bytes, tokens);
+	pthread_mutex_unlock(&mutex);
+	return count;
+}
+
+bool bug_reported(void)
+{
+	return LOGGED(BUG_MARK);
+}
+
+bool over_verbs(void)
+{
+	return verbs;
+}
+
+bool over_iwarp(void)
+{
+	const char *profile = getenv("WEFT_STRICT_PROFILE");
+
+	return profile && !strcmp(profile, "iwarp");
+}
+
+/* The runner says which libfabric it means to test, so that a wrong library path cannot pass. */
+static void check_library(void)
+{
+	const char *expected = getenv("WEFT_TEST_LIBFABRIC");
+	uint32_t version = fi_version();
+	char actual[32];
+
+	snprintf(actual, sizeof(actual), "%u.%u", FI_MAJOR(version), FI_MINOR(version));
+	if (expected)
+		cr_assert_str_eq(actual, expected);
+}
+
+void harness_start(void)
+{
+	static struct fi_ops_log calls = {sizeof(calls), log_enabled, log_ready, log_message};
+	static struct fid_logging logging = {.ops = &calls};
+	const char *transport = getenv("FI_WEFT_TRANSPORTS");
+
+	verbs = transport && !strcmp(transport, "verbs");
+	setenv("FI_WEFT_TRANSPORTS", verbs ? "verbs" : "shm", 1);
+	setenv("FI_PROVIDER", "weft", 1);
+	check_library();
+	OK(fi_import_log(api_version(), 0, &logging));
+}
+
+void harness_finish(void)
+{
+	close_all();
+	/* Criterion takes no notice of an assertion at this stage. */
+	for (const struct kept *message = messages; message; message = message->next) {
+		if (strstr(message->bytes, BUG_MARK)) {
+			fputs(message->bytes, stderr);
+			abort();
+		}
+	}
+	discard(&messages);
+	discard(&buffers);
+}
+
+/* Counts the lines of a file that contain the text, and reads the number after the last. */
+static size_t scan(const char *path, const char *text, size_t *number)
+{
+	FILE *file = fopen(path, "r");
+	char line[512];
+	size_t count = 0;
+
+	cr_assert(file, "cannot read %s", path);
+	while (fgets(line, sizeof(line), file)) {
+		const char *found = strstr(line, text);
+
+		if (found && number)
+			*number = strtoull(found + strlen(text), NULL, 10);
+		count += found != NULL;
+	}
+	fclose(file);
+	return count;
+}
+
+size_t process_memory(const char *field)
+{
+	size_t kib = 0;
+
+	cr_assert_eq(scan("/proc/self/status", field, &kib), 1);
+	return kib * KIB;
+}
+
+size_t ring_mappings(void)
+{
+	return scan("/proc/self/maps", "memfd:weft-rings", NULL);
+}
+
+size_t open_descriptors(void)
+{
+	DIR *folder = opendir("/proc/self/fd");
+	size_t count = 0;
+
+	cr_assert(folder);
+	while (readdir(folder))
+		count++;
+	closedir(folder);
+	return count;
+}
+
+size_t threads_named(const char *name, pid_t *id)
+{
+	DIR *folder = opendir("/proc/self/task");
+	size_t count = 0;
+
+	cr_assert(folder);
+	for (const struct dirent *task; (task = readdir(folder));) {
+		char path[PATH_MAX], found[32] = "";
+		int file;
+
+		snprintf(path, sizeof(path), "/proc/self/task/%s/comm", task->d_name);
+		file = open(path, O_RDONLY);
+		if (file < 0)
+			continue;
+		if (read(file, found, sizeof(found) - 1) > 0 &&
+		    !strncmp(found, name, strlen(name))) {
+			count++;
+			if (id)
+				*id = (pid_t)strtol(task->d_name, NULL, 10);
+		}
+		close(file);
+	}
+	closedir(folder);
+	return count;
+}
+
+static size_t switches(const char *status_path)
+{
+	FILE *file = fopen(status_path, "r");
+	char line[512];
+	size_t total = 0;
+
+	cr_assert(file, "cannot read %s", status_path);
+	while (fgets(line, sizeof(line), file))
+		if (strstr(line, "ctxt_switches:"))
+			total += strtoull(strchr(line, ':') + 1, NULL, 10);
+	fclose(file);
+	return total;
+}
+
+bool stays_asleep(pid_t thread)
+{
+	char path[64];
+	size_t before;
+	bool asleep;
+
+	snprintf(path, sizeof(path), "/proc/self/task/%d/status", thread);
+	asleep = scan(path, "S (sleeping)", NULL);
+	before = switches(path);
+	usleep(WATCH_US);
+	return asleep && switches(path) == before && scan(path, "S (sleeping)", NULL);
+}
+
+uint64_t device_packets(void)
+{
+	size_t packets = 0;
+
+	scan("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts", "", &packets);
+	return packets;
+}
+
+void deny_system_call(unsigned call)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	OK(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(steps), steps}));
+}
