@@ -16,21 +16,21 @@ enum pending {
 	SEND,
 	RENDEZVOUS,
 	DIRECTED_RECEIVE,
-	UNANSWERED_CALL, /* Made before the cut, to an endpoint that does not poll. */
-	LATE_CALL, /* Made after it. */
+	UNACCEPTED_CONNECT, /* Made before the cut, to an endpoint that does not poll. */
+	LATE_CONNECT, /* Made after it. */
 	PENDING_COUNT
 };
 
 static const char *const ports[PENDING_COUNT] = {"7100", "7101", "7102", "7103", "7104"};
 
 /* Both sides lose all that they send. Were an interface set down, QEMU would only hold packets. */
-static void cut_link(void)
+static void cut_network(void)
 {
 	shell("tc qdisc add dev eth0 root netem loss 100%");
 	meet("cut");
 }
 
-static void mend_link(void)
+static void mend_network(void)
 {
 	shell("tc qdisc replace dev eth0 root pfifo");
 }
@@ -48,15 +48,15 @@ static void vanish_and_return(void)
 	static struct node ends[PENDING_COUNT];
 
 	open_far_ends(ends);
-	ends[UNANSWERED_CALL].paused = true;
+	ends[UNACCEPTED_CONNECT].paused = true;
 	meet("open");
-	for (int i = 0; i < UNANSWERED_CALL; i++)
+	for (int i = 0; i < UNACCEPTED_CONNECT; i++)
 		swap_messages(&ends[i], 8);
 	meet("pending");
-	cut_link();
+	cut_network();
 	meet("failed");
 	close_all();
-	mend_link();
+	mend_network();
 	open_far_ends(ends);
 	meet("back");
 	for (int i = 0; i < PENDING_COUNT; i++) {
@@ -105,23 +105,23 @@ static void outlast_the_cut(void)
 	for (int i = 0; i < PENDING_COUNT; i++)
 		peers[i] = other_host_at(&a, ports[i]);
 	meet("open");
-	for (int i = 0; i < UNANSWERED_CALL; i++) {
+	for (int i = 0; i < UNACCEPTED_CONNECT; i++) {
 		a.peer = peers[i];
 		swap_messages(&a, 8);
 	}
 	send_to(peers[RENDEZVOUS], MIB, &failed[RENDEZVOUS]);
-	send_to(peers[UNANSWERED_CALL], 8, &failed[UNANSWERED_CALL]);
+	send_to(peers[UNACCEPTED_CONNECT], 8, &failed[UNACCEPTED_CONNECT]);
 	OK(fi_recv(a.ep, NULL, 0, NULL, peers[DIRECTED_RECEIVE], &failed[DIRECTED_RECEIVE]));
 	/* While the host lives, none of these is a failure. */
 	drive_for_ms(TIMEOUT_MS * 3 / 2);
 	expect_no_entry(a.tx);
 	expect_no_entry(a.rx);
 	meet("pending");
-	cut_link();
+	cut_network();
 
 	cut_at = now_ms();
 	send_to(peers[SEND], 8, &failed[SEND]);
-	send_to(peers[LATE_CALL], 8, &failed[LATE_CALL]);
+	send_to(peers[LATE_CONNECT], 8, &failed[LATE_CONNECT]);
 	expect_failures(a.tx, PENDING_COUNT - 1);
 	expect_failures(a.rx, 1);
 	cr_log_info("all had failed after %u ms", (unsigned)(now_ms() - cut_at));
@@ -131,7 +131,7 @@ static void outlast_the_cut(void)
 	await_arrival(&b, &a);
 	meet("failed");
 
-	mend_link();
+	mend_network();
 	meet("back");
 	for (int i = 0; i < PENDING_COUNT; i++) {
 		a.peer = peers[i];
@@ -143,7 +143,7 @@ static void outlast_the_cut(void)
 }
 
 Test(cut, a_silent_host_fails_what_is_pending_and_is_reached_again_after_a_restart,
-     .fini = mend_link)
+     .fini = mend_network)
 {
 	setenv("FI_WEFT_TIMEOUT", this_host() ? "60s" : "2s", 1);
 	setenv("FI_WEFT_LINGER", "100ms", 1);

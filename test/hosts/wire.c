@@ -14,12 +14,12 @@ HOSTS_SUITE(wire);
 #define ROCE_PORT 4791
 #define FIRST_UNRELIABLE_OPCODE 0x20
 
-/* The connection is the caller's, since the other side sends only once it has heard from it. */
-static void call_from(int caller)
+/* The client connects, since the other side sends only once it has heard from it. */
+static void connect_from(int client)
 {
 	a.peer = other_host_at(&a, PORT);
-	meet(caller ? "open for 1" : "open for 0");
-	if (this_host() == caller) {
+	meet(client ? "open for 1" : "open for 0");
+	if (this_host() == client) {
 		OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
 		expect_entry(a.tx);
 	} else {
@@ -33,16 +33,16 @@ static void restore_mtu(void)
 	shell("ip link set eth0 mtu 9000");
 }
 
-Test(wire, hosts_with_different_mtus_move_long_messages_whichever_calls, .fini = restore_mtu)
+Test(wire, hosts_with_different_mtus_move_long_messages_whichever_connects, .fini = restore_mtu)
 {
 	if (!this_host())
 		shell("ip link set eth0 mtu 1500");
-	for (int caller = 0; caller < 2; caller++) {
+	for (int client = 0; client < 2; client++) {
 		open_node(&a, (struct options){.port = PORT});
-		call_from(caller);
+		connect_from(client);
 		swap_messages(&a, 6 * KIB);
 		swap_messages(&a, MIB);
-		meet(caller ? "swapped for 1" : "swapped for 0");
+		meet(client ? "swapped for 1" : "swapped for 0");
 		close_all();
 	}
 }
@@ -58,7 +58,7 @@ static int open_tap(void)
 	return tap;
 }
 
-/* Checks all that has come in on reliable connections. Calls and their answers are datagrams. */
+/* Checks all that has come in on reliable connections. rdma_cm connects with datagrams. */
 static void expect_code_point(int tap, unsigned code_point)
 {
 	struct {
@@ -78,26 +78,26 @@ static void expect_code_point(int tap, unsigned code_point)
 	cr_assert(count, "no packet was seen");
 }
 
-Test(wire, the_callers_traffic_class_is_the_dscp_in_both_directions)
+Test(wire, the_clients_traffic_class_is_the_dscp_in_both_directions)
 {
 	const struct {
 		uint32_t class;
 		unsigned code_point;
 	} cases[] = {{FI_TC_LOW_LATENCY, 18}, {fi_tc_dscp_set(26), 26}};
 
-	for (int caller = 0; caller < 2; caller++) {
+	for (int client = 0; client < 2; client++) {
 		int tap = open_tap();
 
 		open_domain(&a, (struct options){.port = PORT});
-		if (this_host() == caller)
-			a.info->tx_attr->tclass = cases[caller].class;
+		if (this_host() == client)
+			a.info->tx_attr->tclass = cases[client].class;
 		open_endpoint(&a, NULL);
-		call_from(caller);
+		connect_from(client);
 		swap_messages(&a, 8);
-		expect_code_point(tap, cases[caller].code_point);
+		expect_code_point(tap, cases[client].code_point);
 		close(tap);
-		meet(caller ? "checked for 1" : "checked for 0");
+		meet(client ? "checked for 1" : "checked for 0");
 		close_all();
-		meet(caller ? "closed for 1" : "closed for 0");
+		meet(client ? "closed for 1" : "closed for 0");
 	}
 }

@@ -87,17 +87,17 @@ static void flush(MPI_Win window)
 static void put_and_get(const struct window *window, struct epoch epoch, int length)
 {
 	static int seed;
-	char *buffer = patterned(length, ++seed + rank), *landing = window->memory + MARGIN;
+	char *buffer = patterned(length, ++seed + rank), *destination = window->memory + MARGIN;
 
-	landing[-1] = landing[length] = '!';
+	destination[-1] = destination[length] = '!';
 	epoch.open(window->handle);
 	MPI_Put(buffer, length, MPI_BYTE, next, window->target + MARGIN, length, MPI_BYTE,
 		window->handle);
 	epoch.close(window->handle);
-	CHECK(has_pattern(landing, length, seed + previous));
-	CHECK(landing[-1] == '!' && landing[length] == '!');
+	CHECK(has_pattern(destination, length, seed + previous));
+	CHECK(destination[-1] == '!' && destination[length] == '!');
 
-	write_pattern(landing, length, seed + size + rank);
+	write_pattern(destination, length, seed + size + rank);
 	epoch.open(window->handle);
 	MPI_Get(buffer, length, MPI_BYTE, next, window->target + MARGIN, length, MPI_BYTE,
 		window->handle);

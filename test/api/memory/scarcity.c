@@ -100,14 +100,14 @@ Test(scarcity, over_verbs_a_lane_takes_no_descriptor)
 	EXPECT_RESULT(failures_until_a_send_works(), 0);
 }
 
-Test(scarcity, a_call_whose_first_attach_fails_is_made_again)
+Test(scarcity, a_connect_whose_first_attach_fails_is_made_again)
 {
 	unsigned left = 3;
 
 	open_ledger();
 	open_strangers((struct options){0});
 	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
-	/* Past the call and the peer, b next allocates for the link. Only b's allocations count. */
+	/* Past the connreq and the peer, b allocates for the lane. Only b's allocations count. */
 	b.paused = true;
 	AWAIT((fail_allocation(left), fi_cq_read(b.rx, NULL, 0), left = allocations_to_failure(),
 	       fail_allocation(0), !left));

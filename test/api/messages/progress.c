@@ -25,7 +25,7 @@ Test(progress, automatic_serves_a_target_that_makes_no_calls)
 	AWAIT(!threads_named(THREAD, NULL));
 }
 
-Test(progress, the_automatic_thread_sleeps_until_a_stranger_calls)
+Test(progress, the_automatic_thread_sleeps_until_a_new_peer_connects)
 {
 	struct window window;
 	pid_t thread = 0;
@@ -74,8 +74,8 @@ Test(progress, injects_at_first_contact_arrive_without_another_call)
 	expect_transport(b.ep);
 }
 
-/* Far more than a link or a first window of credit holds. */
-static void inject_past_a_full_link(void)
+/* Far more than a lane or a first window of credit holds. */
+static void inject_past_a_full_lane(void)
 {
 	enum {
 		INJECTS = 200
@@ -100,11 +100,11 @@ static void inject_past_a_full_link(void)
 	a.paused = false;
 }
 
-Test(progress, injects_behind_a_full_link_arrive_without_another_call)
+Test(progress, injects_behind_a_full_lane_arrive_without_another_call)
 {
 	FOR_RELIABLE_PAIRS() {
 		AWAIT(!threads_named(THREAD, NULL));
-		inject_past_a_full_link();
+		inject_past_a_full_lane();
 		await_arrival(&b, &a);
 	}
 }

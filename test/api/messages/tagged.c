@@ -151,7 +151,7 @@ Test(tagged, a_peer_may_be_inserted_after_its_messages_have_come)
 	expect_connections(b.ep, 1);
 }
 
-Test(tagged, an_unmatched_long_message_holds_up_nothing)
+Test(tagged, an_unexpected_long_message_holds_up_nothing)
 {
 	enum {
 		LONG_ONES = 200

@@ -8,8 +8,8 @@ SUITE(connected);
 
 #define CONNECTED .type = FI_EP_MSG, .wait = FI_WAIT_UNSPEC
 
-static struct fi_info *call_with(const void *data, size_t length, void *received,
-				 size_t *received_length)
+static struct fi_info *connect_with(const void *data, size_t length, void *received,
+				    size_t *received_length)
 {
 	struct fi_info *request;
 
@@ -39,7 +39,7 @@ Test(connected, connection_data_travels_both_ways)
 {
 	size_t limit = 0, length = sizeof(limit), received;
 	char data[256];
-	struct fi_info *request = call_with(patterned(40, 1), 40, data, &received);
+	struct fi_info *request = connect_with(patterned(40, 1), 40, data, &received);
 	struct name peer = {.length = sizeof(peer.bytes)};
 
 	OK(fi_getopt(&b.pep->fid, FI_OPT_ENDPOINT, FI_OPT_CM_DATA_SIZE, &limit, &length));
@@ -67,7 +67,7 @@ Test(connected, a_connection_is_reported_before_a_request_that_followed_it)
 {
 	static struct node second;
 	size_t received;
-	struct fi_info *request = call_with(NULL, 0, NULL, &received);
+	struct fi_info *request = connect_with(NULL, 0, NULL, &received);
 
 	open_endpoint(&b, request);
 	fi_freeinfo(request);
@@ -86,7 +86,7 @@ Test(connected, a_connection_is_reported_before_a_request_that_followed_it)
 Test(connected, a_rejection_carries_its_reason)
 {
 	size_t received;
-	struct fi_info *request = call_with(NULL, 0, NULL, &received);
+	struct fi_info *request = connect_with(NULL, 0, NULL, &received);
 	struct fi_eq_err_entry error;
 
 	OK(fi_reject(b.pep, request->handle, "busy", 5));
@@ -100,12 +100,12 @@ Test(connected, a_rejection_carries_its_reason)
 	EXPECT_RESULT(fi_inject(a.ep, NULL, 0, 0), -FI_ENOTCONN);
 }
 
-Test(connected, a_closed_listener_refuses_waiting_and_new_calls)
+Test(connected, a_closed_listener_refuses_waiting_and_new_connects)
 {
 	size_t received;
 	struct name name;
 
-	fi_freeinfo(call_with(NULL, 0, NULL, &received));
+	fi_freeinfo(connect_with(NULL, 0, NULL, &received));
 	name = name_of(&b.pep->fid);
 	EXPECT_RESULT(fi_close(&b.eq->fid), -FI_EBUSY);
 	close_node(&b);
@@ -121,7 +121,7 @@ Test(connected, a_closed_listener_refuses_waiting_and_new_calls)
 Test(connected, a_request_can_be_accepted_after_its_listener_has_closed)
 {
 	size_t received;
-	struct fi_info *request = call_with(NULL, 0, NULL, &received);
+	struct fi_info *request = connect_with(NULL, 0, NULL, &received);
 
 	open_endpoint(&b, request);
 	fi_freeinfo(request);

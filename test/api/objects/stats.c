@@ -58,7 +58,7 @@ Test(stats, traffic_is_counted_by_transport_and_protocol)
 	OK(fi_close(&mr->fid));
 }
 
-Test(stats, a_burst_shows_as_a_stall_and_as_a_peak_of_unmatched_data)
+Test(stats, a_burst_shows_as_a_stall_and_as_a_peak_of_unexpected_data)
 {
 	enum {
 		MESSAGES = 20

@@ -78,7 +78,7 @@ static void *send_long_message_late(void *buffer)
 	return NULL;
 }
 
-Test(wait, a_sleeper_is_reached_by_a_new_peer)
+Test(wait, a_waiter_is_reached_by_a_new_peer)
 {
 	for (int way = 0; way < 4; way++) {
 		const enum fi_wait_obj kinds[] = {FI_WAIT_UNSPEC, FI_WAIT_UNSPEC, FI_WAIT_FD,
@@ -108,7 +108,7 @@ enum {
 	BURST = 700
 };
 
-/* Some turns are bursts, which fill the link and make it one that is polled without the bell. */
+/* Some turns are bursts, which fill the lane and get it polled without the doorbell. */
 static void take_turns(struct node *node, bool starts, unsigned seed)
 {
 	for (int turn = 0; turn < 2 * EXCHANGES; turn++) {

@@ -76,7 +76,7 @@ static void answer_clients(size_t length)
 	}
 }
 
-/* Each round has another rank start, and lets the calls get further before the next are made. */
+/* Each round has another rank start, and lets connects get further before the next are made. */
 static void cross(struct node ranks[RANKS], unsigned round)
 {
 	enum {
@@ -101,7 +101,7 @@ static void cross(struct node ranks[RANKS], unsigned round)
 		cr_assert_eq(in[i], i);
 }
 
-Test(crowd, sixteen_ranks_that_all_call_at_once_keep_one_lane_for_each_pair)
+Test(crowd, sixteen_ranks_that_all_connect_at_once_keep_one_lane_for_each_pair)
 {
 	static struct node ranks[RANKS];
 	size_t rounds = count_from("WEFT_TEST_ROUNDS", 10, 1);
@@ -141,7 +141,7 @@ static void shrink_backlog(void)
 	real_rdma_listen = redirect("rdma_listen", rdma_listen_for_few);
 }
 
-Test(crowd, more_callers_than_the_backlog_of_a_stopped_listener_all_get_through)
+Test(crowd, more_clients_than_the_backlog_of_a_stopped_listener_all_get_through)
 {
 	struct remote listener = fork_remote(shrink_backlog);
 
@@ -251,7 +251,7 @@ Test(crowd, over_verbs_short_lived_clients_leave_pinned_memory_level)
 	EXPECT_RESULT(process_memory("VmPin:"), pinned);
 }
 
-Test(crowd, two_thousand_unmatched_long_messages_hold_up_no_short_one)
+Test(crowd, two_thousand_unexpected_long_messages_hold_up_no_short_one)
 {
 	const size_t count = 2048, length = 65 * KIB;
 	char *out = patterned(length, 1), *in = blank(length);

@@ -18,7 +18,7 @@ static struct remote open_victim(void)
 	return victim;
 }
 
-/* Returns the error of the next entry, or 0. Which one a broken link gives depends on timing. */
+/* Returns the error of the next entry, or 0. Which one a broken lane gives depends on timing. */
 static int expect_end(struct fid_cq *cq, void *context)
 {
 	struct fi_cq_err_entry error = {0};
@@ -84,7 +84,7 @@ Test(death, in_mid_rendezvous_ends_both_directions_exactly_once)
 	kill_in_mid_rendezvous();
 }
 
-Test(death, in_mid_rendezvous_does_so_too_when_the_bytes_move_in_pieces)
+Test(death, in_mid_rendezvous_does_so_too_when_the_bytes_move_in_segments)
 {
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	setenv("FI_WEFT_VERBS_MAX_TRANSFER", "4KiB", 1);
@@ -122,7 +122,7 @@ Test(death, restarts_under_one_address_fail_old_work_and_take_new)
 	for (unsigned i = 0; i < count; i++) {
 		struct remote *life = &lives[i];
 
-		/* Every other time, the new one calls before we have noticed the death. */
+		/* Every other time, the new one connects before we have noticed the death. */
 		a.paused = i % 2;
 		open_remote(life, port);
 		port_of(life->name, port);

@@ -20,48 +20,49 @@ static void expect_patience(void)
 Test(delay, a_stopped_peer_is_awaited_past_the_timeout_at_first_contact_and_later)
 {
 	const size_t length = 100 * KIB;
-	struct remote sleeper;
+	struct remote stopped;
 	char *in = blank(length);
 
 	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
-	sleeper = fork_remote(NULL);
+	stopped = fork_remote(NULL);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
-	open_remote(&sleeper, NULL);
+	open_remote(&stopped, NULL);
 	for (unsigned round = 0; round < 2; round++) {
-		stop_remote(&sleeper);
-		OK(fi_tsend(a.ep, patterned(length, round), length, NULL, sleeper.address, round,
+		stop_remote(&stopped);
+		OK(fi_tsend(a.ep, patterned(length, round), length, NULL, stopped.address, round,
 			    NULL));
-		OK(fi_trecv(a.ep, in, length, NULL, sleeper.address, round, 0, NULL));
+		OK(fi_trecv(a.ep, in, length, NULL, stopped.address, round, 0, NULL));
 		expect_patience();
-		resume_remote(&sleeper);
-		remote_receive(&sleeper, length, round);
-		remote_send(&sleeper, name_of(&a.ep->fid), length, round);
+		resume_remote(&stopped);
+		remote_receive(&stopped, length, round);
+		remote_send(&stopped, name_of(&a.ep->fid), length, round);
 		expect_entry(a.tx);
 		expect_entry(a.rx);
 		expect_pattern(in, length, round);
 	}
 	expect_transport(a.ep);
 	expect_connections(a.ep, 1);
-	close_remote(&sleeper);
+	close_remote(&stopped);
 }
 
-static void send_while_stopped(struct remote *sleeper)
+static void send_while_stopped(struct remote *stopped)
 {
-	open_remote(sleeper, NULL);
-	stop_remote(sleeper);
-	OK(fi_tsend(a.ep, patterned(8, 0), 8, NULL, sleeper->address, 0, NULL));
+	open_remote(stopped, NULL);
+	stop_remote(stopped);
+	OK(fi_tsend(a.ep, patterned(8, 0), 8, NULL, stopped->address, 0, NULL));
 }
 
-static void expect_late_delivery(struct remote *sleeper)
+static void expect_late_delivery(struct remote *stopped)
 {
 	expect_no_entry(a.tx);
-	resume_remote(sleeper);
-	remote_receive(sleeper, 8, 0);
+	resume_remote(stopped);
+	remote_receive(stopped, 8, 0);
 	expect_entry(a.tx);
 	expect_transport(a.ep);
-	close_remote(sleeper);
+	close_remote(stopped);
 }
 
+/* While a connect is pending, keepalive probes the host by connecting to its port 0. */
 static int (*real_resolve)(void *id, void *from, struct sockaddr_in *to, int timeout_ms);
 
 static int lose_probes(void *id, void *from, struct sockaddr_in *to, int timeout_ms)
@@ -69,21 +70,21 @@ static int lose_probes(void *id, void *from, struct sockaddr_in *to, int timeout
 	return to->sin_port ? real_resolve(id, from, to, timeout_ms) : 0;
 }
 
-Test(delay, over_verbs_a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_call)
+Test(delay, over_verbs_a_host_that_is_too_busy_for_probes_lives_while_its_other_endpoints_connect)
 {
-	struct remote sleeper;
+	struct remote stopped;
 
 	setenv("FI_WEFT_TIMEOUT", "2s", 1);
-	sleeper = fork_remote(NULL);
+	stopped = fork_remote(NULL);
 	open_strangers((struct options){.caps = REMOTE_CAPS});
 	real_resolve = redirect("rdma_resolve_addr", lose_probes);
-	send_while_stopped(&sleeper);
+	send_while_stopped(&stopped);
 	for (uint64_t started = now_ms(); now_ms() - started < 3500; drive_for_ms(200)) {
 		OK(fi_close(&b.ep->fid));
 		open_endpoint(&b, NULL);
 		await_arrival(&b, &a);
 	}
-	expect_late_delivery(&sleeper);
+	expect_late_delivery(&stopped);
 }
 
 static int lose_every_other_probe(void *id, void *from, struct sockaddr_in *to, int timeout_ms)
@@ -95,15 +96,15 @@ static int lose_every_other_probe(void *id, void *from, struct sockaddr_in *to, 
 
 Test(delay, over_verbs_a_host_lives_though_a_probe_is_lost)
 {
-	struct remote sleeper;
+	struct remote stopped;
 
 	setenv("FI_WEFT_TIMEOUT", "2s", 1);
-	sleeper = fork_remote(NULL);
+	stopped = fork_remote(NULL);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	real_resolve = redirect("rdma_resolve_addr", lose_every_other_probe);
-	send_while_stopped(&sleeper);
+	send_while_stopped(&stopped);
 	drive_for_ms(3500);
-	expect_late_delivery(&sleeper);
+	expect_late_delivery(&stopped);
 }
 
 static int (*real_destroy)(void *id);
@@ -146,17 +147,17 @@ static void release_probes_older_than(uint64_t age_ms)
 Test(delay, over_verbs_a_host_that_is_slow_to_refuse_probes_lives)
 {
 	const uint64_t longer_than_a_tick_ms = 750;
-	struct remote sleeper;
+	struct remote stopped;
 
 	setenv("FI_WEFT_TIMEOUT", "2s", 1);
-	sleeper = fork_remote(NULL);
+	stopped = fork_remote(NULL);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	real_resolve = redirect("rdma_resolve_addr", hold_probes);
 	real_destroy = redirect("rdma_destroy_id", forget_probe);
-	send_while_stopped(&sleeper);
+	send_while_stopped(&stopped);
 	for (uint64_t started = now_ms(); now_ms() - started < 3500; drive_for_ms(20))
 		release_probes_older_than(longer_than_a_tick_ms);
-	expect_late_delivery(&sleeper);
+	expect_late_delivery(&stopped);
 }
 
 Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_lane_full)
@@ -179,7 +180,7 @@ Test(delay, a_peer_that_does_not_poll_is_awaited_past_the_timeout_with_its_lane_
 	expect_connections(b.ep, 1);
 }
 
-Test(delay, our_own_pause_in_mid_call_is_held_against_nobody)
+Test(delay, our_own_pause_in_mid_connect_is_held_against_nobody)
 {
 	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
 	open_strangers((struct options){0});
@@ -193,7 +194,7 @@ Test(delay, our_own_pause_in_mid_call_is_held_against_nobody)
 	expect_connections(b.ep, 1);
 }
 
-Test(delay, a_caller_that_rarely_polls_awaits_a_peer_that_does_not_poll_at_all)
+Test(delay, a_sender_that_rarely_polls_awaits_a_peer_that_does_not_poll_at_all)
 {
 	setenv("FI_WEFT_TIMEOUT", TIMEOUT, 1);
 	open_strangers((struct options){0});

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Peers that break the protocol. The impostor is a real node, b, whose greeting or ring the test
- * alters on its way out. Node a must end that connection, say why, and go on serving others.
+ * Peers that break the protocol. The impostor is a real node, b, whose private data or ring the
+ * test alters on its way out. Node a must end that connection, say why, and go on serving others.
  */
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -11,17 +11,17 @@
 
 SUITE(impostor);
 
-/* A greeting starts with "wf" and the version, in every version. */
-static const char greeting_head[] = {0x77, 0x66, 1};
+/* A connect's private data starts with "wf" and the version, in every version. */
+static const char private_data_head[] = {0x77, 0x66, 1};
 
 static ssize_t (*real_sendmsg)(int socket, const struct msghdr *message, int flags);
-static int (*real_rdma_connect)(void *id, void *terms);
+static int (*real_rdma_connect)(void *id, void *parameters);
 static size_t altered_byte;
 static bool altering;
 
-static void alter_greeting(const void *bytes, size_t length)
+static void alter_private_data(const void *bytes, size_t length)
 {
-	char *head = memmem(bytes, length, greeting_head, sizeof(greeting_head));
+	char *head = memmem(bytes, length, private_data_head, sizeof(private_data_head));
 
 	if (altering && head) {
 		head[altered_byte]++;
@@ -31,15 +31,15 @@ static void alter_greeting(const void *bytes, size_t length)
 
 static ssize_t altered_sendmsg(int socket, const struct msghdr *message, int flags)
 {
-	alter_greeting(message->msg_iov->iov_base, message->msg_iov->iov_len);
+	alter_private_data(message->msg_iov->iov_base, message->msg_iov->iov_len);
 	return real_sendmsg(socket, message, flags);
 }
 
-/* The terms of a connection start with a pointer to its private data. */
-static int altered_rdma_connect(void *id, void *terms)
+/* A struct rdma_conn_param starts with a pointer to its private data. */
+static int altered_rdma_connect(void *id, void *parameters)
 {
-	alter_greeting(*(const void **)terms, sizeof(greeting_head));
-	return real_rdma_connect(id, terms);
+	alter_private_data(*(const void **)parameters, sizeof(private_data_head));
+	return real_rdma_connect(id, parameters);
 }
 
 static struct node honest;

@@ -4,7 +4,7 @@
 
 SUITE(peer);
 
-Test(peer, crossing_calls_leave_one_lane_for_each_pair)
+Test(peer, crossing_connects_leave_one_lane_for_each_pair)
 {
 	enum {
 		NODES = 6,
@@ -75,7 +75,7 @@ Test(peer, sends_to_nobody_fail_after_the_timeout)
 	cr_assert(fi_cntr_readerr(a.sent) == 2 && !fi_cntr_read(a.sent));
 }
 
-static void announce_and_stay(int socket)
+static void send_and_stay(int socket)
 {
 	open_node(&b, (struct options){0});
 	meet_over(&b, socket);
@@ -87,7 +87,7 @@ static void announce_and_stay(int socket)
 
 Test(peer, a_killed_one_fails_its_operations_and_can_be_replaced)
 {
-	struct child child = start_child(announce_and_stay);
+	struct child child = start_child(send_and_stay);
 	struct name name = {.length = sizeof(name.bytes)};
 	char *in = blank(MIB), port[8];
 
@@ -102,7 +102,7 @@ Test(peer, a_killed_one_fails_its_operations_and_can_be_replaced)
 	cr_assert_eq(expect_error(a.tx, FI_ECONNRESET).op_context, &child);
 	cr_assert_eq(expect_error(a.rx, FI_ECONNRESET).op_context, &child);
 
-	/* What had arrived whole is still there; what was only announced is not. */
+	/* What had arrived whole is still there; a message of which only the RTS came is not. */
 	OK(fi_trecv(a.ep, in, MIB, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 	expect_error(a.rx, FI_ECONNRESET);
 	OK(fi_trecv(a.ep, in, MIB, NULL, FI_ADDR_UNSPEC, 2, 0, NULL));
@@ -164,7 +164,7 @@ Test(peer, closing_with_work_in_flight_leaves_a_shared_queue_usable)
 	open_pair((struct options){0});
 	OK(fi_tsend(a.ep, patterned(MIB, 1), MIB, NULL, a.peer, 1, NULL));
 	OK(fi_tsend(b.ep, patterned(MIB, 2), MIB, NULL, b.peer, 1, &b));
-	OK(fi_tinject(b.ep, "unmatched", 10, b.peer, 2));
+	OK(fi_tinject(b.ep, "unexpected", 11, b.peer, 2));
 	await_arrival(&b, &a);
 	OK(fi_trecvmsg(a.ep,
 		       &(struct fi_msg_tagged){.addr = FI_ADDR_UNSPEC, .tag = 2, .context = &first},

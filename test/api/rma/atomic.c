@@ -262,7 +262,7 @@ Test(atomic, those_to_one_peer_take_effect_in_order)
 	}
 }
 
-struct contest {
+struct sums {
 	_Atomic unsigned __int128 wide;
 	_Atomic uint64_t word;
 	_Atomic double real;
@@ -272,12 +272,12 @@ struct contest {
 
 static void *add_locally(void *argument)
 {
-	struct contest *contest = argument;
+	struct sums *sums = argument;
 
-	for (; !contest->over; contest->local_rounds++) {
-		contest->wide++;
-		contest->word++;
-		contest->real += 1;
+	for (; !sums->over; sums->local_rounds++) {
+		sums->wide++;
+		sums->word++;
+		sums->real += 1;
 	}
 	return NULL;
 }
@@ -292,24 +292,24 @@ static void add_remotely(struct window window, size_t offset, const void *one,
 Test(atomic, no_update_is_lost_against_local_c11_atomics)
 {
 	const uint64_t rounds = over_verbs() ? 3000 : 100000;
-	static struct contest contest;
+	static struct sums sums;
 	struct window window;
 	pthread_t thread;
 	uint64_t total;
 
 	open_route(RDM_PROVIDER_KEYS, (struct options){.counters = true});
-	window = open_window(&contest, sizeof(contest), READ_WRITE);
-	OK(pthread_create(&thread, NULL, add_locally, &contest));
-	AWAIT(contest.local_rounds);
+	window = open_window(&sums, sizeof(sums), READ_WRITE);
+	OK(pthread_create(&thread, NULL, add_locally, &sums));
+	AWAIT(sums.local_rounds);
 	for (uint64_t i = 0; i < rounds; i++) {
-		add_remotely(window, offsetof(struct contest, wide), &(unsigned __int128){1},
+		add_remotely(window, offsetof(struct sums, wide), &(unsigned __int128){1},
 			     FI_UINT128);
-		add_remotely(window, offsetof(struct contest, word), &(uint64_t){1}, FI_UINT64);
-		add_remotely(window, offsetof(struct contest, real), &(double){1}, FI_DOUBLE);
+		add_remotely(window, offsetof(struct sums, word), &(uint64_t){1}, FI_UINT64);
+		add_remotely(window, offsetof(struct sums, real), &(double){1}, FI_DOUBLE);
 	}
 	AWAIT(fi_cntr_read(a.writes) == 3 * rounds);
-	contest.over = true;
+	sums.over = true;
 	OK(pthread_join(thread, NULL));
-	total = rounds + contest.local_rounds;
-	cr_assert(contest.wide == total && contest.word == total && contest.real == (double)total);
+	total = rounds + sums.local_rounds;
+	cr_assert(sums.wide == total && sums.word == total && sums.real == (double)total);
 }

@@ -124,7 +124,7 @@ Test(order, a_fence_holds_back_what_follows_it_too)
 	FOR_BOTH_KEYS(0) {
 		struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
 
-		/* An unmatched long message cannot complete. */
+		/* A long message that no receive matches cannot complete. */
 		OK(fi_tsend(a.ep, blank(LONG_LENGTH), LONG_LENGTH, NULL, a.peer, 1, NULL));
 		post_rma(patterned(8, 1), 8, window, 0, FI_WRITE | FI_FENCE);
 		post_rma(patterned(2 * SHORT_LENGTH, 2), 2 * SHORT_LENGTH, window, 8, FI_WRITE);

@@ -128,7 +128,7 @@ Test(refusal, of_a_range_that_leaves_the_region)
 	}
 }
 
-Test(refusal, of_one_piece_leaves_the_others_untouched_and_unreported)
+Test(refusal, of_one_rma_iov_leaves_the_others_untouched_and_unreported)
 {
 	FOR_ALL_ROUTES(0) {
 		struct window window = open_window(blank(SIZE), SIZE, READ_WRITE);

@@ -48,7 +48,7 @@ Test(rma, each_length_moves_exactly_its_bytes)
 	}
 }
 
-/* Both sides have four pieces, one of them empty, and no cut is in the same place as another. */
+/* Both sides have four segments, one of them empty, and no cut is in the same place as another. */
 static void scatter_and_gather(size_t unit)
 {
 	const size_t length = 8 * unit;
@@ -160,7 +160,7 @@ static void expect_to_need_target(bool needed)
 	b.paused = true;
 }
 
-Test(rma, completion_waits_for_the_target_unless_the_devices_do_the_work)
+Test(rma, completion_waits_for_the_target_unless_the_nics_do_the_work)
 {
 	FOR_ROUTES_TO_B(0) {
 		struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
@@ -172,10 +172,10 @@ Test(rma, completion_waits_for_the_target_unless_the_devices_do_the_work)
 		expect_pattern(window.bytes, 8, 1);
 		post_rma(patterned(LONG_LENGTH, 2), LONG_LENGTH, window, 0,
 			 FI_WRITE | FI_DELIVERY_COMPLETE);
-		expect_to_need_target(!route_is_direct());
+		expect_to_need_target(!route_bypasses_target());
 		expect_pattern(window.bytes, LONG_LENGTH, 2);
 		post_rma(in, LONG_LENGTH, window, 0, FI_READ);
-		expect_to_need_target(!route_is_direct());
+		expect_to_need_target(!route_bypasses_target());
 		expect_pattern(in, LONG_LENGTH, 2);
 		b.paused = false;
 	}

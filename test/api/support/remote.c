@@ -12,7 +12,7 @@
 #define NOBODY 65534
 #define EXCHANGE_TAG 77
 
-struct order {
+struct command {
 	enum {
 		OPEN,
 		SEND,
@@ -28,52 +28,54 @@ struct order {
 
 static void (*confinement)(void);
 
-static void open_and_report(const struct order *order, struct remote *report)
+static void open_and_report(const struct command *command, struct remote *report)
 {
 	open_node(&b, (struct options){.caps = REMOTE_CAPS,
 				       .progress = FI_PROGRESS_AUTO,
 				       .wait = FI_WAIT_UNSPEC,
 				       .selective = true,
-				       .port = *order->port ? order->port : NULL});
+				       .port = *command->port ? command->port : NULL});
 	report->key = fi_mr_key(register_memory(&b, patterned(REMOTE_WINDOW_SIZE, 0),
 						REMOTE_WINDOW_SIZE, FI_REMOTE_READ));
 	report->name = name_of(&b.ep->fid);
 	report->own_pid = getpid();
 }
 
-static void receive_and_check(const struct order *order)
+static void receive_and_check(const struct command *command)
 {
-	struct iovec buffer = {blank(order->length), order->length};
+	struct iovec buffer = {blank(command->length), command->length};
 	struct fi_msg_tagged message = {
-		.msg_iov = &buffer, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .tag = order->tag};
+		.msg_iov = &buffer, .iov_count = 1, .addr = FI_ADDR_UNSPEC, .tag = command->tag};
 	struct fi_cq_tagged_entry entry;
 
 	OK(fi_trecvmsg(b.ep, &message, FI_COMPLETION));
 	EXPECT_RESULT(fi_cq_sread(b.rx, &entry, 1, NULL, PATIENCE_MS), 1);
-	expect_pattern(buffer.iov_base, order->length, order->tag);
+	expect_pattern(buffer.iov_base, command->length, command->tag);
 }
 
 static void obey(int socket)
 {
 	struct remote report = {0};
-	struct order order;
+	struct command command;
 
 	if (confinement)
 		confinement();
-	while (recv(socket, &order, sizeof(order), 0) == sizeof(order) && order.kind != CLOSE) {
-		void *bytes = patterned(order.length, order.tag);
+	while (recv(socket, &command, sizeof(command), 0) == sizeof(command) &&
+	       command.kind != CLOSE) {
+		void *bytes = patterned(command.length, command.tag);
 
-		if (order.kind == OPEN) {
-			open_and_report(&order, &report);
-		} else if (order.kind == RECEIVE) {
-			receive_and_check(&order);
+		if (command.kind == OPEN) {
+			open_and_report(&command, &report);
+		} else if (command.kind == RECEIVE) {
+			receive_and_check(&command);
 		} else {
-			b.peer = insert_name(&b, order.to);
-			POST(fi_tsend(b.ep, bytes, order.length, NULL, b.peer, order.tag, NULL));
+			b.peer = insert_name(&b, command.to);
+			POST(fi_tsend(b.ep, bytes, command.length, NULL, b.peer, command.tag,
+				      NULL));
 		}
 		tell(socket, &report, sizeof(report));
-		while (order.kind == FLOOD)
-			fi_tinject(b.ep, bytes, order.length, b.peer, order.tag);
+		while (command.kind == FLOOD)
+			fi_tinject(b.ep, bytes, command.length, b.peer, command.tag);
 	}
 }
 
@@ -83,29 +85,29 @@ struct remote fork_remote(void (*confine)(void))
 	return (struct remote){.child = start_child(obey)};
 }
 
-static struct remote give(const struct remote *remote, struct order order)
+static struct remote give(const struct remote *remote, struct command command)
 {
 	struct remote report;
 
-	tell(remote->child.socket, &order, sizeof(order));
+	tell(remote->child.socket, &command, sizeof(command));
 	hear(remote->child.socket, &report, sizeof(report));
 	return report;
 }
 
 void open_remote(struct remote *remote, const char *port)
 {
-	struct order order = {.kind = OPEN};
+	struct command command = {.kind = OPEN};
 	struct child child = remote->child;
 
-	snprintf(order.port, sizeof(order.port), "%s", port ? port : "");
-	*remote = give(remote, order);
+	snprintf(command.port, sizeof(command.port), "%s", port ? port : "");
+	*remote = give(remote, command);
 	remote->child = child;
 	remote->address = insert_name(&a, remote->name);
 }
 
 void close_remote(struct remote *remote)
 {
-	tell(remote->child.socket, &(struct order){.kind = CLOSE}, sizeof(struct order));
+	tell(remote->child.socket, &(struct command){.kind = CLOSE}, sizeof(struct command));
 	await_child(remote->child);
 }
 
@@ -122,17 +124,17 @@ void resume_remote(const struct remote *remote)
 
 void remote_send(const struct remote *remote, struct name to, size_t length, unsigned tag)
 {
-	give(remote, (struct order){.kind = SEND, .to = to, .length = length, .tag = tag});
+	give(remote, (struct command){.kind = SEND, .to = to, .length = length, .tag = tag});
 }
 
 void remote_flood(const struct remote *remote, struct name to, unsigned tag)
 {
-	give(remote, (struct order){.kind = FLOOD, .to = to, .length = KIB, .tag = tag});
+	give(remote, (struct command){.kind = FLOOD, .to = to, .length = KIB, .tag = tag});
 }
 
 void remote_receive(const struct remote *remote, size_t length, unsigned tag)
 {
-	give(remote, (struct order){.kind = RECEIVE, .length = length, .tag = tag});
+	give(remote, (struct command){.kind = RECEIVE, .length = length, .tag = tag});
 }
 
 void enter_plug_in_folder(void)

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A remote is a node in a process of its own, which can be stopped, killed or confined. It makes
- * progress by itself, and sleeps between orders. Its peer in this process is always node a.
+ * progress by itself, and sleeps between commands. Its peer in this process is always node a.
  */
 #ifndef WEFT_TEST_API_REMOTE_H
 #define WEFT_TEST_API_REMOTE_H

@@ -24,7 +24,7 @@ static bool has_provider_keys(const struct node *node)
 	return node->options.mr_mode & (FI_MR_PROV_KEY | LEGACY_MR_BASIC);
 }
 
-bool route_is_direct(void)
+bool route_bypasses_target(void)
 {
 	return over_verbs() && target != &a && has_provider_keys(target);
 }

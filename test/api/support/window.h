@@ -43,8 +43,8 @@ extern struct node *target;
 
 void open_route(enum route route, struct options options);
 
-/* Whether long transfers on the open route can do without the target's processor. */
-bool route_is_direct(void);
+/* Whether long transfers on the open route are RMA by the NIC, without the target's CPU. */
+bool route_bypasses_target(void);
 
 /* Registered memory of the target. It is closed with its node at the latest. */
 struct window {
