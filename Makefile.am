@@ -272,6 +272,7 @@ EXTRA_DIST = \
 	test/mpi/threads.c \
 	test/mpi/windows.c \
 	test/pingpong \
+	test/released \
 	test/rig/guest \
 	test/rig/init \
 	test/rig/make-image \
