@@ -10,153 +10,177 @@ noinst_LTLIBRARIES = libweft.la
 libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic
 libweft_la_SOURCES = \
-	include/weft/address.h \
-	include/weft/alarm.h \
-	include/weft/atomic.h \
-	include/weft/cache.h \
-	include/weft/clock.h \
-	include/weft/compiler.h \
-	include/weft/completion.h \
-	include/weft/directory.h \
-	include/weft/endpoint.h \
-	include/weft/engine.h \
-	include/weft/events.h \
-	include/weft/exposure.h \
-	include/weft/hash.h \
-	include/weft/link.h \
-	include/weft/list.h \
-	include/weft/listener.h \
-	include/weft/lock.h \
-	include/weft/log.h \
-	include/weft/monitor.h \
-	include/weft/poller.h \
-	include/weft/pool.h \
-	include/weft/pool_set.h \
-	include/weft/port.h \
-	include/weft/region.h \
-	include/weft/settings.h \
-	include/weft/shm.h \
-	include/weft/shm_fill.h \
-	include/weft/shm_ring.h \
-	include/weft/thread.h \
-	include/weft/vector.h \
-	include/weft/verbs.h \
-	prov/api/atomic.c \
-	prov/api/attributes.c \
+	include/weft/base/autotune.h \
+	include/weft/base/clock.h \
+	include/weft/base/compiler.h \
+	include/weft/base/hash.h \
+	include/weft/base/iov.h \
+	include/weft/base/list.h \
+	include/weft/base/lock.h \
+	include/weft/base/log.h \
+	include/weft/base/loop.h \
+	include/weft/base/poller.h \
+	include/weft/base/settings.h \
+	include/weft/base/thread.h \
+	include/weft/base/waitq.h \
+	include/weft/conn/conn.h \
+	include/weft/conn/txq.h \
+	include/weft/core/address.h \
+	include/weft/core/atomic.h \
+	include/weft/core/av.h \
+	include/weft/core/completion.h \
+	include/weft/core/counter.h \
+	include/weft/core/cq.h \
+	include/weft/core/eq.h \
+	include/weft/core/keys.h \
+	include/weft/core/match.h \
+	include/weft/core/operation.h \
+	include/weft/core/report.h \
+	include/weft/core/wait.h \
+	include/weft/core/wire.h \
+	include/weft/mem/cache.h \
+	include/weft/mem/memory.h \
+	include/weft/mem/monitor.h \
+	include/weft/mem/pool.h \
+	include/weft/mem/pool_set.h \
+	include/weft/mem/region.h \
+	include/weft/proto/ack.h \
+	include/weft/proto/bulk.h \
+	include/weft/proto/context.h \
+	include/weft/proto/credit.h \
+	include/weft/proto/eager.h \
+	include/weft/proto/rdma.h \
+	include/weft/proto/receive.h \
+	include/weft/proto/request.h \
+	include/weft/proto/rma.h \
+	include/weft/proto/rndv.h \
+	include/weft/transport/fastpath.h \
+	include/weft/transport/ifaces.h \
+	include/weft/transport/port.h \
+	include/weft/transport/shm.h \
+	include/weft/transport/shm_fill.h \
+	include/weft/transport/shm_ring.h \
+	include/weft/transport/transport.h \
+	include/weft/transport/verbs.h \
+	include/weft/worker/domain.h \
+	include/weft/worker/endpoint.h \
+	include/weft/worker/worker.h \
 	prov/api/av.c \
-	prov/api/bind.c \
-	prov/api/cm.c \
-	prov/api/collective.c \
-	prov/api/connreq.c \
 	prov/api/counter.c \
 	prov/api/cq.c \
 	prov/api/domain.c \
-	prov/api/ep.c \
+	prov/api/ep/bind.c \
+	prov/api/ep/cm.c \
+	prov/api/ep/connreq.c \
+	prov/api/ep/ep.c \
+	prov/api/ep/extension.c \
+	prov/api/ep/options.c \
+	prov/api/ep/pep.c \
+	prov/api/ep/scalable.c \
+	prov/api/ep/shared.c \
 	prov/api/eq.c \
-	prov/api/extension.c \
 	prov/api/fabric.c \
 	prov/api/fid.c \
 	prov/api/fid.h \
-	prov/api/hints.c \
-	prov/api/info.c \
 	prov/api/info.h \
+	prov/api/info/attributes.c \
+	prov/api/info/hints.c \
+	prov/api/info/info.c \
 	prov/api/mr.c \
-	prov/api/msg.c \
 	prov/api/objects.h \
-	prov/api/options.c \
-	prov/api/pep.c \
 	prov/api/poll_set.c \
-	prov/api/post.c \
-	prov/api/post.h \
-	prov/api/rma.c \
-	prov/api/scalable.c \
-	prov/api/shared.c \
-	prov/api/tagged.c \
+	prov/api/transfer/atomic.c \
+	prov/api/transfer/collective.c \
+	prov/api/transfer/msg.c \
+	prov/api/transfer/post.c \
+	prov/api/transfer/post.h \
+	prov/api/transfer/rma.c \
+	prov/api/transfer/tagged.c \
 	prov/api/wait.c \
 	prov/api/wait.h \
-	prov/base/address.c \
-	prov/base/alarm.c \
-	prov/base/atomic.c \
+	prov/base/async.c \
+	prov/base/autotune.c \
 	prov/base/hash.c \
+	prov/base/iov.c \
 	prov/base/lock.c \
 	prov/base/log.c \
+	prov/base/loop.c \
 	prov/base/poller.c \
 	prov/base/settings.c \
 	prov/base/thread.c \
-	prov/base/vector.c \
-	prov/engine/access.c \
-	prov/engine/announce.c \
-	prov/engine/answer.c \
-	prov/engine/arrival.c \
-	prov/engine/arrival.h \
-	prov/engine/channel.h \
-	prov/engine/completion.c \
-	prov/engine/connect.c \
-	prov/engine/connection.c \
-	prov/engine/contest.c \
-	prov/engine/contest.h \
-	prov/engine/control.c \
-	prov/engine/direct.c \
-	prov/engine/directory.c \
-	prov/engine/endpoint.c \
-	prov/engine/engine.c \
-	prov/engine/events.c \
-	prov/engine/flow.c \
-	prov/engine/keys.c \
-	prov/engine/keys.h \
-	prov/engine/listener.c \
-	prov/engine/match.c \
-	prov/engine/match.h \
-	prov/engine/message.c \
-	prov/engine/outbox.c \
-	prov/engine/peer.c \
-	prov/engine/peer.h \
-	prov/engine/pins.c \
-	prov/engine/pins.h \
-	prov/engine/posting.c \
-	prov/engine/progress.c \
-	prov/engine/pull.c \
-	prov/engine/pull.h \
-	prov/engine/receive.c \
-	prov/engine/receive.h \
-	prov/engine/request.c \
-	prov/engine/send.c \
-	prov/engine/send.h \
-	prov/engine/serve.c \
-	prov/engine/serve.h \
-	prov/engine/state.h \
-	prov/engine/stats.c \
-	prov/engine/teardown.c \
-	prov/engine/thread.c \
-	prov/engine/trigger.c \
-	prov/engine/watchdog.c \
-	prov/engine/wire.c \
-	prov/engine/wire.h \
+	prov/base/waitq.c \
+	prov/conn/accept.c \
+	prov/conn/close.c \
+	prov/conn/conn.c \
+	prov/conn/connect.c \
+	prov/conn/internal.h \
+	prov/conn/keepalive.c \
+	prov/conn/txq.c \
+	prov/core/address.c \
+	prov/core/atomic.c \
+	prov/core/av.c \
+	prov/core/completion.c \
+	prov/core/cq.c \
+	prov/core/eq.c \
+	prov/core/keys.c \
+	prov/core/match.c \
+	prov/core/wire.c \
 	prov/mem/cache.c \
 	prov/mem/mappings.c \
+	prov/mem/memory.c \
 	prov/mem/monitor.c \
 	prov/mem/pool.c \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
-	prov/shm/copy.c \
-	prov/shm/fill.c \
-	prov/shm/internal.h \
-	prov/shm/link.c \
-	prov/shm/listener.c \
-	prov/shm/segment.c \
-	prov/shm/socket.c \
-	prov/shm/watch.c \
-	prov/verbs/connect.c \
-	prov/verbs/device.c \
-	prov/verbs/inbox.c \
-	prov/verbs/internal.h \
-	prov/verbs/link.c \
-	prov/verbs/listener.c \
-	prov/verbs/memory.c \
-	prov/verbs/poll.c \
-	prov/verbs/port.c \
-	prov/verbs/queue.c \
-	prov/verbs/send.c
+	prov/proto/ack.c \
+	prov/proto/bulk_get.c \
+	prov/proto/bulk_send.c \
+	prov/proto/credit.c \
+	prov/proto/eager.c \
+	prov/proto/probe.c \
+	prov/proto/rdma.c \
+	prov/proto/receive.c \
+	prov/proto/request.c \
+	prov/proto/rma.c \
+	prov/proto/rma_target.c \
+	prov/proto/rndv.c \
+	prov/proto/unexpected.c \
+	prov/transport/ifaces.c \
+	prov/transport/listeners.c \
+	prov/transport/shm/doorbell.c \
+	prov/transport/shm/fill.c \
+	prov/transport/shm/get.c \
+	prov/transport/shm/iface.c \
+	prov/transport/shm/internal.h \
+	prov/transport/shm/lane.c \
+	prov/transport/shm/listener.c \
+	prov/transport/shm/segment.c \
+	prov/transport/shm/socket.c \
+	prov/transport/verbs/connect.c \
+	prov/transport/verbs/iface.c \
+	prov/transport/verbs/internal.h \
+	prov/transport/verbs/lane.c \
+	prov/transport/verbs/listener.c \
+	prov/transport/verbs/md.c \
+	prov/transport/verbs/poll.c \
+	prov/transport/verbs/port.c \
+	prov/transport/verbs/qp.c \
+	prov/transport/verbs/rq.c \
+	prov/transport/verbs/send.c \
+	prov/worker/connected.c \
+	prov/worker/dispatch.c \
+	prov/worker/domain.c \
+	prov/worker/endpoint.c \
+	prov/worker/events.c \
+	prov/worker/flush.c \
+	prov/worker/internal.h \
+	prov/worker/peer.c \
+	prov/worker/progress.c \
+	prov/worker/receive.c \
+	prov/worker/send.c \
+	prov/worker/stats.c \
+	prov/worker/trigger.c \
+	prov/worker/worker.c
 
 providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = libweft-fi.la
@@ -291,8 +315,8 @@ check_LTLIBRARIES = test/libstrict.la
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
 test_unit_tests_SOURCES = \
+	test/unit/autotune.c \
 	test/unit/cache.c \
-	test/unit/contest.c \
 	test/unit/fill.c \
 	test/unit/match.c \
 	test/unit/parse.c \

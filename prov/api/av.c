@@ -4,9 +4,7 @@
 #include <limits.h>
 #include <netdb.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-#include "info.h"
 #include "objects.h"
 
 #define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR)
@@ -33,9 +31,9 @@ static int insert_one(struct weft_av *av, const struct weft_address *address, in
 	if (!status && address->family != av->domain->port.address.family)
 		status = -FI_EINVAL;
 	if (!status) {
-		weft_lock_acquire(&av->domain->lock);
-		status = weft_directory_insert(&av->directory, address, &index);
-		weft_lock_release(&av->domain->lock);
+		weft_domain_lock(av->domain);
+		status = weft_av_insert(av, address, &index);
+		weft_domain_unlock(av->domain);
 	}
 	if (status == -FI_EINVAL)
 		weft_warn(FI_LOG_AV, "address %zu is not a socket address of the domain's family",
@@ -68,9 +66,7 @@ static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi
 	return inserted;
 }
 
-/*
- * Counts on in the last number of a host name, an IPv4 address or a service, and keeps its width.
- */
+/* Counts on in the last number of a host name, IPv4 address or service, and keeps its width. */
 static bool count_on(const char *first, size_t steps, char *result, size_t size)
 {
 	size_t length = strlen(first), stem = length;
@@ -134,44 +130,43 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 	struct weft_av *av = weft_av_of(&fid->fid);
 	int status = weft_check_flags(flags, 0, FI_LOG_AV, "fi_av_remove");
 
-	weft_lock_acquire(&av->domain->lock);
+	weft_domain_lock(av->domain);
 	/* All or nothing. */
 	for (size_t i = 0; !status && i < count; i++)
-		if (!weft_directory_at(&av->directory, indices[i]))
+		if (!weft_av_at(av, indices[i]))
 			status = weft_refuse(
 				FI_EINVAL, FI_LOG_AV,
 				"cannot remove address %zu of the list: it is not in the vector",
 				i);
 	for (size_t i = 0; !status && i < count; i++)
-		weft_directory_remove(&av->directory, indices[i]);
-	weft_lock_release(&av->domain->lock);
+		weft_forget_address(av, indices[i]);
+	weft_domain_unlock(av->domain);
 	return status;
 }
 
 static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *length)
 {
 	struct weft_av *av = weft_av_of(&fid->fid);
-	const struct weft_address *address;
 
-	weft_lock_acquire(&av->domain->lock);
-	address = weft_directory_at(&av->directory, index & av->directory.index_mask);
+	weft_domain_lock(av->domain);
+	const struct weft_address *address = weft_av_at(av, index & av->index_mask);
 	if (address)
 		weft_address_copy_out(address, buffer, length);
-	weft_lock_release(&av->domain->lock);
+	weft_domain_unlock(av->domain);
 	return address ? 0
 		       : weft_refuse(FI_EINVAL, FI_LOG_AV,
 				     "cannot look up an address that is not in the vector");
 }
 
-static const char *av_straddr(struct fid_av *av, const void *sockaddr, char *buffer, size_t *length)
+static const char *av_straddr(WEFT_UNUSED struct fid_av *av, const void *sockaddr, char *buffer,
+			      size_t *length)
 {
 	struct weft_address address = {0};
-	int needed;
 
-	(void)av;
 	weft_address_import(&address, sockaddr, sizeof(union weft_sockaddr));
-	needed = snprintf(buffer, buffer ? *length : 0, "fi_sockaddr_in%s://%s",
-			  address.family == AF_INET6 ? "6" : "", weft_address_text(&address).text);
+	int needed =
+		snprintf(buffer, buffer ? *length : 0, "fi_sockaddr_in%s://%s",
+			 address.family == AF_INET6 ? "6" : "", weft_address_text(&address).text);
 	*length = (size_t)needed + 1;
 	return buffer;
 }
@@ -183,7 +178,7 @@ static int av_close(struct fid *fid)
 
 	if (status)
 		return status;
-	weft_directory_destroy(&av->directory);
+	weft_av_destroy(av);
 	av->domain->users--;
 	free(av);
 	return 0;
@@ -233,7 +228,7 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		return status ? status : -FI_ENOMEM;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &weft_av_ops}, &av_calls};
 	av->domain = weft_domain_of(&domain->fid);
-	weft_directory_init(&av->directory, &av->domain->port.address, (unsigned)attr->rx_ctx_bits);
+	weft_av_init(av, &av->domain->port.address, (unsigned)attr->rx_ctx_bits);
 	av->domain->users++;
 	*result = &av->fid;
 	return 0;

@@ -1,39 +1,38 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Counters. Every read drives progress. */
 #include <sched.h>
-#include <stdlib.h>
 
 #include "objects.h"
-#include "weft/clock.h"
 
 struct reading {
 	uint64_t value, errors;
 	bool changed; /* Since the reading before. */
 };
 
-static struct reading take_reading(struct weft_cntr *cntr)
+static struct reading take_reading(struct weft_counter *counter)
 {
+	struct weft_worker *worker = weft_home_enter(&counter->home, true);
 	struct reading reading;
 
-	weft_lock_acquire(&cntr->domain->lock);
-	weft_engine_progress(cntr->domain->engine);
-	reading.value = weft_counter_value(&cntr->counter);
-	reading.errors = cntr->counter.errors;
-	reading.changed = reading.value != cntr->value_seen || reading.errors != cntr->errors_seen;
-	cntr->value_seen = reading.value;
-	cntr->errors_seen = reading.errors;
-	weft_lock_release(&cntr->domain->lock);
+	weft_worker_progress(worker);
+	reading.value = weft_counter_value(counter);
+	reading.errors = counter->errors;
+	reading.changed =
+		reading.value != counter->value_seen || reading.errors != counter->errors_seen;
+	counter->value_seen = reading.value;
+	counter->errors_seen = reading.errors;
+	weft_worker_leave(worker);
 	return reading;
 }
 
-static uint64_t cntr_read(struct fid_cntr *cntr)
+static uint64_t cntr_read(struct fid_cntr *counter)
 {
-	return take_reading(weft_cntr_of(&cntr->fid)).value;
+	return take_reading(weft_counter_of(&counter->fid)).value;
 }
 
-static uint64_t cntr_readerr(struct fid_cntr *cntr)
+static uint64_t cntr_readerr(struct fid_cntr *counter)
 {
-	return take_reading(weft_cntr_of(&cntr->fid)).errors;
+	return take_reading(weft_counter_of(&counter->fid)).errors;
 }
 
 enum change {
@@ -45,67 +44,65 @@ enum change {
 
 static int change(struct fid_cntr *fid, enum change change, uint64_t value)
 {
-	struct weft_cntr *cntr = weft_cntr_of(&fid->fid);
+	struct weft_counter *counter = weft_counter_of(&fid->fid);
+	struct weft_worker *worker = weft_home_enter(&counter->home, false);
 
-	weft_lock_acquire(&cntr->domain->lock);
 	switch (change) {
 	case ADD:
-		cntr->counter.adjustment += value;
+		counter->adjustment += value;
 		break;
 	case SET:
-		cntr->counter.adjustment = value - cntr->counter.successes;
+		counter->adjustment = value - counter->successes;
 		break;
 	case ADD_ERRORS:
-		cntr->counter.errors += value;
+		counter->errors += value;
 		break;
 	case SET_ERRORS:
-		cntr->counter.errors = value;
+		counter->errors = value;
 		break;
 	}
-	weft_subscriptions_notify(cntr->counter.waiters);
-	weft_engine_fire_triggers(cntr->domain->engine);
-	weft_lock_release(&cntr->domain->lock);
+	weft_subscriptions_notify(&worker->loop.waiters);
+	weft_worker_fire_triggers(worker);
+	weft_worker_leave(worker);
 	return 0;
 }
 
-static int cntr_add(struct fid_cntr *cntr, uint64_t value)
+static int cntr_add(struct fid_cntr *counter, uint64_t value)
 {
-	return change(cntr, ADD, value);
+	return change(counter, ADD, value);
 }
 
-static int cntr_set(struct fid_cntr *cntr, uint64_t value)
+static int cntr_set(struct fid_cntr *counter, uint64_t value)
 {
-	return change(cntr, SET, value);
+	return change(counter, SET, value);
 }
 
-static int cntr_adderr(struct fid_cntr *cntr, uint64_t value)
+static int cntr_adderr(struct fid_cntr *counter, uint64_t value)
 {
-	return change(cntr, ADD_ERRORS, value);
+	return change(counter, ADD_ERRORS, value);
 }
 
-static int cntr_seterr(struct fid_cntr *cntr, uint64_t value)
+static int cntr_seterr(struct fid_cntr *counter, uint64_t value)
 {
-	return change(cntr, SET_ERRORS, value);
+	return change(counter, SET_ERRORS, value);
 }
 
 struct goal {
-	struct weft_cntr *cntr;
+	struct weft_counter *counter;
 	uint64_t threshold, errors_before;
 };
 
 static ssize_t check_goal(void *argument)
 {
 	const struct goal *goal = argument;
-	struct reading reading = take_reading(goal->cntr);
+	struct reading reading = take_reading(goal->counter);
 
 	if (reading.value >= goal->threshold)
 		return 0;
 	return reading.errors != goal->errors_before ? -FI_EAVAIL : -FI_EAGAIN;
 }
 
-/*
- * fi_cntr(3) forbids waiting without a wait object, but programs do, and other providers let them.
- */
+/* fi_cntr(3) forbids waiting without a wait object, but programs do, and others let them. */
 static ssize_t poll_for(struct goal *goal, int timeout, uint64_t deadline_ms)
 {
 	ssize_t result;
@@ -120,19 +117,19 @@ static ssize_t poll_for(struct goal *goal, int timeout, uint64_t deadline_ms)
 
 static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 {
-	struct goal goal = {weft_cntr_of(&fid->fid), threshold, 0};
+	struct goal goal = {weft_counter_of(&fid->fid), threshold, 0};
 	uint64_t deadline_ms = timeout > 0 ? weft_clock_ms() + (uint64_t)timeout : 0;
+	struct weft_worker *worker = weft_home_enter(&goal.counter->home, false);
 	ssize_t result;
 
 	/* An error that came before this call, and that the caller has not seen, ends it too. */
-	weft_lock_acquire(&goal.cntr->domain->lock);
-	goal.errors_before = weft_min(goal.cntr->errors_seen, goal.cntr->counter.errors);
-	weft_lock_release(&goal.cntr->domain->lock);
-	if (!goal.cntr->waitable.wait)
+	goal.errors_before = weft_min(goal.counter->errors_seen, goal.counter->errors);
+	weft_worker_leave(worker);
+	if (!goal.counter->waitable.wait)
 		return (int)poll_for(&goal, timeout, deadline_ms);
 	/* fi_cntr(3) lets only the threshold, an error or the timeout end the wait. */
-	while ((result = weft_waitable_block(&goal.cntr->waitable, timeout, check_goal, &goal)) ==
-	       -FI_EINTR)
+	while ((result = weft_waitable_block(&goal.counter->waitable, timeout, check_goal,
+					     &goal)) == -FI_EINTR)
 		if (timeout > 0)
 			timeout = (int)(deadline_ms - weft_min(deadline_ms, weft_clock_ms()));
 	return (int)result;
@@ -140,35 +137,34 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 
 static bool cntr_has_news(struct weft_wait_member *member)
 {
-	return take_reading(WEFT_CONTAINER(member, struct weft_cntr, waitable.member)).changed;
+	return take_reading(WEFT_CONTAINER(member, struct weft_counter, waitable.member)).changed;
 }
 
 static int cntr_control(struct fid *fid, int command, void *argument)
 {
-	return weft_waitable_control(&weft_cntr_of(fid)->waitable, command, argument);
+	return weft_waitable_control(&weft_counter_of(fid)->waitable, command, argument);
 }
 
 static int cntr_close(struct fid *fid)
 {
-	struct weft_cntr *cntr = weft_cntr_of(fid);
-	int status = weft_check_unused(&cntr->users, FI_LOG_CNTR, "counter");
-	bool triggering;
+	struct weft_counter *counter = weft_counter_of(fid);
+	int status = weft_check_unused(&counter->users, FI_LOG_CNTR, "counter");
 
-	weft_lock_acquire(&cntr->domain->lock);
-	triggering = cntr->counter.engine;
-	weft_lock_release(&cntr->domain->lock);
+	weft_domain_lock(counter->domain);
+	bool triggering = !weft_list_empty(&counter->triggers);
+	weft_domain_unlock(counter->domain);
 	if (!status && triggering)
 		status = weft_refuse(FI_EBUSY, FI_LOG_CNTR,
 				     "cannot close the counter: triggered operations wait for it");
 	if (status)
 		return status;
-	weft_waitable_close(&cntr->waitable);
-	cntr->domain->users--;
-	free(cntr);
+	weft_waitable_close(&counter->waitable);
+	counter->domain->users--;
+	free(counter);
 	return 0;
 }
 
-struct fi_ops weft_cntr_ops = {
+struct fi_ops weft_counter_ops = {
 	WEFT_FID_OPS_COMMON,
 	.close = cntr_close,
 	.control = cntr_control,
@@ -195,25 +191,27 @@ static int check_attr(const struct fi_cntr_attr *attr)
 	return weft_check_flags(attr->flags, 0, FI_LOG_CNTR, "fi_cntr_open");
 }
 
-int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **result,
-		   void *context)
+int weft_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+		      struct fid_cntr **result, void *context)
 {
 	int status = check_attr(attr);
-	struct weft_cntr *cntr = status ? NULL : calloc(1, sizeof(*cntr));
+	struct weft_counter *counter = status ? NULL : calloc(1, sizeof(*counter));
 
-	if (!cntr)
+	if (!counter)
 		return status ? status : -FI_ENOMEM;
-	cntr->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &weft_cntr_ops}, &cntr_calls};
-	cntr->domain = weft_domain_of(&domain->fid);
-	weft_counter_init(&cntr->counter, weft_engine_waiters(cntr->domain->engine));
-	cntr->waitable.member =
-		(struct weft_wait_member){.domain = cntr->domain, .has_news = cntr_has_news};
-	status = weft_waitable_open(&cntr->waitable, attr->wait_obj, attr->wait_set);
+	counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &weft_counter_ops}, &cntr_calls};
+	counter->domain = weft_domain_of(&domain->fid);
+	weft_home_init(&counter->home, counter->domain);
+	weft_list_init(&counter->triggers);
+	weft_list_init(&counter->triggering_node);
+	counter->waitable.member =
+		(struct weft_wait_member){.domain = counter->domain, .has_news = cntr_has_news};
+	status = weft_waitable_open(&counter->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
-		free(cntr);
+		free(counter);
 		return status;
 	}
-	cntr->domain->users++;
-	*result = &cntr->fid;
+	counter->domain->users++;
+	*result = &counter->fid;
 	return 0;
 }

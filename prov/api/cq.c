@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Completion queues. Every read drives progress; the size asked for is no limit. */
-#include <stdlib.h>
-
 #include "objects.h"
 
 /* Set in a prov_errno whose error data was written, so that fi_cq_strerror reads no other. */
@@ -10,23 +8,20 @@
 WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count,
 				 fi_addr_t *sources)
 {
-	struct weft_completions *queue = &cq->queue;
-	struct weft_domain *domain = cq->domain;
-	ssize_t result;
+	struct weft_worker *worker = weft_home_enter(&cq->home, true);
 
-	weft_lock_acquire(&domain->lock);
 	/* With nothing queued, what completes now goes straight into the caller's array. */
-	queue->direct = (struct weft_completion_sink){entries, sources, count, 0};
-	if (queue->count)
-		weft_completions_pop(queue, &queue->direct);
-	weft_engine_progress(domain->engine);
-	queue->direct.room = 0;
-	result = (ssize_t)queue->direct.filled;
-	if (!result && !queue->count)
+	cq->direct = (struct weft_cq_sink){entries, sources, count, 0};
+	if (cq->count)
+		weft_cq_pop(cq, &cq->direct);
+	weft_worker_progress(worker);
+	cq->direct.room = 0;
+	ssize_t result = (ssize_t)cq->direct.filled;
+	if (!result && !cq->count)
 		result = -FI_EAGAIN;
-	else if (!result && weft_completions_error_is_next(queue))
+	else if (!result && weft_cq_error_is_next(cq))
 		result = -FI_EAVAIL;
-	weft_lock_release(&domain->lock);
+	weft_worker_leave(worker);
 	return result;
 }
 
@@ -44,7 +39,7 @@ static ssize_t cq_readfrom(struct fid_cq *cq, void *entries, size_t count, fi_ad
  * An error's data is the peer's socket address. A buffer that is too small for it gets nothing.
  * A cancellation has none: programs read those into entries that they have not initialised.
  */
-static void write_error_data(struct weft_cq *cq, const struct weft_completion *error,
+static void write_error_data(struct weft_cq *cq, const struct weft_cq_entry *error,
 			     struct fi_cq_err_entry *entry)
 {
 	bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
@@ -64,10 +59,8 @@ static void write_error_data(struct weft_cq *cq, const struct weft_completion *e
 		entry->prov_errno |= NAMES_PEER;
 }
 
-/*
- * libfabric 1.20 added the source to the end of an error entry; older callers have no room for it.
- */
-static void write_error(struct weft_cq *cq, const struct weft_completion *error,
+/* libfabric 1.20 appended the source to an error entry; older callers have no room for it. */
+static void write_error(struct weft_cq *cq, const struct weft_cq_entry *error,
 			struct fi_cq_err_entry *entry)
 {
 	const size_t source_offset =
@@ -88,18 +81,17 @@ static void write_error(struct weft_cq *cq, const struct weft_completion *error,
 		memcpy((char *)entry + source_offset, &error->source, sizeof(error->source));
 }
 
-static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry,
+			  WEFT_UNUSED uint64_t flags)
 {
 	struct weft_cq *cq = weft_cq_of(&fid->fid);
-	struct weft_completion error;
-	bool found;
+	struct weft_worker *worker = weft_home_enter(&cq->home, false);
+	struct weft_cq_entry error;
 
-	(void)flags;
-	weft_lock_acquire(&cq->domain->lock);
-	found = weft_completions_pop_error(&cq->queue, &error);
+	bool found = weft_cq_pop_error(cq, &error);
 	if (found)
 		write_error(cq, &error, entry);
-	weft_lock_release(&cq->domain->lock);
+	weft_worker_leave(worker);
 	return found ? 1 : -FI_EAGAIN;
 }
 
@@ -132,13 +124,12 @@ static ssize_t attempt_read(void *argument)
 
 /* The threshold is only a hint, and the first entry ends the wait. */
 static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
-			    const void *condition, int timeout)
+			    WEFT_UNUSED const void *condition, int timeout)
 {
 	struct weft_cq *cq = weft_cq_of(&fid->fid);
 	struct blocking_read read = {cq, entries, count, sources, cq->signals_seen};
 	ssize_t result = weft_waitable_block(&cq->waitable, timeout, attempt_read, &read);
 
-	(void)condition;
 	return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
 }
 
@@ -152,24 +143,23 @@ static ssize_t cq_sread(struct fid_cq *cq, void *entries, size_t count, const vo
 static int cq_signal(struct fid_cq *fid)
 {
 	struct weft_cq *cq = weft_cq_of(&fid->fid);
-	struct weft_alarm *alarm = weft_waitable_alarm(&cq->waitable);
+	struct weft_waitq *waitq = weft_waitable_waitq(&cq->waitable);
 
-	if (!alarm)
+	if (!waitq)
 		return weft_refuse(FI_EINVAL, FI_LOG_CQ,
 				   "fi_cq_signal needs a queue with a wait object");
 	cq->signals++;
-	weft_alarm_ring(alarm);
+	weft_waitq_wake(waitq);
 	return 0;
 }
 
-static const char *cq_strerror(struct fid_cq *cq, int prov_errno, const void *data, char *buffer,
-			       size_t length)
+static const char *cq_strerror(WEFT_UNUSED struct fid_cq *cq, int prov_errno, const void *data,
+			       char *buffer, size_t length)
 {
 	struct weft_address peer;
 	bool named = prov_errno & NAMES_PEER &&
 		     !weft_address_import(&peer, data, sizeof(union weft_sockaddr));
 
-	(void)cq;
 	return weft_describe_error(prov_errno & ~NAMES_PEER, named ? &peer : NULL, buffer, length);
 }
 
@@ -194,7 +184,7 @@ static int cq_close(struct fid *fid)
 	if (status)
 		return status;
 	weft_waitable_close(&cq->waitable);
-	weft_completions_destroy(&cq->queue);
+	weft_cq_destroy(cq);
 	cq->domain->users--;
 	free(cq);
 	return 0;
@@ -247,8 +237,8 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		return status ? status : -FI_ENOMEM;
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &weft_cq_ops}, &cq_calls};
 	cq->domain = weft_domain_of(&domain->fid);
-	weft_completions_init(&cq->queue, entry_sizes[attr->format],
-			      weft_engine_waiters(cq->domain->engine));
+	cq->entry_size = entry_sizes[attr->format];
+	weft_home_init(&cq->home, cq->domain);
 	cq->waitable.member =
 		(struct weft_wait_member){.domain = cq->domain, .has_news = cq_has_news};
 	status = weft_waitable_open(&cq->waitable, attr->wait_obj, attr->wait_set);

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The domain: one engine, on one RDMA port or on shared memory alone. */
-#include <stdlib.h>
-
-#include "info.h"
+/* The domain: one RDMA port, or shared memory alone. */
 #include "objects.h"
 
 static int domain_close(struct fid *fid)
@@ -12,7 +9,7 @@ static int domain_close(struct fid *fid)
 
 	if (status)
 		return status;
-	weft_engine_close(domain->engine);
+	weft_domain_stop(domain);
 	domain->fabric->users--;
 	free(domain);
 	return 0;
@@ -38,7 +35,7 @@ static struct fi_ops_domain domain_calls = {
 	.av_open = weft_av_open,
 	.cq_open = weft_cq_open,
 	.endpoint = weft_ep_open,
-	.cntr_open = weft_cntr_open,
+	.cntr_open = weft_counter_open,
 	.poll_open = weft_poll_open,
 	.query_atomic = weft_query_atomic,
 	.endpoint2 = ep_open_with_flags,
@@ -51,42 +48,31 @@ static struct fi_ops_domain domain_calls = {
 static int start(struct weft_domain *domain, const struct fi_info *info)
 {
 	const struct fi_domain_attr *wanted = info->domain_attr;
-	struct weft_settings settings;
-	struct weft_engine_attr attr = {
-		.port = &domain->port,
-		.settings = &settings,
-		.lock = &domain->lock,
-		.mr_mode = weft_attributes_mr_bits(wanted->mr_mode),
-		.automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
-			     wanted->data_progress == FI_PROGRESS_AUTO,
-	};
-	int status = weft_settings_load(&settings);
+	int status = weft_settings_load(&domain->settings);
 
 	if (!status)
-		status = weft_info_port(info, &settings, &domain->port);
+		status = weft_info_port(info, &domain->settings, &domain->port);
 	if (status)
 		return status;
-	domain->mr_mode = attr.mr_mode;
 	domain->traffic_class = weft_attributes_traffic_class(info, 0);
-	domain->job_key = weft_attributes_job_key(info, settings.job_key);
-	/* Every finer threading model lets two threads into one engine. */
-	weft_lock_init(&domain->lock, wanted->threading != FI_THREAD_DOMAIN);
-	return weft_engine_open(&attr, &domain->engine);
+	domain->job_key = weft_attributes_job_key(info, domain->settings.job_key);
+	/* Every finer threading model lets two threads into one worker. */
+	domain->threaded = wanted->threading != FI_THREAD_DOMAIN;
+	domain->automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
+			    wanted->data_progress == FI_PROGRESS_AUTO;
+	return weft_domain_start(domain, weft_attributes_mr_bits(wanted->mr_mode));
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
 		     void *context)
 {
-	struct weft_domain *domain;
-	int status;
-
 	if (!info || !info->domain_attr)
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
 				   "fi_domain needs an info with domain attributes");
-	domain = calloc(1, sizeof(*domain));
+	struct weft_domain *domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
-	status = start(domain, info);
+	int status = start(domain, info);
 	if (status) {
 		free(domain);
 		return status;

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Event queues. A read that finds nothing moves every bound endpoint forward. */
-#include <stdlib.h>
-
 #include "objects.h"
 
 int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source)
@@ -30,15 +28,14 @@ void weft_eq_catch_up(struct weft_eq *eq)
 {
 	const struct weft_domain *last = NULL;
 
-	WEFT_LIST_FOREACH(node, &eq->sources) {
-		struct weft_domain *domain =
-			WEFT_CONTAINER(node, struct weft_eq_source, node)->member.domain;
+	WEFT_FOREACH(struct weft_eq_source, source, &eq->sources, node) {
+		struct weft_domain *domain = source->member.domain;
 
 		if (!domain || domain == last)
 			continue;
-		weft_lock_acquire(&domain->lock);
-		weft_engine_control(domain->engine);
-		weft_lock_release(&domain->lock);
+		weft_domain_lock(domain);
+		weft_domain_control(domain);
+		weft_domain_unlock(domain);
 		last = domain;
 	}
 }
@@ -48,9 +45,7 @@ static void progress(struct weft_eq *eq)
 	const struct weft_domain *last = NULL;
 
 	pthread_mutex_lock(&eq->sources_mutex);
-	WEFT_LIST_FOREACH(node, &eq->sources) {
-		struct weft_eq_source *source = WEFT_CONTAINER(node, struct weft_eq_source, node);
-
+	WEFT_FOREACH(struct weft_eq_source, source, &eq->sources, node) {
 		/* One round serves all the endpoints of a domain. */
 		if (!last || source->member.domain != last)
 			source->progress(source);
@@ -61,7 +56,7 @@ static void progress(struct weft_eq *eq)
 
 static struct weft_event *oldest(struct weft_eq *eq)
 {
-	return WEFT_LIST_FIRST(&eq->events.queue, struct weft_event, node);
+	return WEFT_LIST_FIRST(&eq->queue, struct weft_event, node);
 }
 
 /* Connection data is cut to fit, as fi_eq(3) says. The entry itself must fit whole. */
@@ -69,11 +64,10 @@ static ssize_t copy_event(const struct weft_event *event, void *buffer, size_t r
 {
 	struct fi_eq_cm_entry head = {.fid = event->fid, .info = event->info};
 	size_t head_size = event->written ? 0 : sizeof(head);
-	size_t length;
 
 	if (!buffer || room < (event->written ? event->length : head_size))
 		return -FI_ETOOSMALL;
-	length = weft_min(event->length, room - head_size);
+	size_t length = weft_min(event->length, room - head_size);
 	memcpy(buffer, &head, head_size);
 	memcpy((char *)buffer + head_size, event->data, length);
 	return (ssize_t)(head_size + length);
@@ -83,13 +77,12 @@ static ssize_t take_event(struct weft_eq *eq, uint32_t *type, void *buffer, size
 			  uint64_t flags)
 {
 	struct weft_event *event = oldest(eq);
-	ssize_t result;
 
 	if (!event)
 		return -FI_EAGAIN;
 	if (event->failure.error)
 		return -FI_EAVAIL;
-	result = copy_event(event, buffer, room);
+	ssize_t result = copy_event(event, buffer, room);
 	if (result < 0)
 		return result;
 	if (type)
@@ -105,12 +98,11 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buffer, size_t 
 		       uint64_t flags)
 {
 	struct weft_eq *eq = weft_eq_of(&fid->fid);
-	ssize_t result;
 
 	progress(eq);
-	pthread_mutex_lock(&eq->events.mutex);
-	result = take_event(eq, type, buffer, room, flags);
-	pthread_mutex_unlock(&eq->events.mutex);
+	pthread_mutex_lock(&eq->mutex);
+	ssize_t result = take_event(eq, type, buffer, room, flags);
+	pthread_mutex_unlock(&eq->mutex);
 	return result;
 }
 
@@ -138,18 +130,17 @@ static void copy_error(struct weft_eq *eq, const struct weft_event *event,
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uint64_t flags)
 {
 	struct weft_eq *eq = weft_eq_of(&fid->fid);
-	struct weft_event *event;
 	ssize_t result = -FI_EAGAIN;
 
-	pthread_mutex_lock(&eq->events.mutex);
-	event = oldest(eq);
+	pthread_mutex_lock(&eq->mutex);
+	struct weft_event *event = oldest(eq);
 	if (event && event->failure.error) {
 		copy_error(eq, event, entry);
 		result = sizeof(*entry);
 		if (!(flags & FI_PEEK))
 			weft_event_free(event);
 	}
-	pthread_mutex_unlock(&eq->events.mutex);
+	pthread_mutex_unlock(&eq->mutex);
 	return result;
 }
 
@@ -167,9 +158,8 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buffer, s
 				     "fi_eq_write cannot take an event of %zu bytes at %p", length,
 				     buffer);
 	if (!status)
-		status = weft_events_push(
-			&eq->events,
-			&(struct weft_event){.type = type, .written = true, .length = length},
+		status = weft_eq_push(
+			eq, &(struct weft_event){.type = type, .written = true, .length = length},
 			buffer);
 	return status ? status : (ssize_t)length;
 }
@@ -199,11 +189,9 @@ static ssize_t eq_sread(struct fid_eq *eq, uint32_t *type, void *buffer, size_t 
 	return result == -FI_ETIMEDOUT || result == -FI_EINTR ? -FI_EAGAIN : result;
 }
 
-static const char *eq_strerror(struct fid_eq *eq, int prov_errno, const void *data, char *buffer,
-			       size_t length)
+static const char *eq_strerror(WEFT_UNUSED struct fid_eq *eq, int prov_errno,
+			       WEFT_UNUSED const void *data, char *buffer, size_t length)
 {
-	(void)eq;
-	(void)data;
 	return weft_describe_error(prov_errno, NULL, buffer, length);
 }
 
@@ -220,8 +208,7 @@ static int eq_control(struct fid *fid, int command, void *argument)
 
 static void destroy(struct weft_eq *eq)
 {
-	weft_events_destroy(&eq->events);
-	pthread_mutex_destroy(&eq->sources_mutex);
+	weft_eq_destroy(eq);
 	free(eq);
 }
 
@@ -267,16 +254,14 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, &weft_eq_ops}, &eq_calls};
 	eq->fabric = weft_fabric_of(&fabric->fid);
 	eq->writable = attr->flags & FI_WRITE;
-	weft_events_init(&eq->events, NULL);
-	pthread_mutex_init(&eq->sources_mutex, NULL);
-	weft_list_init(&eq->sources);
+	weft_eq_init(eq);
 	eq->waitable.member = (struct weft_wait_member){.fd = -1, .has_news = eq_has_news};
 	status = weft_waitable_open(&eq->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
 		destroy(eq);
 		return status;
 	}
-	eq->events.alarm = weft_waitable_alarm(&eq->waitable);
+	eq->waitq = weft_waitable_waitq(&eq->waitable);
 	eq->fabric->users++;
 	*result = &eq->fid;
 	return 0;

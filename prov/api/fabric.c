@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The fabric. It holds nothing itself, and only counts what was opened on it. */
-#include <stdlib.h>
-
 #include "objects.h"
 
 static int fabric_close(struct fid *fid)
@@ -26,16 +24,15 @@ static struct weft_wait *wait_behind(struct fid *fid)
 {
 	if (weft_fid_is(fid, &weft_cq_ops))
 		return weft_cq_of(fid)->waitable.wait;
-	if (weft_fid_is(fid, &weft_cntr_ops))
-		return weft_cntr_of(fid)->waitable.wait;
+	if (weft_fid_is(fid, &weft_counter_ops))
+		return weft_counter_of(fid)->waitable.wait;
 	if (weft_fid_is(fid, &weft_eq_ops))
 		return weft_eq_of(fid)->waitable.wait;
 	return weft_wait_set_of(fid);
 }
 
-static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+static int fabric_trywait(WEFT_UNUSED struct fid_fabric *fabric, struct fid **fids, int count)
 {
-	(void)fabric;
 	for (int i = 0; i < count; i++) {
 		struct weft_wait *wait = wait_behind(fids[i]);
 		int status = wait ? weft_wait_try(wait)

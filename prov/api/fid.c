@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "weft/completion.h"
+#include "weft/core/cq.h"
 
 ssize_t weft_unsupported(void)
 {

@@ -1,13 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What all libfabric objects have in common. */
-#ifndef WEFT_API_FID_H
-#define WEFT_API_FID_H
+#pragma once
 
 #include <rdma/fabric.h>
 #include <stdatomic.h>
 
-#include "weft/address.h"
-#include "weft/log.h"
+#include "weft/base/log.h"
+#include "weft/core/address.h"
 
 /*
  * libfabric calls most operations without checking them, so every slot must be filled. This one
@@ -24,9 +23,10 @@ ssize_t weft_unsupported(void);
 	.size = sizeof(struct fi_ops), WEFT_UNSUPPORTED(fi_ops, ops_open), \
 	WEFT_UNSUPPORTED(fi_ops, ops_set)
 
-/*
- * Whether an fid that the application passed is one of weft's, of the kind with these operations.
- */
+/* The object of this type that begins with the fid. */
+#define WEFT_OBJECT(type, pointer) WEFT_CONTAINER(pointer, type, fid.fid)
+
+/* Whether an fid from the application is one of weft's, of the kind with these operations. */
 static inline bool weft_fid_is(const struct fid *fid, const struct fi_ops *ops)
 {
 	return fid && fid->ops == ops;
@@ -42,5 +42,3 @@ int weft_check_flags(uint64_t flags, uint64_t known, enum fi_log_subsys subsyste
 /* The common body of fi_cq_strerror and fi_eq_strerror. The peer may be NULL. */
 const char *weft_describe_error(int prov_errno, const struct weft_address *peer, char *buffer,
 				size_t length);
-
-#endif

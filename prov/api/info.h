@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getinfo, and reading an fi_info that comes back to open something. */
-#ifndef WEFT_API_INFO_H
-#define WEFT_API_INFO_H
+#pragma once
 
 #include <rdma/fabric.h>
 
-#include "weft/endpoint.h"
+#include "weft/worker/endpoint.h"
 
 #define WEFT_TX_OP_FLAGS                                                         \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
@@ -25,9 +24,7 @@
 /* weft needs none of these, and makes use of them if the application offers them. */
 #define WEFT_MR_MODES (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 
-/*
- * These orders make operations wait behind long one-sided ones, so they are given only on request.
- */
+/* These orders make operations wait behind long one-sided ones, so they must be asked for. */
 #define WEFT_COSTLY_ORDERS                                                                         \
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \
 	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
@@ -76,7 +73,7 @@ uint8_t weft_attributes_traffic_class(const struct fi_info *info, uint8_t fallba
 bool weft_attributes_exist(enum fi_ep_type type, const struct weft_port *port);
 
 /* The most that an endpoint type can be asked for. */
-struct weft_offer {
+struct weft_provider_attr {
 	uint64_t caps;
 	struct fi_tx_attr tx;
 	struct fi_rx_attr rx;
@@ -84,8 +81,8 @@ struct weft_offer {
 	struct fi_domain_attr domain;
 };
 
-void weft_attributes_offer(enum fi_ep_type type, const struct weft_port *port,
-			   struct weft_offer *offer);
+void weft_attributes_limits(enum fi_ep_type type, const struct weft_port *port,
+			    struct weft_provider_attr *offer);
 
 /* hints.c. Logs the first reason why such an endpoint is not what the hints ask for. */
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
@@ -94,5 +91,3 @@ bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 /* The same for attributes that come back to open something, which gives -FI_EINVAL. */
 int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,
 		     const struct weft_port *port);
-
-#endif

@@ -1,36 +1,22 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Memory regions. A descriptor is the region's handle, so a stale one is recognised and ignored. */
-#include <stdlib.h>
-
 #include "objects.h"
-#include "weft/exposure.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define ACCESS_FLAGS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS)
 
-struct weft_mr {
-	struct fid_mr fid;
-	struct weft_domain *domain;
-	struct weft_region *region; /* For the application's own operations, or NULL. */
-	struct weft_exposure *exposure; /* For those of peers, or NULL. */
-	struct weft_cntr *writes;
-};
-
-static struct weft_mr *mr_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_mr, fid.fid);
-}
+#define mr_of(fid) WEFT_OBJECT(struct weft_mr, fid)
 
 static int mr_close(struct fid *fid)
 {
 	struct weft_mr *mr = mr_of(fid);
 
-	weft_lock_acquire(&mr->domain->lock);
-	if (mr->exposure)
-		weft_exposure_close(mr->exposure);
-	if (mr->region)
-		weft_region_release(mr->region);
-	weft_lock_release(&mr->domain->lock);
+	weft_domain_lock(mr->domain);
+	if (mr->access)
+		weft_domain_withdraw(mr->domain, mr);
+	if (mr->local_region)
+		weft_region_release(mr->local_region);
+	weft_domain_unlock(mr->domain);
 	if (mr->writes)
 		mr->writes->users--;
 	mr->domain->users--;
@@ -38,38 +24,37 @@ static int mr_close(struct fid *fid)
 	return 0;
 }
 
-static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr, uint64_t flags)
+static int bind_counter(struct weft_mr *mr, struct weft_counter *counter, uint64_t flags)
 {
 	if (flags != FI_REMOTE_WRITE)
 		return weft_refuse(FI_EBADFLAGS, FI_LOG_MR,
 				   "a region's counter is bound for FI_REMOTE_WRITE");
-	if (cntr->domain != mr->domain || mr->writes)
+	if (counter->domain != mr->domain || mr->writes)
 		return weft_refuse(FI_EINVAL, FI_LOG_MR,
 				   "a region binds one counter, of its own domain");
-	weft_lock_acquire(&mr->domain->lock);
-	if (mr->exposure)
-		weft_exposure_count_writes(mr->exposure, &cntr->counter);
-	weft_lock_release(&mr->domain->lock);
-	mr->writes = cntr;
-	cntr->users++;
+	weft_domain_lock(mr->domain);
+	/* A NIC counts nothing, so every write must now come through some worker of ours. */
+	weft_mr_unlist(mr);
+	weft_domain_merge_locks(mr->domain);
+	mr->writes = counter;
+	weft_domain_unlock(mr->domain);
+	counter->users++;
 	return 0;
 }
 
 /* A region serves all the endpoints of its domain, so binding it to one changes nothing. */
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	if (weft_fid_is(other, &weft_cntr_ops))
-		return bind_counter(mr_of(fid), weft_cntr_of(other), flags);
+	if (weft_fid_is(other, &weft_counter_ops))
+		return bind_counter(mr_of(fid), weft_counter_of(other), flags);
 	if (other && (other->fclass == FI_CLASS_EP || other->fclass == FI_CLASS_SEP))
 		return 0;
 	return weft_refuse(FI_EINVAL, FI_LOG_MR, "a region binds only a counter or an endpoint");
 }
 
 /* A region works from the start, and pages that may change are followed by the cache. */
-static int mr_control(struct fid *fid, int command, void *argument)
+static int mr_control(WEFT_UNUSED struct fid *fid, int command, WEFT_UNUSED void *argument)
 {
-	(void)fid;
-	(void)argument;
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
@@ -108,17 +93,17 @@ static int check_request(const struct fi_mr_attr *attr, uint64_t flags)
 /* Without FI_MR_ALLOCATED the pages may change under the region, so only the cache can pin them. */
 static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 {
-	struct weft_engine *engine = mr->domain->engine;
+	struct weft_domain *domain = mr->domain;
+	const struct iovec *buffer = attr->mr_iov;
 	int status = 0;
 
 	if (attr->access & REMOTE_ACCESS)
-		status = weft_exposure_open(engine, attr->mr_iov, attr->access & REMOTE_ACCESS,
-					    &mr->fid.key, &mr->exposure);
-	if (!status && mr->domain->mr_mode & FI_MR_ALLOCATED)
-		mr->region = weft_region_create(weft_engine_memory(engine), attr->mr_iov->iov_base,
-						attr->mr_iov->iov_len, access_for(attr->access));
-	if (mr->region)
-		mr->fid.mem_desc = (void *)(uintptr_t)weft_pool_handle(mr->region);
+		status = weft_keys_insert(&domain->keys, mr, buffer, attr->access & REMOTE_ACCESS);
+	if (!status && domain->keys.mr_mode & FI_MR_ALLOCATED)
+		mr->local_region = weft_region_create(&domain->memory, buffer->iov_base,
+						      buffer->iov_len, access_for(attr->access));
+	if (mr->local_region)
+		mr->fid.mem_desc = (void *)(uintptr_t)weft_pool_handle(mr->local_region);
 	return status;
 }
 
@@ -133,9 +118,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		return status ? status : -FI_ENOMEM;
 	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, &mr_ops}, NULL, attr->requested_key};
 	mr->domain = domain;
-	weft_lock_acquire(&domain->lock);
+	weft_domain_lock(domain);
 	status = describe(mr, attr);
-	weft_lock_release(&domain->lock);
+	weft_domain_unlock(domain);
 	if (status) {
 		free(mr);
 		return status;

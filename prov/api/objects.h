@@ -1,57 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The libfabric objects that more than one file looks into. */
-#ifndef WEFT_API_OBJECTS_H
-#define WEFT_API_OBJECTS_H
+#pragma once
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
+#include <stdlib.h>
 
 #include "fid.h"
+#include "info.h"
 #include "wait.h"
-#include "weft/endpoint.h"
 
 struct weft_fabric {
 	struct fid_fabric fid;
-	atomic_size_t users;
-};
-
-/* The lock guards the engine and all the domain's objects. */
-struct weft_domain {
-	struct fid_domain fid;
-	struct weft_lock lock;
-	struct weft_engine *engine;
-	struct weft_fabric *fabric;
-	struct weft_port port;
-	uint64_t job_key;
-	uint8_t traffic_class;
-	int mr_mode; /* As bits, also for the legacy modes. */
-	atomic_size_t users;
-};
-
-struct weft_av {
-	struct fid_av fid;
-	struct weft_domain *domain;
-	struct weft_directory directory;
-	atomic_size_t users;
-};
-
-struct weft_cq {
-	struct fid_cq fid;
-	struct weft_domain *domain;
-	struct weft_completions queue;
-	struct weft_waitable waitable;
-	atomic_uint signals, signals_seen;
-	union weft_sockaddr last_error_data;
-	atomic_size_t users;
-};
-
-struct weft_cntr {
-	struct fid_cntr fid;
-	struct weft_domain *domain;
-	struct weft_counter counter;
-	uint64_t value_seen, errors_seen; /* By the last read or wait. */
-	struct weft_waitable waitable;
 	atomic_size_t users;
 };
 
@@ -60,18 +21,6 @@ struct weft_eq_source {
 	struct weft_list node;
 	void (*progress)(struct weft_eq_source *source);
 	struct weft_wait_member member;
-};
-
-struct weft_eq {
-	struct fid_eq fid;
-	struct weft_fabric *fabric;
-	struct weft_events events;
-	pthread_mutex_t sources_mutex; /* Taken before any domain's lock. */
-	struct weft_list sources;
-	struct weft_waitable waitable;
-	bool writable;
-	uint8_t last_error_data[WEFT_CONNECTION_DATA_SIZE];
-	atomic_size_t users;
 };
 
 /* The sending or the receiving half of an endpoint. */
@@ -99,7 +48,7 @@ struct weft_stx {
 };
 
 /* A scalable endpoint's two contexts with one index. */
-struct weft_lane {
+struct weft_context_slot {
 	struct weft_endpoint *endpoint;
 	uint64_t open; /* FI_SEND and FI_RECV. */
 };
@@ -114,23 +63,23 @@ struct weft_ep {
 	uint64_t usable_caps; /* None until the endpoint is enabled. */
 	enum fi_ep_type type;
 	struct weft_address wanted_address, wanted_peer; /* From the info. */
-	struct weft_cntr *counters[WEFT_COUNTED_KINDS];
+	struct weft_counter *counters[WEFT_COUNTED_KINDS];
 	struct weft_av *av;
 	struct weft_eq *eq;
 	struct weft_eq_source source;
-	struct weft_connreq *request; /* What fi_accept answers. */
+	struct weft_connreq_handle *request; /* What fi_accept answers. */
 	struct weft_stx *stx;
 	struct weft_ep *srx;
 
 	struct weft_ep *parent; /* Of an alias or a context. */
 	struct weft_list aliases, alias_node;
-	struct weft_lane *lanes; /* Of a scalable endpoint. */
-	struct weft_lane *lane; /* Of a context. */
+	struct weft_context_slot *slots; /* Of a scalable endpoint. */
+	struct weft_context_slot *slot; /* Of a context. */
 	atomic_size_t users;
 };
 
 /* They tell the kinds of object apart, too. */
-extern struct fi_ops weft_fabric_ops, weft_domain_ops, weft_av_ops, weft_cq_ops, weft_cntr_ops,
+extern struct fi_ops weft_fabric_ops, weft_domain_ops, weft_av_ops, weft_cq_ops, weft_counter_ops,
 	weft_eq_ops, weft_ep_ops, weft_stx_ops;
 
 extern struct fi_ops_mr weft_mr_calls;
@@ -153,8 +102,8 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		 void *context);
 int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
 		 void *context);
-int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **counter,
-		   void *context);
+int weft_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
+		      struct fid_cntr **counter, void *context);
 int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **set);
 int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		 void *context);
@@ -181,16 +130,16 @@ int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags);
 int weft_ep_open_ops(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
 void weft_ep_unbind_all(struct weft_ep *ep);
 
-/* The caller holds the domain's lock for these. Claiming or enabling twice does no harm. */
+/* The caller holds the whole domain for these. Claiming or enabling twice does no harm. */
 int weft_ep_set_address(struct weft_ep *ep, const struct weft_address *address);
 int weft_ep_claim_address(struct weft_ep *ep);
 int weft_ep_enable(struct weft_ep *ep);
 
 /* What scalable endpoints and their contexts do at those steps. */
-int weft_sep_open_lanes(struct weft_ep *sep, const struct weft_endpoint_attr *first);
+int weft_sep_open_contexts(struct weft_ep *sep, const struct weft_endpoint_attr *first);
 int weft_sep_set_address(struct weft_ep *sep, const struct weft_address *wanted);
 int weft_sep_enable(struct weft_ep *sep);
-void weft_sep_close_lanes(struct weft_ep *sep);
+void weft_sep_close_contexts(struct weft_ep *sep);
 void weft_context_close(struct weft_ep *context);
 
 static inline bool weft_ep_is_alias(const struct weft_ep *ep)
@@ -198,7 +147,7 @@ static inline bool weft_ep_is_alias(const struct weft_ep *ep)
 	return ep->parent && ep->fid.fid.fclass == FI_CLASS_EP;
 }
 
-/* The halves of its engine endpoint that the object stands for. */
+/* The halves of its worker endpoint that the object stands for. */
 static inline uint64_t weft_ep_directions(const struct weft_ep *ep)
 {
 	size_t class = ep->fid.fid.fclass;
@@ -206,7 +155,7 @@ static inline uint64_t weft_ep_directions(const struct weft_ep *ep)
 	return (class == FI_CLASS_RX_CTX ? 0 : FI_SEND) | (class == FI_CLASS_TX_CTX ? 0 : FI_RECV);
 }
 
-/* Neither may be called with a domain's lock held. */
+/* Neither may be called with a worker's lock held. */
 int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source);
 void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source);
 
@@ -217,17 +166,17 @@ void weft_eq_catch_up(struct weft_eq *eq);
 bool weft_pep_lend_address(const struct fid *handle, struct weft_address *address);
 int weft_check_connection_data(size_t length);
 
-/* Makes the handle for a call, or rejects the call and returns NULL without memory. */
-struct fid *weft_connreq_file(const struct fid *pep, struct weft_call *call);
-int weft_connreq_reject(struct fid *handle, const void *data, size_t length);
+/* Makes the handle for a request, or rejects the request and returns NULL without memory. */
+struct fid *weft_connreq_file(const struct fid *pep, struct weft_connreq *connreq);
+int weft_handle_reject(struct fid *handle, const void *data, size_t length);
 void weft_connreq_abandon_all(const struct fid *pep);
 
 /* An endpoint's hold on the connection request that its info's handle stands for. */
-int weft_connreq_hold(struct fid *handle, struct weft_connreq **request);
-void weft_connreq_drop(struct weft_connreq *request);
+int weft_connreq_hold(struct fid *handle, struct weft_connreq_handle **request);
+void weft_connreq_drop(struct weft_connreq_handle *request);
 
 /* NULL if the request has been answered. */
-struct weft_call *weft_connreq_take_call(struct weft_connreq *request);
+struct weft_connreq *weft_connreq_take(struct weft_connreq_handle *request);
 
 /* Stores a size_t option's value, for fi_getopt. */
 int weft_option_out(size_t value, void *optval, size_t *optlen);
@@ -237,44 +186,11 @@ int weft_name_in(const struct weft_port *port, const void *sockaddr, size_t leng
 		 struct weft_address *address);
 int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
 
-static inline struct weft_fabric *weft_fabric_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_fabric, fid.fid);
-}
-
-static inline struct weft_domain *weft_domain_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_domain, fid.fid);
-}
-
-static inline struct weft_av *weft_av_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_av, fid.fid);
-}
-
-static inline struct weft_cq *weft_cq_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_cq, fid.fid);
-}
-
-static inline struct weft_cntr *weft_cntr_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_cntr, fid.fid);
-}
-
-static inline struct weft_eq *weft_eq_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_eq, fid.fid);
-}
-
-static inline struct weft_ep *weft_ep_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_ep, fid.fid);
-}
-
-static inline struct weft_stx *weft_stx_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct weft_stx, fid.fid);
-}
-
-#endif
+#define weft_fabric_of(fid) WEFT_OBJECT(struct weft_fabric, fid)
+#define weft_domain_of(fid) WEFT_OBJECT(struct weft_domain, fid)
+#define weft_av_of(fid) WEFT_OBJECT(struct weft_av, fid)
+#define weft_cq_of(fid) WEFT_OBJECT(struct weft_cq, fid)
+#define weft_counter_of(fid) WEFT_OBJECT(struct weft_counter, fid)
+#define weft_eq_of(fid) WEFT_OBJECT(struct weft_eq, fid)
+#define weft_ep_of(fid) WEFT_OBJECT(struct weft_ep, fid)
+#define weft_stx_of(fid) WEFT_OBJECT(struct weft_stx, fid)

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Poll sets. All members share the domain's engine, so one round of progress serves them all. */
-#include <stdlib.h>
-
+/* Poll sets. Members may be at home with any worker, so a poll takes the whole domain. */
 #include "objects.h"
 
 struct member {
@@ -17,21 +15,15 @@ struct poll_set {
 	atomic_size_t member_count;
 };
 
-static struct poll_set *set_of(struct fid *fid)
-{
-	return WEFT_CONTAINER(fid, struct poll_set, fid.fid);
-}
+#define set_of(fid) WEFT_OBJECT(struct poll_set, fid)
 
 /* The application's own additions are no news, and are kept apart from the successes. */
 static bool take_news(struct member *member)
 {
-	const struct weft_counter *counter;
-	bool changed;
-
 	if (member->fid->fclass == FI_CLASS_CQ)
-		return weft_cq_of(member->fid)->queue.count;
-	counter = &weft_cntr_of(member->fid)->counter;
-	changed = counter->successes != member->successes || counter->errors != member->errors;
+		return weft_cq_of(member->fid)->count;
+	const struct weft_counter *counter = weft_counter_of(member->fid);
+	bool changed = counter->successes != member->successes || counter->errors != member->errors;
 	member->successes = counter->successes;
 	member->errors = counter->errors;
 	return changed;
@@ -40,15 +32,14 @@ static bool take_news(struct member *member)
 static int set_poll(struct fid_poll *fid, void **contexts, int room)
 {
 	struct poll_set *set = set_of(&fid->fid);
-	struct weft_list *node;
 	int count = 0;
 
 	if (room < 0 || (room && !contexts))
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
 				   "fi_poll needs an array for the contexts");
-	weft_lock_acquire(&set->domain->lock);
-	weft_engine_progress(set->domain->engine);
-	node = set->members.next;
+	weft_domain_lock(set->domain);
+	weft_domain_progress(set->domain);
+	struct weft_list *node = set->members.next;
 	for (size_t left = set->member_count; left && count < room; left--) {
 		struct member *member = WEFT_CONTAINER(node, struct member, node);
 
@@ -58,38 +49,37 @@ static int set_poll(struct fid_poll *fid, void **contexts, int room)
 			weft_list_move(&set->members, &member->node);
 		}
 	}
-	weft_lock_release(&set->domain->lock);
+	weft_domain_unlock(set->domain);
 	return count;
 }
 
 static struct member *find(struct poll_set *set, const struct fid *fid)
 {
-	WEFT_LIST_FOREACH(node, &set->members)
-		if (WEFT_CONTAINER(node, struct member, node)->fid == fid)
-			return WEFT_CONTAINER(node, struct member, node);
+	WEFT_FOREACH(struct member, member, &set->members, node)
+		if (member->fid == fid)
+			return member;
 	return NULL;
 }
 
 static atomic_size_t *users_of(struct fid *fid)
 {
-	return fid->fclass == FI_CLASS_CQ ? &weft_cq_of(fid)->users : &weft_cntr_of(fid)->users;
+	return fid->fclass == FI_CLASS_CQ ? &weft_cq_of(fid)->users : &weft_counter_of(fid)->users;
 }
 
 static int add(struct poll_set *set, struct fid *fid)
 {
 	bool is_cq = weft_fid_is(fid, &weft_cq_ops);
-	struct member *member;
 
-	if (!is_cq && !weft_fid_is(fid, &weft_cntr_ops))
+	if (!is_cq && !weft_fid_is(fid, &weft_counter_ops))
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
 				   "a poll set takes only completion queues and counters");
-	if ((is_cq ? weft_cq_of(fid)->domain : weft_cntr_of(fid)->domain) != set->domain)
+	if ((is_cq ? weft_cq_of(fid)->domain : weft_counter_of(fid)->domain) != set->domain)
 		return weft_refuse(FI_EDOMAIN, FI_LOG_DOMAIN,
 				   "a poll set takes only objects of its own domain");
 	if (find(set, fid))
 		return weft_refuse(FI_EALREADY, FI_LOG_DOMAIN,
 				   "the object is in this poll set already");
-	member = calloc(1, sizeof(*member));
+	struct member *member = calloc(1, sizeof(*member));
 	if (!member)
 		return -FI_ENOMEM;
 	member->fid = fid;
@@ -120,9 +110,9 @@ static int edit(struct fid_poll *fid, struct fid *member, uint64_t flags,
 
 	if (status)
 		return status;
-	weft_lock_acquire(&set->domain->lock);
+	weft_domain_lock(set->domain);
 	status = change(set, member);
-	weft_lock_release(&set->domain->lock);
+	weft_domain_unlock(set->domain);
 	return status;
 }
 

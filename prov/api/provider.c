@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The plug-in's entry point. */
 #include "config.h"
-#include "info.h"
 #include "objects.h"
 
 /* libfabric writes to this. */

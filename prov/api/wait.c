@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/epoll.h>
 
 #include "objects.h"
-#include "weft/clock.h"
-#include "weft/poller.h"
 
 struct weft_wait {
 	struct fid_wait fid; /* Only a wait set uses this and the fabric. */
@@ -13,8 +10,8 @@ struct weft_wait {
 	atomic_size_t users;
 
 	struct weft_poller poller;
-	struct weft_alarm alarm;
-	struct weft_sleeper *native; /* Stands for the application, with FI_WAIT_FD. */
+	struct weft_waitq waitq;
+	struct weft_waiter *native; /* Stands for the application, with FI_WAIT_FD. */
 
 	pthread_mutex_t members_mutex; /* Taken before any other lock. */
 	struct weft_list members;
@@ -24,7 +21,7 @@ static int watch_fd(struct weft_wait *wait, int fd)
 {
 	struct epoll_event event = {.events = EPOLLIN};
 
-	/* Members of one domain share its descriptor. */
+	/* Members of one domain share its descriptors. */
 	if (fd < 0 || !epoll_ctl(wait->poller.fd, EPOLL_CTL_ADD, fd, &event) || errno == EEXIST)
 		return 0;
 	return weft_failed(FI_LOG_CORE, "adding a descriptor to a wait object");
@@ -33,8 +30,8 @@ static int watch_fd(struct weft_wait *wait, int fd)
 static void destroy(struct weft_wait *wait)
 {
 	if (wait->native)
-		weft_alarm_give_back(&wait->alarm, wait->native);
-	weft_alarm_destroy(&wait->alarm);
+		weft_waitq_give_back(&wait->waitq, wait->native);
+	weft_waitq_destroy(&wait->waitq);
 	weft_poller_close(&wait->poller);
 	pthread_mutex_destroy(&wait->members_mutex);
 	free(wait);
@@ -42,22 +39,19 @@ static void destroy(struct weft_wait *wait)
 
 static int create(enum fi_wait_obj kind, struct weft_wait **result)
 {
-	struct weft_wait *wait;
-	int status;
-
 	if (kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD)
 		return weft_refuse(
 			FI_ENOSYS, FI_LOG_CORE,
 			"wait object %d is not supported; use FI_WAIT_UNSPEC or FI_WAIT_FD", kind);
-	wait = calloc(1, sizeof(*wait));
+	struct weft_wait *wait = calloc(1, sizeof(*wait));
 	if (!wait)
 		return -FI_ENOMEM;
-	weft_alarm_init(&wait->alarm);
+	weft_waitq_init(&wait->waitq);
 	pthread_mutex_init(&wait->members_mutex, NULL);
 	weft_list_init(&wait->members);
-	status = weft_poller_open(&wait->poller);
+	int status = weft_poller_open(&wait->poller);
 	if (!status && kind == FI_WAIT_FD)
-		status = weft_alarm_borrow(&wait->alarm, &wait->native);
+		status = weft_waitq_borrow(&wait->waitq, &wait->native);
 	if (!status && wait->native)
 		status = watch_fd(wait, wait->native->fd);
 	if (status)
@@ -67,36 +61,50 @@ static int create(enum fi_wait_obj kind, struct weft_wait **result)
 	return status;
 }
 
-static int fd_of(const struct weft_wait_member *member)
+/* A domain may have gained workers since the last call. */
+static int watch_member(struct weft_wait *wait, struct weft_wait_member *member)
 {
-	return member->domain ? weft_engine_fd(member->domain->engine) : member->fd;
+	struct weft_domain *domain = member->domain;
+	int status = domain ? 0 : watch_fd(wait, member->fd);
+
+	while (!status && domain && member->workers < domain->worker_count) {
+		struct weft_subscription *subscription = &member->subscriptions[member->workers];
+
+		subscription->waitq = &wait->waitq;
+		weft_list_init(&subscription->node);
+		status = watch_fd(wait, domain->workers[member->workers]->loop.poller.fd);
+		member->workers += !status;
+	}
+	return status;
 }
 
 int weft_waitable_add(struct weft_waitable *waitable, struct weft_wait_member *member)
 {
 	struct weft_wait *wait = waitable->wait;
-	int status;
 
 	if (!wait)
 		return 0;
-	member->subscription.alarm = &wait->alarm;
-	weft_list_init(&member->subscription.node);
 	pthread_mutex_lock(&wait->members_mutex);
-	status = watch_fd(wait, fd_of(member));
+	int status = watch_member(wait, member);
 	if (!status)
 		weft_list_append(&wait->members, &member->node);
 	pthread_mutex_unlock(&wait->members_mutex);
 	/* A thread that is asleep already has not armed this member. */
-	weft_alarm_ring(&wait->alarm);
+	weft_waitq_wake(&wait->waitq);
 	return status;
 }
 
-static bool is_watched(struct weft_wait *wait, int fd)
+static void unwatch_member(struct weft_wait *wait, const struct weft_wait_member *member)
 {
-	WEFT_LIST_FOREACH(node, &wait->members)
-		if (fd_of(WEFT_CONTAINER(node, struct weft_wait_member, node)) == fd)
-			return true;
-	return false;
+	if (!member->domain) {
+		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, member->fd, NULL);
+		return;
+	}
+	WEFT_FOREACH(struct weft_wait_member, other, &wait->members, node)
+		if (other->domain == member->domain)
+			return;
+	WEFT_FOR_WORKERS(worker, member->domain)
+		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, worker->loop.poller.fd, NULL);
 }
 
 void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_member *member)
@@ -107,14 +115,14 @@ void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_membe
 		return;
 	pthread_mutex_lock(&wait->members_mutex);
 	weft_list_remove(&member->node);
-	if (fd_of(member) >= 0 && !is_watched(wait, fd_of(member)))
-		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, fd_of(member), NULL);
+	unwatch_member(wait, member);
 	pthread_mutex_unlock(&wait->members_mutex);
 	if (!member->domain)
 		return;
-	weft_lock_acquire(&member->domain->lock);
-	weft_list_remove(&member->subscription.node);
-	weft_lock_release(&member->domain->lock);
+	weft_domain_lock(member->domain);
+	for (unsigned i = 0; i < member->workers; i++)
+		weft_list_remove(&member->subscriptions[i].node);
+	weft_domain_unlock(member->domain);
 }
 
 int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set)
@@ -149,9 +157,9 @@ void weft_waitable_close(struct weft_waitable *waitable)
 		destroy(waitable->wait);
 }
 
-struct weft_alarm *weft_waitable_alarm(struct weft_waitable *waitable)
+struct weft_waitq *weft_waitable_waitq(struct weft_waitable *waitable)
 {
-	return waitable->wait ? &waitable->wait->alarm : NULL;
+	return waitable->wait ? &waitable->wait->waitq : NULL;
 }
 
 static int control(struct weft_wait *wait, int command, void *argument)
@@ -178,39 +186,40 @@ int weft_waitable_control(struct weft_waitable *waitable, int command, void *arg
 }
 
 /* Returns true if the predicate is true of any member, and asks all of them. */
-static bool any_member(struct weft_wait *wait, bool (*predicate)(struct weft_wait_member *member))
+static bool any_member(struct weft_wait *wait,
+		       bool (*predicate)(struct weft_wait *wait, struct weft_wait_member *member))
 {
 	bool any = false;
 
 	pthread_mutex_lock(&wait->members_mutex);
-	WEFT_LIST_FOREACH(node, &wait->members)
-		any |= predicate(WEFT_CONTAINER(node, struct weft_wait_member, node));
+	WEFT_FOREACH(struct weft_wait_member, member, &wait->members, node)
+		any |= predicate(wait, member);
 	pthread_mutex_unlock(&wait->members_mutex);
 	return any;
 }
 
-static bool fails_to_arm(struct weft_wait_member *member)
+static bool fails_to_arm(struct weft_wait *wait, struct weft_wait_member *member)
 {
-	bool armed;
-
 	if (!member->domain)
 		return false;
-	weft_lock_acquire(&member->domain->lock);
-	armed = weft_engine_arm(member->domain->engine, &member->subscription);
-	weft_lock_release(&member->domain->lock);
+	weft_domain_lock(member->domain);
+	bool armed = !watch_member(wait, member);
+	for (unsigned i = 0; i < member->workers; i++)
+		armed &= weft_worker_arm(member->domain->workers[i], &member->subscriptions[i]);
+	weft_domain_unlock(member->domain);
 	return !armed;
 }
 
-static bool has_news(struct weft_wait_member *member)
+static bool has_news(WEFT_UNUSED struct weft_wait *wait, struct weft_wait_member *member)
 {
 	return member->has_news && member->has_news(member);
 }
 
 /*
- * Leaves the sleeper set and all members armed. Arming uses up whatever woke the last sleeper,
- * which rings the alarm once more, so a second round is usual.
+ * Leaves the waiter set and all members armed. Arming uses up whatever woke the last waiter,
+ * which rings the wait queue once more, so a second round is usual.
  */
-static bool arm(struct weft_wait *wait, struct weft_sleeper *sleeper)
+static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
 {
 	enum {
 		ROUNDS = 4
@@ -218,10 +227,10 @@ static bool arm(struct weft_wait *wait, struct weft_sleeper *sleeper)
 
 	for (int round = 0; round < ROUNDS; round++) {
 		/* Left readable, the application's descriptor would keep ours readable too. */
-		if (wait->native && wait->native != sleeper)
-			weft_alarm_set(&wait->alarm, wait->native);
-		weft_alarm_set(&wait->alarm, sleeper);
-		if (!any_member(wait, fails_to_arm) && weft_alarm_is_set(&wait->alarm, sleeper))
+		if (wait->native && wait->native != waiter)
+			weft_waitq_add(&wait->waitq, wait->native);
+		weft_waitq_add(&wait->waitq, waiter);
+		if (!any_member(wait, fails_to_arm) && weft_waitq_has(&wait->waitq, waiter))
 			return true;
 	}
 	return false;
@@ -238,10 +247,10 @@ int weft_wait_try(struct weft_wait *wait)
 }
 
 /* Returns -FI_EAGAIN when it is time for another attempt. */
-static int sleep_until(struct weft_wait *wait, struct weft_sleeper *sleeper, bool armed,
+static int sleep_until(struct weft_wait *wait, struct weft_waiter *waiter, bool armed,
 		       uint64_t deadline_ns)
 {
-	struct pollfd fds[] = {{.fd = sleeper->fd, .events = POLLIN},
+	struct pollfd fds[] = {{.fd = waiter->fd, .events = POLLIN},
 			       {.fd = wait->poller.fd, .events = POLLIN}};
 	uint64_t now_ns = weft_clock_ns(), left_ns = deadline_ns - now_ns;
 	struct timespec left = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
@@ -251,7 +260,7 @@ static int sleep_until(struct weft_wait *wait, struct weft_sleeper *sleeper, boo
 	if (armed &&
 	    ppoll(fds, WEFT_COUNT(fds), deadline_ns == WEFT_NEVER ? NULL : &left, NULL) < 0)
 		return weft_negative(-errno);
-	weft_alarm_unset(&wait->alarm, sleeper);
+	weft_waitq_remove(&wait->waitq, waiter);
 	return -FI_EAGAIN;
 }
 
@@ -259,27 +268,25 @@ static ssize_t block(struct weft_wait *wait, int timeout_ms, ssize_t (*attempt)(
 		     void *argument)
 {
 	ssize_t result = attempt(argument);
-	struct weft_sleeper *sleeper;
-	uint64_t deadline_ns;
-	int status;
+	struct weft_waiter *waiter;
 
 	if (result != -FI_EAGAIN || !timeout_ms)
 		return result == -FI_EAGAIN ? -FI_ETIMEDOUT : result;
-	deadline_ns =
+	uint64_t deadline_ns =
 		timeout_ms < 0 ? WEFT_NEVER : weft_clock_ns() + (uint64_t)timeout_ms * 1000000;
-	status = weft_alarm_borrow(&wait->alarm, &sleeper);
+	int status = weft_waitq_borrow(&wait->waitq, &waiter);
 	if (status)
 		return status;
 	while (result == -FI_EAGAIN) {
-		bool armed = arm(wait, sleeper);
+		bool armed = arm(wait, waiter);
 
 		result = attempt(argument);
 		if (result == -FI_EAGAIN)
-			result = sleep_until(wait, sleeper, armed, deadline_ns);
+			result = sleep_until(wait, waiter, armed, deadline_ns);
 		if (result == -FI_EAGAIN)
 			result = attempt(argument);
 	}
-	weft_alarm_give_back(&wait->alarm, sleeper);
+	weft_waitq_give_back(&wait->waitq, waiter);
 	return result;
 }
 

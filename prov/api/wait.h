@@ -3,33 +3,9 @@
  * Wait objects. One serves a single CQ, counter or EQ, or is a wait set that several share.
  * Its descriptor covers the descriptors of all its members.
  */
-#ifndef WEFT_API_WAIT_H
-#define WEFT_API_WAIT_H
+#pragma once
 
-#include <rdma/fi_eq.h>
-
-#include "weft/alarm.h"
-
-struct weft_domain;
-struct weft_wait;
-
-/* Something that can end a wait. Callbacks are entered without any domain's lock. */
-struct weft_wait_member {
-	/* Set by the owner. With a domain, its engine is armed and watched. */
-	struct weft_domain *domain;
-	int fd; /* Another descriptor to watch, or -1. */
-	bool (*has_news)(struct weft_wait_member *member); /* May be NULL. */
-
-	struct weft_list node;
-	struct weft_subscription subscription;
-};
-
-/* The waiting part of a CQ, counter or EQ. */
-struct weft_waitable {
-	enum fi_wait_obj kind;
-	struct weft_wait *wait; /* NULL for FI_WAIT_NONE. */
-	struct weft_wait_member member;
-};
+#include "weft/core/wait.h"
 
 /* The caller fills in the member's first three fields beforehand. */
 int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set);
@@ -39,7 +15,7 @@ void weft_waitable_close(struct weft_waitable *waitable);
 int weft_waitable_control(struct weft_waitable *waitable, int command, void *argument);
 
 /* NULL for FI_WAIT_NONE. */
-struct weft_alarm *weft_waitable_alarm(struct weft_waitable *waitable);
+struct weft_waitq *weft_waitable_waitq(struct weft_waitable *waitable);
 
 /* Further members of a waitable's wait object. Both do nothing for FI_WAIT_NONE. */
 int weft_waitable_add(struct weft_waitable *waitable, struct weft_wait_member *member);
@@ -59,5 +35,3 @@ int weft_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, str
 
 /* NULL unless the fid is one of weft's wait sets. */
 struct weft_wait *weft_wait_set_of(struct fid *fid);
-
-#endif

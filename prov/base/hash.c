@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/hash.h"
+#include "weft/base/hash.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "weft/clock.h"
+#include "weft/base/clock.h"
 
 #define MIN_BUCKETS 16
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/lock.h"
+#include "weft/base/lock.h"
 
 #include <linux/membarrier.h>
 #include <poll.h>
@@ -16,6 +16,45 @@ void weft_fence_all(void)
 	syscall(SYS_membarrier, MEMBARRIER_CMD_GLOBAL_EXPEDITED, 0, 0);
 }
 
+void weft_lock_init(struct weft_lock *lock, bool enabled)
+{
+	*lock = (struct weft_lock){.enabled = enabled,
+				   .permanent = enabled,
+				   .mutex = &lock->own_mutex,
+				   .own_mutex = PTHREAD_MUTEX_INITIALIZER};
+}
+
+/* The mutex is replaced only by a thread that holds it, so it stays once we have it. */
+static bool keep_if_current(struct weft_lock *lock, pthread_mutex_t *taken)
+{
+	if (weft_likely(taken == lock->mutex))
+		return true;
+	pthread_mutex_unlock(taken);
+	return false;
+}
+
+void weft_lock_take(struct weft_lock *lock)
+{
+	pthread_mutex_t *mutex;
+
+	do {
+		mutex = lock->mutex;
+		pthread_mutex_lock(mutex);
+	} while (!keep_if_current(lock, mutex));
+}
+
+bool weft_lock_try(struct weft_lock *lock)
+{
+	pthread_mutex_t *mutex = lock->mutex;
+
+	return !pthread_mutex_trylock(mutex) && keep_if_current(lock, mutex);
+}
+
+void weft_lock_drop(struct weft_lock *lock)
+{
+	pthread_mutex_unlock(lock->mutex);
+}
+
 static void step_outside(struct weft_lock *lock)
 {
 	/* Pairs with the load in weft_lock_revoke_bias. */
@@ -26,17 +65,14 @@ WEFT_NOINLINE void weft_lock_enter(struct weft_lock *lock)
 {
 	if (lock->biased) {
 		atomic_store_explicit(&lock->inside, true, memory_order_relaxed);
-		/*
-		 * Pairs with the forced fence in weft_lock_revoke_bias: one side
-		 * always sees the other.
-		 */
+		/* Pairs with weft_lock_revoke_bias's forced fence: one side sees the other. */
 		atomic_signal_fence(memory_order_seq_cst);
 		if (!atomic_load_explicit(&lock->revoked, memory_order_relaxed))
 			return;
 		lock->biased = false;
 		step_outside(lock);
 	}
-	pthread_mutex_lock(&lock->mutex);
+	weft_lock_take(lock);
 }
 
 WEFT_NOINLINE void weft_lock_leave(struct weft_lock *lock)
@@ -44,7 +80,7 @@ WEFT_NOINLINE void weft_lock_leave(struct weft_lock *lock)
 	if (lock->biased)
 		step_outside(lock);
 	else
-		pthread_mutex_unlock(&lock->mutex);
+		weft_lock_drop(lock);
 }
 
 void weft_lock_revoke_bias(struct weft_lock *lock)
@@ -77,8 +113,10 @@ void weft_lock_switch_off(struct weft_lock *lock)
 
 void weft_lock_make_permanent(struct weft_lock *lock)
 {
+	if (lock->permanent)
+		return;
 	if (!lock->enabled || lock->biased)
-		pthread_mutex_lock(&lock->mutex);
+		weft_lock_take(lock);
 	lock->enabled = lock->permanent = true;
 	lock->biased = false;
 	step_outside(lock);

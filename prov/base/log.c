@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/log.h"
+#include "weft/base/log.h"
 
 #include <errno.h>
 #include <stdarg.h>

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/poller.h"
+#include "weft/base/poller.h"
 
 #include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "weft/log.h"
+#include "weft/base/log.h"
 
 int weft_poller_open(struct weft_poller *poller)
 {
@@ -28,14 +28,14 @@ struct weft_watch *weft_poller_next(struct weft_poller *poller)
 										: NULL;
 }
 
-int weft_watch_start(struct weft_watch *watch, struct weft_poller *poller,
-		     enum weft_watch_kind kind, int fd)
+int weft_watch_start(struct weft_watch *watch, struct weft_poller *poller, weft_watch_fn *serve,
+		     int fd)
 {
 	struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
 
 	if (epoll_ctl(poller->fd, EPOLL_CTL_ADD, fd, &event))
 		return weft_failed(FI_LOG_CORE, "epoll_ctl");
-	*watch = (struct weft_watch){.poller = poller, .kind = kind, .fd = fd};
+	*watch = (struct weft_watch){.poller = poller, .serve = serve, .fd = fd};
 	return 0;
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/settings.h"
+#include "weft/base/settings.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -9,8 +9,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "weft/hash.h"
-#include "weft/log.h"
+#include "weft/base/hash.h"
+#include "weft/base/log.h"
 
 struct setting {
 	const char *name;
@@ -163,9 +163,7 @@ static const char *text_of(const struct setting *setting)
 									    : text;
 }
 
-/*
- * Nobody would think to ask for the log of a provider that is not listed, so this is always said.
- */
+/* Nobody would ask for the log of a provider that is not listed, so this is always said. */
 static bool load_one(const struct setting *setting, size_t *value)
 {
 	const char *text = text_of(setting);
@@ -205,12 +203,11 @@ size_t weft_settings_cache_size(const struct weft_settings *settings)
 
 bool weft_setting_view(size_t index, struct weft_setting_view *view)
 {
-	const struct setting *setting;
 	size_t value;
 
 	if (index >= WEFT_COUNT(table))
 		return false;
-	setting = &table[index];
+	const struct setting *setting = &table[index];
 	*view = (struct weft_setting_view){.name = setting->name,
 					   .kind = setting->kind,
 					   .text = text_of(setting),

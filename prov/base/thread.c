@@ -1,19 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/thread.h"
+#include "weft/base/thread.h"
 
 #include <signal.h>
 #include <string.h>
 
-#include "weft/log.h"
+#include "weft/base/log.h"
 
 int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument)
 {
 	sigset_t all, before;
-	int error;
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	error = pthread_create(thread, NULL, run, argument);
+	int error = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	if (error)
 		return weft_refuse(error, FI_LOG_CORE, "cannot start the thread %s: %s", name,

@@ -1,19 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/cache.h"
+#include "weft/mem/cache.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "weft/region.h"
-
 static struct weft_range range_of(const void *base, size_t length)
 {
 	return (struct weft_range){(uintptr_t)base, (uintptr_t)base + length};
-}
-
-static struct weft_region *region_at(struct weft_list *node)
-{
-	return WEFT_CONTAINER(node, struct weft_region, cache_node);
 }
 
 /* The position of the first entry that starts beyond the address. */
@@ -51,10 +44,9 @@ static void drop(struct weft_cache *cache, struct weft_region *region)
 
 static void forget(struct weft_cache *cache, struct weft_range gone)
 {
-	WEFT_LIST_FOREACH(node, &cache->by_age)
-		if (weft_ranges_overlap(gone,
-					range_of(region_at(node)->base, region_at(node)->length)))
-			drop(cache, region_at(node));
+	WEFT_FOREACH(struct weft_region, region, &cache->by_age, cache_node)
+		if (weft_ranges_overlap(gone, range_of(region->base, region->length)))
+			drop(cache, region);
 	for (size_t i = 0; i < WEFT_CACHE_MAPPINGS; i++)
 		if (weft_ranges_overlap(gone, cache->watched[i]))
 			cache->watched[i] = (struct weft_range){0};
@@ -127,26 +119,21 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 
 static void make_room(struct weft_cache *cache, const struct weft_region *newcomer)
 {
-	WEFT_LIST_FOREACH(node, &cache->by_age) {
-		struct weft_region *region = region_at(node);
-
+	WEFT_FOREACH(struct weft_region, region, &cache->by_age, cache_node)
 		if (cache->count >= cache->max_entries ||
 		    cache->bytes + newcomer->length > cache->max_bytes ||
 		    weft_region_covers(newcomer, region->base, region->length, region->access))
 			drop(cache, region);
-	}
 }
 
 void weft_cache_insert(struct weft_cache *cache, struct weft_region *region)
 {
-	size_t position;
-
 	if (!cache->by_base)
 		cache->by_base = calloc(cache->max_entries, sizeof(void *));
 	if (!cache->by_base)
 		return;
 	make_room(cache, region);
-	position = position_after(cache, region->base);
+	size_t position = position_after(cache, region->base);
 	memmove(&cache->by_base[position + 1], &cache->by_base[position],
 		(cache->count - position) * sizeof(void *));
 	cache->by_base[position] = weft_region_hold(region);
@@ -160,8 +147,8 @@ bool weft_cache_shed(struct weft_cache *cache)
 {
 	size_t before = cache->count;
 
-	WEFT_LIST_FOREACH(node, &cache->by_age)
-		if (region_at(node)->references == 1)
-			drop(cache, region_at(node));
+	WEFT_FOREACH(struct weft_region, region, &cache->by_age, cache_node)
+		if (region->references == 1)
+			drop(cache, region);
 	return cache->count < before;
 }

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weft/monitor.h"
+#include "weft/mem/monitor.h"
 
 /* A line is "start-end permissions offset device inode name". */
 static bool parse_mapping(const char *line, struct weft_range *mapping)

@@ -7,7 +7,7 @@
  * Ranges are registered for write protection, which is never switched on. That brings the events
  * and no page faults, and an unprivileged process may do it.
  */
-#include "weft/monitor.h"
+#include "weft/mem/monitor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,8 +18,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "weft/log.h"
-#include "weft/thread.h"
+#include "weft/base/log.h"
+#include "weft/base/thread.h"
 
 #define LOG_SIZE 256
 
@@ -105,12 +105,11 @@ static int open_events(void)
 static int start(void)
 {
 	pthread_t thread;
-	int status;
 
 	if (!fork_handled && pthread_atfork(NULL, after_fork_in_parent, after_fork_in_child))
 		return ENOMEM;
 	fork_handled = true;
-	status = open_events();
+	int status = open_events();
 	if (status < 0)
 		return -status;
 	events_fd = status;
@@ -124,8 +123,6 @@ static int start(void)
 
 int weft_monitor_start(void)
 {
-	int error;
-
 	pthread_mutex_lock(&start_mutex);
 	if (!start_tried)
 		start_error = start();
@@ -134,14 +131,12 @@ int weft_monitor_start(void)
 			  "no userfaultfd (%s), so buffers are registered anew for each use",
 			  strerror(start_error));
 	start_tried = true;
-	error = start_error;
+	int error = start_error;
 	pthread_mutex_unlock(&start_mutex);
 	return error;
 }
 
-/*
- * Whole mappings are registered: a part would be split off, and mremap would then refuse the whole.
- */
+/* Whole mappings are registered: a part would be split off, and make mremap refuse the whole. */
 bool weft_monitor_watch(struct weft_range *range)
 {
 	struct weft_range mappings = *range;
@@ -150,10 +145,7 @@ bool weft_monitor_watch(struct weft_range *range)
 	if (weft_monitor_start() || !weft_find_anonymous_mappings(&mappings))
 		return false;
 	request.range = (struct uffdio_range){mappings.start, mappings.end - mappings.start};
-	/*
-	 * Another thread may have replaced the caller's neighbours before they
-	 * were watched, so look again.
-	 */
+	/* Look again: another thread may have replaced a neighbour before it was watched. */
 	return !ioctl(events_fd, UFFDIO_REGISTER, &request) && weft_find_anonymous_mappings(range);
 }
 
@@ -170,10 +162,8 @@ bool weft_monitor_settled(void)
 
 bool weft_monitor_next(uint64_t *cursor, struct weft_range *changed)
 {
-	uint64_t behind;
-
 	pthread_mutex_lock(&log_mutex);
-	behind = change_count - *cursor;
+	uint64_t behind = change_count - *cursor;
 	if (behind > LOG_SIZE) {
 		*changed = everything;
 		*cursor = change_count;

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/pool.h"
+#include "weft/mem/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "weft/log.h"
+#include "weft/base/log.h"
 
 #define HUGE_PAGE_SIZE (2 * WEFT_MIB)
 #define WORD_BITS 64
@@ -38,11 +38,9 @@ static void *entry_address(const struct weft_pool *pool, size_t index)
 
 void *weft_pool_at(const struct weft_pool *pool, size_t index)
 {
-	void *entry;
-
 	if (index >= pool->entry_count)
 		return NULL;
-	entry = entry_address(pool, index);
+	void *entry = entry_address(pool, index);
 	return weft_pool_label(entry)->generation & 1 ? entry : NULL;
 }
 
@@ -101,13 +99,11 @@ static bool grow_bitmap(uint64_t **bitmap, size_t old_bits, size_t new_bits)
 
 static bool grow_free_set(struct weft_pool *pool, size_t capacity)
 {
-	void **stack;
-
 	if (pool->attr.order == WEFT_POOL_LOWEST_INDEX)
 		return grow_bitmap(&pool->free_bits, pool->table_capacity, capacity) &&
 		       grow_bitmap(&pool->free_words, words_for(pool->table_capacity),
 				   words_for(capacity));
-	stack = reallocarray(pool->free_stack, capacity, sizeof(void *));
+	void **stack = reallocarray(pool->free_stack, capacity, sizeof(void *));
 	if (stack)
 		pool->free_stack = stack;
 	return stack;
@@ -117,11 +113,11 @@ static bool grow_free_set(struct weft_pool *pool, size_t capacity)
 static bool grow_tables(struct weft_pool *pool)
 {
 	size_t capacity = weft_max(2 * pool->table_capacity, (size_t)1 << pool->region_shift);
-	struct weft_pool_region **regions;
 
 	if (pool->entry_count < pool->table_capacity)
 		return true;
-	regions = reallocarray(pool->regions, capacity >> pool->region_shift, sizeof(void *));
+	struct weft_pool_region **regions =
+		reallocarray(pool->regions, capacity >> pool->region_shift, sizeof(void *));
 	if (!regions)
 		return false;
 	pool->regions = regions;
@@ -182,12 +178,11 @@ int weft_pool_grow(struct weft_pool *pool)
 {
 	size_t count = weft_min((size_t)1 << pool->region_shift,
 				pool->attr.max_entries - pool->entry_count);
-	struct weft_pool_region *region;
 	int status = 0;
 
 	if (!count || !grow_tables(pool))
 		return -FI_ENOMEM;
-	region = calloc(1, sizeof(*region));
+	struct weft_pool_region *region = calloc(1, sizeof(*region));
 	if (!region || !map_region(region, pool->first_offset + count * pool->stride)) {
 		free(region);
 		return weft_refuse(FI_ENOMEM, FI_LOG_CORE, "no memory for pool \"%s\"",

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/pool_set.h"
+#include "weft/mem/pool_set.h"
 
 void weft_pool_set_init(struct weft_pool_set *set, const struct weft_pool_attr *attr,
 			size_t min_size, size_t region_size)

@@ -1,29 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/region.h"
+#include "weft/mem/region.h"
 
-#include <rdma/fi_errno.h>
-
-void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes)
-{
-	weft_cache_init(&memory->cache, cache_entries, cache_bytes);
-	memory->backend_count = 0;
-	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region);
-}
-
-void weft_memory_destroy(struct weft_memory *memory)
-{
-	weft_cache_destroy(&memory->cache);
-	weft_pool_destroy(&memory->regions);
-}
-
-int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *backend)
-{
-	if (memory->backend_count == WEFT_MAX_BACKENDS)
-		return -FI_ENOSPC;
-	backend->slot = memory->backend_count++;
-	memory->backends[backend->slot] = backend;
-	return 0;
-}
+#include "weft/mem/memory.h"
 
 struct weft_region *weft_region_create(struct weft_memory *memory, const void *base, size_t length,
 				       unsigned access)
@@ -84,31 +62,4 @@ struct weft_region *weft_region_register(struct weft_memory *memory,
 		return region;
 	weft_region_release(region);
 	return NULL;
-}
-
-static struct weft_region *reuse(struct weft_region *region, const struct weft_backend *backend)
-{
-	weft_region_hold(region);
-	if (!weft_region_attach(region, 1U << backend->slot))
-		return region;
-	weft_region_release(region);
-	return NULL;
-}
-
-struct weft_region *weft_region_acquire(struct weft_memory *memory,
-					const struct weft_backend *backend, const void *base,
-					size_t length, unsigned access, weft_handle offered)
-{
-	struct weft_region *region = weft_pool_resolve(&memory->regions, offered);
-	bool cacheable = false;
-
-	if (region && weft_region_covers(region, base, length, access) && reuse(region, backend))
-		return region;
-	region = weft_cache_find(&memory->cache, base, length, access, &cacheable);
-	if (region)
-		return reuse(region, backend);
-	region = weft_region_register(memory, backend, base, length, access);
-	if (region && cacheable)
-		weft_cache_insert(&memory->cache, region);
-	return region;
 }

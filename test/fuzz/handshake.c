@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The input's first byte chooses the side and the descriptors, and the rest is the introduction
+ * The input's first byte chooses the side and the descriptors, and the rest is the handshake
  * that a local process sends. Its hello is the same as the one that comes over verbs.
  */
 #include <sys/socket.h>
@@ -10,7 +10,7 @@
 
 enum choice {
 	ANSWER = 1 << 0, /* To the victim's call, rather than a call to the victim. */
-	WITH_BELL = 1 << 1,
+	WITH_DOORBELL = 1 << 1,
 	WITH_RINGS = 1 << 2,
 	SHORT_RINGS = 1 << 3,
 };
@@ -31,7 +31,7 @@ static void introduce(int socket, unsigned choices, const uint8_t *bytes, size_t
 {
 	int fds[] = {new_segment(sizeof(uint64_t)),
 		     new_segment((choices & SHORT_RINGS ? 1 : 2) * sizeof(struct weft_ring))};
-	size_t size = choices & WITH_BELL ? (choices & WITH_RINGS ? 2 : 1) * sizeof(int) : 0;
+	size_t size = choices & WITH_DOORBELL ? (choices & WITH_RINGS ? 2 : 1) * sizeof(int) : 0;
 	union {
 		struct cmsghdr rights;
 		char bytes[CMSG_SPACE(sizeof(fds))];
@@ -75,8 +75,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 				 : weft_socket_connect(WEFT_RELIABLE,
 						       weft_endpoint_address(victim.endpoint));
 	introduce(socket, *input, input + 1, length - 1);
-	weft_engine_control(victim.engine);
-	weft_engine_progress(victim.engine);
+	weft_worker_control(victim.worker);
+	weft_worker_progress(victim.worker);
 	victim_close(&victim);
 	weft_socket_close(socket);
 	weft_socket_close(listener);

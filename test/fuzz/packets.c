@@ -16,9 +16,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 	peer = victim_start_work(&victim, weft_endpoint_address(stand_in));
 	/* Control alone connects the two, and polls no ring, so the stand-in never answers. */
 	while (peer->state != WEFT_PEER_CONNECTED)
-		weft_engine_control(victim.engine);
+		weft_worker_control(victim.worker);
 	weft_arrival_unpack(peer, (const char *)input, length);
-	weft_engine_flush(victim.engine);
+	weft_worker_flush(victim.worker);
 
 	WEFT_LIST_FOREACH(node, &stand_in->peers)
 		WEFT_CONTAINER(node, struct weft_peer, endpoint_node)->deaf = true;

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "engine/receive.h"
-#include "weft/atomic.h"
+#include "weft/core/atomic.h"
 
 #define LONG_LENGTH (40 * WEFT_KIB)
 
@@ -29,7 +29,7 @@ struct weft_endpoint *victim_add_endpoint(struct victim *victim)
 	struct weft_reporter reporter = {.queue = &victim->queue};
 	struct weft_endpoint *endpoint;
 
-	REQUIRE(!weft_endpoint_open(victim->engine, &attr, &endpoint));
+	REQUIRE(!weft_endpoint_open(victim->worker, &attr, &endpoint));
 	REQUIRE(!weft_endpoint_set_address(endpoint, &victim->directory.home));
 	REQUIRE(!weft_endpoint_enable(
 		endpoint, &(struct weft_endpoint_bindings){.directory = &victim->directory}));
@@ -53,25 +53,25 @@ void victim_open(struct victim *victim)
 
 	*victim = (struct victim){0};
 	weft_lock_init(&victim->lock, false);
-	REQUIRE(!weft_engine_open(&(struct weft_engine_attr){.port = &port,
+	REQUIRE(!weft_worker_open(&(struct weft_worker_attr){.port = &port,
 							     .settings = &settings,
 							     .lock = &victim->lock},
-				  &victim->engine));
-	/* The engine takes this for a courier, and starts none that would race with the input. */
-	victim->engine->thread.running = true;
-	weft_directory_init(&victim->directory, &port.address, 0);
-	weft_completions_init(&victim->queue, sizeof(struct fi_cq_tagged_entry),
-			      weft_engine_waiters(victim->engine));
+				  &victim->worker));
+	/* The worker takes this for a courier, and starts none that would race with the input. */
+	victim->worker->thread.running = true;
+	weft_av_init(&victim->directory, &port.address, 0);
+	weft_cq_init(&victim->queue, sizeof(struct fi_cq_tagged_entry),
+		     weft_worker_waiters(victim->worker));
 	victim->endpoint = victim_add_endpoint(victim);
 	window = new_buffer(victim, LONG_LENGTH);
-	REQUIRE(!weft_exposure_open(victim->engine, &window, FI_REMOTE_READ | FI_REMOTE_WRITE,
+	REQUIRE(!weft_exposure_open(victim->worker, &window, FI_REMOTE_READ | FI_REMOTE_WRITE,
 				    &(uint64_t){1}, &victim->exposure));
 }
 
 static void post(struct victim *victim, uint64_t flags, size_t length)
 {
 	struct iovec buffer = new_buffer(victim, length);
-	struct weft_access_operation access = {
+	struct weft_rma_operation access = {
 		.local = {&buffer,
 			  NULL,
 			  1,
@@ -91,7 +91,7 @@ static void post(struct victim *victim, uint64_t flags, size_t length)
 	else if (flags & FI_SEND)
 		REQUIRE(!weft_send(victim->endpoint, &access.local));
 	else
-		REQUIRE(!weft_access(victim->endpoint, &access));
+		REQUIRE(!weft_rma(victim->endpoint, &access));
 	victim->accepted++;
 }
 
@@ -102,7 +102,7 @@ struct weft_peer *victim_start_work(struct victim *victim, const struct weft_add
 					 FI_RMA | FI_READ, FI_RMA | FI_WRITE};
 	fi_addr_t index;
 
-	REQUIRE(!weft_directory_insert(&victim->directory, address, &index));
+	REQUIRE(!weft_av_insert(&victim->directory, address, &index));
 	for (size_t i = 0; i < WEFT_COUNT(kinds); i++) {
 		post(victim, kinds[i], 16);
 		post(victim, kinds[i], LONG_LENGTH);
@@ -118,16 +118,16 @@ static bool ends_an_operation(const struct fi_cq_tagged_entry *entry)
 	return entry->op_context && !entry->buf;
 }
 
-static size_t count_endings(struct weft_completions *queue)
+static size_t count_endings(struct weft_cq *queue)
 {
 	size_t endings = 0;
 
 	while (queue->count) {
-		struct weft_completion completion;
+		struct weft_cq_entry completion;
 
-		if (!weft_completions_pop_error(queue, &completion))
-			weft_completions_pop(queue, &(struct weft_completion_sink){
-							    (char *)&completion.entry, NULL, 1, 0});
+		if (!weft_cq_pop_error(queue, &completion))
+			weft_cq_pop(queue,
+				    &(struct weft_cq_sink){(char *)&completion.entry, NULL, 1, 0});
 		endings += ends_an_operation(&completion.entry);
 	}
 	return endings;
@@ -154,12 +154,12 @@ void victim_close(struct victim *victim)
 	weft_peer_forget_names(victim->endpoint);
 	weft_endpoint_stats(victim->endpoint, &stats);
 	REQUIRE(!stats.pool_bytes_in_use && !stats.unexpected_bytes &&
-		!weft_gauge_read(&victim->engine->obligations));
+		!weft_gauge_read(&victim->worker->obligations));
 	weft_endpoint_close(victim->endpoint);
-	weft_directory_destroy(&victim->directory);
-	weft_completions_destroy(&victim->queue);
-	victim->engine->thread.running = false;
-	weft_engine_close(victim->engine);
+	weft_av_destroy(&victim->directory);
+	weft_cq_destroy(&victim->queue);
+	victim->worker->thread.running = false;
+	weft_worker_close(victim->worker);
 	for (size_t i = 0; i < victim->buffer_count; i++)
 		free(victim->buffers[i]);
 }

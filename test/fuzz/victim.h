@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An endpoint with every kind of operation under way, driven through the engine's own calls. */
+/* An endpoint with every kind of operation under way, driven through the worker's own calls. */
 #ifndef WEFT_TEST_FUZZ_VICTIM_H
 #define WEFT_TEST_FUZZ_VICTIM_H
 
@@ -7,9 +7,9 @@
 
 struct victim {
 	struct weft_lock lock;
-	struct weft_engine *engine;
-	struct weft_directory directory;
-	struct weft_completions queue;
+	struct weft_worker *worker;
+	struct weft_av directory;
+	struct weft_cq queue;
 	struct weft_endpoint *endpoint;
 	struct weft_exposure *exposure;
 	char *buffers[32];
@@ -21,13 +21,13 @@ struct victim {
 
 void victim_open(struct victim *victim);
 
-/* Another enabled endpoint in the victim's engine, which the caller closes. */
+/* Another enabled endpoint in the victim's worker, which the caller closes. */
 struct weft_endpoint *victim_add_endpoint(struct victim *victim);
 
 /* Posts receives, and sends and one-sided operations to this address. Returns its peer. */
 struct weft_peer *victim_start_work(struct victim *victim, const struct weft_address *address);
 
-/* Ends all links, and traps unless each operation has ended exactly once and nothing has leaked. */
+/* Ends all lanes, and traps unless each operation has ended exactly once and nothing has leaked. */
 void victim_close(struct victim *victim);
 
 #endif

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "weft/region.h"
+#include "weft/mem/memory.h"
 
 #define UNIT (64 * WEFT_KIB)
 #define UNITS 16

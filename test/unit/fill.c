@@ -5,11 +5,13 @@
 #include <sched.h>
 #include <sys/mman.h>
 
-#include "weft/shm_fill.h"
-#include "weft/shm_ring.h"
+#include "weft/transport/shm_fill.h"
+#include "weft/transport/shm_ring.h"
 
 #define LONGEST WEFT_RING_MAX_PAYLOAD
 #define UNTOUCHED 0xff
+#define SETTLED_ON(method) \
+	(&(struct weft_tuner){.until_trial = WEFT_FILL_PERIOD, .winner = (method)})
 
 /* The bytes before an inaccessible page, so that reading past a payload is fatal. */
 static const uint8_t *end_of_fenced_source(void)
@@ -23,7 +25,7 @@ static const uint8_t *end_of_fenced_source(void)
 	return source + size;
 }
 
-static void fill_and_check(struct weft_filler *filler, const uint8_t *from, size_t length)
+static void fill_and_check(struct weft_tuner *filler, const uint8_t *from, size_t length)
 {
 	static alignas(WEFT_CACHE_LINE) uint8_t to[LONGEST + WEFT_CACHE_LINE];
 
@@ -36,56 +38,37 @@ static void fill_and_check(struct weft_filler *filler, const uint8_t *from, size
 Test(fill, copies_every_length_exactly_in_both_ways_and_in_trials)
 {
 	const uint8_t *end = end_of_fenced_source();
-	struct weft_filler on_trial = {0};
+	struct weft_tuner on_trial = {0};
 
 	for (size_t length = 0; length <= LONGEST; length++) {
-		fill_and_check(&(struct weft_filler){0}, end - length, length);
-		fill_and_check(&(struct weft_filler){.bypasses_cache = true}, end - length, length);
+		fill_and_check(SETTLED_ON(WEFT_FILL_CACHED), end - length, length);
+		fill_and_check(SETTLED_ON(WEFT_FILL_PAST_CACHE), end - length, length);
 		fill_and_check(&on_trial, end - length, length);
 	}
 }
 
-static bool bypasses_after(struct weft_filler trial)
-{
-	weft_fill_judge(&trial);
-	return trial.bypasses_cache;
-}
-
 Test(fill, bypasses_the_cache_only_while_that_is_clearly_faster)
 {
-	cr_assert(bypasses_after((struct weft_filler){.cached_costs = {500, 500, 500},
-						      .bypass_costs = {100, 100, 100}}));
-	cr_assert_not(bypasses_after((struct weft_filler){.bypasses_cache = true,
-							  .cached_costs = {120, 120, 120},
-							  .bypass_costs = {100, 100, 100}}));
-}
-
-Test(fill, one_interrupted_lap_does_not_decide)
-{
-	for (size_t lap = 0; lap < WEFT_FILL_LAPS; lap++) {
-		struct weft_filler close = {.cached_costs = {30, 30, 30},
-					    .bypass_costs = {100, 100, 100}};
-		struct weft_filler far = {.cached_costs = {500, 500, 500},
-					  .bypass_costs = {100, 100, 100}};
-
-		close.cached_costs[lap] = far.bypass_costs[lap] = UINT32_MAX;
-		cr_assert(!bypasses_after(close) && bypasses_after(far));
-	}
+	cr_assert_lt(weft_fill_cost(WEFT_FILL_PAST_CACHE, 100),
+		     weft_fill_cost(WEFT_FILL_CACHED, 500));
+	cr_assert_gt(weft_fill_cost(WEFT_FILL_PAST_CACHE, 100),
+		     weft_fill_cost(WEFT_FILL_CACHED, 120));
 }
 
 #ifdef __x86_64__
 Test(fill, every_period_times_both_ways_afresh)
 {
 	const uint8_t *from = end_of_fenced_source() - WEFT_FILL_LEAST;
-	struct weft_filler filler = {.payloads = UINT16_MAX - WEFT_FILL_PERIOD};
+	struct weft_tuner filler = WEFT_FILLER_INIT;
+	struct weft_tuned_method *cached = &filler.methods[WEFT_FILL_CACHED],
+				 *past = &filler.methods[WEFT_FILL_PAST_CACHE];
 
 	for (unsigned period = 0; period < 3; period++) {
-		filler = (struct weft_filler){.payloads = filler.payloads};
+		cached->cost = past->cost = 0;
 		for (unsigned i = 0; i < WEFT_FILL_PERIOD; i++)
 			fill_and_check(&filler, from, WEFT_FILL_LEAST);
-		for (size_t lap = 0; lap < WEFT_FILL_LAPS; lap++)
-			cr_assert(filler.cached_costs[lap] && filler.bypass_costs[lap]);
-		cr_assert_eq(filler.bypasses_cache, bypasses_after(filler));
+		cr_assert(cached->cost && past->cost);
+		cr_assert_eq(filler.winner == WEFT_FILL_PAST_CACHE, past->cost <= cached->cost);
 	}
 }
 #endif
@@ -106,9 +89,8 @@ static void *produce_past_the_cache(void *unused)
 		while (!weft_ring_reserve(&writer, sizeof(words), &packet))
 			sched_yield();
 		packet.header->length = sizeof(words);
-		weft_fill(&(struct weft_filler){.bypasses_cache = true}, packet.payload, words,
-			  sizeof(words));
-		weft_ring_publish(&writer);
+		weft_fill(SETTLED_ON(WEFT_FILL_PAST_CACHE), packet.payload, words, sizeof(words));
+		weft_ring_commit(&writer);
 	}
 	return unused;
 }

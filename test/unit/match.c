@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The matcher, against a model that searches everything in order. */
-#include "engine/match.h"
+#include "weft/core/match.h"
 
 #include <criterion/criterion.h>
 #include <stdlib.h>
@@ -12,8 +12,8 @@ enum {
 
 static struct weft_matcher matcher;
 static struct weft_posted posted[SLOTS];
-static struct weft_arrived arrived[SLOTS];
-static unsigned posted_at[SLOTS], arrived_at[SLOTS]; /* The step, or 0 for a free slot. */
+static struct weft_unexpected unexpected[SLOTS];
+static unsigned posted_at[SLOTS], unexpected_at[SLOTS]; /* The step, or 0 for a free slot. */
 static unsigned seed, mask_count;
 
 static unsigned below(unsigned limit)
@@ -21,12 +21,12 @@ static unsigned below(unsigned limit)
 	return (unsigned)rand_r(&seed) % limit;
 }
 
-static struct weft_peer *some_peer(void)
+static struct weft_source *some_peer(void)
 {
 	/* To the matcher, a peer is a pointer to its identity. */
 	static void *peers[3] = {&peers[0], &peers[1], &peers[2]};
 
-	return (struct weft_peer *)&peers[below(3)];
+	return (struct weft_source *)&peers[below(3)];
 }
 
 static struct weft_selector some_selector(void)
@@ -35,7 +35,7 @@ static struct weft_selector some_selector(void)
 }
 
 static bool accepts(const struct weft_selector *selector, uint64_t tag,
-		    const struct weft_peer *source)
+		    const struct weft_source *source)
 {
 	return (selector->tag | selector->ignore) == (tag | selector->ignore) &&
 	       (selector->source == source || !selector->source);
@@ -49,7 +49,7 @@ static void unpost(size_t slot)
 
 static void arrive(unsigned step, size_t slot)
 {
-	struct weft_peer *source = some_peer();
+	struct weft_source *source = some_peer();
 	uint64_t tag = below(256);
 	int oldest = -1;
 
@@ -61,10 +61,10 @@ static void arrive(unsigned step, size_t slot)
 		     oldest < 0 ? NULL : &posted[oldest]);
 	if (oldest >= 0) {
 		unpost((size_t)oldest);
-	} else if (!arrived_at[slot]) {
-		arrived[slot] = (struct weft_arrived){.tag = tag, .source = source};
-		arrived_at[slot] = step;
-		weft_match_add_arrived(&matcher, &arrived[slot]);
+	} else if (!unexpected_at[slot]) {
+		unexpected[slot] = (struct weft_unexpected){.tag = tag, .source = source};
+		unexpected_at[slot] = step;
+		weft_match_add_unexpected(&matcher, &unexpected[slot]);
 	}
 }
 
@@ -74,14 +74,15 @@ static void post(unsigned step, size_t slot)
 	int oldest = -1;
 
 	for (int i = 0; i < SLOTS; i++)
-		if (arrived_at[i] && accepts(&selector, arrived[i].tag, arrived[i].source) &&
-		    (oldest < 0 || arrived_at[i] < arrived_at[oldest]))
+		if (unexpected_at[i] &&
+		    accepts(&selector, unexpected[i].tag, unexpected[i].source) &&
+		    (oldest < 0 || unexpected_at[i] < unexpected_at[oldest]))
 			oldest = i;
-	cr_assert_eq(weft_match_find_arrived(&matcher, &selector),
-		     oldest < 0 ? NULL : &arrived[oldest]);
+	cr_assert_eq(weft_match_find_unexpected(&matcher, &selector),
+		     oldest < 0 ? NULL : &unexpected[oldest]);
 	if (oldest >= 0) {
-		weft_match_remove_arrived(&matcher, &arrived[oldest]);
-		arrived_at[oldest] = 0;
+		weft_match_remove_unexpected(&matcher, &unexpected[oldest]);
+		unexpected_at[oldest] = 0;
 	} else if (posted_at[slot]) {
 		unpost(slot); /* As a cancel does. */
 	} else {

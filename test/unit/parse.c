@@ -2,7 +2,9 @@
 /* What comes in as text or from a peer: settings, addresses and wire structures. */
 #include <criterion/criterion.h>
 
-#include "engine/wire.h"
+#include "weft/base/settings.h"
+#include "weft/core/address.h"
+#include "weft/core/wire.h"
 
 Test(settings, take_what_people_type)
 {
@@ -73,33 +75,34 @@ Test(address, both_families_survive_text_and_socket_forms)
 Test(wire, a_buffer_must_add_up)
 {
 	struct weft_wire_buffer wire = {
-		.handle = 1, .length = 30, .spans = {{1000, 10, 5}, {2000, 20, 6}}};
-	const size_t head = offsetof(struct weft_wire_buffer, spans), span = sizeof(*wire.spans);
+		.handle = 1, .length = 30, .iov = {{1000, 10, 5}, {2000, 20, 6}}};
+	const size_t head = offsetof(struct weft_wire_buffer, iov), piece = sizeof(*wire.iov);
 	struct weft_remote_buffer buffer;
 
-	cr_assert(weft_wire_decode_buffer(&wire, head + 2 * span, &buffer));
-	cr_assert(buffer.vector.count == 2 && buffer.vector.length == 30 && buffer.keys[1] == 6);
-	cr_assert(weft_wire_decode_buffer(&wire, head, &buffer) && !buffer.vector.count);
-	cr_assert_not(weft_wire_decode_buffer(&wire, head + span, &buffer));
-	cr_assert_not(weft_wire_decode_buffer(&wire, head + 2 * span + 1, &buffer));
+	cr_assert(weft_wire_decode_buffer(&wire, head + 2 * piece, &buffer));
+	cr_assert(buffer.pieces.count == 2 && buffer.pieces.length == 30 && buffer.keys[1] == 6);
+	cr_assert(weft_wire_decode_buffer(&wire, head, &buffer) && !buffer.pieces.count);
+	cr_assert_not(weft_wire_decode_buffer(&wire, head + piece, &buffer));
+	cr_assert_not(weft_wire_decode_buffer(&wire, head + 2 * piece + 1, &buffer));
 	cr_assert_not(weft_wire_decode_buffer(&wire, head - 1, &buffer));
-	cr_assert_not(weft_wire_decode_buffer(&wire, head + 5 * span, &buffer));
-	wire.spans[1].address = UINT64_MAX - 5;
-	cr_assert_not(weft_wire_decode_buffer(&wire, head + 2 * span, &buffer));
+	cr_assert_not(weft_wire_decode_buffer(&wire, head + 5 * piece, &buffer));
+	wire.iov[1].address = UINT64_MAX - 5;
+	cr_assert_not(weft_wire_decode_buffer(&wire, head + 2 * piece, &buffer));
 }
 
 Test(wire, a_hello_of_another_version_is_recognised_and_a_damaged_one_is_not)
 {
-	struct weft_greeting greeting;
+	struct weft_private_data private_data;
 	struct weft_hello hello;
 
-	weft_wire_encode_hello(&(struct weft_hello){.port = 9}, &greeting);
-	cr_assert(weft_wire_decode_hello(&greeting, &hello) && hello.port == 9);
-	cr_assert_arr_eq(greeting.bytes, "wf\x01", 3);
-	greeting.bytes[offsetof(struct weft_hello, data_length)] = WEFT_CONNECTION_DATA_SIZE + 1;
-	cr_assert_not(weft_wire_decode_hello(&greeting, &hello));
-	cr_assert(weft_wire_decode_hello(&(struct weft_greeting){4, "wf\x63"}, &hello) &&
+	weft_wire_encode_hello(&(struct weft_hello){.port = 9}, &private_data);
+	cr_assert(weft_wire_decode_hello(&private_data, &hello) && hello.port == 9);
+	cr_assert_arr_eq(private_data.bytes, "wf\x01", 3);
+	private_data.bytes[offsetof(struct weft_hello, data_length)] =
+		WEFT_CONNECTION_DATA_SIZE + 1;
+	cr_assert_not(weft_wire_decode_hello(&private_data, &hello));
+	cr_assert(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x63"}, &hello) &&
 		  hello.version == 99);
-	cr_assert_not(weft_wire_decode_hello(&(struct weft_greeting){4, "wf\x01"}, &hello));
-	cr_assert_not(weft_wire_decode_hello(&(struct weft_greeting){0}, &hello));
+	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x01"}, &hello));
+	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){0}, &hello));
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weft/pool_set.h"
+#include "weft/mem/pool_set.h"
 
 static struct weft_pool pool;
 

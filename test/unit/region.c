@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 #include <rdma/fi_errno.h>
 
-#include "weft/region.h"
+#include "weft/mem/memory.h"
 
 struct fake {
 	struct weft_backend backend;

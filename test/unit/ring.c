@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "weft/shm_ring.h"
+#include "weft/transport/shm_ring.h"
 
 static struct weft_ring ring;
 static struct weft_ring_writer writer = {.ring = &ring};
@@ -17,7 +17,7 @@ static bool put(uint32_t number, size_t length)
 		return false;
 	*packet.header = (struct weft_header){.length = (uint16_t)length, .word = number};
 	memset(packet.payload, (uint8_t)number, length);
-	weft_ring_publish(&writer);
+	weft_ring_commit(&writer);
 	return true;
 }
 

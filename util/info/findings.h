@@ -3,7 +3,7 @@
 #ifndef INFO_FINDINGS_H
 #define INFO_FINDINGS_H
 
-#include "weft/compiler.h"
+#include "weft/base/compiler.h"
 
 enum severity {
 	WARNING, /* weft works, with less speed or reach than it could have. */

@@ -11,7 +11,7 @@
 #include "findings.h"
 #include "report.h"
 #include "survey.h"
-#include "weft/verbs.h"
+#include "weft/transport/verbs.h"
 
 #define DEVICES "/sys/class/infiniband/"
 
@@ -83,7 +83,8 @@ static const struct weft_port *report_addresses(const struct kernel_port *port,
 static int probe(const struct weft_port *port, const struct weft_settings *settings,
 		 struct weft_verbs_limits *limits)
 {
-	struct weft_verbs *verbs = NULL;
+	struct weft_backend *md = NULL;
+	struct weft_iface *iface = NULL;
 	struct weft_memory memory = {0};
 	struct weft_poller poller;
 	int status = weft_poller_open(&poller);
@@ -91,12 +92,16 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 	if (status)
 		return status;
 	weft_memory_init(&memory, 0, 0);
-	status = weft_verbs_open(port, &poller, &memory, settings, &verbs);
+	status = weft_verbs_open_md(port, settings, &memory, &md);
 	if (!status)
-		status = weft_verbs_probe(verbs, limits);
+		status = weft_verbs_open(md, &poller, &iface);
+	if (!status)
+		status = weft_verbs_probe(iface, limits);
+	if (iface)
+		iface->ops->destroy(iface);
 	weft_memory_destroy(&memory);
-	if (verbs)
-		weft_verbs_close(verbs);
+	if (md)
+		weft_verbs_close_md(md);
 	weft_poller_close(&poller);
 	return status;
 }

@@ -10,7 +10,7 @@
 #include "findings.h"
 #include "report.h"
 #include "survey.h"
-#include "weft/monitor.h"
+#include "weft/mem/monitor.h"
 
 #define ENOUGH_LOCKED_MEMORY (8 * WEFT_MIB)
 

@@ -3,7 +3,7 @@
 #ifndef INFO_REPORT_H
 #define INFO_REPORT_H
 
-#include "weft/compiler.h"
+#include "weft/base/compiler.h"
 
 void report_start(bool as_json);
 void report_finish(void);

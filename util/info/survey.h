@@ -5,8 +5,8 @@
 
 #include <net/if.h>
 
-#include "weft/port.h"
-#include "weft/settings.h"
+#include "weft/base/settings.h"
+#include "weft/transport/port.h"
 
 /* plug_in.c. The offers are what fi_getinfo lists for weft, towards a node if that is not NULL. */
 void survey_plug_in(void);

@@ -5,7 +5,7 @@
 #include <poll.h>
 
 #include "strict.h"
-#include "weft/clock.h"
+#include "weft/base/clock.h"
 
 struct channel {
 	struct strict_object object;

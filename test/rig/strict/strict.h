@@ -9,7 +9,7 @@
 #pragma GCC visibility pop
 
 #include "control.h"
-#include "weft/list.h"
+#include "weft/base/list.h"
 
 struct strict_profile {
 	const char *name;

@@ -4,7 +4,7 @@
 
 #include "../control.h"
 #include "check.h"
-#include "weft/clock.h"
+#include "weft/base/clock.h"
 
 static void small_limits_are_advertised(void)
 {

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * An intrusive hash table. Nodes with equal hashes stay in insertion order, which message matching
+ * relies on. The caller walks a bucket and compares its own keys.
+ */
+#pragma once
+
+#include "weft/base/list.h"
+
+struct weft_hash;
+
+/* Recomputes a node's hash when the table grows, which saves storing it in every node. */
+typedef uint64_t weft_hash_fn(const struct weft_hash *table, const struct weft_list *node);
+
+struct weft_hash {
+	struct weft_list *buckets;
+	size_t mask;
+	size_t count;
+	weft_hash_fn *hash_of;
+	struct weft_list only_bucket; /* Serves until the first growth. */
+};
+
+void weft_hash_init(struct weft_hash *table, weft_hash_fn *hash_of);
+void weft_hash_destroy(struct weft_hash *table);
+
+/* Cannot fail: without memory to grow, the buckets only get longer. */
+void weft_hash_insert(struct weft_hash *table, struct weft_list *node, uint64_t hash);
+
+static inline void weft_hash_remove(struct weft_hash *table, struct weft_list *node)
+{
+	weft_list_remove(node);
+	table->count--;
+}
+
+static inline struct weft_list *weft_hash_bucket(const struct weft_hash *table, uint64_t hash)
+{
+	return &table->buckets[hash & table->mask];
+}
+
+/* Lets every bit of the word reach the low bits, which choose the bucket. */
+static inline uint64_t weft_hash_mix(uint64_t word)
+{
+	const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+
+	word = (word ^ word >> 32) * golden_ratio;
+	return word ^ word >> 32;
+}
+
+/* Gives 0 for no bytes. It is not cryptographic. */
+uint64_t weft_hash_bytes(const void *bytes, size_t length);
+
+/* A number that no other process, and no other call, is likely to come up with. */
+uint64_t weft_unique_number(void);

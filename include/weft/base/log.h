@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Logging. Everything that weft says goes through libfabric's fi_log. */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <rdma/providers/fi_log.h>
+#include <rdma/providers/fi_prov.h>
+#include <stdbool.h>
+
+/* Names the provider that messages are logged under. Nothing is logged before this call. */
+void weft_log_init(const struct fi_provider *provider);
+
+/* Adds the newline, and leaves errno alone. Unless `always` is set, it heeds FI_LOG_LEVEL. */
+__attribute__((cold, format(printf, 6, 7))) void weft_log_from(const char *function, int line,
+							       bool always, enum fi_log_level level,
+							       enum fi_log_subsys subsystem,
+							       const char *format, ...);
+
+#define weft_log(...) weft_log_from(__func__, __LINE__, false, __VA_ARGS__)
+
+/* For what the user has asked to see, and for set-up faults that no return value can explain. */
+#define weft_tell(...) weft_log_from(__func__, __LINE__, true, __VA_ARGS__)
+
+#define weft_warn(subsystem, ...) weft_log(FI_LOG_WARN, subsystem, __VA_ARGS__)
+#define weft_info(subsystem, ...) weft_log(FI_LOG_INFO, subsystem, __VA_ARGS__)
+
+/* Says why a call is refused, and evaluates to the negative error code that it returns. */
+#define weft_refuse(code, subsystem, ...) (weft_warn(subsystem, __VA_ARGS__), -(code))
+
+/* Logs that a call failed with errno, and returns that as a negative code, never as zero. */
+int weft_log_errno(enum fi_log_subsys subsystem, const char *function, int line, const char *call);
+
+static inline int weft_negative(int code)
+{
+	return code < 0 ? code : -FI_EOTHER;
+}
+
+#define weft_failed(subsystem, call) \
+	weft_negative(weft_log_errno(subsystem, __func__, __LINE__, call))

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The FI_WEFT_* settings. The table in settings.c is the one place that declares them. */
+#pragma once
+
+#include <rdma/fi_ext_weft.h>
+#include <rdma/providers/fi_prov.h>
+
+#include "weft/base/compiler.h"
+
+/* A set of transports has the bit of each one's enum fi_weft_transport. */
+#define WEFT_SHM (1U << FI_WEFT_SHM)
+#define WEFT_VERBS (1U << FI_WEFT_VERBS)
+
+struct weft_settings {
+	size_t transports;
+	size_t timeout_ms;
+	size_t linger_ms;
+	size_t unexpected_limit;
+	size_t shm_direct_copy;
+	size_t verbs_shared_queue;
+	size_t verbs_max_transfer;
+	size_t cache_entries, cache_size;
+	size_t stats;
+	size_t job_key; /* The digest of the key's text, or 0 without a key. */
+};
+
+enum weft_setting_kind {
+	WEFT_SETTING_SWITCH,
+	WEFT_SETTING_COUNT,
+	WEFT_SETTING_BYTES,
+	WEFT_SETTING_DURATION,
+	WEFT_SETTING_TRANSPORTS,
+	WEFT_SETTING_KEY,
+};
+
+/* Tells libfabric which settings exist, so that fi_info -e lists them. */
+void weft_settings_declare(struct fi_provider *provider);
+
+/* Reads the environment. A wrong value is logged with the allowed ones, and gives -FI_EINVAL. */
+int weft_settings_load(struct weft_settings *settings);
+
+/* What a domain's cache may hold, given this process's limit on locked memory. */
+size_t weft_settings_cache_size(const struct weft_settings *settings);
+
+struct weft_setting_view {
+	const char *name; /* Without FI_WEFT_. */
+	enum weft_setting_kind kind;
+	const char *text, *allowed;
+	size_t minimum;
+	bool given, valid;
+};
+
+/* Describes one setting as the environment has it. Returns false past the last. */
+bool weft_setting_view(size_t index, struct weft_setting_view *view);
+
+/* Turns text into bytes, milliseconds, 0 or 1, a set of transports, or a digest. */
+bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value);

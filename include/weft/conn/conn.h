@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Connections. One joins a local endpoint to a remote one, and outlives the lanes that come and go.
+ * It knows no protocol: it queues pending work, and returns events for the worker to hand on.
+ */
+#pragma once
+
+#include "weft/mem/pool_set.h"
+#include "weft/transport/ifaces.h"
+
+#define WEFT_HEARD_HOSTS 64
+
+/* The connection manager: what one worker's connections share. */
+struct weft_cm {
+	struct weft_list due; /* They have something to send at the end of this round. */
+	struct weft_list retrying, failed;
+	struct weft_list monitored; /* Their lanes need keepalive. */
+
+	struct weft_loop *loop;
+	struct weft_ifaces *ifaces;
+	struct weft_pool_set *buffers;
+	const struct weft_settings *settings;
+
+	uint64_t next_tick_ms;
+	struct weft_address heard_hosts[WEFT_HEARD_HOSTS]; /* Since the last tick, by their hash. */
+};
+
+/* An endpoint, as the local end of its connections. */
+struct weft_local {
+	struct fi_weft_stats stats; /* The members that are counted as things happen. */
+	struct weft_cm *cm;
+	enum weft_service service;
+	unsigned transports;
+	uint8_t traffic_class;
+	uint64_t closing; /* FI_SEND and FI_RECV: the halves whose operations end unreported. */
+	struct weft_address address;
+	struct weft_hello hello; /* What it says when it connects or accepts. */
+	struct weft_conn *ud; /* Receives the datagrams of all peers on a NIC, or NULL. */
+};
+
+enum weft_progress {
+	WEFT_DONE, /* The work has left its queue. */
+	WEFT_WAIT, /* It holds up its own queue, but no other. */
+	WEFT_NO_ROOM, /* The lane is full. */
+};
+
+/* Work on a connection. Cancelling ends it, and takes it off its queue. */
+struct weft_pending {
+	struct weft_list node;
+	enum weft_progress (*progress)(struct weft_conn *conn, struct weft_pending *pending);
+	void (*cancel)(struct weft_conn *conn, struct weft_pending *pending,
+		       struct weft_failure failure);
+};
+
+/* A flush serves the queues in this order, up to the first that holds only started work. */
+enum weft_queue {
+	WEFT_Q_POLLED, /* Watches the clock, so nobody may sleep meanwhile. */
+	WEFT_Q_ACK,
+	WEFT_Q_CONTROL, /* Packets that need no credit, and that nothing below overtakes. */
+	WEFT_Q_GET,
+	WEFT_Q_ORDERED, /* The application's operations. Only these outlive a lane. */
+	WEFT_Q_RDMA,
+	WEFT_Q_BULK,
+	WEFT_Q_UNACKED, /* Waits for the peer's answers, which come in order. */
+	WEFT_Q_OUTSTANDING, /* Waits for the peer or the NIC in some other way. */
+	WEFT_QUEUE_COUNT,
+};
+
+enum weft_conn_state {
+	WEFT_CONN_IDLE,
+	WEFT_CONN_BACKOFF, /* It will try to connect again. */
+	WEFT_CONN_CONNECTING,
+	WEFT_CONN_ACCEPTING, /* Packets may arrive, but none may be sent yet. */
+	WEFT_CONN_CONNECTED,
+	WEFT_CONN_FINISHED, /* A connected endpoint's, after its one lane. */
+};
+
+/* A call that changes the state returns a set of these. */
+enum weft_conn_event {
+	WEFT_CONN_OPENED = 1 << 0, /* It has a new lane, on which both sides start afresh. */
+	WEFT_CONN_UP = 1 << 1, /* It may send. */
+	WEFT_CONN_DOWN = 1 << 2, /* The lane is gone, and the work that had started has failed. */
+	WEFT_CONN_DEAD = 1 << 3, /* It has given up, and all its work has failed. */
+	WEFT_CONN_WANTED = 1 << 4, /* The peer's request did not suit, so we should connect. */
+};
+
+struct weft_conn {
+	/* The lane, while a new packet may go straight onto it without overtaking any other. */
+	struct weft_lane *fast_lane;
+	struct weft_local *local;
+	struct weft_lane *lane;
+
+	struct weft_list queues[WEFT_QUEUE_COUNT];
+	struct weft_list due_node;
+	unsigned barriers; /* Operations under way that nothing may overtake. */
+	unsigned unflushed; /* What closing must wait for: injects, and control packets. */
+
+	enum weft_conn_state state;
+	struct weft_list state_node; /* In the manager's retrying or failed connections. */
+	struct weft_failure failure; /* Set from the time that it fails until it is reaped. */
+	uint32_t epoch; /* Counts the lanes that have ended. */
+	bool was_up;
+	bool rx_disabled; /* Its packets are ignored. */
+	bool fin_received, fin_sent, fin_delivered;
+	struct weft_completion fin;
+
+	struct weft_address address;
+	struct weft_hello remote; /* What the peer said on this lane, or when it rejected us. */
+	uint64_t attempted_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
+
+	struct weft_lane *first_probe, *later_probe; /* See keepalive.c. */
+	unsigned silent_ticks;
+	struct weft_list monitored_node;
+};
+
+/* conn.c. The caller fills in the manager's pointers. */
+void weft_cm_init(struct weft_cm *cm);
+void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
+		    const struct weft_address *address);
+
+/* Has the connection reaped in the next control pass, which makes this safe from anywhere. */
+void weft_conn_set_failed(struct weft_conn *conn, int error, enum weft_cause cause);
+
+/* The same for a fault in what it received. Later packets would leave a gap, and are ignored. */
+void weft_conn_disable_rx(struct weft_conn *conn, int error, enum weft_cause cause);
+
+/* For a lane that a poll has found broken. */
+void weft_conn_on_lane_failure(struct weft_lane *lane);
+
+/* connect.c. Starts to connect, or after a backoff tries again. */
+unsigned weft_conn_connect(struct weft_conn *conn);
+unsigned weft_conn_on_lane_event(struct weft_conn *conn, const struct weft_lane_event *event);
+
+/* accept.c. Unless a request is returned to the caller, these use it up. */
+
+/* Returns true if a connection to connreq->from is to deal with the request. */
+bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
+		       struct weft_hello *hello);
+unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connreq,
+			      const struct weft_hello *hello);
+
+/* For a connected endpoint, whose application has decided. */
+int weft_conn_accept(struct weft_conn *conn, struct weft_connreq *connreq, unsigned *events);
+void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason reason,
+			 const void *data, size_t length);
+
+/* The next acceptable request to a passive endpoint, whose listeners use this poller, or NULL. */
+struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_key,
+				       struct weft_hello *hello);
+
+/* Makes this the local end's UD connection, unless no transport needs one. */
+int weft_conn_open_ud(struct weft_conn *conn);
+
+/* keepalive.c. Returns when the next tick is due. */
+uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
+			   bool (*is_awaited)(struct weft_conn *conn));
+
+/* close.c */
+
+/* True once the peer has all that it is owed. Until then, make progress and ask again. */
+bool weft_conn_drain(struct weft_conn *conn);
+
+/* Ends a failed connection's lane and its work, and says why. First take what has arrived. */
+unsigned weft_conn_reap(struct weft_conn *conn, struct weft_failure *failure);
+
+static inline bool weft_conn_is_active(const struct weft_conn *conn)
+{
+	return conn->state != WEFT_CONN_IDLE && conn->state != WEFT_CONN_FINISHED;
+}
+
+static inline bool weft_conn_may_send(const struct weft_conn *conn)
+{
+	return conn->state == WEFT_CONN_CONNECTED && !conn->failure.error;
+}
+
+static inline const struct weft_caps *weft_conn_caps(const struct weft_conn *conn)
+{
+	return weft_lane_caps(conn->lane);
+}
+
+/* An orderly end, by either side, is no error. */
+static inline bool weft_failure_is_routine(struct weft_failure failure)
+{
+	return failure.cause == WEFT_CAUSE_CANCELED || failure.cause == WEFT_CAUSE_PEER_CLOSED;
+}

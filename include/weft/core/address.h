@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's address, in a form without padding that can be hashed, compared and sent as is. */
+#pragma once
+
+#include <netinet/in.h>
+#include <string.h>
+
+#include "weft/base/compiler.h"
+
+struct weft_address {
+	uint16_t family; /* AF_INET or AF_INET6; AF_UNSPEC stands for no address. */
+	uint16_t port; /* In host order. */
+	uint8_t ip[16];
+};
+
+union weft_sockaddr {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+/* Returned by value, so that a log call can format an address in place. */
+struct weft_address_text {
+	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
+};
+
+/* The size of a family's socket address, or 0 if weft does not speak that family. */
+size_t weft_sockaddr_size(int family);
+
+/* Returns -FI_EINVAL unless `length` bytes hold an IPv4 or IPv6 socket address. */
+int weft_address_import(struct weft_address *address, const void *sockaddr, size_t length);
+
+/* Returns the length of the socket address. */
+size_t weft_address_export(const struct weft_address *address, union weft_sockaddr *sockaddr);
+
+/* Copies as much as fits in *length, stores the full length there, and says whether all fitted. */
+bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length);
+
+/*
+ * Resolves a node and a service as fi_getinfo(3) describes them; either may be NULL. Without a node
+ * the result is the wildcard address. With AF_UNSPEC, IPv4 is preferred.
+ */
+int weft_address_resolve(struct weft_address *address, const char *node, const char *service,
+			 int family, bool numeric);
+
+struct weft_address weft_address_loopback(int family);
+
+/* True for the wildcard address, 127.0.0.1 and ::1: the ways to say "this host". */
+bool weft_address_means_here(const struct weft_address *address);
+
+/* The address with home's IP in place of one that only says "this host". */
+struct weft_address weft_address_localize(const struct weft_address *address,
+					  const struct weft_address *home);
+
+struct weft_address_text weft_address_ip_text(const struct weft_address *address);
+struct weft_address_text weft_address_text(const struct weft_address *address);
+
+static inline bool weft_address_equal(const struct weft_address *a, const struct weft_address *b)
+{
+	return !memcmp(a, b, sizeof(*a));
+}
+
+static inline bool weft_address_same_ip(const struct weft_address *a, const struct weft_address *b)
+{
+	return a->family == b->family && !memcmp(a->ip, b->ip, sizeof(a->ip));
+}
+
+uint64_t weft_address_hash(const struct weft_address *address);

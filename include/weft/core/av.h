@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Address vectors. An fi_addr_t is an entry's index in the pool. */
+#pragma once
+
+#include <rdma/fi_domain.h>
+#include <stdatomic.h>
+
+#include "weft/base/hash.h"
+#include "weft/core/address.h"
+#include "weft/mem/pool.h"
+
+/* It is read under the lock of any worker, and so changed under those of all. */
+struct weft_av {
+	struct fid_av fid;
+	struct weft_domain *domain;
+	struct weft_pool entries;
+	struct weft_hash by_address;
+	struct weft_address home; /* What an address that only says "this host" stands for. */
+	struct weft_list endpoints;
+	fi_addr_t index_mask; /* The bits above it name a receive context. */
+	atomic_size_t users;
+};
+
+void weft_av_init(struct weft_av *av, const struct weft_address *home, unsigned context_bits);
+void weft_av_destroy(struct weft_av *av);
+
+/* Takes the lowest free index, and opens no connection. */
+int weft_av_insert(struct weft_av *av, const struct weft_address *address, fi_addr_t *index);
+void weft_av_remove(struct weft_av *av, fi_addr_t index);
+
+/* The address as it was inserted, or NULL. */
+const struct weft_address *weft_av_at(const struct weft_av *av, fi_addr_t index);
+
+/* The index of a peer's own address, or FI_ADDR_NOTAVAIL. */
+fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address);

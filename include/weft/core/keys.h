@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Memory regions, found by key: in a hash by their owner, and in the key table by its peers. */
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include "weft/core/counter.h"
+#include "weft/core/wire.h"
+#include "weft/mem/memory.h"
+
+struct weft_mr {
+	struct fid_mr fid;
+	struct weft_domain *domain;
+	struct weft_region *local_region; /* For the application's own operations, or NULL. */
+	struct weft_counter *writes;
+
+	/* The rest is for the operations of peers. */
+	uint64_t access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, or 0 if they have none. */
+	char *base;
+	uint64_t origin; /* What peers call the first byte. */
+	size_t length;
+	struct weft_region *region; /* NULL unless the application keeps the pages in place. */
+	struct weft_list node;
+	void *slot; /* Its index is the region's place in the key table. */
+	struct weft_key_entry *entry; /* NULL if it is not in the key table. */
+	atomic_size_t transfers; /* The long ones under way, on any worker. */
+};
+
+/* A domain's. It is read under the lock of any worker, and so changed under those of all. */
+struct weft_keys {
+	int mr_mode; /* FI_MR_PROV_KEY, FI_MR_VIRT_ADDR and FI_MR_ALLOCATED, in any mix. */
+	struct weft_memory *memory;
+	const struct weft_backend *nic; /* May be NULL. */
+	struct weft_hash by_key;
+	struct weft_pool slots;
+	uint64_t serial;
+	/* For provider keys on a NIC: what peers read to check a key without our help. */
+	struct weft_key_entry *table;
+	struct weft_region *table_region;
+};
+
+void weft_keys_init(struct weft_keys *keys, struct weft_memory *memory, int mr_mode);
+void weft_keys_destroy(struct weft_keys *keys);
+struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key);
+
+/* The key table's registered region, or NULL if the domain cannot have one. */
+const struct weft_region *weft_keys_table(struct weft_keys *keys);
+
+/*
+ * Opens a region to peers. The key in its fid is the caller's, or is filled in if the domain has
+ * FI_MR_PROV_KEY. Returns -FI_ENOKEY if it is taken.
+ */
+int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer,
+		     uint64_t access);
+
+/* From now on, peers reach the region only through our processor. */
+void weft_mr_unlist(struct weft_mr *mr);
+
+/* No new operation finds the region. Those under way hold their own references to its memory. */
+void weft_keys_remove(struct weft_keys *keys, struct weft_mr *mr);

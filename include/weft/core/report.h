@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Where one kind of an endpoint's operations reports: a completion queue, a counter, or both. */
+#pragma once
+
+#include "weft/core/counter.h"
+#include "weft/core/cq.h"
+
+/* Either member may be NULL. */
+struct weft_reporter {
+	struct weft_cq *cq;
+	struct weft_counter *counter;
+};
+
+/* Each reservation ends in exactly one of weft_report_success, _failure and _nothing. */
+WEFT_INLINE bool weft_report_reserve(const struct weft_reporter *reporter)
+{
+	return !reporter->cq || weft_cq_reserve(reporter->cq);
+}
+
+WEFT_INLINE void weft_report_nothing(const struct weft_reporter *reporter)
+{
+	if (reporter->cq)
+		weft_cq_unreserve(reporter->cq);
+}
+
+WEFT_INLINE void weft_report_count(const struct weft_reporter *reporter)
+{
+	if (reporter->counter)
+		weft_counter_add(reporter->counter);
+}
+
+/* Counts the operation, and writes the entry if `flags` has FI_COMPLETION. */
+WEFT_INLINE void weft_report_success(const struct weft_reporter *reporter, uint64_t flags,
+				     const struct fi_cq_tagged_entry *entry, fi_addr_t source)
+{
+	if (flags & FI_COMPLETION && reporter->cq)
+		weft_cq_push(reporter->cq, entry, source);
+	else
+		weft_report_nothing(reporter);
+	weft_report_count(reporter);
+}
+
+static inline void weft_report_failure(const struct weft_reporter *reporter,
+				       const struct weft_cq_entry *error)
+{
+	if (reporter->cq)
+		weft_cq_push_error(reporter->cq, error);
+	if (reporter->counter) {
+		reporter->counter->errors++;
+		weft_subscriptions_notify(&reporter->counter->home.loop->waiters);
+	}
+}

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The wire format, which docs/protocol.md describes. Any change to it needs a new version. */
+#pragma once
+
+#include "weft/base/hash.h"
+#include "weft/core/completion.h"
+#include "weft/core/operation.h"
+#include "weft/mem/pool.h"
+
+/* Every packet starts with this. A transport reads only `length`. */
+struct weft_header {
+	uint8_t type;
+	uint8_t flags;
+	uint16_t length; /* Of the payload. */
+	uint32_t word;
+	uint64_t first, second;
+};
+
+/* Each kind of endpoint has its own ports, and talks only to its own kind. */
+enum weft_service {
+	WEFT_RELIABLE = 1,
+	WEFT_CONNECTED,
+	WEFT_DATAGRAM,
+};
+
+/* That of an InfiniBand connection request is the tightest limit. */
+#define WEFT_PRIVATE_DATA_MAX 56
+
+/* What travels with a connection request and with its reply. It may arrive zero-padded. */
+struct weft_private_data {
+	size_t length;
+	uint8_t bytes[WEFT_PRIVATE_DATA_MAX];
+};
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
+_Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
+
+#define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
+#define WEFT_WIRE_VERSION 1
+
+enum weft_reject_reason {
+	WEFT_REJECT_NONE, /* Also what a request carries. */
+	WEFT_REJECT_REFUSED, /* By the application. */
+	WEFT_REJECT_RETRY, /* Another lane between the two is being set up or taken down. */
+	WEFT_REJECT_VERSION,
+	WEFT_REJECT_JOB_KEY,
+};
+
+/* The private data of a request or a reply. The first four bytes keep their meaning for good. */
+struct weft_hello {
+	uint16_t magic;
+	uint8_t version;
+	uint8_t reason;
+	uint8_t service;
+	uint8_t data_length;
+	uint16_t port;
+	uint64_t job_key;
+	union {
+		struct {
+			uint64_t incarnation; /* Tells a restarted endpoint from the one before. */
+			/* The requests that it has made: tells a stale one from a new. */
+			uint64_t attempts;
+			/* Its index in a scalable endpoint, whose port is that much lower. */
+			uint8_t context;
+		};
+		uint8_t data[WEFT_CONNECTION_DATA_SIZE];
+	};
+};
+
+_Static_assert(sizeof(struct weft_hello) == WEFT_PRIVATE_DATA_MAX,
+	       "a hello fills the private data");
+
+/* Each comment gives the use of the header's word, first and second, and of the payload. */
+enum weft_packet_type {
+	WEFT_EAGER = 1, /* message length, tag, CQ data; the message or its first segment */
+	WEFT_SEGMENT, /* -, -, -; the next segment of the last eager message */
+	WEFT_RTS, /* -, tag, CQ data; struct weft_wire_buffer */
+	WEFT_CTS, /* -, the sender's handle, the receiver's; the length wanted, as a uint64_t */
+	WEFT_DATA, /* -, the receiver's handle, offset; bytes that a CTS asked for */
+	WEFT_READ_RTS, /* -, the handle of a long read, -; struct weft_wire_buffer */
+	WEFT_KEY_TABLE, /* its key, its address, the access that the endpoint permits; none */
+	WEFT_ATS, /* -, the sender's handle, refusal; none */
+	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
+	WEFT_CREDIT, /* -, amount or 0 for "use rendezvous from now on", -; none */
+	WEFT_FIN, /* -, -, -; none */
+	WEFT_WRITE, /* RMA header, -, CQ data; RMA iov, then the bytes */
+	WEFT_READ, /* RMA header, -, -; RMA iov */
+	WEFT_ATOMIC, /* RMA header, -, CQ data; RMA iov, operands, comparands */
+	WEFT_LONG_WRITE, /* RMA header, handle, CQ data; RMA iov, then a wire buffer */
+	WEFT_LONG_READ, /* RMA header, handle, -; RMA iov */
+	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
+};
+
+enum weft_packet_flags {
+	WEFT_TAGGED = 1 << 0,
+	WEFT_HAS_DATA = 1 << 1,
+	WEFT_WANTS_ACK = 1 << 2,
+};
+
+/* The header's word in a packet that starts a one-sided operation. */
+struct weft_rma_header {
+	uint8_t iov_count;
+	uint8_t datatype, op, fetches; /* Of an atomic. */
+};
+
+static inline struct weft_rma_header weft_wire_rma_header(const struct weft_header *header)
+{
+	struct weft_rma_header rma;
+
+	memcpy(&rma, &header->word, sizeof(rma));
+	return rma;
+}
+
+static inline bool weft_rma_iov_within(const struct weft_rma_iov *piece, uint64_t address,
+				       uint64_t length)
+{
+	return piece->address >= address && piece->address - address <= length &&
+	       piece->length <= length - (piece->address - address);
+}
+
+/* The key table is an array of these. It holds no key, so reading it opens no region. */
+struct weft_key_entry {
+	uint64_t key_digest, address, length, access;
+};
+
+#define WEFT_KEY_TABLE_SIZE 4096
+
+/* A listed region's key is the device's key, then a serial number, then the entry's index. */
+static inline uint64_t weft_wire_key(uint32_t device_key, uint64_t serial, size_t index)
+{
+	return (uint64_t)device_key << 32 | (uint32_t)(serial * WEFT_KEY_TABLE_SIZE + index);
+}
+
+static inline uint32_t weft_wire_device_key(uint64_t key)
+{
+	return (uint32_t)(key >> 32);
+}
+
+static inline size_t weft_wire_key_index(uint64_t key)
+{
+	return key % WEFT_KEY_TABLE_SIZE;
+}
+
+static inline uint64_t weft_wire_key_digest(uint64_t key)
+{
+	return weft_hash_bytes(&key, sizeof(key));
+}
+
+/* A buffer that the peer may copy directly. The payload's length says how many pieces follow. */
+struct weft_wire_buffer {
+	weft_handle handle;
+	uint64_t length;
+	uint64_t will_stream; /* The owner expects to be free to, if it is asked. */
+	struct weft_rma_iov iov[WEFT_IOV_LIMIT];
+};
+
+static inline uint8_t weft_wire_flags(uint64_t flags)
+{
+	return (flags & FI_TAGGED ? WEFT_TAGGED : 0) |
+	       (flags & FI_REMOTE_CQ_DATA ? WEFT_HAS_DATA : 0);
+}
+
+/* The longest message that may be sent before it has been matched. */
+#define WEFT_EAGER_MAX (64 * WEFT_KIB)
+
+/* The credit that each side of a new lane starts with. */
+#define WEFT_FIRST_WINDOW (64 * 1024)
+
+/* What a receiver keeps beside an unmatched message's bytes, and beside its size class. */
+#define WEFT_UNEXPECTED_HEAD 120
+#define WEFT_UNEXPECTED_UPKEEP 64
+
+/* The credit that an eager message uses: the memory that it takes if nothing matches it. */
+static inline int32_t weft_wire_cost(size_t length)
+{
+	return (1 << weft_log2_ceil(WEFT_UNEXPECTED_HEAD + length)) + WEFT_UNEXPECTED_UPKEEP;
+}
+
+/* A buffer in the peer's memory, checked and ready to use. */
+struct weft_remote_buffer {
+	weft_handle handle;
+	size_t length;
+	struct weft_iov pieces; /* Empty if the peer offers no direct access. */
+	uint32_t keys[WEFT_IOV_LIMIT];
+	bool will_stream;
+};
+
+/* Both take and give the length of the payload. Decoding checks all that can be checked. */
+size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
+			       struct weft_wire_buffer *wire);
+bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer);
+
+/* Why a target refused a one-sided operation, or 0. Decoding is false for an unknown number. */
+uint64_t weft_wire_encode_refusal(enum weft_cause cause);
+bool weft_wire_decode_refusal(uint64_t refusal, struct weft_failure *failure);
+
+/* Puts as much of the application's connection data in a hello as fits. */
+void weft_hello_set_data(struct weft_hello *hello, const void *data, size_t length);
+void weft_wire_encode_hello(const struct weft_hello *hello, struct weft_private_data *private_data);
+
+/* False for private data that is not weft's. Of another version's, only the head is valid. */
+bool weft_wire_decode_hello(const struct weft_private_data *private_data, struct weft_hello *hello);

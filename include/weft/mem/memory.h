@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A domain's regions, back ends and cache, and the registrations of one operation's buffer. */
+#pragma once
+
+#include <pthread.h>
+
+#include "weft/base/iov.h"
+#include "weft/mem/cache.h"
+
+struct weft_memory {
+	pthread_mutex_t mutex; /* Workers share the memory. This is taken after their locks. */
+	struct weft_pool regions;
+	struct weft_backend *backends[WEFT_MAX_BACKENDS];
+	unsigned backend_count;
+	struct weft_cache cache;
+};
+
+void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes);
+void weft_memory_destroy(struct weft_memory *memory);
+int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *backend);
+
+/*
+ * A reference to a region that covers the buffer and is registered with the back end, or NULL if
+ * the buffer cannot be registered. `offered` is the handle of a region that the application named;
+ * it is used if it is valid and will do. Otherwise the cache is asked.
+ */
+struct weft_region *weft_region_acquire(struct weft_memory *memory,
+					const struct weft_backend *backend, const void *base,
+					size_t length, unsigned access, weft_handle offered);
+
+/* The application's descriptors, one for each piece of a buffer. Each is a region's handle. */
+struct weft_descs {
+	weft_handle regions[WEFT_IOV_LIMIT];
+};
+
+/* The regions that let a NIC reach each piece of a buffer. Empty pieces have none. */
+struct weft_mrs {
+	size_t count; /* 0 until they are acquired. */
+	struct weft_region *regions[WEFT_IOV_LIMIT];
+};
+
+WEFT_INLINE void weft_descs_init(struct weft_descs *descs, void *const *given, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		descs->regions[i] = given ? (uintptr_t)given[i] : 0;
+}
+
+/* These three take the mutex. The first registers `length` bytes, all or nothing. */
+bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
+		      const struct weft_iov *buffer, size_t length, const struct weft_descs *descs,
+		      unsigned access);
+void weft_mrs_release(struct weft_mrs *mrs);
+void weft_memory_refresh(struct weft_memory *memory);

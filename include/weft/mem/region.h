@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Regions: one reference-counted handle for a buffer, with a slot for each back end that may need
+ * to register it. A slot is filled when it is first needed and emptied with the last reference.
+ * The caller holds the mutex of the memory, or the locks of all its workers.
+ */
+#pragma once
+
+#include "weft/base/list.h"
+#include "weft/mem/pool.h"
+
+#define WEFT_MAX_BACKENDS 4
+
+enum weft_access {
+	WEFT_ACCESS_LOCAL_WRITE = 1 << 0,
+	WEFT_ACCESS_REMOTE_READ = 1 << 1,
+	WEFT_ACCESS_REMOTE_WRITE = 1 << 2,
+};
+
+struct weft_registration {
+	void *object; /* The back end's own. */
+	uint32_t local_key, remote_key;
+};
+
+struct weft_region;
+
+struct weft_backend {
+	int (*attach)(struct weft_backend *backend, const struct weft_region *region,
+		      struct weft_registration *slot);
+	void (*detach)(struct weft_backend *backend, struct weft_registration *slot);
+	/* Given by weft_memory_add_backend. */
+	struct weft_memory *memory;
+	unsigned slot;
+};
+
+struct weft_region {
+	struct weft_memory *memory;
+	char *base;
+	size_t length;
+	unsigned access; /* A set of enum weft_access. */
+	unsigned attached; /* A bit for each filled slot. */
+	size_t references;
+	struct weft_registration slots[WEFT_MAX_BACKENDS];
+	struct weft_list cache_node;
+};
+
+/* Returns a region with one reference and no slot filled, or NULL without memory. */
+struct weft_region *weft_region_create(struct weft_memory *memory, const void *base, size_t length,
+				       unsigned access);
+
+/* Fills the slots whose bits are set, all or none. Slots that were filled before stay so. */
+int weft_region_attach(struct weft_region *region, unsigned slots);
+
+/* Creates a region and fills the back end's slot, or returns NULL. */
+struct weft_region *weft_region_register(struct weft_memory *memory,
+					 const struct weft_backend *backend, const void *base,
+					 size_t length, unsigned access);
+
+void weft_region_release(struct weft_region *region);
+
+static inline struct weft_region *weft_region_hold(struct weft_region *region)
+{
+	region->references++;
+	return region;
+}
+
+static inline bool weft_region_covers(const struct weft_region *region, const void *base,
+				      size_t length, unsigned access)
+{
+	size_t offset = (uintptr_t)base - (uintptr_t)region->base;
+
+	return offset <= region->length && length <= region->length - offset &&
+	       !(access & ~region->access);
+}
+
+static inline uint32_t weft_region_remote_key(const struct weft_region *region,
+					      const struct weft_backend *backend)
+{
+	return region->slots[backend->slot].remote_key;
+}

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the protocols know of a worker, an endpoint and a peer: the part of each that they share. */
+#pragma once
+
+#include "weft/base/log.h"
+#include "weft/conn/txq.h"
+#include "weft/core/av.h"
+#include "weft/core/keys.h"
+#include "weft/core/match.h"
+#include "weft/core/report.h"
+#include "weft/proto/credit.h"
+
+enum weft_pool_id {
+	WEFT_POOL_RECEIVES,
+	WEFT_POOL_SENDS,
+	WEFT_POOL_BULK_SENDS,
+	WEFT_POOL_BULK_GETS,
+	WEFT_POOL_RMAS,
+	WEFT_POOL_RMA_TARGETS,
+	WEFT_POOL_RDMAS,
+	WEFT_POOL_PEERS,
+	WEFT_POOL_COUNT,
+};
+
+/* A worker's. */
+struct weft_pools {
+	struct weft_pool of[WEFT_POOL_COUNT];
+	struct weft_pool_set buffers; /* Unexpected messages, and what had to wait for a lane. */
+	size_t open_buffers; /* The sum over all connections; see bulk.h. */
+};
+
+struct weft_endpoint_attr {
+	enum weft_service service;
+	bool directed; /* Receives heed their source address. */
+	bool reports_source;
+	bool orders_rma; /* Nothing overtakes a long one-sided operation, nor does it overtake. */
+	uint8_t traffic_class;
+	uint8_t context; /* The index in a scalable endpoint, or 0. */
+	size_t max_message;
+	size_t send_depth;
+	uint64_t job_key;
+	uint64_t remote_access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers may. */
+};
+
+struct weft_reporters {
+	struct weft_reporter send, receive, read, write;
+	struct weft_counter *remote_reads, *remote_writes;
+	uint64_t receive_flags; /* What a shared receive gains when it is given to this endpoint. */
+};
+
+/* The base of an endpoint. */
+struct weft_base_ep {
+	struct weft_pools *pools;
+	struct weft_base_ep *queues; /* Whose matchers serve: its own, or a shared context's. */
+	struct weft_reporters report;
+	struct weft_endpoint_attr attr;
+	struct weft_local local;
+	struct weft_av *av; /* NULL for a connected endpoint. */
+	struct weft_keys *keys;
+	struct weft_budget budget;
+
+	struct weft_matcher matchers[2]; /* Untagged, then tagged. */
+	struct weft_list claimed;
+	size_t min_multi_recv; /* A multi-receive buffer is released when less is left. */
+	struct weft_list members, member_node; /* Of shared queues. The last used comes first. */
+
+	/* Told when a source has lost its last reference. */
+	void (*on_unreferenced)(struct weft_source *source);
+};
+
+/* The base of a peer: a connection that receives and unexpected messages can refer to. */
+struct weft_source {
+	struct weft_source *identity; /* See match.h. Any other than this source is held. */
+	fi_addr_t index; /* In the address vector, or FI_ADDR_NOTAVAIL if not known to be there. */
+	uint32_t references;
+	bool lost; /* Its last lane broke, and no new one has come up. */
+	struct weft_conn conn;
+};
+
+_Static_assert(offsetof(struct weft_source, identity) == 0, "weft_identity reads the first member");
+
+WEFT_INLINE struct weft_base_ep *weft_conn_ep(const struct weft_conn *conn)
+{
+	return WEFT_CONTAINER(conn->local, struct weft_base_ep, local);
+}
+
+WEFT_INLINE struct weft_source *weft_conn_source(const struct weft_conn *conn)
+{
+	return WEFT_CONTAINER(conn, struct weft_source, conn);
+}
+
+WEFT_INLINE struct weft_pool *weft_conn_pool(const struct weft_conn *conn, enum weft_pool_id id)
+{
+	return &weft_conn_ep(conn)->pools->of[id];
+}
+
+WEFT_INLINE struct weft_matcher *weft_matcher_for(const struct weft_base_ep *ep, uint64_t flags)
+{
+	return &ep->queues->matchers[!!(flags & FI_TAGGED)];
+}
+
+WEFT_INLINE struct weft_source *weft_source_hold(struct weft_source *source)
+{
+	source->references++;
+	return source;
+}
+
+WEFT_INLINE void weft_source_release(struct weft_source *source)
+{
+	if (weft_unlikely(!--source->references))
+		weft_conn_ep(&source->conn)->on_unreferenced(source);
+}
+
+/* What fi_cq_readfrom reports. A peer may be inserted after its message has come. */
+WEFT_INLINE fi_addr_t weft_source_index(struct weft_source *source)
+{
+	const struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+
+	if (!ep->attr.reports_source)
+		return FI_ADDR_NOTAVAIL;
+	source = source->identity;
+	if (source->index == FI_ADDR_NOTAVAIL)
+		source->index = weft_av_find(ep->av, &source->conn.address);
+	return source->index;
+}
+
+/* Charges the peer for a message that has come, and sends it the credit that it is due. */
+static inline void weft_conn_charge(struct weft_conn *conn, struct weft_credit *credit,
+				    int32_t cost)
+{
+	int32_t amount;
+
+	if (weft_credit_charge(credit, &weft_conn_ep(conn)->budget, cost, &amount))
+		weft_conn_control(
+			conn, &(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount},
+			NULL);
+}
+
+/* For a packet's handler. It returns true, since the packet was not malformed. */
+static inline bool weft_conn_out_of_memory(struct weft_conn *conn)
+{
+	weft_conn_disable_rx(conn, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
+	return true;
+}

@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Posted receives, and unexpected messages: those that no receive has matched yet. */
+#pragma once
+
+#include <stdalign.h>
+
+#include "weft/proto/bulk.h"
+
+/* What a receive completion says about a message, besides its source. */
+struct weft_envelope {
+	uint64_t tag, data;
+	size_t length;
+	uint64_t flags; /* FI_MSG or FI_TAGGED, and FI_REMOTE_CQ_DATA. */
+};
+
+struct weft_receive {
+	union {
+		struct weft_posted posted;
+		struct { /* Once it has matched an RTS. */
+			struct weft_completion completion;
+			struct weft_envelope envelope;
+			struct weft_source *source;
+		} matched;
+	};
+	struct weft_base_ep *ep;
+	uint64_t flags;
+	void *context;
+	struct weft_receive *whole; /* Of a part of a multi-receive buffer; NULL otherwise. */
+	struct weft_iov buffer;
+	struct weft_descs descs;
+
+	/* Each message in a multi-receive buffer gets a receive of its own, for its part. */
+	size_t used, open_parts; /* Of a whole. */
+	bool retired; /* It takes no more messages, and ends with its last part... */
+	struct weft_failure ending; /* ...in this way. */
+};
+
+/* What is kept of an RTS in place of the message's bytes. */
+struct weft_rts {
+	struct weft_bulk *bulk;
+	struct weft_remote_buffer remote;
+};
+
+struct weft_message {
+	union {
+		struct weft_unexpected unexpected;
+		struct { /* Takes the place of the queue's links. */
+			struct weft_list node;
+			void *context;
+		} claim;
+	};
+	uint64_t data;
+	size_t length;
+	uint32_t flags; /* The envelope's. */
+	uint32_t epoch : 31; /* An RTS is void once its lane has ended. */
+	uint32_t is_rts : 1;
+	alignas(uint64_t) char bytes[];
+};
+
+_Static_assert(sizeof(struct weft_message) <= WEFT_UNEXPECTED_HEAD, "credit covers the head");
+
+/* receive.c */
+
+/* A receive that has its completion reserved, but is not posted. */
+int weft_receive_create(struct weft_base_ep *ep, const struct weft_operation *operation,
+			struct weft_receive **receive);
+
+/* Gives a receive from shared queues to the member whose message it takes. False without memory. */
+bool weft_receive_assign(struct weft_receive *receive, struct weft_base_ep *member);
+
+/* Takes the receive for a message out of the queue, if there is one. False without memory. */
+bool weft_receive_match(struct weft_source *source, const struct weft_envelope *envelope,
+			struct weft_receive **receive);
+
+/*
+ * The next part of a posted multi-receive buffer. The buffer is retired if that uses it up, and so
+ * is one that is too full, which gives NULL. Returns false without memory.
+ */
+bool weft_receive_take_part(struct weft_receive *whole, struct weft_base_ep *ep, size_t length,
+			    struct weft_receive **part);
+
+/* Reports a receive that is not posted, and frees it. A long message is reported as truncated. */
+void weft_receive_finish(struct weft_receive *receive, struct weft_source *source,
+			 const struct weft_envelope *envelope, struct weft_failure failure);
+
+/* The same, after getting the message that an RTS stands for. */
+void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
+		      const struct weft_envelope *envelope, const struct weft_rts *rts);
+
+/* Ends a receive that is still posted. A multi-receive buffer waits for its open parts. */
+void weft_receive_retire(struct weft_receive *receive, struct weft_failure failure);
+void weft_receive_cancel(struct weft_base_ep *ep, void *context);
+
+/* Ends the posted receives that name this source, or all of them if it is NULL. */
+void weft_receive_fail_posted(struct weft_base_ep *ep, const struct weft_source *source,
+			      struct weft_failure failure);
+
+/* unexpected.c */
+
+/* A message with room for its bytes or its RTS, charged to the budget but in no queue. */
+struct weft_message *weft_message_create(struct weft_source *source,
+					 const struct weft_envelope *envelope, bool is_rts);
+void weft_message_keep(struct weft_message *message);
+void weft_message_free(struct weft_message *message);
+
+/* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
+void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);
+
+/* Frees the messages that came to this endpoint, also from shared queues. */
+void weft_message_discard_all(struct weft_base_ep *ep);
+
+/* Posts a receive, unless an unexpected message completes it. *posted says which. */
+int weft_receive_post(struct weft_base_ep *ep, const struct weft_operation *operation,
+		      const struct weft_selector *selector, bool *posted);
+
+/* probe.c: receives with FI_PEEK, and those with only FI_CLAIM. */
+int weft_probe_peek(struct weft_base_ep *ep, const struct weft_operation *probe,
+		    const struct weft_selector *selector);
+int weft_probe_collect(struct weft_base_ep *ep, const struct weft_operation *probe);
+
+WEFT_INLINE struct weft_envelope weft_envelope_of(const struct weft_header *header, size_t length)
+{
+	bool tagged = header->flags & WEFT_TAGGED, has_data = header->flags & WEFT_HAS_DATA;
+
+	return (struct weft_envelope){.tag = tagged ? header->first : 0,
+				      .data = has_data ? header->second : 0,
+				      .length = length,
+				      .flags = (tagged ? FI_TAGGED : FI_MSG) |
+					       (has_data ? FI_REMOTE_CQ_DATA : 0)};
+}
+
+WEFT_INLINE struct fi_cq_tagged_entry weft_receive_entry(void *context,
+							 const struct weft_envelope *envelope)
+{
+	return (struct fi_cq_tagged_entry){.op_context = context,
+					   .flags = FI_RECV | envelope->flags,
+					   .len = envelope->length,
+					   .data = envelope->data,
+					   .tag = envelope->tag};
+}
+
+WEFT_INLINE void weft_receive_describe(struct weft_receive *receive, struct weft_base_ep *ep,
+				       const struct weft_operation *operation)
+{
+	receive->ep = ep;
+	receive->flags = operation->flags;
+	receive->context = operation->context;
+	receive->whole = NULL;
+	weft_descs_init(&receive->descs, operation->descriptors, operation->count);
+}
+
+WEFT_INLINE void weft_receive_unpost(struct weft_matcher *matcher, struct weft_receive *receive)
+{
+	weft_match_remove_posted(matcher, &receive->posted);
+	if (receive->posted.selector.source)
+		weft_source_release(receive->posted.selector.source);
+}
+
+static inline struct weft_message *weft_message_of(struct weft_unexpected *unexpected)
+{
+	return unexpected ? WEFT_CONTAINER(unexpected, struct weft_message, unexpected) : NULL;
+}
+
+/* The endpoint that the message came to, which may be a member of the queues that hold it. */
+static inline struct weft_base_ep *weft_message_ep(const struct weft_message *message)
+{
+	return weft_conn_ep(&message->unexpected.source->conn);
+}
+
+static inline struct weft_envelope weft_message_envelope(const struct weft_message *message)
+{
+	return (struct weft_envelope){message->unexpected.tag, message->data, message->length,
+				      message->flags};
+}

@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Requests: the sends that could not be finished within the call that posted them, and one-sided
+ * operations. One is accepted, queued, started and ended, whichever protocol carries it.
+ */
+#pragma once
+
+#include "weft/proto/context.h"
+
+/* These completions wait for word from the peer. */
+#define WEFT_PEER_LEVELS (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+
+/* The count of a connection's requests. */
+struct weft_sendq {
+	uint32_t accepted, started;
+	bool fenced; /* The oldest queued one waits for started ones to end. */
+};
+
+/* The first member of a pool's entry. Its completion reports it and frees it. */
+struct weft_request {
+	struct weft_pending pending;
+	struct weft_completion completion;
+	struct weft_conn *conn;
+	struct weft_sendq *sendq;
+
+	uint64_t flags, data;
+	void *context;
+	struct weft_iov buffer;
+	struct weft_descs descs;
+	char *copy; /* Of an inject's bytes, or an atomic's operands. */
+	size_t copy_length;
+
+	bool started;
+	bool is_barrier; /* Nothing may overtake it. */
+	bool sent_off; /* It needs no further step from us to arrive. */
+};
+
+struct weft_send {
+	struct weft_request request;
+	uint64_t tag;
+	size_t sent;
+	struct weft_bulk_send *bulk; /* While its RTS waits for room. */
+};
+
+struct weft_rma {
+	struct weft_request request;
+	struct weft_rma_header header;
+	struct weft_rma_iov targets[WEFT_IOV_LIMIT];
+	bool awaits_rts; /* Of a long read. */
+};
+
+/* Checks an operation, and makes a request of it that the caller fills in and submits. */
+int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum weft_pool_id pool,
+			const struct weft_operation *operation, const struct weft_iov *buffer,
+			struct weft_request **request);
+
+/* Reserves its entry, and copies the buffers that the caller may reuse. A failure frees it. */
+int weft_request_accept(struct weft_request *request, const struct weft_iov *to_copy, size_t count);
+
+/* Returns false while a fence, a barrier or the caller's own `hold` keeps the request back. */
+bool weft_request_start(struct weft_request *request, bool hold);
+
+/* Leaves the request to the NIC or to the peer's answer. */
+static inline void weft_request_send_off(struct weft_request *request, enum weft_queue queue)
+{
+	request->sent_off = true;
+	weft_conn_enqueue(request->conn, queue, &request->pending);
+}
+
+static inline struct weft_request *weft_request_of(struct weft_pending *pending)
+{
+	return pending ? WEFT_CONTAINER(pending, struct weft_request, pending) : NULL;
+}
+
+WEFT_INLINE struct fi_cq_tagged_entry weft_send_entry(uint64_t flags, void *context)
+{
+	uint64_t kind = flags & (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE);
+
+	return (struct fi_cq_tagged_entry){.op_context = context,
+					   .flags = kind |
+						    (flags & (FI_MSG | FI_TAGGED) ? FI_SEND : 0)};
+}
+
+static inline const struct weft_reporter *weft_send_reporter(const struct weft_base_ep *ep,
+							     uint64_t flags)
+{
+	if (flags & FI_READ)
+		return &ep->report.read;
+	return flags & FI_WRITE ? &ep->report.write : &ep->report.send;
+}

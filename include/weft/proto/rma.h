@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * RMA and atomics at the target's processor. Short operations are done as their packet arrives, and
+ * answered in that order. A long one is a bulk transfer. Each completes only when the target's
+ * memory has been read or written, so that a refusal always becomes an error entry.
+ */
+#pragma once
+
+#include "weft/proto/ack.h"
+#include "weft/proto/bulk.h"
+
+/* Marks a long read's handle, since an ATS may name either that or a bulk transfer. */
+#define WEFT_READ_HANDLE ((weft_handle)1 << 31)
+
+/* A peer's operation that has been checked against the regions that it names. */
+struct weft_rma_target {
+	struct weft_completion completion; /* Of a long one. */
+	struct weft_conn *conn;
+	uint64_t flags, data; /* Those of a completion entry at the target. */
+	struct weft_iov memory;
+	struct weft_descs descs;
+	struct weft_mr *mrs[WEFT_IOV_LIMIT]; /* One for each piece; NULL for an empty one. */
+};
+
+/* rma.c: the initiator. */
+enum weft_progress weft_rma_send_short(struct weft_rma *rma);
+void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk);
+
+/* The two answers to a long read. */
+bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,
+			  const struct weft_header *header, const void *payload);
+bool weft_rma_on_read_refusal(struct weft_conn *conn, const struct weft_header *header);
+
+/* rma_target.c. Takes any of the packets that start an operation. */
+bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct weft_bulk *bulk,
+			 const struct weft_header *header, const void *payload);
+
+/* Fails the connections whose long transfers use this region. */
+void weft_rma_abort(struct weft_pools *pools, const struct weft_mr *mr);

@@ -1,0 +1,194 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Sending a short packet, and polling: the only switch on the transport. The callbacks here are
+ * constants that the compiler inlines, so a short message takes no indirect call.
+ */
+#pragma once
+
+#include "weft/transport/ifaces.h"
+
+/* One busy peer must not keep the caller, or the other peers, waiting. */
+#define WEFT_PACKETS_PER_TURN 64
+#define WEFT_BURST_LOOK_AHEAD 12
+
+WEFT_INLINE void weft_ifaces_uncork(struct weft_ifaces *ifaces)
+{
+	if (weft_unlikely(ifaces->corked))
+		weft_ifaces_flush(ifaces);
+}
+
+WEFT_INLINE bool weft_ring_send(struct weft_shm_lane *lane, const struct weft_header *header,
+				const void *payload, size_t length)
+{
+	struct weft_packet packet;
+
+	if (weft_unlikely(!weft_ring_reserve(&lane->out, length, &packet)))
+		return false;
+	weft_fill(&lane->filler, packet.payload, payload, length);
+	*packet.header = *header;
+	weft_shm_commit(lane);
+	/* A second send with no poll in between starts a burst. A lone one takes no lines early. */
+	uint64_t round = weft_gauge_read(&lane->shm->loop->rounds);
+	if (lane->last_send_round == round)
+		weft_ring_prefetch(&lane->out, WEFT_BURST_LOOK_AHEAD);
+	lane->last_send_round = round;
+	return true;
+}
+
+/* Sends and counts an eager packet, if that alone completes an operation with these flags. */
+WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_lane *lane,
+				      const struct weft_header *header, const void *payload,
+				      size_t length, uint64_t flags, struct fi_weft_stats *stats)
+{
+	struct weft_packet packet;
+
+	if (lane->transport == FI_WEFT_SHM) {
+		if (!weft_ring_send(weft_shm_lane(lane), header, payload, length))
+			return false;
+		weft_traffic_add(stats->sent, FI_WEFT_SHM, FI_WEFT_EAGER, length);
+	} else {
+		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE ||
+				  !weft_verbs_reserve(lane, length, &packet)))
+			return false;
+		weft_copy(packet.payload, payload, length);
+		*packet.header = *header;
+		weft_verbs_commit(lane, length, flags & FI_MORE, NULL);
+		weft_traffic_add(stats->sent, FI_WEFT_VERBS, FI_WEFT_EAGER, length);
+		if (weft_unlikely(flags & FI_MORE))
+			ifaces->corked = true;
+	}
+	if (weft_likely(!(flags & FI_MORE)))
+		weft_ifaces_uncork(ifaces);
+	return true;
+}
+
+/* Takes a packet for the lane's owner. The payload is NULL if its length is impossible. */
+typedef void weft_packet_fn(void *owner, enum fi_weft_transport transport,
+			    const struct weft_header *header, const void *payload);
+
+/* Takes up to `limit` packets from a lane that has one of its own ready. */
+WEFT_INLINE void weft_lane_receive(struct weft_lane *generic, size_t limit,
+				   weft_packet_fn *on_packet)
+{
+	struct weft_shm_lane *lane = weft_shm_lane(generic);
+	void *owner = generic->owner;
+
+	do {
+		struct weft_header header;
+		const void *payload = weft_ring_take(&lane->in, &header);
+
+		if (limit > 1)
+			weft_ring_read_ahead(&lane->in);
+		on_packet(owner, FI_WEFT_SHM, &header, payload);
+		if (weft_unlikely(weft_ring_report_due(&lane->in)))
+			weft_shm_report(lane);
+	} while (--limit && weft_ring_ready(&lane->in));
+}
+
+/* Takes the packets that came in one send of a NIC. */
+WEFT_INLINE void weft_unpack(void *owner, const char *bytes, size_t length,
+			     weft_packet_fn *on_packet)
+{
+	for (size_t offset = 0; offset < length;
+	     offset = weft_align_up(offset, WEFT_VERBS_PACKET_ALIGNMENT)) {
+		const struct weft_header *header = (const void *)(bytes + offset);
+
+		offset += sizeof(*header);
+		if (weft_unlikely(offset > length || header->length > length - offset)) {
+			on_packet(owner, FI_WEFT_VERBS, &(struct weft_header){0}, NULL);
+			return;
+		}
+		on_packet(owner, FI_WEFT_VERBS, header, header + 1);
+		offset += header->length;
+	}
+}
+
+/* Takes what a poll of the NIC has found for all its lanes. */
+WEFT_INLINE void weft_nic_receive(struct weft_ifaces *ifaces, weft_packet_fn *on_packet,
+				  void (*on_failure)(struct weft_lane *lane))
+{
+	struct weft_work work;
+
+	while (weft_verbs_next_work(ifaces->polled, &work)) {
+		if (weft_unlikely(work.type == WEFT_WORK_DONE))
+			weft_complete(work.completion, WEFT_SUCCESS);
+		else if (weft_unlikely(!work.lane->owner))
+			continue;
+		else if (weft_likely(work.type == WEFT_WORK_RECEIVED))
+			weft_unpack(work.lane->owner, work.bytes.iov_base, work.bytes.iov_len,
+				    on_packet);
+		else
+			on_failure(work.lane);
+	}
+}
+
+/* The caller's instances of those two. Out of line, they spare an empty poll saving registers. */
+struct weft_receivers {
+	void (*from_lane)(struct weft_lane *lane, size_t limit);
+	void (*from_nic)(struct weft_ifaces *ifaces);
+};
+
+WEFT_INLINE bool weft_ring_poll(struct weft_shm_lane *lane, size_t limit,
+				struct weft_receivers take)
+{
+	if (!weft_ring_ready(&lane->in))
+		return false;
+	/* A packet that was waited for is likely to be answered. */
+	if (limit == 1)
+		weft_ring_prefetch(&lane->out, 0);
+	take.from_lane(&lane->lane, limit);
+	return true;
+}
+
+WEFT_INLINE bool weft_nic_poll(struct weft_ifaces *ifaces, struct weft_receivers take)
+{
+	bool busy = weft_verbs_poll(ifaces->polled);
+
+	if (busy)
+		take.from_nic(ifaces);
+	weft_verbs_recycle(ifaces->polled);
+	return busy;
+}
+
+/*
+ * Returns true if anything came. A starved caller has been spinning on nothing, and wants one
+ * packet at once: to look at the next slot now would often be to wait for the producer's core.
+ */
+WEFT_INLINE bool weft_ifaces_poll(struct weft_ifaces *ifaces, const bool *starved,
+				  struct weft_receivers take)
+{
+	struct weft_shm *shm = &ifaces->shm;
+	bool busy = weft_shm_doorbell_rang(shm);
+
+	if (weft_unlikely(busy))
+		weft_shm_read_doorbell(shm);
+	for (struct weft_list *node = shm->active.next; node != &shm->active; node = node->next)
+		busy |= weft_ring_poll(WEFT_CONTAINER(node, struct weft_shm_lane, active_node),
+				       *starved ? 1 : WEFT_PACKETS_PER_TURN, take);
+	if (!ifaces->polled)
+		return busy;
+	weft_ifaces_uncork(ifaces);
+	return weft_nic_poll(ifaces, take) || busy;
+}
+
+/* Takes all that a lane has received so far. */
+WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *lane,
+				 struct weft_receivers take)
+{
+	if (lane->transport == FI_WEFT_SHM) {
+		weft_ring_poll(weft_shm_lane(lane), WEFT_RING_SLOTS, take);
+		return;
+	}
+	for (size_t polls = weft_verbs_polls_to_drain(ifaces->polled); polls; polls--) {
+		weft_nic_poll(ifaces, take);
+		if (weft_verbs_drained(ifaces->polled))
+			return;
+	}
+}
+
+/* Now and then, stops polling the lanes that have fallen idle. */
+WEFT_INLINE void weft_ifaces_sweep(struct weft_ifaces *ifaces, uint64_t now)
+{
+	if (weft_shm_sweep_due(&ifaces->shm, now))
+		weft_shm_sweep(&ifaces->shm, now);
+}

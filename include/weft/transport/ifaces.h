@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* All the transports together: a worker's ifaces, an address's listeners, and the choice of one. */
+#pragma once
+
+#include "weft/transport/shm.h"
+#include "weft/transport/verbs.h"
+
+struct weft_ifaces {
+	struct weft_shm
+		shm; /* Always open, since it also carries an endpoint's packets to itself. */
+	struct weft_verbs *polled; /* NULL until the NIC has had a lane. */
+	bool corked; /* A packet sent with FI_MORE is waiting for company. */
+	struct weft_iface *all[FI_WEFT_TRANSPORT_COUNT]; /* NULL for one that is not in use. */
+};
+
+/* The transports that a port and the settings allow between endpoints. */
+unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings);
+
+/* A domain's hold on its NIC. *nic stays NULL if it uses none. Close it after the memory. */
+int weft_nic_open(const struct weft_port *port, const struct weft_settings *settings,
+		  struct weft_memory *memory, struct weft_backend **nic);
+void weft_nic_close(struct weft_backend *nic);
+
+/* The ifaces start zeroed. Close them also after a failure. */
+int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop, struct weft_backend *nic,
+		     const struct weft_settings *settings);
+void weft_ifaces_close(struct weft_ifaces *ifaces);
+
+/* Each does to every iface what struct weft_transport says. */
+void weft_ifaces_flush(struct weft_ifaces *ifaces);
+bool weft_ifaces_arm(struct weft_ifaces *ifaces);
+uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms);
+void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use);
+
+/* Connects over the first of these transports that reaches the peer. A loop is up at once. */
+int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
+			const struct weft_connect_params *params, struct weft_lane **lane);
+
+/* *lane stays NULL if no transport needs a UD lane. */
+int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lane **lane);
+
+/* Has the new lane's iface polled from now on. */
+void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *lane);
+
+/* True if the address is another host's, and no iface leads off this one. */
+bool weft_ifaces_cannot_reach(const struct weft_ifaces *ifaces, const struct weft_address *address);
+
+const char *weft_transport_name(enum fi_weft_transport transport);
+
+/* Logs which transport a lane has, and why. */
+void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
+			  const struct weft_address *from, const struct weft_address *to);
+
+/* One address, claimed on each transport in use. */
+struct weft_listeners {
+	struct weft_listener *all[FI_WEFT_TRANSPORT_COUNT];
+};
+
+/* Claims the address in place of any earlier one, and fills in a port of 0. */
+int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
+			enum weft_service service, struct weft_address *address);
+int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner);
+
+/* Does nothing to zeroed or closed ones. */
+void weft_listeners_close(struct weft_listeners *listeners);
+
+void weft_connreq_reject(struct weft_connreq *connreq, const struct weft_hello *reply);

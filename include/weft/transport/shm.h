@@ -1,0 +1,99 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The shared-memory transport: lanes between endpoints on one host, and from one to itself. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "weft/transport/shm_fill.h"
+#include "weft/transport/shm_ring.h"
+
+/* A doorbell is one shared word. Lanes share its low bits; the top one says that we sleep. */
+#define WEFT_DOORBELL_BITS 63
+#define WEFT_DOORBELL_ASLEEP ((uint64_t)1 << WEFT_DOORBELL_BITS)
+
+#define WEFT_SWEEP_INTERVAL_NS 10000000
+
+/* The iface. Each worker has one. */
+struct weft_shm {
+	_Atomic uint64_t *doorbell;
+	struct weft_list active; /* The lanes to poll. */
+
+	struct weft_iface iface;
+	struct weft_loop *loop;
+	int doorbell_fd;
+	unsigned next_bit;
+	struct weft_list lanes_by_bit[WEFT_DOORBELL_BITS];
+
+	bool owes_membarrier; /* A producer may have skipped the doorbell since the last one. */
+	uint64_t last_sweep; /* In ticks. */
+	unsigned full_sweeps_due;
+};
+
+struct weft_shm_lane {
+	struct weft_lane lane;
+	struct weft_ring_writer out;
+	struct weft_ring_reader in;
+	struct weft_list active_node;
+	uint64_t last_send_round;
+
+	struct weft_shm *shm;
+	struct weft_list bit_node;
+	unsigned bit;
+	uint32_t slots_when_active, slots_at_sweep;
+	bool polled; /* What we have told the producer. */
+
+	_Atomic uint64_t *peer_doorbell; /* NULL until the lane is up. */
+	uint64_t peer_doorbell_mask;
+	bool peer_has_membarrier;
+
+	struct weft_watch watch;
+	int socket;
+	int wake_socket; /* The same as `socket`, except in a loop. */
+	struct weft_ring *rings;
+	struct weft_tuner filler;
+
+	/* For direct copies. The token proves that the process behind the id is still the peer. */
+	bool direct_copy;
+	pid_t peer_pid;
+	uint64_t token, peer_token, peer_token_address;
+};
+
+extern const struct weft_transport weft_shm_transport;
+
+int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
+		  const struct weft_settings *settings);
+
+/* A lane from an endpoint to itself. It is up at once. */
+int weft_shm_loop(struct weft_shm *shm, void *owner, struct weft_lane **lane);
+
+/* Activates the lanes whose producers have rung. */
+void weft_shm_read_doorbell(struct weft_shm *shm);
+void weft_shm_ring_doorbell(struct weft_shm_lane *lane);
+
+/* Gives space back to the producer. */
+void weft_shm_report(struct weft_shm_lane *lane);
+
+/* Takes idle lanes off the active list. */
+void weft_shm_sweep(struct weft_shm *shm, uint64_t now);
+
+static inline bool weft_shm_sweep_due(const struct weft_shm *shm, uint64_t now)
+{
+	return (shm->full_sweeps_due || !weft_list_empty(&shm->active)) &&
+	       now - shm->last_sweep >= WEFT_SWEEP_INTERVAL_NS;
+}
+
+static inline struct weft_shm_lane *weft_shm_lane(struct weft_lane *lane)
+{
+	return WEFT_CONTAINER(lane, struct weft_shm_lane, lane);
+}
+
+WEFT_INLINE bool weft_shm_doorbell_rang(const struct weft_shm *shm)
+{
+	return atomic_load_explicit(shm->doorbell, memory_order_relaxed) & ~WEFT_DOORBELL_ASLEEP;
+}
+
+WEFT_INLINE void weft_shm_commit(struct weft_shm_lane *lane)
+{
+	if (weft_unlikely(!weft_ring_commit(&lane->out)))
+		weft_shm_ring_doorbell(lane);
+}

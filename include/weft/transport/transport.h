@@ -1,0 +1,168 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The transport interface. An iface is one worker's share of a port, and a lane is one ordered
+ * channel of packets from there to a peer. Transports return packets and events when they are
+ * polled, and call nothing above them. Their users ask for capabilities, never for a transport.
+ */
+#pragma once
+
+#include "weft/base/loop.h"
+#include "weft/base/settings.h"
+#include "weft/core/address.h"
+#include "weft/core/wire.h"
+#include "weft/mem/memory.h"
+
+struct weft_caps {
+	size_t max_payload; /* Of a packet. */
+	size_t segment_size; /* The best payload for the segments of an eager message. */
+	size_t eager_limit; /* Past this, a rendezvous is faster. */
+	/* A committed packet is with the peer, and room comes back without a poll of ours. */
+	bool commit_delivers;
+	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
+	bool has_get;
+	/* What get and put need memory registered with. Without one, our own processor copies. */
+	const struct weft_backend *backend;
+};
+
+struct weft_iface {
+	const struct weft_transport *ops;
+	struct weft_caps caps;
+};
+
+struct weft_lane {
+	enum fi_weft_transport transport; /* For the fast path's switch, and for statistics. */
+	bool is_loop; /* From an endpoint to itself. */
+	void *owner; /* NULL once the lane is closed. */
+	struct weft_iface *iface;
+	uint64_t advanced_at_ms; /* When connecting last took a step, which takes a poll. */
+};
+
+/* One transport's claim on an address. It belongs to no domain. */
+struct weft_listener {
+	struct weft_watch watch;
+	void *owner;
+};
+
+/* A peer's request for a lane. It belongs to no domain, and accepting or rejecting frees it. */
+struct weft_connreq {
+	enum fi_weft_transport transport;
+	struct weft_address from; /* Only the IP is meaningful. */
+	struct weft_private_data private_data;
+	bool exceeds_mtu; /* The peer has chosen packets that are too large for our port. */
+};
+
+struct weft_connect_params {
+	enum weft_service service;
+	const struct weft_address *from, *to;
+	const struct weft_private_data *private_data;
+	void *owner;
+	uint8_t traffic_class; /* The type-of-service byte, for both directions of the lane. */
+	struct weft_lane *ud_lane; /* What a datagram lane sends through, or NULL. */
+};
+
+enum weft_lane_event_type {
+	WEFT_LANE_CONNREQ, /* `connreq` has come to the listener of `owner`. */
+	WEFT_LANE_UP, /* The lane may send. The active side gets the reply in `private_data`. */
+	WEFT_LANE_DOWN, /* The lane is over, or was rejected, perhaps with `private_data`. */
+};
+
+/* What the watches of a transport's descriptors fill in. */
+struct weft_lane_event {
+	enum weft_lane_event_type type;
+	void *owner;
+	struct weft_lane *lane;
+	struct weft_connreq *connreq;
+	int error; /* Positive. FI_ESHUTDOWN if the peer is known to have left on purpose. */
+	struct weft_private_data private_data;
+};
+
+/* Where a packet is to be built. */
+struct weft_packet {
+	struct weft_header *header;
+	void *payload;
+};
+
+/* A transfer between the first `length` bytes of our buffer and those of the peer's. */
+struct weft_rdma {
+	const struct weft_iov *local;
+	const struct weft_mrs *mrs;
+	const struct weft_remote_buffer *remote;
+	size_t length;
+};
+
+/* Polling is not here: fastpath.h inlines it. Those marked ? may be NULL. */
+struct weft_transport {
+	/* Claims an address, and fills in a port of 0. Requests are refused until `listen`. */
+	int (*bind)(enum weft_service service, struct weft_address *address,
+		    struct weft_listener **listener);
+	int (*listen)(struct weft_listener *listener, struct weft_poller *poller);
+	void (*unbind)(struct weft_listener *listener);
+	void (*reject)(struct weft_connreq *connreq, const struct weft_private_data *reply);
+
+	/*
+	 * Starts a lane; an event follows. -FI_ECONNREFUSED and -FI_EACCES leave the peer to the
+	 * next transport, and -FI_EAGAIN says that its listener has too many requests waiting.
+	 */
+	int (*connect)(struct weft_iface *iface, const struct weft_connect_params *params,
+		       struct weft_lane **lane);
+	/* Returns 0 if the lane is up, and -FI_EINPROGRESS if an event follows. */
+	int (*accept)(struct weft_iface *iface, struct weft_connreq *connreq,
+		      const struct weft_private_data *reply, void *owner, struct weft_lane **lane);
+	/* Afterwards the lane touches no buffer and no completion. */
+	void (*close)(struct weft_lane *lane);
+
+	/* ? All datagrams arrive on one UD lane, and the lanes to peers send through it. */
+	int (*open_ud)(struct weft_iface *iface, void *owner, struct weft_lane **lane);
+	void (*accept_ud)(struct weft_connreq *connreq, struct weft_lane *ud_lane,
+			  const struct weft_private_data *reply);
+
+	/* Finds room for a packet, which the caller must then fill and commit. */
+	bool (*reserve)(struct weft_lane *lane, size_t length, struct weft_packet *packet);
+	/* ? Copies a whole payload into that room faster than memcpy would. */
+	void (*fill)(struct weft_lane *lane, void *payload, const void *from, size_t length);
+	/*
+	 * With `more`, the packet may wait for company until a flush. Without commit_delivers, a
+	 * completion may be given, which ends when the peer's NIC has the packet.
+	 */
+	void (*commit)(struct weft_lane *lane, size_t length, bool more,
+		       struct weft_completion *completion);
+	void (*flush)(struct weft_iface *iface); /* ? */
+
+	/*
+	 * ? Both go on from *offset. They return 0 if the processor has copied the rest,
+	 * -FI_EINPROGRESS if the NIC has it and will end the completion (which may be NULL), and
+	 * -FI_EAGAIN if the lane ran out of room. After any other error, use packets.
+	 */
+	int (*get)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
+		   struct weft_completion *completion);
+	int (*put)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
+		   struct weft_completion *completion);
+	/* ? Has the peer's NIC acknowledge something. If it does not, the lane fails. */
+	void (*keepalive)(struct weft_lane *lane);
+
+	/* Have the next packet, or (?) room on a full lane, wake the poller. False if it came. */
+	bool (*arm)(struct weft_iface *iface);
+	bool (*await_room)(struct weft_lane *lane);
+	/* ? Frees what closed lanes have left. Returns when it next wants to be called. */
+	uint64_t (*tidy)(struct weft_iface *iface, uint64_t now_ms);
+	void (*add_use)(struct weft_iface *iface, struct weft_pool_use *use); /* ? */
+	void (*destroy)(struct weft_iface *iface);
+};
+
+static inline const struct weft_caps *weft_lane_caps(const struct weft_lane *lane)
+{
+	return &lane->iface->caps;
+}
+
+static inline const struct weft_transport *weft_lane_ops(const struct weft_lane *lane)
+{
+	return lane->iface->ops;
+}
+
+WEFT_INLINE void weft_traffic_add(struct fi_weft_traffic table[][FI_WEFT_PROTOCOL_COUNT],
+				  enum fi_weft_transport transport, enum fi_weft_protocol protocol,
+				  size_t bytes)
+{
+	table[transport][protocol].messages++;
+	table[transport][protocol].bytes += bytes;
+}

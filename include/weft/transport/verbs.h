@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The verbs transport: reliable connections through librdmacm, and unreliable datagrams. */
+#pragma once
+
+#include "weft/transport/port.h"
+#include "weft/transport/transport.h"
+
+/* The largest payload of a packet on a connection. It is part of the wire protocol. */
+#define WEFT_VERBS_MAX_PAYLOAD (8 * WEFT_KIB)
+
+/* Packets that travel in one send each start at a multiple of this. */
+#define WEFT_VERBS_PACKET_ALIGNMENT 8
+
+extern const struct weft_transport weft_verbs_transport;
+
+/* A domain's memory domain is a back end of its memory, and is closed after that. */
+int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings *settings,
+		       struct weft_memory *memory, struct weft_backend **md);
+void weft_verbs_close_md(struct weft_backend *md);
+
+/* Pins no memory until the first lane is made. */
+int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller, struct weft_iface **iface);
+
+struct weft_verbs_limits {
+	size_t max_transfer, queue_pairs, completion_entries;
+	bool shared_queue;
+};
+
+/* Sets up the queues and pins the memory that the first lane would, and says what was chosen. */
+int weft_verbs_probe(struct weft_iface *iface, struct weft_verbs_limits *limits);
+
+/* The rest is for the fast path. This is the iface, which begins with a struct weft_iface. */
+struct weft_verbs;
+
+bool weft_verbs_reserve(struct weft_lane *lane, size_t length, struct weft_packet *packet);
+void weft_verbs_commit(struct weft_lane *lane, size_t length, bool more,
+		       struct weft_completion *completion);
+void weft_verbs_flush(struct weft_verbs *verbs);
+
+enum weft_work_type {
+	WEFT_WORK_RECEIVED, /* `bytes` holds one or more packets from `lane`. */
+	WEFT_WORK_DONE, /* The request with `completion` is complete. */
+	WEFT_WORK_FAILED, /* `lane` is broken, and its completions will not come back. */
+};
+
+struct weft_work {
+	enum weft_work_type type;
+	struct weft_lane *lane; /* It may have been closed. */
+	union {
+		struct iovec bytes;
+		struct weft_completion *completion;
+	};
+};
+
+/* If a poll is true, take all work and then recycle. The bytes received stay valid until then. */
+bool weft_verbs_poll(struct weft_verbs *verbs);
+bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work);
+void weft_verbs_recycle(struct weft_verbs *verbs);
+
+/* Whether the last poll emptied the completion queue, and how many full polls always would. */
+bool weft_verbs_drained(const struct weft_verbs *verbs);
+size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs);

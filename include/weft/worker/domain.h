@@ -1,0 +1,92 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A domain: its memory, its keys, and the workers that serve its endpoints.
+ *
+ * A transfer or a read of a queue takes the lock of one worker. All else takes the whole domain,
+ * which is the locks of all its workers in order.
+ */
+#pragma once
+
+#include "weft/worker/worker.h"
+
+struct weft_domain {
+	struct fid_domain fid;
+
+	/* The caller of weft_domain_start fills in these. */
+	struct weft_port port;
+	struct weft_settings settings;
+	bool threaded; /* Several of the application's threads may be inside at once. */
+	bool automatic; /* Threads of ours drive progress. */
+
+	struct weft_memory memory;
+	struct weft_keys keys;
+	struct weft_backend *nic; /* May be NULL. */
+
+	struct weft_worker *workers[WEFT_MAX_WORKERS]; /* They last as long as the domain. */
+	atomic_uint worker_count;
+	unsigned worker_limit;
+	_Atomic uintptr_t
+		readers[WEFT_MAX_WORKERS]; /* The thread that has lately read each's queues. */
+
+	struct weft_fabric *fabric;
+	uint64_t job_key;
+	uint8_t traffic_class;
+	atomic_size_t users;
+};
+
+#define WEFT_FOR_WORKERS(worker, domain)                                                          \
+	for (struct weft_worker *const *worker##_at = (domain)->workers, *worker;                 \
+	     worker##_at < (domain)->workers + (domain)->worker_count && (worker = *worker##_at); \
+	     worker##_at++)
+
+/* domain.c. These two are called without any lock. The domain starts zeroed. */
+int weft_domain_start(struct weft_domain *domain, int mr_mode);
+void weft_domain_stop(struct weft_domain *domain);
+
+void weft_domain_lock(struct weft_domain *domain);
+void weft_domain_unlock(struct weft_domain *domain);
+
+/* The rest of these need the whole domain. */
+void weft_domain_progress(struct weft_domain *domain);
+void weft_domain_control(struct weft_domain *domain);
+
+/* Makes progress until `done` says so, or for the linger time. Others may enter meanwhile. */
+bool weft_domain_linger(struct weft_domain *domain, bool (*done)(void *argument), void *argument);
+
+/* Closes a region to peers. Their transfers finish, or after the linger time lose their lanes. */
+void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr);
+
+/* worker.c. A worker for an endpoint that shares nothing: its own, as far as the limit allows. */
+struct weft_worker *weft_domain_choose_worker(struct weft_domain *domain);
+
+/* Puts a queue or a counter under this worker's lock: by moving it, or by merging two locks. */
+void weft_worker_adopt(struct weft_worker *worker, struct weft_home *home);
+
+/* Leaves the domain with one lock for good, for a counter that any worker may have to change. */
+void weft_domain_merge_locks(struct weft_domain *domain);
+
+/* The slow half of weft_home_enter. */
+struct weft_worker *weft_home_enter_locked(struct weft_home *home, bool reading);
+
+static inline void weft_home_init(struct weft_home *home, struct weft_domain *domain)
+{
+	*home = (struct weft_home){.loop = &domain->workers[0]->loop};
+}
+
+/*
+ * Takes the lock that guards a queue or a counter, and returns its worker. Reading any queue must
+ * move the whole domain forward, so a reader first polls the workers that no other thread does.
+ */
+WEFT_INLINE struct weft_worker *weft_home_enter(struct weft_home *home, bool reading)
+{
+	struct weft_worker *worker = weft_home_worker(home);
+
+	/* A domain without locks has only one worker. */
+	return weft_likely(!worker->loop.lock.enabled) ? worker
+						       : weft_home_enter_locked(home, reading);
+}
+
+WEFT_INLINE void weft_worker_leave(struct weft_worker *worker)
+{
+	weft_lock_release(&worker->loop.lock);
+}

@@ -1,0 +1,296 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Binds other objects to an active endpoint, and enables it with them. */
+#include "../objects.h"
+
+static int check_domain(const struct weft_ep *ep, const struct weft_domain *domain)
+{
+	return domain == ep->domain ? 0
+				    : weft_refuse(FI_EDOMAIN, FI_LOG_EP_CTRL,
+						  "cannot bind an object of another domain");
+}
+
+static int refuse_second(const char *object)
+{
+	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "the endpoint has such %s already", object);
+}
+
+static void use_cq(struct weft_ep_side *side, struct weft_cq *cq, uint64_t flags)
+{
+	side->cq = cq;
+	side->implied_flags |= flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+	cq->users++;
+}
+
+static int bind_cq(struct weft_ep *ep, struct weft_cq *cq, uint64_t flags)
+{
+	int status = weft_check_flags(flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION,
+				      FI_LOG_EP_CTRL, "binding a completion queue");
+
+	if (!status)
+		status = check_domain(ep, cq->domain);
+	if (status)
+		return status;
+	if (!(flags & (FI_TRANSMIT | FI_RECV)))
+		return weft_refuse(FI_EBADFLAGS, FI_LOG_EP_CTRL,
+				   "a completion queue is bound for FI_TRANSMIT, FI_RECV or both");
+	if ((flags & FI_TRANSMIT && ep->tx.cq) || (flags & FI_RECV && ep->rx.cq))
+		return refuse_second("a completion queue");
+	if (flags & FI_TRANSMIT)
+		use_cq(&ep->tx, cq, flags);
+	if (flags & FI_RECV)
+		use_cq(&ep->rx, cq, flags);
+	return 0;
+}
+
+/* The flag that binds each of an endpoint's counters. */
+static const uint64_t counted[WEFT_COUNTED_KINDS] = {
+	[WEFT_COUNT_SEND] = FI_SEND,
+	[WEFT_COUNT_RECEIVE] = FI_RECV,
+	[WEFT_COUNT_READ] = FI_READ,
+	[WEFT_COUNT_WRITE] = FI_WRITE,
+	[WEFT_COUNT_REMOTE_READ] = FI_REMOTE_READ,
+	[WEFT_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
+};
+
+static int bind_counter(struct weft_ep *ep, struct weft_counter *counter, uint64_t flags)
+{
+	uint64_t known = 0;
+	int status = check_domain(ep, counter->domain);
+
+	for (size_t kind = 0; kind < WEFT_COUNTED_KINDS; kind++) {
+		known |= counted[kind];
+		if (!status && flags & counted[kind] && ep->counters[kind])
+			status = refuse_second("a counter");
+	}
+	if (!status)
+		status = weft_check_flags(flags, known, FI_LOG_EP_CTRL, "binding a counter");
+	for (size_t kind = 0; !status && kind < WEFT_COUNTED_KINDS; kind++) {
+		if (flags & counted[kind]) {
+			ep->counters[kind] = counter;
+			counter->users++;
+		}
+	}
+	return status;
+}
+
+static int bind_av(struct weft_ep *ep, struct weft_av *av)
+{
+	int status = ep->av ? refuse_second("an address vector") : check_domain(ep, av->domain);
+
+	if (!status && ep->type == FI_EP_MSG)
+		status = weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				     "a connected endpoint has no address vector");
+	if (status)
+		return status;
+	ep->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_stx(struct weft_ep *ep, struct weft_stx *stx)
+{
+	int status = ep->stx ? refuse_second("a shared context") : check_domain(ep, stx->domain);
+
+	if (status)
+		return status;
+	ep->stx = stx;
+	stx->users++;
+	return 0;
+}
+
+static int bind_srx(struct weft_ep *ep, struct weft_ep *srx)
+{
+	int status = ep->srx ? refuse_second("a shared context") : check_domain(ep, srx->domain);
+
+	if (!status && ep->fid.fid.fclass != FI_CLASS_EP)
+		status = weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				     "only a plain endpoint can share a receive context");
+	if (status)
+		return status;
+	ep->srx = srx;
+	srx->users++;
+	return 0;
+}
+
+static void progress_for_eq(struct weft_eq_source *source)
+{
+	struct weft_domain *domain = source->member.domain;
+
+	weft_domain_lock(domain);
+	weft_domain_progress(domain);
+	weft_domain_unlock(domain);
+}
+
+static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
+{
+	if (ep->eq)
+		return refuse_second("an event queue");
+	/* An event queue is outside the domain, so any thread may read it at any time. */
+	weft_domain_lock(ep->domain);
+	weft_lock_make_permanent(&ep->domain->workers[0]->loop.lock);
+	weft_domain_unlock(ep->domain);
+	ep->source =
+		(struct weft_eq_source){.progress = progress_for_eq, .member.domain = ep->domain};
+	int status = weft_eq_add_source(eq, &ep->source);
+	if (!status)
+		ep->eq = eq;
+	return status;
+}
+
+/* The application serialises this with all other calls on the endpoint, so it needs no lock. */
+int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct weft_ep *ep = weft_ep_of(fid);
+
+	if (fid->fclass == FI_CLASS_SRX_CTX || weft_ep_is_alias(ep))
+		return weft_refuse(
+			FI_EINVAL, FI_LOG_EP_CTRL,
+			"a shared context or an alias uses the bindings of its endpoints");
+	if (ep->slot && weft_fid_is(other, &weft_av_ops) && weft_av_of(other) == ep->parent->av)
+		return 0;
+	if (ep->usable_caps)
+		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				   "cannot bind to an endpoint that is enabled");
+	if (weft_fid_is(other, &weft_cq_ops))
+		return bind_cq(ep, weft_cq_of(other), flags);
+	if (weft_fid_is(other, &weft_counter_ops))
+		return bind_counter(ep, weft_counter_of(other), flags);
+	if (weft_fid_is(other, &weft_av_ops))
+		return bind_av(ep->slot ? ep->parent : ep, weft_av_of(other));
+	if (weft_fid_is(other, &weft_stx_ops))
+		return bind_stx(ep, weft_stx_of(other));
+	if (weft_fid_is(other, &weft_ep_ops) && other->fclass == FI_CLASS_SRX_CTX)
+		return bind_srx(ep, weft_ep_of(other));
+	if (weft_fid_is(other, &weft_eq_ops))
+		return bind_eq(ep, weft_eq_of(other));
+	return weft_refuse(
+		FI_EINVAL, FI_LOG_EP_CTRL,
+		"an endpoint binds only weft's queues, counters, address vectors and shared contexts");
+}
+
+static int check_bindings(const struct weft_ep *ep)
+{
+	if (ep->type == FI_EP_MSG && !ep->eq)
+		return weft_refuse(FI_ENOEQ, FI_LOG_EP_CTRL,
+				   "a connected endpoint needs an event queue");
+	if (ep->type != FI_EP_MSG && !ep->av && !ep->slot)
+		return weft_refuse(FI_ENOAV, FI_LOG_EP_CTRL,
+				   "the endpoint needs an address vector");
+	if (ep->slots)
+		return 0;
+	if (ep->caps & FI_SEND && !ep->tx.cq && !ep->counters[WEFT_COUNT_SEND])
+		return weft_refuse(
+			FI_ENOCQ, FI_LOG_EP_CTRL,
+			"an endpoint that sends needs a completion queue or a counter for that");
+	if (ep->caps & FI_RECV && !ep->rx.cq && !ep->counters[WEFT_COUNT_RECEIVE])
+		return weft_refuse(
+			FI_ENOCQ, FI_LOG_EP_CTRL,
+			"an endpoint that receives needs a completion queue or a counter for that");
+	return 0;
+}
+
+int weft_ep_set_address(struct weft_ep *ep, const struct weft_address *address)
+{
+	return ep->slots ? weft_sep_set_address(ep, address)
+			 : weft_endpoint_set_address(ep->endpoint, address);
+}
+
+int weft_ep_claim_address(struct weft_ep *ep)
+{
+	return weft_endpoint_address(ep->endpoint)->family
+		       ? 0
+		       : weft_ep_set_address(ep, &ep->wanted_address);
+}
+
+static void bind_reporters(const struct weft_ep *ep)
+{
+	struct weft_reporters reporters = {
+		.send = {ep->tx.cq, ep->counters[WEFT_COUNT_SEND]},
+		.read = {ep->tx.cq, ep->counters[WEFT_COUNT_READ]},
+		.write = {ep->tx.cq, ep->counters[WEFT_COUNT_WRITE]},
+		.receive = {ep->rx.cq, ep->counters[WEFT_COUNT_RECEIVE]},
+		.remote_reads = ep->counters[WEFT_COUNT_REMOTE_READ],
+		.remote_writes = ep->counters[WEFT_COUNT_REMOTE_WRITE],
+		.receive_flags = ep->rx.implied_flags,
+	};
+
+	weft_endpoint_bind(ep->endpoint, &reporters, weft_ep_directions(ep));
+}
+
+/* The home of the first of its queues and counters that another endpoint uses, or NULL. */
+static const struct weft_home *shared_home(const struct weft_ep *ep)
+{
+	if (ep->rx.cq && ep->rx.cq->home.bound)
+		return &ep->rx.cq->home;
+	if (ep->tx.cq && ep->tx.cq->home.bound)
+		return &ep->tx.cq->home;
+	for (size_t kind = 0; kind < WEFT_COUNTED_KINDS; kind++)
+		if (ep->counters[kind] && ep->counters[kind]->home.bound)
+			return &ep->counters[kind]->home;
+	return NULL;
+}
+
+static int start_worker_endpoint(struct weft_ep *ep)
+{
+	struct weft_endpoint_bindings bindings = {
+		.home = shared_home(ep),
+		.av = ep->av,
+		.eq = ep->eq,
+		.fid = &ep->fid.fid,
+		.shared_queues = ep->srx ? ep->srx->endpoint : NULL,
+	};
+	int status = weft_ep_claim_address(ep);
+
+	if (status)
+		return status;
+	return ep->slots ? weft_sep_enable(ep) : weft_endpoint_enable(ep->endpoint, &bindings);
+}
+
+static int enable_alone(struct weft_ep *ep)
+{
+	if (ep->usable_caps)
+		return 0;
+	int status = check_bindings(ep);
+	if (!status && !ep->slot)
+		status = start_worker_endpoint(ep);
+	if (status)
+		return status;
+	if (!ep->slots)
+		bind_reporters(ep);
+	/* A scalable endpoint transfers nothing itself. */
+	ep->usable_caps = ep->slots ? FI_LOCAL_COMM : ep->caps & ~(ep->srx ? FI_RECV : 0);
+	WEFT_FOREACH(struct weft_ep, alias, &ep->aliases, alias_node) {
+		alias->usable_caps = ep->usable_caps;
+		alias->tx.implied_flags = ep->tx.implied_flags;
+		alias->rx.implied_flags = ep->rx.implied_flags;
+	}
+	return 0;
+}
+
+int weft_ep_enable(struct weft_ep *ep)
+{
+	int status = ep->parent ? enable_alone(ep->parent) : 0;
+
+	return status ? status : enable_alone(ep);
+}
+
+void weft_ep_unbind_all(struct weft_ep *ep)
+{
+	if (ep->eq) {
+		weft_eq_forget(ep->eq, &ep->fid.fid);
+		weft_eq_remove_source(ep->eq, &ep->source);
+	}
+	if (ep->av)
+		ep->av->users--;
+	if (ep->stx)
+		ep->stx->users--;
+	if (ep->srx)
+		ep->srx->users--;
+	if (ep->tx.cq)
+		ep->tx.cq->users--;
+	if (ep->rx.cq)
+		ep->rx.cq->users--;
+	for (size_t kind = 0; kind < WEFT_COUNTED_KINDS; kind++)
+		if (ep->counters[kind])
+			ep->counters[kind]->users--;
+}

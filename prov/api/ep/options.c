@@ -1,0 +1,151 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An endpoint's options, and fi_cancel, which shares their table. */
+#include "../objects.h"
+
+/* The options that libfabric has gained since 1.17. */
+enum {
+	OPT_CUDA_API_PERMITTED = FI_OPT_XPU_TRIGGER + 1,
+	OPT_SHARED_MEMORY_PERMITTED,
+	OPT_MAX_MSG_SIZE,
+	OPT_MAX_TAGGED_SIZE,
+	OPT_MAX_RMA_SIZE,
+	OPT_MAX_ATOMIC_SIZE,
+	OPT_INJECT_MSG_SIZE,
+	OPT_INJECT_TAGGED_SIZE,
+	OPT_INJECT_RMA_SIZE,
+	OPT_INJECT_ATOMIC_SIZE,
+};
+
+static int copy_out(const void *value, size_t size, void *optval, size_t *optlen)
+{
+	size_t room = optval ? *optlen : 0;
+
+	*optlen = size;
+	if (room < size)
+		return -FI_ETOOSMALL;
+	memcpy(optval, value, size);
+	return 0;
+}
+
+int weft_option_out(size_t value, void *optval, size_t *optlen)
+{
+	return copy_out(&value, sizeof(value), optval, optlen);
+}
+
+/* The value of an option that is a fixed limit, or 0 for any other. */
+static size_t limit_of(const struct weft_ep *ep, int name)
+{
+	size_t max_message = weft_attributes_max_message(ep->type, &ep->domain->port);
+
+	switch (name) {
+	case OPT_MAX_MSG_SIZE:
+	case OPT_MAX_TAGGED_SIZE:
+	case OPT_MAX_RMA_SIZE:
+		return max_message;
+	case OPT_MAX_ATOMIC_SIZE:
+	case OPT_INJECT_ATOMIC_SIZE:
+		return WEFT_SHORT_RMA;
+	case OPT_INJECT_MSG_SIZE:
+	case OPT_INJECT_TAGGED_SIZE:
+	case OPT_INJECT_RMA_SIZE:
+		return weft_min(WEFT_INJECT_SIZE, max_message);
+	case FI_OPT_TX_SIZE:
+		return ep->tx.size;
+	case FI_OPT_RX_SIZE:
+		return ep->rx.size;
+	default:
+		return 0;
+	}
+}
+
+static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *length)
+{
+	struct weft_ep *ep = weft_ep_of(fid);
+
+	if (level != FI_OPT_ENDPOINT)
+		return -FI_ENOPROTOOPT;
+	if (name == FI_OPT_MIN_MULTI_RECV)
+		return weft_option_out(ep->endpoint->base.queues->min_multi_recv, value, length);
+	if (name == FI_OPT_CM_DATA_SIZE && ep->type == FI_EP_MSG)
+		return weft_option_out(WEFT_CONNECTION_DATA_SIZE, value, length);
+	if (name == OPT_SHARED_MEMORY_PERMITTED)
+		return copy_out(&(bool){ep->endpoint->base.local.transports & WEFT_SHM},
+				sizeof(bool), value, length);
+	return limit_of(ep, name) ? weft_option_out(limit_of(ep, name), value, length)
+				  : -FI_ENOPROTOOPT;
+}
+
+/* A lower limit would save nothing, so weft grants it by keeping its own. */
+static int set_size(struct weft_ep *ep, int name, const void *value, size_t length)
+{
+	size_t size;
+
+	if (!value || length != sizeof(size))
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "option %d is a size_t", name);
+	memcpy(&size, value, sizeof(size));
+	if (name == FI_OPT_MIN_MULTI_RECV)
+		ep->endpoint->base.queues->min_multi_recv = size;
+	else if (size > limit_of(ep, name))
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "option %d can be at most %zu, not %zu", name,
+				   limit_of(ep, name), size);
+	return 0;
+}
+
+/* weft never calls CUDA, so forbidding that is granted too. */
+static int set_permission(struct weft_ep *ep, int name, const void *value, size_t length)
+{
+	unsigned transports = weft_transports_for(&ep->domain->port, &ep->domain->settings);
+
+	if (!value || length != sizeof(bool))
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "option %d is a bool", name);
+	if (name != OPT_SHARED_MEMORY_PERMITTED)
+		return 0;
+	if (ep->usable_caps)
+		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				   "an endpoint's transports are fixed once it is enabled");
+	if (!*(const bool *)value)
+		transports &= ~WEFT_SHM;
+	if (!transports)
+		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				   "shared memory is this domain's only transport");
+	return weft_endpoint_set_transports(ep->endpoint, transports);
+}
+
+static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t length)
+{
+	struct weft_ep *ep = weft_ep_of(fid);
+	int status = -FI_ENOPROTOOPT;
+
+	if (level != FI_OPT_ENDPOINT)
+		return status;
+	weft_domain_lock(ep->domain);
+	if (name == FI_OPT_MIN_MULTI_RECV || limit_of(ep, name))
+		status = set_size(ep, name, value, length);
+	else if (name == OPT_CUDA_API_PERMITTED || name == OPT_SHARED_MEMORY_PERMITTED)
+		status = set_permission(ep, name, value, length);
+	weft_domain_unlock(ep->domain);
+	return status;
+}
+
+/* Success means only that the request was made: the operation may be past cancelling. */
+static ssize_t ep_cancel(struct fid *fid, void *context)
+{
+	struct weft_ep *ep = weft_ep_of(fid);
+
+	weft_domain_lock(ep->domain);
+	weft_cancel(ep->endpoint, context);
+	weft_domain_unlock(ep->domain);
+	return 0;
+}
+
+struct fi_ops_ep weft_ep_calls = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = ep_cancel,
+	.getopt = ep_getopt,
+	.setopt = ep_setopt,
+	.tx_ctx = weft_tx_context_open,
+	.rx_ctx = weft_rx_context_open,
+	WEFT_UNSUPPORTED(fi_ops_ep, rx_size_left),
+	WEFT_UNSUPPORTED(fi_ops_ep, tx_size_left),
+};

@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Scalable endpoints. The transmit and the receive context with one index are the two halves of one
+ * worker endpoint, which listens that many ports above the scalable endpoint's own.
+ */
+#include "../objects.h"
+
+#define BIND_ATTEMPTS 64
+
+static bool is_scalable(const struct fid_ep *fid)
+{
+	return fid->fid.fclass == FI_CLASS_SEP;
+}
+
+static size_t slot_count(const struct weft_ep *sep)
+{
+	return weft_max(sep->tx.context_count, sep->rx.context_count);
+}
+
+static int claim_ports(struct weft_ep *sep, const struct weft_address *wanted)
+{
+	int status = weft_endpoint_set_address(sep->endpoint, wanted);
+	struct weft_address address = *weft_endpoint_address(sep->endpoint);
+
+	for (size_t i = 1; !status && i < slot_count(sep); i++)
+		status = ++address.port
+				 ? weft_endpoint_set_address(sep->slots[i].endpoint, &address)
+				 : -FI_EADDRINUSE;
+	return status;
+}
+
+int weft_sep_set_address(struct weft_ep *sep, const struct weft_address *wanted)
+{
+	int status = claim_ports(sep, wanted);
+
+	for (int i = 1; status == -FI_EADDRINUSE && !wanted->port && i < BIND_ATTEMPTS; i++)
+		status = claim_ports(sep, wanted);
+	for (size_t i = 0; status && i < slot_count(sep); i++)
+		weft_endpoint_clear_address(sep->slots[i].endpoint);
+	return status;
+}
+
+int weft_sep_enable(struct weft_ep *sep)
+{
+	int status = 0;
+
+	for (size_t i = 0; !status && i < slot_count(sep); i++)
+		status = weft_endpoint_enable(sep->slots[i].endpoint,
+					      &(struct weft_endpoint_bindings){.av = sep->av});
+	return status;
+}
+
+int weft_sep_open_contexts(struct weft_ep *sep, const struct weft_endpoint_attr *first)
+{
+	struct weft_endpoint_attr attr = *first;
+	int status = 0;
+
+	if (sep->type != FI_EP_RDM || slot_count(sep) > WEFT_MAX_CONTEXTS)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "a scalable endpoint is FI_EP_RDM, and shares no context");
+	sep->slots = calloc(slot_count(sep), sizeof(*sep->slots));
+	if (!sep->slots)
+		return -FI_ENOMEM;
+	sep->slots[0].endpoint = sep->endpoint;
+	for (attr.context = 1; !status && attr.context < slot_count(sep); attr.context++)
+		status = weft_endpoint_open(sep->domain, &attr, &sep->slots[attr.context].endpoint);
+	return status;
+}
+
+void weft_sep_close_contexts(struct weft_ep *sep)
+{
+	for (size_t i = 1; i < slot_count(sep); i++)
+		if (sep->slots[i].endpoint)
+			weft_endpoint_close(sep->slots[i].endpoint);
+	free(sep->slots);
+}
+
+void weft_context_close(struct weft_ep *context)
+{
+	uint64_t direction = weft_ep_directions(context);
+
+	weft_endpoint_unbind(context->endpoint, direction);
+	context->slot->open &= ~direction;
+}
+
+static int take_slot(struct weft_ep *sep, int index, uint64_t direction)
+{
+	size_t count = direction == FI_SEND ? sep->tx.context_count : sep->rx.context_count;
+	int status = 0;
+
+	if (index < 0 || (size_t)index >= count)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "the endpoint has %zu such contexts, and none with the index %d",
+				   count, index);
+	weft_domain_lock(sep->domain);
+	if (sep->slots[index].open & direction)
+		status = weft_refuse(FI_EBUSY, FI_LOG_EP_CTRL, "context %d is open already", index);
+	sep->slots[index].open |= direction;
+	weft_domain_unlock(sep->domain);
+	return status;
+}
+
+static int open_context(struct fid_ep *fid, int index, const struct fi_info *wanted,
+			uint64_t direction, void *context, struct weft_ep **result)
+{
+	struct weft_ep *sep = weft_ep_of(&fid->fid), *ep;
+	int status = is_scalable(fid) ? weft_hints_check(wanted, sep->type, &sep->domain->port)
+				      : weft_refuse(FI_ENOSYS, FI_LOG_EP_CTRL,
+						    "only a scalable endpoint has contexts");
+
+	ep = status ? NULL
+		    : weft_ep_derive(sep, direction == FI_SEND ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX,
+				     context);
+	if (!ep)
+		return status ? status : -FI_ENOMEM;
+	status = take_slot(sep, index, direction);
+	if (status) {
+		fi_close(&ep->fid.fid);
+		return status;
+	}
+	ep->slot = &sep->slots[index];
+	ep->endpoint = ep->slot->endpoint;
+	ep->caps &= direction == FI_SEND ? WEFT_TX_CAPS : WEFT_RX_CAPS;
+	ep->usable_caps = 0;
+	*result = ep;
+	return 0;
+}
+
+int weft_tx_context_open(struct fid_ep *sep, int index, struct fi_tx_attr *attr,
+			 struct fid_ep **result, void *context)
+{
+	struct weft_ep *ep;
+	int status =
+		open_context(sep, index, &(struct fi_info){.tx_attr = attr}, FI_SEND, context, &ep);
+
+	if (status)
+		return status;
+	if (attr)
+		ep->tx.op_flags = attr->op_flags;
+	*result = &ep->fid;
+	return 0;
+}
+
+int weft_rx_context_open(struct fid_ep *sep, int index, struct fi_rx_attr *attr,
+			 struct fid_ep **result, void *context)
+{
+	struct weft_ep *ep;
+	int status =
+		open_context(sep, index, &(struct fi_info){.rx_attr = attr}, FI_RECV, context, &ep);
+
+	if (status)
+		return status;
+	if (attr)
+		ep->rx.op_flags = attr->op_flags;
+	*result = &ep->fid;
+	return 0;
+}
+
+int weft_sep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
+		  void *context)
+{
+	struct weft_ep *sep;
+	int status =
+		weft_ep_create(weft_domain_of(&domain->fid), info, FI_CLASS_SEP, context, &sep);
+
+	if (!status)
+		*result = &sep->fid;
+	return status;
+}

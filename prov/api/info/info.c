@@ -1,0 +1,298 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* fi_getinfo: chooses ports and addresses, and lists an entry for each port and endpoint type. */
+#include "../info.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "weft/base/log.h"
+
+/*
+ * A utility provider sets this flag when it looks for a provider to stack itself on. It is private
+ * to libfabric, but declining it is the only way to keep "weft;ofi_rxm" from being listed first.
+ */
+#define ASKED_BY_UTILITY_PROVIDER (1ULL << 59)
+
+#define SHM_NAME "shm"
+
+/* Where the application wants to be, and to go. An address with no family is left open. */
+struct query {
+	int family;
+	struct weft_address source, destination;
+	const char *domain_name, *fabric_name;
+};
+
+struct port_list {
+	struct weft_port *ports;
+	size_t count;
+};
+
+struct weft_address weft_port_localize(const struct weft_port *port,
+				       const struct weft_address *address)
+{
+	struct weft_address result = weft_address_localize(address, &port->address);
+	struct weft_route route;
+
+	/* The shared-memory domain has one address, which stands for all of the host's. */
+	if (!*port->device && !weft_address_same_ip(&result, &port->address) &&
+	    !weft_route_find(address, &route) && route.local) {
+		result = port->address;
+		result.port = address->port;
+	}
+	return result;
+}
+
+static void name_fabric(const struct weft_port *port, char *name, size_t size)
+{
+	struct weft_address subnet = port->address;
+
+	for (unsigned bit = port->prefix_length; bit < 8 * sizeof(subnet.ip); bit++)
+		subnet.ip[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
+	if (*port->device)
+		snprintf(name, size, "%s/%u", weft_address_ip_text(&subnet).text,
+			 port->prefix_length);
+	else
+		snprintf(name, size, "%s", SHM_NAME);
+}
+
+static int list_ports(const struct weft_settings *settings, int family, struct port_list *list)
+{
+	int status = 0;
+
+	*list = (struct port_list){0};
+	if (settings->transports & WEFT_VERBS)
+		status = weft_verbs_list_ports(&list->ports, &list->count);
+	if (list->count)
+		return 0;
+	free(list->ports);
+	if (status == -FI_ENOMEM || status == -FI_EMFILE)
+		return status;
+	if (!(settings->transports & WEFT_SHM))
+		return weft_refuse(
+			FI_ENODATA, FI_LOG_CORE,
+			"FI_WEFT_TRANSPORTS allows only verbs, and no RDMA port is usable");
+	list->ports = malloc(sizeof(*list->ports));
+	if (!list->ports)
+		return -FI_ENOMEM;
+	list->ports[list->count++] =
+		(struct weft_port){.name = SHM_NAME, .address = weft_address_loopback(family)};
+	return 0;
+}
+
+static bool is_on_port(const struct weft_port *port, const struct weft_address *address)
+{
+	struct weft_address local = weft_port_localize(port, address);
+
+	return weft_address_same_ip(&local, &port->address);
+}
+
+static bool leads_to(const struct weft_port *port, const struct query *query)
+{
+	struct weft_route route;
+
+	if (is_on_port(port, &query->destination))
+		return true;
+	if (!*port->device)
+		return false;
+	/* An application that chose its own source may know better than the main table. */
+	return query->source.family || (!weft_route_find(&query->destination, &route) &&
+					weft_address_same_ip(&route.source, &port->address));
+}
+
+static bool suits(const struct weft_port *port, const struct query *query)
+{
+	char fabric[FI_NAME_MAX];
+
+	name_fabric(port, fabric, sizeof(fabric));
+	return (!query->family || query->family == port->address.family) &&
+	       (!query->domain_name || !strcmp(query->domain_name, port->name)) &&
+	       (!query->fabric_name || !strcmp(query->fabric_name, fabric)) &&
+	       (!query->source.family || is_on_port(port, &query->source)) &&
+	       (!query->destination.family || leads_to(port, query));
+}
+
+static bool is_listed(const struct port_list *list, const char *name)
+{
+	for (size_t i = 0; i < list->count; i++)
+		if (!strcmp(list->ports[i].name, name))
+			return true;
+	return false;
+}
+
+/* Keeps one address of each port, since MPIs spread ranks over entries that look alike. */
+static int choose_ports(const struct weft_settings *settings, const struct query *query,
+			struct port_list *list)
+{
+	int status = list_ports(settings, query->family, list);
+	size_t candidates = list->count;
+
+	if (status)
+		return status;
+	list->count = 0;
+	for (size_t i = 0; i < candidates; i++)
+		if (!is_listed(list, list->ports[i].name) && suits(&list->ports[i], query))
+			list->ports[list->count++] = list->ports[i];
+	if (list->count)
+		return 0;
+	free(list->ports);
+	weft_info(FI_LOG_CORE,
+		  "no domain has the name, the address or the route that the hints ask for");
+	return -FI_ENODATA;
+}
+
+static int note_address(struct query *query, struct weft_address *address, const void *sockaddr,
+			size_t length)
+{
+	if (!sockaddr || address->family)
+		return 0;
+	if (weft_address_import(address, sockaddr, length) ||
+	    (query->family && query->family != address->family)) {
+		weft_info(FI_LOG_CORE,
+			  "an address in the hints is not a socket address of the right family");
+		return -FI_ENODATA;
+	}
+	query->family = address->family;
+	return 0;
+}
+
+static int note_format(struct query *query, uint32_t format)
+{
+	if (format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6)
+		query->family = format == FI_SOCKADDR_IN ? AF_INET : AF_INET6;
+	else if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR)
+		return -FI_ENODATA;
+	return 0;
+}
+
+static int read_query(const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, struct query *query)
+{
+	struct weft_address *named = flags & FI_SOURCE ? &query->source : &query->destination;
+
+	*query = (struct query){0};
+	if (hints && note_format(query, hints->addr_format)) {
+		weft_info(FI_LOG_CORE, "the hints ask for addresses that are not IPv4 or IPv6");
+		return -FI_ENODATA;
+	}
+	if (node || service) {
+		if (weft_address_resolve(named, node, service, query->family,
+					 flags & FI_NUMERICHOST))
+			return -FI_ENODATA;
+		query->family = named->family;
+	}
+	if (!hints)
+		return 0;
+	query->domain_name = hints->domain_attr ? hints->domain_attr->name : NULL;
+	query->fabric_name = hints->fabric_attr ? hints->fabric_attr->name : NULL;
+	if (note_address(query, &query->source, hints->src_addr, hints->src_addrlen))
+		return -FI_ENODATA;
+	return note_address(query, &query->destination, hints->dest_addr, hints->dest_addrlen);
+}
+
+int weft_info_set_address(const struct weft_address *address, void **field, size_t *length)
+{
+	free(*field);
+	*length = weft_sockaddr_size(address->family);
+	*field = malloc(*length);
+	return weft_address_copy_out(address, *field, length) ? 0 : -FI_ENOMEM;
+}
+
+static int fill_places(struct fi_info *info, const struct weft_port *port,
+		       const struct query *query)
+{
+	struct weft_address source = port->address, destination;
+	char fabric[FI_NAME_MAX];
+
+	name_fabric(port, fabric, sizeof(fabric));
+	info->fabric_attr->name = strdup(fabric);
+	info->domain_attr->name = strdup(port->name);
+	info->addr_format = port->address.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	source.port = query->source.port;
+	if (!info->fabric_attr->name || !info->domain_attr->name ||
+	    weft_info_set_address(&source, &info->src_addr, &info->src_addrlen))
+		return -FI_ENOMEM;
+	if (!query->destination.family)
+		return 0;
+	destination = weft_port_localize(port, &query->destination);
+	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
+}
+
+/* RDM comes first, because MPICH takes the first of equally good entries. */
+static int list_entries(const struct port_list *list, const struct query *query,
+			const struct weft_settings *settings, uint32_t version,
+			const struct fi_info *hints, struct fi_info **tail)
+{
+	static const enum fi_ep_type types[] = {FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM};
+
+	for (size_t i = 0; i < WEFT_COUNT(types) * list->count; i++) {
+		const struct weft_port *port = &list->ports[i % list->count];
+		enum fi_ep_type type = types[i / list->count];
+
+		if (!weft_attributes_exist(type, port) ||
+		    (hints && !weft_hints_allow(hints, type, port)))
+			continue;
+		*tail = fi_allocinfo();
+		if (!*tail || weft_attributes_fill(*tail, type, port, settings, version, hints) ||
+		    fill_places(*tail, port, query))
+			return -FI_ENOMEM;
+		tail = &(*tail)->next;
+	}
+	return 0;
+}
+
+int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info)
+{
+	struct weft_settings settings;
+	struct port_list list;
+	struct query query;
+
+	*info = NULL;
+	if (flags & ASKED_BY_UTILITY_PROVIDER)
+		return -FI_ENODATA;
+	int status = weft_settings_load(&settings);
+	if (!status)
+		status = read_query(node, service, flags, hints, &query);
+	if (!status)
+		status = choose_ports(&settings, &query, &list);
+	if (status)
+		return status;
+	status = list_entries(&list, &query, &settings, version, hints, info);
+	free(list.ports);
+	if (!status)
+		return *info ? 0 : -FI_ENODATA;
+	fi_freeinfo(*info);
+	*info = NULL;
+	return status;
+}
+
+int weft_info_port(const struct fi_info *info, const struct weft_settings *settings,
+		   struct weft_port *port)
+{
+	struct port_list list;
+	struct query query;
+	int status = read_query(NULL, NULL, 0, info, &query);
+
+	if (!status) {
+		query.destination.family = AF_UNSPEC;
+		query.fabric_name = NULL;
+		status = choose_ports(settings, &query, &list);
+	}
+	if (status)
+		return weft_refuse(status == -FI_ENODATA ? FI_EINVAL : -status, FI_LOG_DOMAIN,
+				   "the info does not describe a domain of weft's");
+	*port = list.ports[0];
+	free(list.ports);
+	return 0;
+}
+
+int weft_info_source(const struct fi_info *info, const struct weft_port *port,
+		     struct weft_address *address)
+{
+	*address = port->address;
+	if (info->src_addr && weft_address_import(address, info->src_addr, info->src_addrlen))
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "the source address is not an IPv4 or IPv6 socket address");
+	*address = weft_port_localize(port, address);
+	return 0;
+}

@@ -1,0 +1,61 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/base/autotune.h"
+
+/* However long the copies are, trials are then only a few in a hundred. */
+#define BYTES_BETWEEN_TRIALS (64 * 1024 * 1024)
+#define MOST_COUNTED (512 * WEFT_KIB)
+
+unsigned weft_tuner_choose(struct weft_tuner *tuner, int32_t weight, int32_t period)
+{
+	if (weft_unlikely(tuner->until_trial <= 0)) {
+		tuner->until_trial = period;
+		tuner->trial_left = 2 * WEFT_TUNE_WINDOW;
+		tuner->challenger = !tuner->winner;
+		tuner->methods[tuner->challenger].sample_count = 0;
+	}
+	tuner->until_trial -= weight;
+	if (weft_likely(!tuner->trial_left))
+		return tuner->winner;
+	return tuner->trial_left-- > WEFT_TUNE_WINDOW ? tuner->challenger : !tuner->challenger;
+}
+
+/* The first sample may find the caches cold, and any one of the others may be interrupted. */
+static uint32_t typical(const uint32_t samples[WEFT_TUNE_WINDOW])
+{
+	size_t lesser = weft_min(samples[1], samples[2]);
+	size_t greater = weft_max(samples[1], samples[2]);
+
+	return (uint32_t)weft_max(lesser, weft_min(greater, samples[3]));
+}
+
+void weft_tuner_record(struct weft_tuner *tuner, unsigned method, uint64_t ticks, size_t length)
+{
+	struct weft_tuned_method *methods = tuner->methods, *timed = &methods[method];
+	uint64_t cost = 1 + weft_min(ticks, UINT64_MAX / WEFT_MIB) * WEFT_KIB / length;
+
+	timed->samples[timed->sample_count++] = (uint32_t)weft_min(cost, UINT32_MAX);
+	if (timed->sample_count < WEFT_TUNE_WINDOW)
+		return;
+	timed->cost = typical(timed->samples);
+	timed->sample_count = 0;
+	tuner->winner = methods[1].cost && methods[1].cost <= methods[0].cost;
+}
+
+static struct weft_tuner *bucket_for(struct weft_bucket_tuner *tuner, size_t length)
+{
+	return &tuner->buckets[(length > 64 * WEFT_KIB) + (length > 256 * WEFT_KIB)];
+}
+
+unsigned weft_bucket_tuner_choose(struct weft_bucket_tuner *tuner, size_t length)
+{
+	return weft_tuner_choose(bucket_for(tuner, length), (int32_t)weft_min(length, MOST_COUNTED),
+				 BYTES_BETWEEN_TRIALS);
+}
+
+void weft_bucket_tuner_record(struct weft_bucket_tuner *tuner, unsigned method, size_t length,
+			      uint64_t started, uint64_t now)
+{
+	weft_tuner_record(bucket_for(tuner, length), method,
+			  weft_min(now - started, now - tuner->last_finish), length);
+	tuner->last_finish = now;
+}

@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Ends lanes, so that all the work that depended on one ends exactly once. */
+#include "internal.h"
+
+static void on_fin_delivered(struct weft_completion *completion)
+{
+	WEFT_CONTAINER(completion, struct weft_conn, fin)->fin_delivered = true;
+}
+
+/* Unless committing a packet delivers it, the arrival of a last one proves that of all before. */
+bool weft_conn_drain(struct weft_conn *conn)
+{
+	if (!weft_conn_is_active(conn))
+		return true;
+	if (conn->unflushed || weft_conn_oldest(conn, WEFT_Q_ACK))
+		return false;
+	if (conn->state != WEFT_CONN_CONNECTED || weft_conn_caps(conn)->commit_delivers ||
+	    conn->fin_received)
+		return true;
+	if (!conn->fin_sent && weft_conn_may_send(conn)) {
+		conn->fin = (struct weft_completion){.count = 1, .done = on_fin_delivered};
+		conn->fin_sent = weft_conn_try_send(conn, &(struct weft_header){.type = WEFT_FIN},
+						    NULL, &conn->fin);
+	}
+	return conn->fin_delivered;
+}
+
+static void cancel_queue(struct weft_conn *conn, enum weft_queue queue)
+{
+	struct weft_pending *pending;
+
+	while ((pending = weft_conn_oldest(conn, queue)))
+		pending->cancel(conn, pending, conn->failure);
+}
+
+/* Datagram lanes send through the UD lane, and cannot outlive it. */
+static void fail_datagram_lanes(const struct weft_conn *ud)
+{
+	WEFT_FOREACH(struct weft_conn, conn, &ud->local->cm->monitored, monitored_node)
+		if (conn->local == ud->local && weft_lane_ops(conn->lane)->open_ud)
+			weft_conn_set_failed(conn, ud->failure.error, ud->failure.cause);
+}
+
+/* The lane ends before any buffer goes back to its owner. The work that is furthest on is first. */
+static unsigned go_down(struct weft_conn *conn)
+{
+	weft_conn_drop_lane(conn);
+	if (conn->fin_received && conn->failure.cause == WEFT_CAUSE_PEER_LOST)
+		conn->failure = (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED};
+	for (enum weft_queue queue = WEFT_QUEUE_COUNT; queue--;)
+		if (queue != WEFT_Q_ORDERED)
+			cancel_queue(conn, queue);
+	if (conn == conn->local->ud)
+		fail_datagram_lanes(conn);
+	weft_list_remove(&conn->state_node);
+	conn->epoch++;
+	conn->rx_disabled = conn->fin_received = conn->fin_sent = conn->fin_delivered = false;
+	return WEFT_CONN_DOWN;
+}
+
+/* The request that we accepted may have been stale, and our own work has not been tried yet. */
+static bool deserves_own_attempt(const struct weft_conn *conn)
+{
+	return conn->local->service != WEFT_CONNECTED && conn->state == WEFT_CONN_ACCEPTING &&
+	       conn->failure.cause == WEFT_CAUSE_PEER_LOST &&
+	       weft_conn_oldest(conn, WEFT_Q_ORDERED);
+}
+
+static unsigned give_up(struct weft_conn *conn)
+{
+	bool routine = weft_failure_is_routine(conn->failure);
+
+	weft_log(routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL, "no link to %s: %s (%s)",
+		 weft_address_text(&conn->address).text, weft_cause_text(conn->failure.cause),
+		 fi_strerror(conn->failure.error));
+	conn->local->stats.connection_errors += !routine;
+	cancel_queue(conn, WEFT_Q_ORDERED);
+	conn->state = conn->local->service == WEFT_CONNECTED ? WEFT_CONN_FINISHED : WEFT_CONN_IDLE;
+	return WEFT_CONN_DEAD;
+}
+
+unsigned weft_conn_reap(struct weft_conn *conn, struct weft_failure *failure)
+{
+	unsigned events = go_down(conn);
+
+	if (deserves_own_attempt(conn))
+		weft_conn_back_off(conn);
+	else
+		events |= give_up(conn);
+	*failure = conn->failure;
+	conn->failure = WEFT_SUCCESS;
+	return events;
+}

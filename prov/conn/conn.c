@@ -1,0 +1,132 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A connection's changes of state. */
+#include "internal.h"
+
+#define FIRST_RETRY_MS 1
+#define LONGEST_RETRY_MS 200
+
+void weft_cm_init(struct weft_cm *cm)
+{
+	weft_list_init(&cm->due);
+	weft_list_init(&cm->retrying);
+	weft_list_init(&cm->failed);
+	weft_list_init(&cm->monitored);
+}
+
+void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
+		    const struct weft_address *address)
+{
+	*conn = (struct weft_conn){.local = local, .address = *address};
+	for (size_t queue = 0; queue < WEFT_QUEUE_COUNT; queue++)
+		weft_list_init(&conn->queues[queue]);
+	weft_list_init(&conn->due_node);
+	weft_list_init(&conn->state_node);
+	weft_list_init(&conn->monitored_node);
+}
+
+void weft_conn_activate(struct weft_conn *conn)
+{
+	/* Only a peer that has never been heard from can be late; one that has gone is dead. */
+	bool may_be_late = !conn->was_up && conn->local->service != WEFT_CONNECTED;
+
+	if (weft_conn_is_active(conn))
+		return;
+	conn->deadline_ms =
+		may_be_late ? weft_clock_ms() + conn->local->cm->settings->timeout_ms : 0;
+	conn->retry_delay_ms = FIRST_RETRY_MS;
+	conn->silent_ticks = 0;
+}
+
+void weft_conn_back_off(struct weft_conn *conn)
+{
+	conn->state = WEFT_CONN_BACKOFF;
+	conn->retry_at_ms = weft_clock_ms() + conn->retry_delay_ms;
+	conn->retry_delay_ms =
+		weft_min(2 * conn->retry_delay_ms + FIRST_RETRY_MS, LONGEST_RETRY_MS);
+	weft_list_move(&conn->local->cm->retrying, &conn->state_node);
+	weft_loop_hurry(conn->local->cm->loop);
+}
+
+struct weft_connect_params weft_conn_params(struct weft_conn *conn,
+					    const struct weft_private_data *private_data)
+{
+	const struct weft_local *local = conn->local;
+
+	return (struct weft_connect_params){.service = local->service,
+					    .from = &local->address,
+					    .to = &conn->address,
+					    .private_data = private_data,
+					    .owner = conn,
+					    .traffic_class = local->traffic_class,
+					    .ud_lane = local->ud ? local->ud->lane : NULL};
+}
+
+void weft_conn_drop_probes(struct weft_conn *conn)
+{
+	weft_lane_close(&conn->first_probe);
+	weft_lane_close(&conn->later_probe);
+}
+
+void weft_conn_drop_lane(struct weft_conn *conn)
+{
+	weft_lane_close(&conn->lane);
+	weft_conn_drop_probes(conn);
+	weft_list_remove(&conn->monitored_node);
+}
+
+unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
+			    enum weft_conn_state state)
+{
+	struct weft_cm *cm = conn->local->cm;
+
+	weft_conn_drop_lane(conn);
+	conn->lane = lane;
+	conn->state = state;
+	weft_list_remove(&conn->state_node);
+	if (weft_lane_caps(lane)->needs_keepalive)
+		weft_list_append(&cm->monitored, &conn->monitored_node);
+	weft_ifaces_activate(cm->ifaces, lane);
+	weft_loop_hurry(cm->loop);
+	return WEFT_CONN_OPENED;
+}
+
+unsigned weft_conn_go_up(struct weft_conn *conn)
+{
+	struct weft_local *local = conn->local;
+
+	weft_lane_log_choice(conn->lane, local->transports, &local->address, &conn->address);
+	local->stats.connections[conn->lane->transport]++;
+	conn->state = WEFT_CONN_CONNECTED;
+	conn->was_up = true;
+	weft_conn_drop_probes(conn);
+	return WEFT_CONN_UP;
+}
+
+void weft_conn_set_failed(struct weft_conn *conn, int error, enum weft_cause cause)
+{
+	if (conn->failure.error)
+		return;
+	conn->failure = (struct weft_failure){error, cause};
+	conn->fast_lane = NULL;
+	weft_list_remove(&conn->due_node);
+	weft_list_move(&conn->local->cm->failed, &conn->state_node);
+	weft_loop_hurry(conn->local->cm->loop);
+}
+
+void weft_conn_disable_rx(struct weft_conn *conn, int error, enum weft_cause cause)
+{
+	/* Anyone may send to the UD lane, and datagrams may be dropped. */
+	if (conn == conn->local->ud)
+		return;
+	conn->rx_disabled = true;
+	weft_conn_set_failed(conn, error, cause);
+}
+
+WEFT_NOINLINE void weft_conn_on_lane_failure(struct weft_lane *lane)
+{
+	struct weft_conn *conn = lane->owner;
+
+	/* Its probes may fail as they like. */
+	if (lane == conn->lane)
+		weft_conn_set_failed(conn, FI_ECONNABORTED, WEFT_CAUSE_PEER_LOST);
+}

@@ -1,0 +1,107 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Notices hosts that have gone silent, on the lanes whose transport would not tell us.
+ *
+ * A process that is stopped or computing is not dead, so only its kernel and its NIC are asked.
+ * Time is counted in ticks that we were there to see, so our own pauses are held against nobody.
+ */
+#include "internal.h"
+
+#define TICKS_PER_TIMEOUT 4
+#define SHORTEST_TICK_MS 25
+
+/*
+ * Nobody can listen on port 0, so a living kernel refuses a request to it. The first probe stays
+ * out, in case the host is slow. Later ones replace each other, in case the network loses packets.
+ */
+static void probe_host(struct weft_conn *conn)
+{
+	struct weft_lane **probe = conn->first_probe ? &conn->later_probe : &conn->first_probe;
+	struct weft_private_data nothing = {0};
+	struct weft_connect_params params = weft_conn_params(conn, &nothing);
+	struct weft_address nobody = conn->address;
+
+	nobody.port = 0;
+	params.to = &nobody;
+	weft_lane_close(probe);
+	weft_lane_ops(conn->lane)->connect(conn->lane->iface, &params, probe);
+}
+
+/* The host lives and has not refused our real request, so the peer is there and has yet to poll. */
+static void keep_waiting(struct weft_conn *conn, unsigned ticks_since_heard)
+{
+	weft_conn_drop_probes(conn);
+	conn->silent_ticks = ticks_since_heard;
+	if (conn->state == WEFT_CONN_CONNECTING)
+		conn->deadline_ms = weft_clock_ms() + conn->local->cm->settings->timeout_ms;
+}
+
+void weft_conn_on_probe(struct weft_conn *conn, const struct weft_lane_event *event)
+{
+	if (event->error == FI_ECONNREFUSED)
+		keep_waiting(conn, 0);
+	else
+		weft_lane_close(event->lane == conn->first_probe ? &conn->first_probe
+								 : &conn->later_probe);
+}
+
+static struct weft_address *place_of_host(struct weft_cm *cm, struct weft_address host)
+{
+	host.port = 0;
+	return &cm->heard_hosts[weft_address_hash(&host) % WEFT_HEARD_HOSTS];
+}
+
+/*
+ * When many ranks connect at once, a kernel can be too far behind to refuse probes in time, and
+ * more of them make that worse. So any request or reply from a host speaks for all its peers. A
+ * host whose place is taken by another is merely probed.
+ */
+void weft_cm_hear(struct weft_cm *cm, const struct weft_address *sender)
+{
+	*place_of_host(cm, *sender) = *sender;
+}
+
+static bool host_was_heard(const struct weft_conn *conn)
+{
+	return weft_address_same_ip(place_of_host(conn->local->cm, conn->address), &conn->address);
+}
+
+/* If we rarely poll, a probe may only just have left, and the host has had no time to answer. */
+static bool has_fresh_probe(const struct weft_conn *conn, uint64_t since_ms)
+{
+	return (conn->first_probe && conn->first_probe->advanced_at_ms > since_ms) ||
+	       (conn->later_probe && conn->later_probe->advanced_at_ms > since_ms);
+}
+
+static void check_handshake(struct weft_conn *conn)
+{
+	if (conn->silent_ticks && host_was_heard(conn))
+		keep_waiting(conn, 1);
+	else if (++conn->silent_ticks > TICKS_PER_TIMEOUT)
+		weft_conn_set_failed(conn, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER);
+	else if (conn->silent_ticks > 1)
+		probe_host(conn);
+}
+
+uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
+			   bool (*is_awaited)(struct weft_conn *conn))
+{
+	uint64_t tick_ms = weft_max(cm->settings->timeout_ms / TICKS_PER_TIMEOUT, SHORTEST_TICK_MS);
+
+	if (weft_list_empty(&cm->monitored))
+		return WEFT_NEVER;
+	if (now_ms < cm->next_tick_ms)
+		return cm->next_tick_ms;
+	WEFT_FOREACH(struct weft_conn, conn, &cm->monitored, monitored_node) {
+		if (conn->failure.error || conn == conn->local->ud ||
+		    has_fresh_probe(conn, now_ms - tick_ms / 2))
+			continue;
+		if (conn->state != WEFT_CONN_CONNECTED)
+			check_handshake(conn);
+		else if (conn->local->service != WEFT_DATAGRAM && is_awaited(conn))
+			weft_lane_ops(conn->lane)->keepalive(conn->lane);
+	}
+	memset(cm->heard_hosts, 0, sizeof(cm->heard_hosts));
+	cm->next_tick_ms = now_ms + tick_ms;
+	return cm->next_tick_ms;
+}

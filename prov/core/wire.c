@@ -1,0 +1,95 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/core/wire.h"
+
+#define BUFFER_HEAD offsetof(struct weft_wire_buffer, iov)
+
+size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
+			       struct weft_wire_buffer *wire)
+{
+	wire->handle = buffer->handle;
+	wire->length = buffer->length;
+	wire->will_stream = buffer->will_stream;
+	for (size_t i = 0; i < buffer->pieces.count; i++)
+		wire->iov[i] =
+			(struct weft_rma_iov){(uintptr_t)buffer->pieces.iov[i].iov_base,
+					      buffer->pieces.iov[i].iov_len, buffer->keys[i]};
+	return BUFFER_HEAD + buffer->pieces.count * sizeof(struct weft_rma_iov);
+}
+
+bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer)
+{
+	struct weft_iov *pieces = &buffer->pieces;
+	struct weft_wire_buffer wire;
+
+	if (length < BUFFER_HEAD || length > sizeof(wire) ||
+	    (length - BUFFER_HEAD) % sizeof(*wire.iov))
+		return false;
+	memcpy(&wire, payload, length);
+	buffer->handle = wire.handle;
+	buffer->length = wire.length;
+	buffer->will_stream = wire.will_stream;
+	pieces->count = (length - BUFFER_HEAD) / sizeof(*wire.iov);
+	pieces->length = 0;
+	for (size_t i = 0; i < pieces->count; i++) {
+		const struct weft_rma_iov *piece = &wire.iov[i];
+
+		if (piece->length > UINT64_MAX - piece->address ||
+		    __builtin_add_overflow(pieces->length, piece->length, &pieces->length))
+			return false;
+		pieces->iov[i] = (struct iovec){(void *)(uintptr_t)piece->address, piece->length};
+		buffer->keys[i] = (uint32_t)piece->key;
+	}
+	return !pieces->count || pieces->length == buffer->length;
+}
+
+static const struct weft_failure refusals[] = {
+	{0, WEFT_CAUSE_NONE},
+	{FI_EACCES, WEFT_CAUSE_WRONG_KEY},
+	{FI_EACCES, WEFT_CAUSE_NOT_PERMITTED},
+	{FI_EACCES, WEFT_CAUSE_OUT_OF_RANGE},
+	{FI_EREMOTEIO, WEFT_CAUSE_RESOURCES},
+};
+
+uint64_t weft_wire_encode_refusal(enum weft_cause cause)
+{
+	uint64_t refusal = 0;
+
+	while (refusal + 1 < WEFT_COUNT(refusals) && refusals[refusal].cause != cause)
+		refusal++;
+	return refusal;
+}
+
+bool weft_wire_decode_refusal(uint64_t refusal, struct weft_failure *failure)
+{
+	if (refusal >= WEFT_COUNT(refusals))
+		return false;
+	*failure = refusals[refusal];
+	return true;
+}
+
+void weft_hello_set_data(struct weft_hello *hello, const void *data, size_t length)
+{
+	memset(hello->data, 0, sizeof(hello->data));
+	hello->data_length = data ? (uint8_t)weft_min(length, sizeof(hello->data)) : 0;
+	weft_copy(hello->data, data, hello->data_length);
+}
+
+void weft_wire_encode_hello(const struct weft_hello *hello, struct weft_private_data *private_data)
+{
+	struct weft_hello stamped = *hello;
+
+	stamped.magic = WEFT_WIRE_MAGIC;
+	stamped.version = WEFT_WIRE_VERSION;
+	private_data->length = sizeof(stamped);
+	memcpy(private_data->bytes, &stamped, sizeof(stamped));
+}
+
+bool weft_wire_decode_hello(const struct weft_private_data *private_data, struct weft_hello *hello)
+{
+	memset(hello, 0, sizeof(*hello));
+	memcpy(hello, private_data->bytes, private_data->length);
+	if (hello->magic != WEFT_WIRE_MAGIC)
+		return false;
+	return hello->version != WEFT_WIRE_VERSION || (private_data->length == sizeof(*hello) &&
+						       hello->data_length <= sizeof(hello->data));
+}

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/proto/ack.h"
+
+static uint32_t take_owed(struct weft_acks *acks)
+{
+	uint32_t count = acks->owed;
+
+	acks->owed = 0;
+	weft_list_remove(&acks->pending.node);
+	return count;
+}
+
+static enum weft_progress send_acks(struct weft_conn *conn, struct weft_pending *pending)
+{
+	uint32_t count = take_owed(WEFT_CONTAINER(pending, struct weft_acks, pending));
+
+	weft_conn_control(conn, &(struct weft_header){.type = WEFT_ACK, .word = count}, NULL);
+	return WEFT_DONE;
+}
+
+static void drop_acks(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+		      WEFT_UNUSED struct weft_failure failure)
+{
+	take_owed(WEFT_CONTAINER(pending, struct weft_acks, pending));
+}
+
+void weft_acks_init(struct weft_acks *acks)
+{
+	*acks = (struct weft_acks){.pending = {.progress = send_acks, .cancel = drop_acks}};
+	weft_list_init(&acks->pending.node);
+}
+
+void weft_ack(struct weft_conn *conn, struct weft_acks *acks)
+{
+	if (!acks->owed++)
+		weft_conn_enqueue(conn, WEFT_Q_ACK, &acks->pending);
+	weft_conn_schedule(conn);
+}
+
+void weft_reply(struct weft_conn *conn, struct weft_acks *acks, enum weft_cause cause,
+		const void *result, size_t length)
+{
+	struct weft_header header = {.type = WEFT_REPLY,
+				     .length = (uint16_t)length,
+				     .word = take_owed(acks),
+				     .second = weft_wire_encode_refusal(cause)};
+
+	weft_conn_control(conn, &header, result);
+}
+
+static struct weft_request *oldest_unacked(const struct weft_conn *conn)
+{
+	return weft_request_of(weft_conn_oldest(conn, WEFT_Q_UNACKED));
+}
+
+bool weft_on_ack(struct weft_conn *conn, uint32_t count)
+{
+	for (; count; count--) {
+		struct weft_request *request = oldest_unacked(conn);
+
+		if (!request || request->flags & FI_READ)
+			return false;
+		weft_complete(&request->completion, WEFT_SUCCESS);
+	}
+	return true;
+}
+
+bool weft_on_reply(struct weft_conn *conn, const struct weft_header *header, const void *payload)
+{
+	struct weft_request *request =
+		weft_on_ack(conn, header->word) ? oldest_unacked(conn) : NULL;
+	struct weft_failure failure;
+
+	if (!request || !weft_wire_decode_refusal(header->second, &failure))
+		return false;
+	if (!failure.error) {
+		if (!(request->flags & FI_READ) || header->length != request->buffer.length)
+			return false;
+		weft_iov_write(&request->buffer, 0, payload, header->length);
+	}
+	weft_complete(&request->completion, failure);
+	return true;
+}

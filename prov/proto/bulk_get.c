@@ -1,0 +1,186 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The receiver's half of a bulk transfer. A NIC reads the buffer if it can. Where our own processor
+ * would copy, the sender's stream may be faster: twice as fast between cores that share a cache,
+ * and slower between others. So both are timed. If the sender is slow to stream, because it is not
+ * polling, we copy the rest after all. Wherever direct access fails, it must stream.
+ */
+#include "weft/proto/bulk.h"
+
+/* We wait for the sender about as long as copying the rest would take. */
+#define COPY_BYTES_PER_NS 8
+#define MOST_PATIENCE_NS 50000
+
+/* Copying comes first: its cost is known at once, and a stream's only after a whole burst. */
+enum method {
+	BY_COPY,
+	BY_STREAM,
+};
+
+static struct weft_bulk_get *get_of(struct weft_pending *pending)
+{
+	return WEFT_CONTAINER(pending, struct weft_bulk_get, pending);
+}
+
+void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_cause cause)
+{
+	struct weft_header header = {
+		.type = WEFT_ATS, .first = handle, .second = weft_wire_encode_refusal(cause)};
+
+	weft_conn_control(conn, &header, NULL);
+}
+
+static void finish(struct weft_conn *conn, struct weft_pending *pending,
+		   struct weft_failure failure)
+{
+	struct weft_bulk_get *get = get_of(pending);
+
+	if (!failure.error)
+		weft_bulk_send_ats(conn, get->remote.handle, WEFT_CAUSE_NONE);
+	if (!failure.error && get->timed_from)
+		weft_bucket_tuner_record(&get->bulk->tuner, get->streaming ? BY_STREAM : BY_COPY,
+					 get->length, get->timed_from, weft_clock_ticks());
+	weft_mrs_release(&get->mrs);
+	get->bulk->gets--;
+	weft_list_remove(&pending->node);
+	weft_complete(get->owner, failure);
+	weft_pool_put(get);
+}
+
+static void on_read(struct weft_completion *completion)
+{
+	struct weft_bulk_get *get = WEFT_CONTAINER(completion, struct weft_bulk_get, completion);
+
+	finish(get->conn, &get->pending, completion->status);
+}
+
+static void send_cts(struct weft_bulk_get *get)
+{
+	struct weft_header header = {.type = WEFT_CTS,
+				     .length = sizeof(uint64_t),
+				     .first = get->remote.handle,
+				     .second = weft_pool_handle(get)};
+
+	get->streaming = true;
+	weft_conn_control(get->conn, &header, &(uint64_t){get->length});
+}
+
+static enum weft_progress get_rest(struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_bulk_get *get = get_of(pending);
+	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length};
+	int status =
+		weft_lane_ops(conn->lane)->get(conn->lane, &rdma, &get->moved, &get->completion);
+
+	if (status == -FI_EAGAIN)
+		return WEFT_NO_ROOM;
+	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
+	if (!status)
+		finish(conn, pending, WEFT_SUCCESS);
+	else if (status != -FI_EINPROGRESS && !get->streaming)
+		send_cts(get);
+	return WEFT_DONE;
+}
+
+/* One copy in a round is enough: the sender may be back by the next. */
+static enum weft_progress await_stream(struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_bulk_get *get = get_of(pending);
+	struct weft_bulk *bulk = get->bulk;
+	uint64_t now = weft_clock_ticks();
+
+	if (bulk->data_seen)
+		bulk->data_seen_at = now;
+	bulk->data_seen = false;
+	if (now - bulk->data_seen_at >=
+	    weft_min((get->length - get->moved) / COPY_BYTES_PER_NS, MOST_PATIENCE_NS))
+		get_rest(conn, pending);
+	return WEFT_WAIT;
+}
+
+static void invite_stream(struct weft_bulk_get *get)
+{
+	get->bulk->data_seen |= !weft_conn_oldest(get->conn, WEFT_Q_POLLED);
+	get->pending.progress = await_stream;
+	weft_conn_enqueue(get->conn, WEFT_Q_POLLED, &get->pending);
+	send_cts(get);
+	weft_conn_schedule(get->conn);
+}
+
+static void copy_or_invite(struct weft_bulk_get *get)
+{
+	enum method method = BY_COPY;
+
+	if (get->remote.will_stream) {
+		get->timed_from = weft_clock_ticks();
+		method = weft_bucket_tuner_choose(&get->bulk->tuner, get->length);
+	}
+	if (method == BY_STREAM)
+		invite_stream(get);
+	else
+		get_rest(get->conn, &get->pending);
+}
+
+static void choose_method(struct weft_bulk_get *get, const struct weft_descs *descs)
+{
+	struct weft_conn *conn = get->conn;
+	const struct weft_caps *caps = weft_conn_caps(conn);
+	bool direct = get->remote.pieces.count && caps->has_get;
+
+	if (!get->length) {
+		finish(conn, &get->pending, WEFT_SUCCESS);
+	} else if (direct && !caps->backend) {
+		copy_or_invite(get);
+	} else if (direct && weft_mrs_acquire(&get->mrs, caps->backend, get->buffer, get->length,
+					      descs, WEFT_ACCESS_LOCAL_WRITE)) {
+		weft_conn_enqueue(conn, WEFT_Q_GET, &get->pending);
+		weft_conn_start(conn);
+	} else {
+		send_cts(get);
+	}
+}
+
+void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct weft_iov *buffer,
+		   const struct weft_descs *descs, const struct weft_remote_buffer *remote,
+		   struct weft_completion *completion)
+{
+	struct weft_bulk_get *get = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_BULK_GETS));
+
+	if (!get) {
+		/* Only the end of the lane tells the sender that its transfer has failed. */
+		weft_conn_set_failed(conn, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
+		weft_complete(completion, conn->failure);
+		return;
+	}
+	*get = (struct weft_bulk_get){.pending = {.progress = get_rest, .cancel = finish},
+				      .completion = {.count = 1, .done = on_read},
+				      .conn = conn,
+				      .bulk = bulk,
+				      .owner = completion,
+				      .buffer = buffer,
+				      .remote = *remote,
+				      .length = weft_min(remote->length, buffer->length)};
+	bulk->gets++;
+	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &get->pending.node);
+	choose_method(get, descs);
+}
+
+bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
+		       const void *payload)
+{
+	struct weft_bulk_get *get =
+		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_GETS), header->first);
+
+	/* Our processor may have copied the rest while this was on its way. */
+	if (!get)
+		return !weft_conn_caps(conn)->backend;
+	if (get->conn != conn || !get->streaming || header->second != get->moved ||
+	    header->length > get->length - get->moved)
+		return false;
+	get->bulk->data_seen = true;
+	weft_iov_write(get->buffer, get->moved, payload, header->length);
+	get->moved += header->length;
+	if (get->moved == get->length)
+		finish(conn, &get->pending, WEFT_SUCCESS);
+	return true;
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The sender's half of a bulk transfer: opens a buffer, and serves the receiver until its ATS. */
+#include "weft/proto/bulk.h"
+
+static struct weft_bulk_send *send_of(struct weft_pending *pending)
+{
+	return WEFT_CONTAINER(pending, struct weft_bulk_send, pending);
+}
+
+static void count_open(struct weft_bulk_send *send, int change)
+{
+	send->bulk->open_buffers += (uint32_t)change;
+	weft_conn_ep(send->conn)->pools->open_buffers += (size_t)change;
+}
+
+static void finish(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+		   struct weft_failure failure)
+{
+	struct weft_bulk_send *send = send_of(pending);
+
+	weft_mrs_release(&send->mrs);
+	count_open(send, -send->is_open);
+	send->bulk->offers--;
+	weft_list_remove(&pending->node);
+	weft_complete(send->owner, failure);
+	weft_pool_put(send);
+}
+
+static enum weft_progress stream(struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_bulk_send *send = send_of(pending);
+
+	while (send->sent < send->wanted) {
+		size_t length =
+			weft_min(send->wanted - send->sent, weft_conn_caps(conn)->max_payload);
+		struct weft_header data = {.type = WEFT_DATA,
+					   .length = (uint16_t)length,
+					   .first = send->receiver,
+					   .second = send->sent};
+
+		if (!weft_conn_try_segment(conn, &data, send->buffer, send->sent, NULL))
+			return WEFT_NO_ROOM;
+		send->sent += length;
+	}
+	send->streaming = false;
+	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
+	return WEFT_DONE;
+}
+
+struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk *bulk,
+				       const struct weft_iov *buffer,
+				       const struct weft_descs *descs,
+				       struct weft_completion *completion)
+{
+	struct weft_bulk_send *send = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_BULK_SENDS));
+	const struct weft_caps *caps = weft_conn_caps(conn);
+	bool direct = descs && caps->has_get;
+
+	if (!send)
+		return NULL;
+	*send = (struct weft_bulk_send){.pending = {.progress = stream, .cancel = finish},
+					.conn = conn,
+					.bulk = bulk,
+					.owner = completion,
+					.buffer = buffer,
+					.is_open = direct && !caps->backend};
+	if (direct && caps->backend)
+		weft_mrs_acquire(&send->mrs, caps->backend, buffer, buffer->length, descs,
+				 WEFT_ACCESS_REMOTE_READ);
+	count_open(send, send->is_open);
+	bulk->offers++;
+	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &send->pending.node);
+	return send;
+}
+
+/* One core cannot stream to several peers as fast as they can all copy for themselves. */
+static bool will_stream(const struct weft_bulk_send *send)
+{
+	return send->is_open && !send->conn->lane->is_loop &&
+	       weft_conn_ep(send->conn)->pools->open_buffers == send->bulk->open_buffers;
+}
+
+size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_buffer *description)
+{
+	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
+					   .length = send->buffer->length,
+					   .will_stream = will_stream(send)};
+
+	if (send->is_open || send->mrs.count)
+		offer.pieces = *send->buffer;
+	for (size_t i = 0; i < send->mrs.count; i++)
+		if (send->mrs.regions[i])
+			offer.keys[i] = weft_region_remote_key(send->mrs.regions[i],
+							       weft_conn_caps(send->conn)->backend);
+	return weft_wire_encode_buffer(&offer, description);
+}
+
+static struct weft_bulk_send *resolve(const struct weft_conn *conn, weft_handle handle)
+{
+	struct weft_bulk_send *send =
+		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_SENDS), handle);
+
+	return send && send->conn == conn ? send : NULL;
+}
+
+bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, const void *payload)
+{
+	struct weft_bulk_send *send = resolve(conn, header->first);
+	uint64_t wanted;
+
+	if (!send || send->streaming || header->length != sizeof(wanted))
+		return false;
+	memcpy(&wanted, payload, sizeof(wanted));
+	if (wanted > send->buffer->length)
+		return false;
+	weft_mrs_release(&send->mrs);
+	send->streaming = true;
+	send->wanted = wanted;
+	send->sent = 0;
+	send->receiver = header->second;
+	weft_conn_enqueue(conn, WEFT_Q_BULK, &send->pending);
+	weft_conn_schedule(conn);
+	return true;
+}
+
+bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header)
+{
+	struct weft_bulk_send *send = resolve(conn, header->first);
+	struct weft_failure failure;
+
+	if (!send || !weft_wire_decode_refusal(header->second, &failure))
+		return false;
+	finish(conn, &send->pending, failure);
+	return true;
+}

@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/proto/eager.h"
+
+static struct weft_header next_header(const struct weft_send *send)
+{
+	const struct weft_request *request = &send->request;
+	struct weft_header header = {.type = WEFT_SEGMENT};
+
+	if (!send->sent) {
+		header = weft_eager_header(request->flags, send->tag, request->data,
+					   request->buffer.length);
+		header.flags |= request->flags & FI_DELIVERY_COMPLETE ? WEFT_WANTS_ACK : 0;
+	}
+	header.length = (uint16_t)weft_min(request->buffer.length - send->sent,
+					   weft_conn_caps(request->conn)->segment_size);
+	return header;
+}
+
+enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *credit)
+{
+	struct weft_request *request = &send->request;
+	struct weft_conn *conn = request->conn;
+	uint64_t level = request->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE);
+	bool awaits_nic = level == FI_TRANSMIT_COMPLETE && !weft_conn_caps(conn)->commit_delivers;
+	bool last;
+
+	do {
+		struct weft_header header = next_header(send);
+
+		last = send->sent + header.length == request->buffer.length;
+		if (!weft_conn_try_segment(conn, &header, &request->buffer, send->sent,
+					   last && awaits_nic ? &request->completion : NULL))
+			return WEFT_NO_ROOM;
+		if (!send->sent)
+			credit->balance -= weft_wire_cost(request->buffer.length);
+		send->sent += header.length;
+	} while (!last);
+
+	weft_conn_count_sent(conn, FI_WEFT_EAGER, request->buffer.length);
+	if (level & FI_DELIVERY_COMPLETE)
+		weft_request_send_off(request, WEFT_Q_UNACKED);
+	else if (awaits_nic)
+		weft_request_send_off(request, WEFT_Q_OUTSTANDING);
+	else
+		weft_complete(&request->completion, WEFT_SUCCESS);
+	return WEFT_DONE;
+}
+
+/* A receive may have been posted while the segments were coming. */
+static void place(struct weft_conn *conn, const struct weft_reassembly *reassembly, bool segmented)
+{
+	struct weft_receive *receive = NULL;
+
+	if (segmented &&
+	    !weft_receive_match(weft_conn_source(conn), &reassembly->envelope, &receive))
+		weft_conn_out_of_memory(conn);
+	if (receive)
+		weft_message_deliver(reassembly->message, receive);
+	else
+		weft_message_keep(reassembly->message);
+}
+
+bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			   struct weft_acks *acks, const void *payload, size_t length)
+{
+	if (length > reassembly->envelope.length - reassembly->received)
+		return false;
+	if (reassembly->receive)
+		weft_iov_write(&reassembly->receive->buffer, reassembly->received, payload, length);
+	else
+		weft_copy(reassembly->message->bytes + reassembly->received, payload, length);
+	reassembly->received += length;
+	if (reassembly->received < reassembly->envelope.length)
+		return true;
+
+	reassembly->received = 0;
+	if (reassembly->receive)
+		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
+				    &reassembly->envelope, WEFT_SUCCESS);
+	else
+		place(conn, reassembly, length < reassembly->envelope.length);
+	if (reassembly->wants_ack)
+		weft_ack(conn, acks);
+	return true;
+}
+
+bool weft_eager_on_first(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			 struct weft_credit *credit, struct weft_acks *acks,
+			 const struct weft_header *header, const void *payload)
+{
+	struct weft_source *source = weft_conn_source(conn);
+	size_t length = header->word;
+
+	if (length > WEFT_EAGER_MAX || header->length > length || (length && !header->length) ||
+	    credit->granted <= 0)
+		return false;
+	weft_conn_charge(conn, credit, weft_wire_cost(length));
+	weft_conn_count_received(conn, FI_WEFT_EAGER, length);
+	reassembly->envelope = weft_envelope_of(header, length);
+	reassembly->wants_ack = header->flags & WEFT_WANTS_ACK;
+	if (!weft_receive_match(source, &reassembly->envelope, &reassembly->receive))
+		return weft_conn_out_of_memory(conn);
+	if (!reassembly->receive) {
+		if (credit->unmetered && !weft_budget_can_hold(&weft_conn_ep(conn)->budget, length))
+			return true;
+		reassembly->message = weft_message_create(source, &reassembly->envelope, false);
+		if (!reassembly->message)
+			return weft_conn_out_of_memory(conn);
+	}
+	return weft_eager_on_segment(conn, reassembly, acks, payload, header->length);
+}
+
+void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			struct weft_failure failure)
+{
+	if (!reassembly->received)
+		return;
+	reassembly->received = 0;
+	if (reassembly->receive)
+		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
+				    &reassembly->envelope, failure);
+	else
+		weft_message_free(reassembly->message);
+}

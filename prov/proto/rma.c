@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The initiator's half of one-sided operations that the target's processor takes part in. */
+#include "weft/proto/rma.h"
+
+static size_t targets_length(const struct weft_rma *rma)
+{
+	return rma->header.iov_count * sizeof(*rma->targets);
+}
+
+static struct weft_header header_for(const struct weft_rma *rma, enum weft_packet_type type,
+				     size_t body_length)
+{
+	struct weft_header header = {.type = type,
+				     .flags = weft_wire_flags(rma->request.flags),
+				     .length = (uint16_t)(targets_length(rma) + body_length),
+				     .second = rma->request.data};
+
+	memcpy(&header.word, &rma->header, sizeof(header.word));
+	return header;
+}
+
+enum weft_progress weft_rma_send_short(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_lane *lane = request->conn->lane;
+	enum weft_packet_type type = request->flags & FI_ATOMIC ? WEFT_ATOMIC
+				     : request->flags & FI_READ ? WEFT_READ
+								: WEFT_WRITE;
+	size_t body_length = request->copy	  ? request->copy_length
+			     : type == WEFT_WRITE ? request->buffer.length
+						  : 0;
+	struct weft_header header = header_for(rma, type, body_length);
+	struct weft_packet packet;
+
+	if (!weft_lane_ops(lane)->reserve(lane, header.length, &packet))
+		return WEFT_NO_ROOM;
+	*packet.header = header;
+	char *body = mempcpy(packet.payload, rma->targets, targets_length(rma));
+	if (request->copy)
+		weft_copy(body, request->copy, body_length);
+	else
+		weft_iov_read(&request->buffer, 0, body, body_length);
+	weft_lane_ops(lane)->commit(lane, header.length, true, NULL);
+	weft_request_send_off(request, WEFT_Q_UNACKED);
+	return WEFT_DONE;
+}
+
+static void send_long_read(struct weft_rma *rma)
+{
+	struct weft_header header = header_for(rma, WEFT_LONG_READ, 0);
+
+	header.first = weft_pool_handle(rma) | WEFT_READ_HANDLE;
+	rma->awaits_rts = true;
+	weft_conn_enqueue(rma->request.conn, WEFT_Q_OUTSTANDING, &rma->request.pending);
+	weft_conn_control(rma->request.conn, &header, rma->targets);
+}
+
+static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_bulk_send *send = weft_bulk_offer(request->conn, bulk, &request->buffer,
+						      &request->descs, &request->completion);
+	char payload[sizeof(rma->targets) + sizeof(struct weft_wire_buffer)];
+	struct weft_wire_buffer description;
+
+	if (!send) {
+		weft_complete(&request->completion, WEFT_NO_RESOURCES);
+		return;
+	}
+	size_t length = weft_bulk_describe(send, &description);
+	struct weft_header header = header_for(rma, WEFT_LONG_WRITE, length);
+	header.first = description.handle;
+	memcpy(mempcpy(payload, rma->targets, targets_length(rma)), &description, length);
+	/* From here on, the bulk transfer stands for the request. */
+	weft_list_remove(&request->pending.node);
+	weft_conn_control(request->conn, &header, payload);
+}
+
+void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk)
+{
+	if (rma->request.flags & FI_READ)
+		send_long_read(rma);
+	else
+		send_long_write(rma, bulk);
+}
+
+static struct weft_rma *resolve_read(const struct weft_conn *conn, weft_handle handle)
+{
+	struct weft_rma *rma =
+		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_RMAS), handle ^ WEFT_READ_HANDLE);
+
+	return rma && rma->request.conn == conn && rma->awaits_rts ? rma : NULL;
+}
+
+bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,
+			  const struct weft_header *header, const void *payload)
+{
+	struct weft_rma *rma = resolve_read(conn, header->first);
+	struct weft_remote_buffer remote;
+
+	if (!rma || !weft_wire_decode_buffer(payload, header->length, &remote) ||
+	    remote.length != rma->request.buffer.length)
+		return false;
+	rma->awaits_rts = false;
+	weft_list_remove(&rma->request.pending.node);
+	weft_bulk_get(conn, bulk, &rma->request.buffer, &rma->request.descs, &remote,
+		      &rma->request.completion);
+	return true;
+}
+
+bool weft_rma_on_read_refusal(struct weft_conn *conn, const struct weft_header *header)
+{
+	struct weft_rma *rma = resolve_read(conn, header->first);
+	struct weft_failure failure;
+
+	if (!rma || !weft_wire_decode_refusal(header->second, &failure) || !failure.error)
+		return false;
+	weft_complete(&rma->request.completion, failure);
+	return true;
+}

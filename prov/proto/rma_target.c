@@ -1,0 +1,306 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The target's half of one-sided operations. */
+#include "weft/core/atomic.h"
+#include "weft/proto/rma.h"
+
+/* A packet that starts an operation, taken apart. */
+struct incoming {
+	struct weft_conn *conn;
+	struct weft_acks *acks;
+	struct weft_bulk *bulk;
+	const struct weft_header *header;
+	struct weft_rma_iov iov[WEFT_IOV_LIMIT];
+	size_t iov_count, length;
+	const char *body;
+	size_t body_length;
+};
+
+static bool parse(const struct weft_header *header, const void *payload, struct incoming *in)
+{
+	size_t count = weft_wire_rma_header(header).iov_count, head = count * sizeof(*in->iov);
+
+	if (count > WEFT_IOV_LIMIT || header->length < head)
+		return false;
+	memcpy(in->iov, payload, head);
+	in->header = header;
+	in->iov_count = count;
+	in->body = (const char *)payload + head;
+	in->body_length = header->length - head;
+	in->length = 0;
+	for (size_t i = 0; i < count; i++)
+		if (__builtin_add_overflow(in->length, in->iov[i].length, &in->length))
+			return false;
+	return true;
+}
+
+/* An empty piece touches nothing, so like a NIC we ask it for no key. */
+static enum weft_cause add_piece(struct weft_rma_target *target, const struct weft_rma_iov *piece,
+				 uint64_t access)
+{
+	size_t index = target->memory.count++;
+
+	if (!piece->length)
+		return WEFT_CAUSE_NONE;
+	struct weft_mr *mr = weft_keys_find(weft_conn_ep(target->conn)->keys, piece->key);
+	if (!mr)
+		return WEFT_CAUSE_WRONG_KEY;
+	if (access & ~mr->access)
+		return WEFT_CAUSE_NOT_PERMITTED;
+	if (!weft_rma_iov_within(piece, mr->origin, mr->length))
+		return WEFT_CAUSE_OUT_OF_RANGE;
+	target->mrs[index] = mr;
+	target->memory.iov[index] = (struct iovec){
+		(void *)((uintptr_t)mr->base + piece->address - mr->origin), piece->length};
+	target->descs.regions[index] = mr->region ? weft_pool_handle(mr->region) : 0;
+	return WEFT_CAUSE_NONE;
+}
+
+/* `flags` has FI_RMA or FI_ATOMIC, and the access needed. All is checked before any is touched. */
+static enum weft_cause admit(const struct incoming *in, uint64_t flags,
+			     struct weft_rma_target *target)
+{
+	const struct weft_base_ep *ep = weft_conn_ep(in->conn);
+	uint64_t access = flags & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+	enum weft_cause cause =
+		access & ~ep->attr.remote_access ? WEFT_CAUSE_NOT_PERMITTED : WEFT_CAUSE_NONE;
+
+	*target = (struct weft_rma_target){.conn = in->conn,
+					   .flags = flags,
+					   .data = in->header->second,
+					   .memory.length = in->length};
+	for (size_t i = 0; !cause && i < in->iov_count; i++)
+		cause = add_piece(target, &in->iov[i], access);
+	if (!cause && in->header->flags & WEFT_HAS_DATA && ep->report.receive.cq) {
+		target->flags |= FI_REMOTE_CQ_DATA;
+		if (!weft_cq_reserve(ep->report.receive.cq))
+			cause = WEFT_CAUSE_RESOURCES;
+	}
+	if (cause)
+		weft_info(FI_LOG_EP_DATA, "refusing a one-sided operation from %s: %s",
+			  weft_address_text(&in->conn->address).text, weft_cause_text(cause));
+	else
+		weft_conn_count_received(in->conn, FI_WEFT_ONE_SIDED, in->length);
+	return cause;
+}
+
+/*
+ * An atomic that fetches is a read to the endpoint's counters, and a change to a region's. A
+ * counter that several of the operation's pieces share counts it once.
+ */
+static void count(const struct weft_rma_target *target)
+{
+	const struct weft_reporters *bound = &weft_conn_ep(target->conn)->report;
+	bool wrote = target->flags & FI_REMOTE_WRITE;
+	struct weft_counter *counters[1 + WEFT_IOV_LIMIT] = {
+		target->flags & FI_REMOTE_READ ? bound->remote_reads : bound->remote_writes};
+
+	for (size_t i = 0; wrote && i < target->memory.count; i++)
+		counters[1 + i] = target->mrs[i] ? target->mrs[i]->writes : NULL;
+	for (size_t i = 0; i <= target->memory.count; i++) {
+		size_t first = 0;
+
+		while (counters[first] != counters[i])
+			first++;
+		if (counters[i] && first == i)
+			weft_counter_add(counters[i]);
+	}
+}
+
+/* The target hears only of what succeeded. */
+static void report(const struct weft_rma_target *target, bool succeeded)
+{
+	const struct weft_base_ep *ep = weft_conn_ep(target->conn);
+	struct fi_cq_tagged_entry entry = {
+		.flags = target->flags, .len = target->memory.length, .data = target->data};
+
+	succeeded &= !(ep->local.closing & FI_RECV);
+	if (target->flags & FI_REMOTE_CQ_DATA && succeeded)
+		weft_cq_push(ep->report.receive.cq, &entry,
+			     weft_source_index(weft_conn_source(target->conn)));
+	else if (target->flags & FI_REMOTE_CQ_DATA)
+		weft_cq_unreserve(ep->report.receive.cq);
+	if (succeeded)
+		count(target);
+}
+
+static void answer(const struct incoming *in, const struct weft_rma_target *target,
+		   enum weft_cause cause, const void *result)
+{
+	if (!cause)
+		report(target, true);
+	if (cause || result)
+		weft_reply(in->conn, in->acks, cause, result, cause ? 0 : in->length);
+	else
+		weft_ack(in->conn, in->acks);
+}
+
+static bool on_write(const struct incoming *in)
+{
+	struct weft_rma_target target;
+
+	if (in->body_length != in->length)
+		return false;
+	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_WRITE, &target);
+	if (!cause)
+		weft_iov_write(&target.memory, 0, in->body, in->length);
+	answer(in, &target, cause, NULL);
+	return true;
+}
+
+static bool on_read(const struct incoming *in)
+{
+	char result[WEFT_SHORT_RMA];
+	struct weft_rma_target target;
+
+	if (in->body_length || in->length > sizeof(result))
+		return false;
+	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_READ, &target);
+	if (!cause)
+		weft_iov_read(&target.memory, 0, result, in->length);
+	answer(in, &target, cause, result);
+	return true;
+}
+
+static bool is_sound_atomic(const struct incoming *in, struct weft_rma_header rma)
+{
+	size_t size = weft_atomic_size(rma.datatype, rma.op);
+	size_t arrays = rma.op == FI_ATOMIC_READ ? 0 : 1 + weft_atomic_compares(rma.op);
+
+	for (size_t i = 0; size && i < in->iov_count; i++)
+		if (in->iov[i].length % size)
+			return false;
+	return size && in->length <= WEFT_SHORT_RMA && in->body_length == arrays * in->length &&
+	       (arrays || rma.fetches);
+}
+
+static bool on_atomic(const struct incoming *in)
+{
+	struct weft_rma_header rma = weft_wire_rma_header(in->header);
+	bool writes = rma.op != FI_ATOMIC_READ;
+	uint64_t access = (writes ? FI_REMOTE_WRITE : 0) | (rma.fetches ? FI_REMOTE_READ : 0);
+	char result[WEFT_SHORT_RMA];
+	struct weft_atomic atomic = {rma.datatype, rma.op, writes ? in->body : NULL, NULL,
+				     rma.fetches ? result : NULL};
+	struct weft_rma_target target;
+
+	if (!is_sound_atomic(in, rma))
+		return false;
+	if (weft_atomic_compares(rma.op))
+		atomic.comparands = in->body + in->length;
+	enum weft_cause cause = admit(in, FI_ATOMIC | access, &target);
+	for (size_t i = 0; !cause && i < target.memory.count; i++)
+		weft_atomic_apply(&atomic, target.memory.iov[i].iov_base,
+				  target.memory.iov[i].iov_len);
+	answer(in, &target, cause, rma.fetches ? result : NULL);
+	return true;
+}
+
+static void count_transfer(const struct weft_rma_target *target, int change)
+{
+	for (size_t i = 0; i < target->memory.count; i++)
+		if (target->mrs[i])
+			target->mrs[i]->transfers += (size_t)change;
+}
+
+static void end_transfer(struct weft_completion *completion)
+{
+	struct weft_rma_target *target =
+		WEFT_CONTAINER(completion, struct weft_rma_target, completion);
+
+	report(target, !completion->status.error);
+	count_transfer(target, -1);
+	weft_pool_put(target);
+}
+
+/* Returns NULL after telling the peer why not. */
+static struct weft_rma_target *begin_transfer(const struct incoming *in, uint64_t access)
+{
+	struct weft_rma_target *target =
+		weft_pool_get(weft_conn_pool(in->conn, WEFT_POOL_RMA_TARGETS));
+	enum weft_cause cause = target ? admit(in, FI_RMA | access, target) : WEFT_CAUSE_RESOURCES;
+
+	if (cause) {
+		weft_bulk_send_ats(in->conn, in->header->first, cause);
+		if (target)
+			weft_pool_put(target);
+		return NULL;
+	}
+	target->completion = (struct weft_completion){.count = 1, .done = end_transfer};
+	count_transfer(target, 1);
+	return target;
+}
+
+static bool on_long_write(const struct incoming *in)
+{
+	struct weft_remote_buffer remote;
+
+	if (!weft_wire_decode_buffer(in->body, in->body_length, &remote) ||
+	    remote.length != in->length)
+		return false;
+	struct weft_rma_target *target = begin_transfer(in, FI_REMOTE_WRITE);
+	if (target)
+		weft_bulk_get(in->conn, in->bulk, &target->memory, &target->descs, &remote,
+			      &target->completion);
+	return true;
+}
+
+static void offer_memory(const struct incoming *in, struct weft_rma_target *target)
+{
+	struct weft_bulk_send *send = weft_bulk_offer(in->conn, in->bulk, &target->memory,
+						      &target->descs, &target->completion);
+	struct weft_header header = {.type = WEFT_READ_RTS, .first = in->header->first};
+	struct weft_wire_buffer description;
+
+	if (!send) {
+		weft_bulk_send_ats(in->conn, in->header->first, WEFT_CAUSE_RESOURCES);
+		weft_complete(&target->completion, WEFT_NO_RESOURCES);
+		return;
+	}
+	header.length = (uint16_t)weft_bulk_describe(send, &description);
+	weft_conn_control(in->conn, &header, &description);
+}
+
+static bool on_long_read(const struct incoming *in)
+{
+	if (in->body_length)
+		return false;
+	struct weft_rma_target *target = begin_transfer(in, FI_REMOTE_READ);
+	if (target)
+		offer_memory(in, target);
+	return true;
+}
+
+bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct weft_bulk *bulk,
+			 const struct weft_header *header, const void *payload)
+{
+	struct incoming in = {.conn = conn, .acks = acks, .bulk = bulk};
+
+	if (!parse(header, payload, &in))
+		return false;
+	switch (header->type) {
+	case WEFT_WRITE:
+		return on_write(&in);
+	case WEFT_READ:
+		return on_read(&in);
+	case WEFT_ATOMIC:
+		return on_atomic(&in);
+	case WEFT_LONG_WRITE:
+		return on_long_write(&in);
+	default:
+		return on_long_read(&in);
+	}
+}
+
+void weft_rma_abort(struct weft_pools *pools, const struct weft_mr *mr)
+{
+	const struct weft_pool *targets = &pools->of[WEFT_POOL_RMA_TARGETS];
+
+	for (size_t index = 0; index < targets->entry_count; index++) {
+		const struct weft_rma_target *target = weft_pool_at(targets, index);
+
+		for (size_t i = 0; target && i < target->memory.count; i++)
+			if (target->mrs[i] == mr)
+				weft_conn_set_failed(target->conn, FI_ECONNABORTED,
+						     WEFT_CAUSE_REGION_CLOSED);
+	}
+}

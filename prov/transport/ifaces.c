@@ -1,0 +1,137 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/transport/ifaces.h"
+
+#include "weft/base/log.h"
+
+unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings)
+{
+	return (unsigned)settings->transports & (*port->device ? WEFT_SHM | WEFT_VERBS : WEFT_SHM);
+}
+
+int weft_nic_open(const struct weft_port *port, const struct weft_settings *settings,
+		  struct weft_memory *memory, struct weft_backend **nic)
+{
+	bool used = weft_transports_for(port, settings) & WEFT_VERBS;
+
+	return used ? weft_verbs_open_md(port, settings, memory, nic) : 0;
+}
+
+void weft_nic_close(struct weft_backend *nic)
+{
+	if (nic)
+		weft_verbs_close_md(nic);
+}
+
+int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop, struct weft_backend *nic,
+		     const struct weft_settings *settings)
+{
+	int status = weft_shm_open(&ifaces->shm, loop, settings);
+
+	ifaces->all[FI_WEFT_SHM] = &ifaces->shm.iface;
+	return status || !nic ? status
+			      : weft_verbs_open(nic, &loop->poller, &ifaces->all[FI_WEFT_VERBS]);
+}
+
+/* Runs the body for each open iface whose transport has the operation. */
+#define FOR_IFACES_WITH(operation, iface, ifaces)                \
+	for (struct weft_iface **at = (ifaces)->all, *iface;     \
+	     at < (ifaces)->all + FI_WEFT_TRANSPORT_COUNT; at++) \
+		if (iface = *at, iface && iface->ops->operation)
+
+void weft_ifaces_close(struct weft_ifaces *ifaces)
+{
+	FOR_IFACES_WITH(destroy, iface, ifaces)
+		iface->ops->destroy(iface);
+}
+
+WEFT_NOINLINE void weft_ifaces_flush(struct weft_ifaces *ifaces)
+{
+	ifaces->corked = false;
+	FOR_IFACES_WITH(flush, iface, ifaces)
+		iface->ops->flush(iface);
+}
+
+bool weft_ifaces_arm(struct weft_ifaces *ifaces)
+{
+	bool armed = true;
+
+	FOR_IFACES_WITH(arm, iface, ifaces)
+		armed = armed && iface->ops->arm(iface);
+	return armed;
+}
+
+uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms)
+{
+	uint64_t next_ms = WEFT_NEVER;
+
+	FOR_IFACES_WITH(tidy, iface, ifaces)
+		next_ms = weft_min(next_ms, iface->ops->tidy(iface, now_ms));
+	return next_ms;
+}
+
+void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use)
+{
+	FOR_IFACES_WITH(add_use, iface, ifaces)
+		iface->ops->add_use(iface, use);
+}
+
+/* A peer is on this host exactly if its socket is, so asking shared memory first decides it. */
+int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
+			const struct weft_connect_params *params, struct weft_lane **lane)
+{
+	int status = -FI_ECONNREFUSED;
+
+	if (params->service != WEFT_CONNECTED && weft_address_equal(params->from, params->to))
+		return weft_shm_loop(&ifaces->shm, params->owner, lane);
+	for (; transports && (status == -FI_ECONNREFUSED || status == -FI_EACCES);
+	     transports &= transports - 1) {
+		struct weft_iface *iface = ifaces->all[weft_lowest_bit(transports)];
+
+		status = iface->ops->connect(iface, params, lane);
+	}
+	return status;
+}
+
+int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lane **lane)
+{
+	FOR_IFACES_WITH(open_ud, iface, ifaces)
+		return iface->ops->open_ud(iface, owner, lane);
+	return 0;
+}
+
+void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *lane)
+{
+	if (lane->transport == FI_WEFT_VERBS)
+		ifaces->polled = (struct weft_verbs *)lane->iface;
+}
+
+bool weft_ifaces_cannot_reach(const struct weft_ifaces *ifaces, const struct weft_address *address)
+{
+	struct weft_route route;
+
+	if (ifaces->all[FI_WEFT_VERBS] || weft_address_means_here(address))
+		return false;
+	return weft_route_find(address, &route) || !route.local;
+}
+
+const char *weft_transport_name(enum fi_weft_transport transport)
+{
+	return transport == FI_WEFT_SHM ? "shm" : "verbs";
+}
+
+void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
+			  const struct weft_address *from, const struct weft_address *to)
+{
+	const char *reason =
+		lane->transport == FI_WEFT_SHM ? "which is on this host, over shm"
+		: transports & WEFT_SHM
+			? "which shares no memory with this user on this host, over verbs"
+			: "with shared memory switched off, over verbs";
+
+	if (lane->is_loop)
+		weft_info(FI_LOG_EP_CTRL, "%s reaches itself through its own memory",
+			  weft_address_text(from).text);
+	else
+		weft_info(FI_LOG_EP_CTRL, "%s reaches %s, %s", weft_address_text(from).text,
+			  weft_address_text(to).text, reason);
+}

@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Claims one address on several transports. */
+#include "weft/base/log.h"
+#include "weft/transport/ifaces.h"
+
+#define BIND_ATTEMPTS 256
+
+static const struct weft_transport *const table[FI_WEFT_TRANSPORT_COUNT] = {
+	[FI_WEFT_SHM] = &weft_shm_transport, [FI_WEFT_VERBS] = &weft_verbs_transport};
+
+void weft_listeners_close(struct weft_listeners *listeners)
+{
+	for (size_t i = 0; i < WEFT_COUNT(table); i++)
+		if (listeners->all[i])
+			table[i]->unbind(listeners->all[i]);
+	*listeners = (struct weft_listeners){0};
+}
+
+/* Backwards, since the kernel knows a free port for verbs, and shared memory can only guess. */
+static int bind_once(struct weft_listeners *listeners, unsigned transports,
+		     enum weft_service service, struct weft_address *address)
+{
+	int status = 0;
+
+	for (size_t i = WEFT_COUNT(table); !status && i--;)
+		if (transports & 1U << i)
+			status = table[i]->bind(service, address, &listeners->all[i]);
+	if (status)
+		weft_listeners_close(listeners);
+	return status;
+}
+
+int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
+			enum weft_service service, struct weft_address *address)
+{
+	struct weft_listeners claimed = {0};
+	struct weft_address attempt;
+	int status, attempts = 0;
+
+	do {
+		attempt = *address;
+		status = bind_once(&claimed, transports, service, &attempt);
+	} while (status == -FI_EADDRINUSE && !address->port && ++attempts < BIND_ATTEMPTS);
+	if (status)
+		return weft_refuse(-status, FI_LOG_EP_CTRL, "cannot bind %s: %s",
+				   weft_address_text(address).text, fi_strerror(-status));
+	weft_listeners_close(listeners);
+	*listeners = claimed;
+	*address = attempt;
+	return 0;
+}
+
+/* In the order in which peers try them: one that finds nobody on the first goes on to the next. */
+int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner)
+{
+	int status = 0;
+
+	for (size_t i = 0; !status && i < WEFT_COUNT(table); i++) {
+		if (!listeners->all[i])
+			continue;
+		listeners->all[i]->owner = owner;
+		status = table[i]->listen(listeners->all[i], poller);
+	}
+	return status;
+}
+
+void weft_connreq_reject(struct weft_connreq *connreq, const struct weft_hello *reply)
+{
+	struct weft_private_data data;
+
+	weft_wire_encode_hello(reply, &data);
+	table[connreq->transport]->reject(connreq, &data);
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Copies straight out of another process's buffers. Nothing ever writes into another process.
+ *
+ * Whether the kernel allows that depends on Yama, seccomp and namespaces, so each lane finds out by
+ * trying. Every copy also reads the peer's token, because a process id can come to mean another
+ * process.
+ */
+#include <errno.h>
+#include <sys/uio.h>
+
+#include "internal.h"
+
+/* One system call moves just under 2 GiB. */
+#define MAX_COPY (1024 * WEFT_MIB)
+
+static void copy_within_process(const struct weft_iov *to, const struct weft_iov *from)
+{
+	size_t offset = 0;
+
+	for (size_t i = 0; i < from->count; offset += from->iov[i++].iov_len)
+		weft_iov_write(to, offset, from->iov[i].iov_base, from->iov[i].iov_len);
+}
+
+static bool read_with_token(const struct weft_shm_lane *lane, const struct weft_iov *here,
+			    const struct weft_iov *there)
+{
+	uint64_t token = ~lane->peer_token;
+	struct iovec local[WEFT_IOV_LIMIT + 1], remote[WEFT_IOV_LIMIT + 1];
+
+	local[0] = (struct iovec){&token, sizeof(token)};
+	remote[0] = (struct iovec){(void *)(uintptr_t)lane->peer_token_address, sizeof(token)};
+	memcpy(local + 1, here->iov, here->count * sizeof(*local));
+	memcpy(remote + 1, there->iov, there->count * sizeof(*remote));
+	return process_vm_readv(lane->peer_pid, local, here->count + 1, remote, there->count + 1,
+				0) == (ssize_t)(sizeof(token) + here->length) &&
+	       token == lane->peer_token;
+}
+
+static bool copy_across(struct weft_shm_lane *lane, const struct weft_iov *here,
+			const struct weft_iov *there)
+{
+	for (size_t done = 0; done < here->length; done += MAX_COPY) {
+		struct weft_iov local, remote;
+
+		weft_iov_slice(here, done, MAX_COPY, &local);
+		weft_iov_slice(there, done, MAX_COPY, &remote);
+		errno = ESRCH;
+		if (!read_with_token(lane, &local, &remote)) {
+			weft_info(FI_LOG_EP_DATA,
+				  "no direct copies with process %d (%s); using the ring",
+				  lane->peer_pid, strerror(errno));
+			lane->direct_copy = false;
+			return false;
+		}
+	}
+	return true;
+}
+
+/* It also fails if the peer has left the lane. */
+int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t *offset,
+		 WEFT_UNUSED struct weft_completion *completion)
+{
+	struct weft_shm_lane *lane = weft_shm_lane(generic);
+	struct weft_iov here, there;
+
+	weft_iov_slice(rdma->local, *offset, rdma->length - *offset, &here);
+	weft_iov_slice(&rdma->remote->pieces, *offset, rdma->length - *offset, &there);
+	if (generic->is_loop) {
+		copy_within_process(&here, &there);
+		return 0;
+	}
+	if (!lane->direct_copy || !copy_across(lane, &here, &there))
+		return -FI_EOPNOTSUPP;
+	/* Pairs with weft_shm_close's exchange: if we copied reused memory, we see `closed`. */
+	atomic_thread_fence(memory_order_acquire);
+	return atomic_load_explicit(&lane->in.ring->closed, memory_order_relaxed) ? -FI_ESHUTDOWN
+										  : 0;
+}

@@ -1,0 +1,72 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A worker's doorbell, and the transport's table of operations. */
+#include "internal.h"
+
+int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
+		  const struct weft_settings *settings)
+{
+	void *doorbell = NULL;
+
+	*shm = (struct weft_shm){.iface.ops = &weft_shm_transport, .loop = loop};
+	shm->iface.caps = (struct weft_caps){
+		.max_payload = WEFT_RING_MAX_PAYLOAD,
+		/* Small segments let the receiver copy out while we still copy in. */
+		.segment_size = 4 * WEFT_KIB,
+		/* Past this, one copy by the kernel can win between cores that share no cache. */
+		.eager_limit = 16 * WEFT_KIB,
+		.commit_delivers = true,
+		.has_get = settings->shm_direct_copy};
+	weft_list_init(&shm->active);
+	for (size_t bit = 0; bit < WEFT_DOORBELL_BITS; bit++)
+		weft_list_init(&shm->lanes_by_bit[bit]);
+	int status = weft_segment_create("weft-bell", sizeof(*shm->doorbell), &shm->doorbell_fd,
+					 &doorbell);
+	shm->doorbell = doorbell;
+	return status;
+}
+
+static void destroy(struct weft_iface *iface)
+{
+	struct weft_shm *shm = weft_shm_of(iface);
+
+	weft_segment_unmap((void *)shm->doorbell, sizeof(*shm->doorbell));
+	weft_fd_close(shm->doorbell_fd);
+}
+
+static bool reserve(struct weft_lane *lane, size_t length, struct weft_packet *packet)
+{
+	return weft_ring_reserve(&weft_shm_lane(lane)->out, length, packet);
+}
+
+static void fill(struct weft_lane *lane, void *payload, const void *from, size_t length)
+{
+	weft_fill(&weft_shm_lane(lane)->filler, payload, from, length);
+}
+
+static void commit(struct weft_lane *lane, WEFT_UNUSED size_t length, WEFT_UNUSED bool more,
+		   WEFT_UNUSED struct weft_completion *completion)
+{
+	weft_shm_commit(weft_shm_lane(lane));
+}
+
+static bool await_room(struct weft_lane *lane)
+{
+	return weft_ring_await_room(&weft_shm_lane(lane)->out);
+}
+
+const struct weft_transport weft_shm_transport = {
+	.bind = weft_shm_bind,
+	.listen = weft_shm_listen,
+	.unbind = weft_shm_unbind,
+	.reject = weft_shm_reject,
+	.connect = weft_shm_connect,
+	.accept = weft_shm_accept,
+	.close = weft_shm_close,
+	.reserve = reserve,
+	.fill = fill,
+	.commit = commit,
+	.get = weft_shm_get,
+	.arm = weft_shm_arm,
+	.await_room = await_room,
+	.destroy = destroy,
+};

@@ -1,0 +1,243 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of a lane. The active side creates both rings and writes to the first. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "internal.h"
+
+#define PAIR_SIZE (2 * sizeof(struct weft_ring))
+
+static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
+{
+	struct weft_shm_lane *lane =
+		aligned_alloc(WEFT_CACHE_LINE, weft_align_up(sizeof(*lane), WEFT_CACHE_LINE));
+
+	if (!lane)
+		return NULL;
+	*lane = (struct weft_shm_lane){
+		.lane = {.transport = FI_WEFT_SHM, .owner = owner, .iface = &shm->iface},
+		.shm = shm,
+		.bit = shm->next_bit++ % WEFT_DOORBELL_BITS,
+		.socket = -1,
+		.wake_socket = -1,
+		.filler = WEFT_FILLER_INIT,
+		.token = weft_unique_number(),
+	};
+	weft_list_init(&lane->active_node);
+	weft_list_init(&lane->bit_node);
+	return lane;
+}
+
+void weft_shm_close(struct weft_lane *generic)
+{
+	struct weft_shm_lane *lane = weft_shm_lane(generic);
+
+	/* Pairs with the fence in weft_shm_get: this is visible before any buffer is reused. */
+	if (lane->out.ring)
+		atomic_exchange(&lane->out.ring->closed, 1);
+	weft_list_remove(&lane->active_node);
+	weft_list_remove(&lane->bit_node);
+	weft_watch_stop(&lane->watch);
+	if (lane->wake_socket != lane->socket)
+		weft_socket_close(lane->wake_socket);
+	weft_socket_close(lane->socket);
+	if (lane->peer_doorbell != lane->shm->doorbell)
+		weft_segment_unmap((void *)lane->peer_doorbell, sizeof(*lane->peer_doorbell));
+	weft_segment_unmap(lane->rings, PAIR_SIZE);
+	free(lane);
+}
+
+/* Hands over a lane that was set up well, and disposes of any other. */
+static int finish(struct weft_shm_lane *lane, int status, struct weft_lane **result)
+{
+	if (status)
+		weft_shm_close(&lane->lane);
+	else
+		*result = &lane->lane;
+	return status;
+}
+
+static void use_rings(struct weft_shm_lane *lane, void *rings, size_t out, size_t in)
+{
+	lane->rings = rings;
+	lane->out.ring = &lane->rings[out];
+	lane->in.ring = &lane->rings[in];
+}
+
+static void describe(const struct weft_shm_lane *lane, struct weft_handshake *handshake)
+{
+	memset(handshake, 0, sizeof(*handshake));
+	handshake->accepted = true;
+	handshake->doorbell_bit = (uint8_t)lane->bit;
+	handshake->has_membarrier = lane->shm->loop->has_membarrier;
+	handshake->token = lane->token;
+	handshake->token_address = (uintptr_t)&lane->token;
+}
+
+static void bring_up(struct weft_shm_lane *lane, void *doorbell, const struct weft_handshake *peer)
+{
+	lane->peer_doorbell = doorbell;
+	lane->peer_doorbell_mask = (uint64_t)1 << peer->doorbell_bit;
+	lane->peer_has_membarrier = peer->has_membarrier;
+	lane->peer_token = peer->token;
+	lane->peer_token_address = peer->token_address;
+	lane->direct_copy = lane->shm->iface.caps.has_get;
+	weft_shm_attach_doorbell(lane);
+}
+
+static int meet(struct weft_shm_lane *lane, const struct weft_handshake *peer, int doorbell_fd)
+{
+	void *doorbell;
+	int status = weft_segment_map(doorbell_fd, sizeof(*lane->peer_doorbell), &doorbell);
+
+	if (!status)
+		bring_up(lane, doorbell, peer);
+	return status;
+}
+
+static int receive_reply(struct weft_shm_lane *lane, struct weft_private_data *private_data)
+{
+	struct weft_handshake reply;
+	int fds[WEFT_FD_COUNT];
+	int status = weft_handshake_receive(lane->socket, &reply, private_data, fds);
+
+	if (!status)
+		status = reply.accepted ? meet(lane, &reply, fds[WEFT_FD_DOORBELL])
+					: -FI_ECONNREFUSED;
+	weft_fd_close(fds[WEFT_FD_DOORBELL]);
+	weft_fd_close(fds[WEFT_FD_RINGS]);
+	return status;
+}
+
+/* Returns -FI_EAGAIN while the peer is still there. */
+static int receive_wake_up(struct weft_shm_lane *lane)
+{
+	char byte;
+	ssize_t length = recv(lane->socket, &byte, sizeof(byte), 0);
+
+	if (length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR)))
+		return -FI_EAGAIN;
+	return atomic_load(&lane->in.ring->closed) ? -FI_ESHUTDOWN : -FI_ECONNRESET;
+}
+
+static bool serve_socket(struct weft_watch *watch, void *result)
+{
+	struct weft_lane_event *event = result;
+	struct weft_shm_lane *lane = WEFT_CONTAINER(watch, struct weft_shm_lane, watch);
+
+	*event = (struct weft_lane_event){.owner = lane->lane.owner, .lane = &lane->lane};
+	int status = lane->peer_doorbell ? receive_wake_up(lane)
+					 : receive_reply(lane, &event->private_data);
+	if (status == -FI_EAGAIN)
+		return false;
+	if (status)
+		weft_watch_stop(watch);
+	event->type = status ? WEFT_LANE_DOWN : WEFT_LANE_UP;
+	event->error = -status;
+	return true;
+}
+
+static int watch_socket(struct weft_shm_lane *lane)
+{
+	return weft_watch_start(&lane->watch, &lane->shm->loop->poller, serve_socket, lane->socket);
+}
+
+static int send_request(struct weft_shm_lane *lane, const struct weft_connect_params *params)
+{
+	int fds[WEFT_FD_COUNT] = {[WEFT_FD_DOORBELL] = lane->shm->doorbell_fd};
+	struct weft_handshake handshake;
+	void *rings;
+	int status = weft_socket_check_peer(lane->socket, &lane->peer_pid);
+
+	if (!status)
+		status = weft_segment_create("weft-rings", PAIR_SIZE, &fds[WEFT_FD_RINGS], &rings);
+	if (status)
+		return status;
+	use_rings(lane, rings, 0, 1);
+	describe(lane, &handshake);
+	handshake.from = *params->from;
+	status = weft_handshake_send(lane->socket, &handshake, params->private_data, fds,
+				     WEFT_FD_COUNT);
+	weft_fd_close(fds[WEFT_FD_RINGS]);
+	return status ? status : watch_socket(lane);
+}
+
+int weft_shm_connect(struct weft_iface *iface, const struct weft_connect_params *params,
+		     struct weft_lane **result)
+{
+	int socket = weft_socket_connect(params->service, params->to);
+
+	if (socket < 0)
+		return socket;
+	struct weft_shm_lane *lane = create_lane(weft_shm_of(iface), params->owner);
+	if (!lane) {
+		weft_socket_close(socket);
+		return -FI_ENOMEM;
+	}
+	lane->socket = lane->wake_socket = socket;
+	return finish(lane, send_request(lane, params), result);
+}
+
+static int send_reply(struct weft_shm_lane *lane, struct weft_shm_connreq *connreq,
+		      const struct weft_private_data *reply)
+{
+	struct weft_handshake handshake;
+	void *rings;
+	int status = weft_segment_map(connreq->fds[WEFT_FD_RINGS], PAIR_SIZE, &rings);
+
+	if (status)
+		return status;
+	use_rings(lane, rings, 1, 0);
+	lane->socket = lane->wake_socket = connreq->socket;
+	lane->peer_pid = connreq->pid;
+	connreq->socket = -1;
+	status = meet(lane, &connreq->handshake, connreq->fds[WEFT_FD_DOORBELL]);
+	if (!status)
+		status = watch_socket(lane);
+	if (status)
+		return status;
+	describe(lane, &handshake);
+	return weft_handshake_send(lane->socket, &handshake, reply, &lane->shm->doorbell_fd, 1);
+}
+
+int weft_shm_accept(struct weft_iface *iface, struct weft_connreq *accepted,
+		    const struct weft_private_data *reply, void *owner, struct weft_lane **result)
+{
+	struct weft_shm_connreq *connreq =
+		WEFT_CONTAINER(accepted, struct weft_shm_connreq, connreq);
+	struct weft_shm_lane *lane = create_lane(weft_shm_of(iface), owner);
+	int status = lane ? finish(lane, send_reply(lane, connreq, reply), result) : -FI_ENOMEM;
+
+	weft_shm_connreq_free(connreq);
+	return status;
+}
+
+/* A loop reads the ring that it writes, and rings its own doorbell. */
+static int close_loop(struct weft_shm_lane *lane)
+{
+	struct weft_handshake self;
+	int pair[2];
+	void *rings =
+		mmap(NULL, PAIR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (rings == MAP_FAILED)
+		return weft_failed(FI_LOG_EP_CTRL, "mmap");
+	use_rings(lane, rings, 0, 0);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, pair))
+		return weft_failed(FI_LOG_EP_CTRL, "socketpair");
+	lane->socket = pair[0];
+	lane->wake_socket = pair[1];
+	describe(lane, &self);
+	bring_up(lane, (void *)lane->shm->doorbell, &self);
+	lane->lane.is_loop = lane->direct_copy = true;
+	return watch_socket(lane);
+}
+
+int weft_shm_loop(struct weft_shm *shm, void *owner, struct weft_lane **result)
+{
+	struct weft_shm_lane *lane = create_lane(shm, owner);
+
+	return lane ? finish(lane, close_loop(lane), result) : -FI_ENOMEM;
+}

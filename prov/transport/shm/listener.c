@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Takes connection requests from local peers. A socket becomes one once its handshake has come. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "internal.h"
+
+#define FIRST_FREE_PORT 32768
+#define FREE_PORT_COUNT 28000
+
+struct weft_shm_listener {
+	struct weft_listener base;
+	int socket;
+	int spare_fd; /* Given up to turn a caller away when the process has no descriptor left. */
+	struct weft_list silent_connreqs;
+};
+
+int weft_shm_bind(enum weft_service service, struct weft_address *address,
+		  struct weft_listener **result)
+{
+	if (!address->port)
+		address->port =
+			(uint16_t)(FIRST_FREE_PORT + weft_unique_number() % FREE_PORT_COUNT);
+	int socket = weft_socket_bind(service, address);
+	if (socket < 0)
+		return socket;
+	struct weft_shm_listener *listener = malloc(sizeof(*listener));
+	if (!listener) {
+		weft_socket_close(socket);
+		return -FI_ENOMEM;
+	}
+	*listener = (struct weft_shm_listener){.socket = socket, .spare_fd = -1};
+	weft_list_init(&listener->silent_connreqs);
+	*result = &listener->base;
+	return 0;
+}
+
+static void keep_spare_fd(struct weft_shm_listener *listener)
+{
+	listener->spare_fd = fcntl(listener->socket, F_DUPFD_CLOEXEC, 0);
+}
+
+void weft_shm_connreq_free(struct weft_shm_connreq *connreq)
+{
+	weft_watch_stop(&connreq->watch);
+	weft_list_remove(&connreq->node);
+	weft_fd_close(connreq->fds[WEFT_FD_DOORBELL]);
+	weft_fd_close(connreq->fds[WEFT_FD_RINGS]);
+	weft_socket_close(connreq->socket);
+	free(connreq);
+}
+
+void weft_shm_unbind(struct weft_listener *base)
+{
+	struct weft_shm_listener *listener = WEFT_CONTAINER(base, struct weft_shm_listener, base);
+
+	WEFT_FOREACH(struct weft_shm_connreq, connreq, &listener->silent_connreqs, node)
+		weft_shm_connreq_free(connreq);
+	weft_watch_stop(&base->watch);
+	weft_fd_close(listener->spare_fd);
+	weft_socket_close(listener->socket);
+	free(listener);
+}
+
+/* A connection left in the queue would keep the socket readable, and its caller waiting. */
+static void turn_away(struct weft_shm_listener *listener)
+{
+	weft_warn(FI_LOG_EP_CTRL, "no descriptor left for a local peer; raise ulimit -n");
+	weft_fd_close(listener->spare_fd);
+	weft_socket_close(accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC));
+	keep_spare_fd(listener);
+}
+
+void weft_shm_reject(struct weft_connreq *rejected, const struct weft_private_data *reply)
+{
+	struct weft_shm_connreq *connreq =
+		WEFT_CONTAINER(rejected, struct weft_shm_connreq, connreq);
+	struct weft_handshake refusal;
+
+	memset(&refusal, 0, sizeof(refusal));
+	weft_handshake_send(connreq->socket, &refusal, reply, NULL, 0);
+	weft_shm_connreq_free(connreq);
+}
+
+static bool receive_handshake(struct weft_watch *watch, void *event)
+{
+	struct weft_shm_connreq *connreq = WEFT_CONTAINER(watch, struct weft_shm_connreq, watch);
+	int status = weft_handshake_receive(connreq->socket, &connreq->handshake,
+					    &connreq->connreq.private_data, connreq->fds);
+
+	if (status == -FI_ENOPROTOOPT)
+		weft_shm_reject(&connreq->connreq, &(struct weft_private_data){0});
+	else if (status && status != -FI_EAGAIN)
+		weft_shm_connreq_free(connreq);
+	if (status)
+		return false;
+	weft_watch_stop(&connreq->watch);
+	weft_list_remove(&connreq->node);
+	connreq->connreq.from = connreq->handshake.from;
+	*(struct weft_lane_event *)event =
+		(struct weft_lane_event){.type = WEFT_LANE_CONNREQ,
+					 .owner = connreq->listener->base.owner,
+					 .connreq = &connreq->connreq};
+	return true;
+}
+
+static struct weft_shm_connreq *accept_socket(struct weft_shm_listener *listener)
+{
+	int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	if (socket < 0) {
+		if (errno == EMFILE || errno == ENFILE)
+			turn_away(listener);
+		return NULL;
+	}
+	struct weft_shm_connreq *connreq = malloc(sizeof(*connreq));
+	if (!connreq) {
+		weft_socket_close(socket);
+		return NULL;
+	}
+	*connreq = (struct weft_shm_connreq){.connreq.transport = FI_WEFT_SHM,
+					     .fds = {-1, -1},
+					     .socket = socket,
+					     .listener = listener};
+	weft_list_append(&listener->silent_connreqs, &connreq->node);
+	if (weft_socket_check_peer(socket, &connreq->pid) ||
+	    weft_watch_start(&connreq->watch, listener->base.watch.poller, receive_handshake,
+			     socket)) {
+		weft_shm_connreq_free(connreq);
+		return NULL;
+	}
+	return connreq;
+}
+
+static bool serve_listener(struct weft_watch *watch, void *event)
+{
+	struct weft_shm_connreq *connreq =
+		accept_socket(WEFT_CONTAINER(watch, struct weft_shm_listener, base.watch));
+
+	return connreq && receive_handshake(&connreq->watch, event);
+}
+
+int weft_shm_listen(struct weft_listener *base, struct weft_poller *poller)
+{
+	struct weft_shm_listener *listener = WEFT_CONTAINER(base, struct weft_shm_listener, base);
+
+	if (listen(listener->socket, SOMAXCONN))
+		return weft_failed(FI_LOG_EP_CTRL, "listen");
+	keep_spare_fd(listener);
+	return weft_watch_start(&base->watch, poller, serve_listener, listener->socket);
+}

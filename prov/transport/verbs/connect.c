@@ -1,0 +1,253 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Brings lanes up through librdmacm: resolve the address, resolve the route, connect or accept. */
+#include <errno.h>
+
+#include "internal.h"
+
+#define RESOLVE_TIMEOUT_MS 2000
+#define MAX_READS_IN_FLIGHT 16
+#define TRANSPORT_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
+#define NOT_READY_RETRY_FOR_EVER 7
+#define NOT_READY_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
+
+static bool is_datagram(const struct weft_verbs_lane *lane)
+{
+	return lane->id->ps == RDMA_PS_UDP;
+}
+
+static struct rdma_conn_param our_terms(const struct weft_verbs *verbs,
+					const struct weft_private_data *private_data)
+{
+	return (struct rdma_conn_param){
+		.private_data = private_data->bytes,
+		.private_data_len = (uint8_t)private_data->length,
+		.responder_resources = (uint8_t)weft_min(MAX_READS_IN_FLIGHT,
+							 (size_t)verbs->md->device.max_qp_rd_atom),
+		.initiator_depth = (uint8_t)weft_min(MAX_READS_IN_FLIGHT,
+						     (size_t)verbs->md->device.max_qp_init_rd_atom),
+		.retry_count = TRANSPORT_RETRIES,
+		.rnr_retry_count = NOT_READY_RETRY_FOR_EVER,
+	};
+}
+
+static int check_device(const struct weft_verbs_lane *lane)
+{
+	if (lane->id->verbs == lane->verbs->md->context)
+		return 0;
+	return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL,
+			   "the route to a peer does not go through %s",
+			   lane->verbs->md->port.name);
+}
+
+/*
+ * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to half
+ * the timeout, which leaves room for devices that wait twice as long as they are told.
+ */
+static uint8_t ack_timeout(uint64_t timeout_ms)
+{
+	const unsigned shortest = 14, longest = 24;
+	uint64_t units =
+		weft_min(timeout_ms, UINT32_MAX) * 1000000 / 4096 / 2 / (TRANSPORT_RETRIES + 1);
+
+	return (uint8_t)weft_min(weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1, longest);
+}
+
+static int open_connection_qp(struct weft_verbs_lane *lane)
+{
+	uint8_t timeout = ack_timeout(lane->verbs->md->timeout_ms);
+
+	/* Where this and the not-ready timer cannot be set, the defaults are only slower. */
+	rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
+			sizeof(timeout));
+	return weft_qp_open_connected(lane);
+}
+
+static void shorten_not_ready_wait(struct weft_qp *qp)
+{
+	struct ibv_qp_attr attr = {.min_rnr_timer = NOT_READY_WAIT_1_MS};
+
+	if (!qp->rq.size)
+		ibv_modify_qp(qp->ibv, &attr, IBV_QP_MIN_RNR_TIMER);
+}
+
+static int start_resolving(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
+{
+	struct weft_address any_port = *params->from;
+	union weft_sockaddr from, to;
+
+	any_port.port = 0;
+	weft_address_export(&any_port, &from);
+	weft_address_export(params->to, &to);
+	if (rdma_create_id(lane->verbs->connection_channel, &lane->id, lane,
+			   weft_verbs_port_space(params->service)))
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
+	if (lane->traffic_class &&
+	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &lane->traffic_class,
+			    sizeof(lane->traffic_class)))
+		return weft_failed(FI_LOG_EP_CTRL, "setting the traffic class");
+	if (rdma_resolve_addr(lane->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_resolve_addr");
+	return 0;
+}
+
+int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_params *params,
+		       struct weft_lane **result)
+{
+	struct weft_verbs *verbs = weft_verbs_of(iface);
+	struct weft_verbs_lane *lane;
+	int status = params->service == WEFT_DATAGRAM && !params->ud_lane
+			     ? -FI_EIO
+			     : weft_verbs_lane_create(verbs, params->owner, &lane);
+
+	if (status)
+		return status;
+	lane->is_active = true;
+	lane->traffic_class = params->traffic_class;
+	lane->private_data = *params->private_data;
+	if (params->ud_lane) {
+		lane->qp = weft_verbs_lane(params->ud_lane)->qp;
+		lane->max_send = verbs->md->port.datagram_size;
+	}
+	return weft_verbs_hand_over(lane, start_resolving(lane, params), result);
+}
+
+static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param *peer,
+		      const struct weft_private_data *reply)
+{
+	struct rdma_conn_param terms = our_terms(lane->verbs, reply);
+	int status = check_device(lane);
+
+	lane->id->context = lane;
+	if (status)
+		return status;
+	if (rdma_migrate_id(lane->id, lane->verbs->connection_channel))
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_migrate_id");
+	status = open_connection_qp(lane);
+	if (status)
+		return status;
+	/* On iWARP the active side must send first, so it hands over its window in packets. */
+	if (!peer->srq)
+		lane->qp->credits = 0;
+	terms.responder_resources =
+		(uint8_t)weft_min(terms.responder_resources, peer->responder_resources);
+	terms.initiator_depth = (uint8_t)weft_min(terms.initiator_depth, peer->initiator_depth);
+	if (rdma_accept(lane->id, &terms))
+		return weft_negative(errno == EINVAL ? -FI_ECONNRESET : -errno);
+	shorten_not_ready_wait(lane->qp);
+	return 0;
+}
+
+int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *accepted,
+		      const struct weft_private_data *reply, void *owner, struct weft_lane **result)
+{
+	struct weft_verbs_connreq *connreq =
+		WEFT_CONTAINER(accepted, struct weft_verbs_connreq, connreq);
+	struct weft_verbs_lane *lane;
+	int status = weft_verbs_lane_create(weft_verbs_of(iface), owner, &lane);
+
+	if (status) {
+		weft_verbs_reject(accepted, &(struct weft_private_data){0});
+		return status;
+	}
+	lane->id = connreq->id;
+	connreq->id = NULL;
+	status = weft_verbs_hand_over(lane, send_reply(lane, &connreq->peer, reply), result);
+	weft_verbs_connreq_free(connreq);
+	return status ? status : -FI_EINPROGRESS;
+}
+
+static int on_address(struct weft_verbs_lane *lane)
+{
+	int status = check_device(lane);
+
+	if (!status && rdma_resolve_route(lane->id, RESOLVE_TIMEOUT_MS))
+		status = weft_failed(FI_LOG_EP_CTRL, "rdma_resolve_route");
+	return status;
+}
+
+static int on_route(struct weft_verbs_lane *lane)
+{
+	struct rdma_conn_param terms = our_terms(lane->verbs, &lane->private_data);
+	int status = is_datagram(lane) ? 0 : open_connection_qp(lane);
+
+	if (!status && rdma_connect(lane->id, &terms))
+		status = weft_failed(FI_LOG_EP_CTRL, "rdma_connect");
+	return status;
+}
+
+static int on_datagram_reply(struct weft_verbs_lane *lane, struct rdma_ud_param *peer)
+{
+	peer->ah_attr.grh.traffic_class = lane->traffic_class;
+	lane->send.wr.ud.ah = ibv_create_ah(lane->verbs->md->pd, &peer->ah_attr);
+	lane->send.wr.ud.remote_qpn = peer->qp_num;
+	lane->send.wr.ud.remote_qkey = peer->qkey;
+	return lane->send.wr.ud.ah ? 0 : weft_failed(FI_LOG_EP_CTRL, "ibv_create_ah");
+}
+
+static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *event)
+{
+	struct weft_qp *qp = lane->qp;
+
+	if (is_datagram(lane))
+		return on_datagram_reply(lane, &event->param.ud);
+	if (!lane->is_active)
+		return 0;
+	shorten_not_ready_wait(qp);
+	if (!event->param.conn.srq)
+		qp->credits = WEFT_VERBS_WINDOW;
+	if (qp->rq.size) {
+		qp->credits_owed += WEFT_VERBS_WINDOW;
+		weft_list_include(&lane->verbs->due_rqs, &qp->rq.due_node);
+		weft_verbs_recycle(lane->verbs);
+	}
+	return 0;
+}
+
+/* Returns 0 while the lane is well. */
+static int advance(struct weft_verbs_lane *lane, struct rdma_cm_event *event)
+{
+	switch (event->event) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		return on_address(lane);
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		return on_route(lane);
+	case RDMA_CM_EVENT_ESTABLISHED:
+		return on_established(lane, event);
+	case RDMA_CM_EVENT_REJECTED:
+		return -FI_ECONNREFUSED;
+	case RDMA_CM_EVENT_UNREACHABLE:
+		/* A datagram listener's refusal comes this way too, with a status above zero. */
+		return event->status > 0 ? -FI_ECONNREFUSED : -FI_EHOSTUNREACH;
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+		return -FI_EHOSTUNREACH;
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return -FI_ECONNRESET;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return -FI_ENODEV;
+	default:
+		return 0;
+	}
+}
+
+bool weft_verbs_serve_connections(struct weft_watch *watch, void *result)
+{
+	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, connection_watch);
+	struct weft_lane_event *event = result;
+	struct rdma_cm_event *cm_event;
+
+	if (rdma_get_cm_event(verbs->connection_channel, &cm_event))
+		return false;
+	struct weft_verbs_lane *lane = cm_event->id->context;
+	bool established = cm_event->event == RDMA_CM_EVENT_ESTABLISHED;
+	lane->lane.advanced_at_ms = weft_clock_ms();
+	int status = advance(lane, cm_event);
+	*event = (struct weft_lane_event){.type = status ? WEFT_LANE_DOWN : WEFT_LANE_UP,
+					  .owner = lane->lane.owner,
+					  .lane = &lane->lane,
+					  .error = -status};
+	weft_verbs_copy_private_data(cm_event, &event->private_data);
+	rdma_ack_cm_event(cm_event);
+	return status || established;
+}

@@ -1,0 +1,169 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A worker's share of the device, and the transport's table of operations. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "internal.h"
+
+static void prepare_rq_buffer(WEFT_UNUSED void *context, void *entry)
+{
+	struct weft_rq_buffer *buffer = entry;
+
+	buffer->piece = (struct ibv_sge){(uintptr_t)buffer->bytes, sizeof(buffer->bytes),
+					 weft_buffer_key(buffer)};
+	buffer->request = (struct ibv_recv_wr){.sg_list = &buffer->piece, .num_sge = 1};
+}
+
+static void init_pools(struct weft_verbs *verbs)
+{
+	struct weft_pool_attr registered = {
+		.name = "staging buffers",
+		.entry_size = WEFT_VERBS_BUFFER_SIZE,
+		.alignment = WEFT_CACHE_LINE,
+		.region_entries = 32,
+		.max_entries = WEFT_WR_RECEIVE,
+		.region_added = weft_verbs_register_pool_region,
+		.region_released = weft_verbs_deregister_pool_region,
+		.context = verbs->md,
+	};
+
+	weft_pool_init(&verbs->staging_buffers, &registered);
+	registered.name = "receive buffers";
+	registered.entry_size = sizeof(struct weft_rq_buffer);
+	registered.region_entries = 64;
+	registered.entry_added = prepare_rq_buffer;
+	weft_pool_init(&verbs->rq_buffers, &registered);
+	WEFT_POOL_INIT_FOR(&verbs->signals, struct weft_signal);
+}
+
+static bool serve_completion_channel(struct weft_watch *watch, WEFT_UNUSED void *event)
+{
+	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, completion_watch);
+	struct ibv_cq *cq;
+	void *context;
+
+	if (!ibv_get_cq_event(verbs->completion_channel, &cq, &context))
+		ibv_ack_cq_events(cq, 1);
+	return false;
+}
+
+static int open_channels(struct weft_verbs *verbs, struct weft_poller *poller)
+{
+	verbs->connection_channel = weft_verbs_open_channel();
+	if (!verbs->connection_channel)
+		return weft_negative(-errno);
+	verbs->completion_channel = ibv_create_comp_channel(verbs->md->context);
+	if (!verbs->completion_channel)
+		return weft_failed(FI_LOG_DOMAIN, "ibv_create_comp_channel");
+	int status = weft_fd_set_nonblocking(verbs->completion_channel->fd);
+	if (!status)
+		status = weft_watch_start(&verbs->completion_watch, poller,
+					  serve_completion_channel, verbs->completion_channel->fd);
+	return status ? status
+		      : weft_watch_start(&verbs->connection_watch, poller,
+					 weft_verbs_serve_connections,
+					 verbs->connection_channel->fd);
+}
+
+static void destroy(struct weft_iface *iface)
+{
+	struct weft_verbs *verbs = weft_verbs_of(iface);
+
+	WEFT_FOREACH(struct weft_verbs_lane, lane, &verbs->closed_lanes, closed_node)
+		weft_verbs_lane_free(lane);
+	weft_verbs_stop(verbs);
+	if (verbs->staging)
+		weft_pool_put(verbs->staging);
+	weft_pool_destroy(&verbs->staging_buffers);
+	weft_pool_destroy(&verbs->rq_buffers);
+	weft_pool_destroy(&verbs->signals);
+	weft_hash_destroy(&verbs->qps);
+	weft_watch_stop(&verbs->completion_watch);
+	weft_watch_stop(&verbs->connection_watch);
+	if (verbs->completion_channel)
+		ibv_destroy_comp_channel(verbs->completion_channel);
+	if (verbs->connection_channel)
+		rdma_destroy_event_channel(verbs->connection_channel);
+	free(verbs);
+}
+
+int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller, struct weft_iface **result)
+{
+	struct weft_verbs *verbs = calloc(1, sizeof(*verbs));
+
+	if (!verbs)
+		return -FI_ENOMEM;
+	verbs->md = WEFT_CONTAINER(md, struct weft_verbs_md, backend);
+	verbs->iface.ops = &weft_verbs_transport;
+	verbs->iface.caps = (struct weft_caps){
+		.max_payload = WEFT_VERBS_MAX_PAYLOAD,
+		.segment_size = WEFT_VERBS_MAX_PAYLOAD,
+		.eager_limit = 32 * WEFT_KIB, /* Past this, RDMA is faster than copying twice. */
+		.needs_keepalive = true,
+		.has_get = true,
+		.backend = md};
+	weft_hash_init(&verbs->qps, weft_qp_hash);
+	weft_list_init(&verbs->due_rqs);
+	weft_list_init(&verbs->failed_qps);
+	weft_list_init(&verbs->closed_lanes);
+	init_pools(verbs);
+	int status = open_channels(verbs, poller);
+	if (status)
+		destroy(&verbs->iface);
+	else
+		*result = &verbs->iface;
+	return status;
+}
+
+int weft_verbs_probe(struct weft_iface *iface, struct weft_verbs_limits *limits)
+{
+	struct weft_verbs *verbs = weft_verbs_of(iface);
+	int status = weft_verbs_start(verbs);
+
+	if (!status)
+		*limits =
+			(struct weft_verbs_limits){.max_transfer = verbs->md->max_transfer,
+						   .queue_pairs = (size_t)verbs->md->device.max_qp,
+						   .completion_entries = (size_t)verbs->cq->cqe,
+						   .shared_queue = verbs->md->wants_srq};
+	return status;
+}
+
+static void flush(struct weft_iface *iface)
+{
+	weft_verbs_flush(weft_verbs_of(iface));
+}
+
+static bool arm(struct weft_iface *iface)
+{
+	return !weft_verbs_of(iface)->cq || !ibv_req_notify_cq(weft_verbs_of(iface)->cq, 0);
+}
+
+static void add_use(struct weft_iface *iface, struct weft_pool_use *use)
+{
+	weft_pool_add_use(&weft_verbs_of(iface)->staging_buffers, use);
+	weft_pool_add_use(&weft_verbs_of(iface)->rq_buffers, use);
+	weft_pool_add_use(&weft_verbs_of(iface)->signals, use);
+}
+
+const struct weft_transport weft_verbs_transport = {
+	.bind = weft_verbs_bind,
+	.listen = weft_verbs_listen,
+	.unbind = weft_verbs_unbind,
+	.reject = weft_verbs_reject,
+	.connect = weft_verbs_connect,
+	.accept = weft_verbs_accept,
+	.close = weft_verbs_close,
+	.open_ud = weft_verbs_open_ud,
+	.accept_ud = weft_verbs_accept_ud,
+	.reserve = weft_verbs_reserve,
+	.commit = weft_verbs_commit,
+	.flush = flush,
+	.get = weft_verbs_get,
+	.put = weft_verbs_put,
+	.keepalive = weft_verbs_keepalive,
+	.arm = arm,
+	.tidy = weft_verbs_tidy,
+	.add_use = add_use,
+	.destroy = destroy,
+};

@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of the verbs transport share. */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "weft/base/log.h"
+#include "weft/transport/verbs.h"
+
+#define WEFT_VERBS_BATCH 16
+#define WEFT_VERBS_SRQ_SIZE 256
+#define WEFT_VERBS_BUFFER_SIZE (sizeof(struct weft_header) + WEFT_VERBS_MAX_PAYLOAD)
+
+/*
+ * A receiver without a shared queue takes a window of packets on trust, and hands it back half at a
+ * time, in an empty packet. These two numbers are part of the wire protocol.
+ */
+#define WEFT_VERBS_WINDOW 32
+#define WEFT_VERBS_CREDIT_STEP (WEFT_VERBS_WINDOW / 2)
+
+/* A failed completion has no valid opcode, so the id says which pool its handle belongs to. */
+#define WEFT_WR_RECEIVE ((uint64_t)1 << 31)
+
+/* A receive queue, shared or one queue pair's own, with the buffers that circulate through it. */
+struct weft_rq {
+	struct ibv_srq *srq;
+	struct weft_qp *qp; /* NULL for the shared one. */
+	struct weft_rq_buffer *buffers;
+	size_t size;
+
+	struct ibv_recv_wr *spent; /* A chain, ready to be posted again. */
+	size_t spent_count, refill_at;
+	struct weft_list due_node;
+};
+
+struct weft_rq_buffer {
+	struct ibv_recv_wr request;
+	struct ibv_sge piece;
+	struct weft_rq *rq;
+	struct weft_rq_buffer *sibling;
+	char bytes[WEFT_VERBS_BUFFER_SIZE];
+};
+
+/* A queue pair and its accounts. */
+struct weft_qp {
+	struct ibv_qp *ibv;
+	struct weft_verbs_lane *lane;
+	uint32_t number;
+
+	/* Devices free a send slot only when a later completion is polled, so we count likewise. */
+	uint32_t posted, reaped, last_signalled, depth;
+	uint32_t max_inline;
+	uint32_t staged; /* Staging buffers in flight. */
+	struct weft_list signals;
+
+	int64_t credits; /* Packets that the peer has room for. */
+	uint32_t credits_owed;
+	bool failed;
+
+	struct weft_rq rq; /* Empty if the shared one serves. */
+	struct weft_list hash_node, failed_node;
+};
+
+/* A work request that asked for a completion. */
+struct weft_signal {
+	struct weft_list node;
+	struct weft_qp *qp;
+	uint32_t posted; /* The queue pair's count after this request. */
+	void *staging;
+	struct weft_completion *completion; /* NULL if there is none, or its lane has closed. */
+	const struct weft_verbs_lane *lane;
+};
+
+struct weft_verbs_lane {
+	struct weft_lane lane;
+	struct weft_verbs *verbs;
+	struct weft_qp *qp; /* own_qp, or the UD lane's. */
+	size_t max_send;
+	/* Kept ready for the next packet. A datagram's has the destination. */
+	struct ibv_send_wr send;
+	struct ibv_sge piece;
+
+	struct weft_qp own_qp;
+	struct rdma_cm_id *id;
+	struct weft_private_data private_data; /* Kept until the route is known. */
+	bool is_active;
+	uint8_t traffic_class;
+
+	struct weft_list closed_node;
+
+	uint64_t free_at_ms;
+};
+
+struct weft_verbs_connreq {
+	struct weft_connreq connreq;
+	struct rdma_cm_id *id;
+	struct rdma_conn_param peer;
+	struct weft_verbs_listener *listener;
+};
+
+/* A domain's hold on its device. */
+struct weft_verbs_md {
+	struct weft_backend backend;
+	struct ibv_context **devices, *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr device;
+	struct weft_port port;
+	size_t max_transfer;
+	uint64_t timeout_ms;
+	bool wants_srq;
+};
+
+/* The iface: the queues and pools that all of a worker's lanes share. */
+struct weft_verbs {
+	struct weft_iface iface;
+	struct ibv_cq *cq; /* NULL until the first lane. */
+
+	/* The next send is built here. A short one goes inline, and leaves it for the next. */
+	char *staging;
+	size_t staged;
+	struct weft_verbs_lane *corked; /* The lane that the staged bytes are for. */
+
+	/* Any request can produce a completion if its lane fails, so all count against the CQ. */
+	size_t sends_unreaped, send_budget, receives_posted;
+
+	struct weft_hash qps; /* By number. */
+	struct weft_qp *recent_qp;
+	struct weft_list due_rqs, failed_qps, closed_lanes;
+	/* Of the last batch of completions. `polled` is negative after an error. */
+	int polled, taken;
+	struct ibv_wc batch[WEFT_VERBS_BATCH];
+
+	struct weft_rq srq;
+	struct weft_pool rq_buffers, staging_buffers, signals;
+
+	struct weft_verbs_md *md;
+	struct rdma_event_channel *connection_channel;
+	struct ibv_comp_channel *completion_channel;
+	struct weft_watch connection_watch, completion_watch;
+};
+
+static inline struct weft_verbs_lane *weft_verbs_lane(struct weft_lane *lane)
+{
+	return WEFT_CONTAINER(lane, struct weft_verbs_lane, lane);
+}
+
+static inline struct weft_verbs *weft_verbs_of(struct weft_iface *iface)
+{
+	return WEFT_CONTAINER(iface, struct weft_verbs, iface);
+}
+
+/* The key of a buffer from one of the transport's registered pools. */
+static inline uint32_t weft_buffer_key(const void *entry)
+{
+	return ((struct ibv_mr *)weft_pool_region(entry)->context)->lkey;
+}
+
+/* Each file below calls only those before it. */
+
+/* md.c. The hooks of the pools that packets pass through, whose context is the md. */
+int weft_verbs_register_pool_region(void *md, struct weft_pool_region *region);
+void weft_verbs_deregister_pool_region(void *md, struct weft_pool_region *region);
+
+/* rq.c. Starting creates the queues that all lanes share, unless that has been done. */
+int weft_verbs_start(struct weft_verbs *verbs);
+void weft_verbs_stop(struct weft_verbs *verbs);
+int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at);
+bool weft_rq_post_spent(struct weft_rq *rq);
+void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq);
+
+/* qp.c */
+uint64_t weft_qp_hash(const struct weft_hash *table, const struct weft_list *node);
+struct weft_qp *weft_qp_find(struct weft_verbs *verbs, uint32_t number);
+int weft_qp_open_connected(struct weft_verbs_lane *lane);
+int weft_qp_open_datagram(struct weft_verbs_lane *lane);
+void weft_qp_stop(struct weft_qp *qp);
+void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
+void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
+void weft_signal_release(struct weft_signal *signal);
+
+/* send.c. The first returns false if some are still owed, for want of room. */
+bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp);
+int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
+		   struct weft_completion *completion);
+int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
+		   struct weft_completion *completion);
+void weft_verbs_keepalive(struct weft_lane *lane);
+
+/* lane.c */
+int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **lane);
+int weft_verbs_hand_over(struct weft_verbs_lane *lane, int status, struct weft_lane **result);
+int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **lane);
+void weft_verbs_close(struct weft_lane *lane);
+void weft_verbs_lane_free(struct weft_verbs_lane *lane);
+uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
+
+/* listener.c */
+struct rdma_event_channel *weft_verbs_open_channel(void);
+enum rdma_port_space weft_verbs_port_space(enum weft_service service);
+void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
+				  struct weft_private_data *data);
+int weft_verbs_bind(enum weft_service service, struct weft_address *address,
+		    struct weft_listener **listener);
+int weft_verbs_listen(struct weft_listener *listener, struct weft_poller *poller);
+void weft_verbs_unbind(struct weft_listener *listener);
+void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq);
+void weft_verbs_reject(struct weft_connreq *connreq, const struct weft_private_data *reply);
+void weft_verbs_accept_ud(struct weft_connreq *connreq, struct weft_lane *ud_lane,
+			  const struct weft_private_data *reply);
+
+/* connect.c */
+int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_params *params,
+		       struct weft_lane **lane);
+int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *connreq,
+		      const struct weft_private_data *reply, void *owner, struct weft_lane **lane);
+bool weft_verbs_serve_connections(struct weft_watch *watch, void *event);

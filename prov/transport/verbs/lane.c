@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Creates and ends lanes. A closed lane stays for a moment: its queue pair may hold buffers of the
+ * SRQ, which come back only as completions, and some devices erase those with the queue pair.
+ */
+
+#include <stdlib.h>
+
+#include "internal.h"
+
+#define FLUSH_TIME_MS 20
+
+int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **result)
+{
+	int status = weft_verbs_start(verbs);
+	struct weft_verbs_lane *lane = status ? NULL : malloc(sizeof(*lane));
+
+	if (!lane)
+		return status ? status : -FI_ENOMEM;
+	*lane = (struct weft_verbs_lane){
+		.lane = {.transport = FI_WEFT_VERBS, .owner = owner, .iface = &verbs->iface},
+		.verbs = verbs,
+		.max_send = WEFT_VERBS_BUFFER_SIZE,
+		.send = {.sg_list = &lane->piece, .num_sge = 1, .opcode = IBV_WR_SEND}};
+	weft_list_init(&lane->closed_node);
+	*result = lane;
+	return 0;
+}
+
+/* Hands over a lane that was set up well, and disposes of any other. */
+int weft_verbs_hand_over(struct weft_verbs_lane *lane, int status, struct weft_lane **result)
+{
+	if (status)
+		weft_verbs_close(&lane->lane);
+	else
+		*result = &lane->lane;
+	return status;
+}
+
+int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **result)
+{
+	struct weft_verbs_lane *lane;
+	int status = weft_verbs_lane_create(weft_verbs_of(iface), owner, &lane);
+
+	return status ? status : weft_verbs_hand_over(lane, weft_qp_open_datagram(lane), result);
+}
+
+/* Datagram lanes share a queue pair, so not all of its signals are this lane's. */
+static void abandon_completions(struct weft_verbs_lane *lane)
+{
+	WEFT_FOREACH(struct weft_signal, signal, &lane->qp->signals, node)
+		if (signal->lane == lane)
+			signal->completion = NULL;
+}
+
+void weft_verbs_close(struct weft_lane *generic)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+
+	weft_verbs_flush(lane->verbs);
+	lane->lane.owner = NULL;
+	if (lane->qp)
+		abandon_completions(lane);
+	if (lane->own_qp.ibv)
+		weft_qp_stop(&lane->own_qp);
+	if (lane->id) {
+		/* This tells the peer and frees the port now. The queue pair is ours to destroy. */
+		lane->id->qp = NULL;
+		rdma_destroy_id(lane->id);
+		lane->id = NULL;
+	}
+	lane->free_at_ms = weft_clock_ms() + FLUSH_TIME_MS;
+	weft_list_append(&lane->verbs->closed_lanes, &lane->closed_node);
+}
+
+void weft_verbs_lane_free(struct weft_verbs_lane *lane)
+{
+	weft_list_remove(&lane->closed_node);
+	if (lane->own_qp.ibv)
+		weft_qp_close(lane->verbs, &lane->own_qp);
+	if (lane->send.wr.ud.ah)
+		ibv_destroy_ah(lane->send.wr.ud.ah);
+	free(lane);
+}
+
+uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms)
+{
+	struct weft_verbs *verbs = weft_verbs_of(iface);
+
+	WEFT_FOREACH(struct weft_verbs_lane, lane, &verbs->closed_lanes, closed_node) {
+		if (now_ms < lane->free_at_ms || !weft_verbs_drained(verbs))
+			return lane->free_at_ms;
+		weft_verbs_lane_free(lane);
+	}
+	return WEFT_NEVER;
+}

@@ -1,0 +1,202 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Takes connection requests. A listener has its own event channel, so it needs no domain. */
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "internal.h"
+
+#define BACKLOG 1024
+
+struct weft_verbs_listener {
+	struct weft_listener base;
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *id;
+
+	atomic_uint references; /* An unanswered request needs the channel, even after unbinding. */
+};
+
+static struct weft_verbs_listener *listener_of(struct weft_listener *base)
+{
+	return WEFT_CONTAINER(base, struct weft_verbs_listener, base);
+}
+
+struct rdma_event_channel *weft_verbs_open_channel(void)
+{
+	struct rdma_event_channel *channel = rdma_create_event_channel();
+
+	if (!channel) {
+		weft_warn(FI_LOG_FABRIC, "cannot open /dev/infiniband/rdma_cm: %s",
+			  strerror(errno));
+		return NULL;
+	}
+	if (weft_fd_set_nonblocking(channel->fd)) {
+		rdma_destroy_event_channel(channel);
+		return NULL;
+	}
+	return channel;
+}
+
+enum rdma_port_space weft_verbs_port_space(enum weft_service service)
+{
+	return service == WEFT_DATAGRAM ? RDMA_PS_UDP : RDMA_PS_TCP;
+}
+
+void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
+				  struct weft_private_data *private_data)
+{
+	/* The parameters of a connection and of a datagram route start alike. */
+	const struct rdma_conn_param *peer = &event->param.conn;
+
+	private_data->length =
+		peer->private_data ? weft_min(peer->private_data_len, WEFT_PRIVATE_DATA_MAX) : 0;
+	if (private_data->length)
+		memcpy(private_data->bytes, peer->private_data, private_data->length);
+}
+
+static int claim(struct weft_verbs_listener *listener, enum weft_service service,
+		 struct weft_address *address)
+{
+	union weft_sockaddr sockaddr;
+
+	listener->channel = weft_verbs_open_channel();
+	if (!listener->channel)
+		return weft_negative(-errno);
+	if (rdma_create_id(listener->channel, &listener->id, NULL, weft_verbs_port_space(service)))
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
+	weft_address_export(address, &sockaddr);
+	if (rdma_bind_addr(listener->id, &sockaddr.any))
+		return weft_negative(-errno);
+	address->port = ntohs(rdma_get_src_port(listener->id));
+	return 0;
+}
+
+int weft_verbs_bind(enum weft_service service, struct weft_address *address,
+		    struct weft_listener **result)
+{
+	struct weft_verbs_listener *listener = calloc(1, sizeof(*listener));
+
+	if (!listener)
+		return -FI_ENOMEM;
+	listener->references = 1;
+	int status = claim(listener, service, address);
+	if (status)
+		weft_verbs_unbind(&listener->base);
+	else
+		*result = &listener->base;
+	return status;
+}
+
+static void release(struct weft_verbs_listener *listener)
+{
+	if (--listener->references)
+		return;
+	if (listener->channel)
+		rdma_destroy_event_channel(listener->channel);
+	free(listener);
+}
+
+void weft_verbs_unbind(struct weft_listener *base)
+{
+	struct weft_verbs_listener *listener = listener_of(base);
+
+	weft_watch_stop(&base->watch);
+	if (listener->id)
+		rdma_destroy_id(listener->id);
+	release(listener);
+}
+
+void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq)
+{
+	if (connreq->id)
+		rdma_destroy_id(connreq->id);
+	release(connreq->listener);
+	free(connreq);
+}
+
+/* On RoCE a connection gets the caller's MTU, and nobody compares that with the other side's. */
+static bool exceeds_mtu(struct rdma_cm_id *id)
+{
+	struct ibv_port_attr port;
+
+	return id->ps == RDMA_PS_TCP && id->route.num_paths &&
+	       !ibv_query_port(id->verbs, id->port_num, &port) &&
+	       id->route.path_rec->mtu > port.active_mtu;
+}
+
+static struct weft_verbs_connreq *new_connreq(struct weft_verbs_listener *listener,
+					      const struct rdma_cm_event *request)
+{
+	struct weft_verbs_connreq *connreq = calloc(1, sizeof(*connreq));
+
+	if (!connreq)
+		return NULL;
+	connreq->connreq.transport = FI_WEFT_VERBS;
+	connreq->connreq.exceeds_mtu = exceeds_mtu(request->id);
+	connreq->id = request->id;
+	connreq->listener = listener;
+	listener->references++;
+	connreq->peer = request->param.conn;
+	weft_verbs_copy_private_data(request, &connreq->connreq.private_data);
+	weft_address_import(&connreq->connreq.from, rdma_get_peer_addr(request->id),
+			    sizeof(union weft_sockaddr));
+	return connreq;
+}
+
+/* Other events are about requests that wait for a reply; accepting one finds out. */
+static bool serve_listener(struct weft_watch *watch, void *event)
+{
+	struct weft_verbs_listener *listener =
+		WEFT_CONTAINER(watch, struct weft_verbs_listener, base.watch);
+	struct weft_verbs_connreq *connreq = NULL;
+	struct rdma_cm_id *caller = NULL;
+	struct rdma_cm_event *cm_event;
+
+	if (rdma_get_cm_event(listener->channel, &cm_event))
+		return false;
+	if (cm_event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
+		caller = cm_event->id;
+		connreq = new_connreq(listener, cm_event);
+	}
+	rdma_ack_cm_event(cm_event);
+	if (connreq)
+		*(struct weft_lane_event *)event =
+			(struct weft_lane_event){.type = WEFT_LANE_CONNREQ,
+						 .owner = listener->base.owner,
+						 .connreq = &connreq->connreq};
+	else if (caller)
+		rdma_destroy_id(caller);
+	return connreq;
+}
+
+void weft_verbs_reject(struct weft_connreq *rejected, const struct weft_private_data *reply)
+{
+	struct weft_verbs_connreq *connreq =
+		WEFT_CONTAINER(rejected, struct weft_verbs_connreq, connreq);
+
+	rdma_reject(connreq->id, reply->bytes, (uint8_t)reply->length);
+	weft_verbs_connreq_free(connreq);
+}
+
+void weft_verbs_accept_ud(struct weft_connreq *accepted, struct weft_lane *ud_lane,
+			  const struct weft_private_data *reply)
+{
+	struct weft_verbs_connreq *connreq =
+		WEFT_CONTAINER(accepted, struct weft_verbs_connreq, connreq);
+	struct rdma_conn_param param = {.private_data = reply->bytes,
+					.private_data_len = (uint8_t)reply->length,
+					.qp_num = weft_verbs_lane(ud_lane)->qp->number};
+
+	if (rdma_accept(connreq->id, &param))
+		weft_warn(FI_LOG_EP_CTRL, "rdma_accept: %s", strerror(errno));
+	weft_verbs_connreq_free(connreq);
+}
+
+int weft_verbs_listen(struct weft_listener *base, struct weft_poller *poller)
+{
+	struct weft_verbs_listener *listener = listener_of(base);
+
+	if (rdma_listen(listener->id, BACKLOG))
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_listen");
+	return weft_watch_start(&base->watch, poller, serve_listener, listener->channel->fd);
+}

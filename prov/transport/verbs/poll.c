@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Turns the device's completions into work for whoever polls, and posts receive buffers again. */
+
+#include "internal.h"
+
+WEFT_INLINE struct weft_qp *qp_of(struct weft_verbs *verbs, const struct ibv_wc *wc)
+{
+	if (!verbs->recent_qp || verbs->recent_qp->number != wc->qp_num)
+		verbs->recent_qp = weft_qp_find(verbs, wc->qp_num);
+	return verbs->recent_qp;
+}
+
+/* NULL if the buffer went with its queue, whose completions some devices keep. */
+WEFT_INLINE struct weft_rq_buffer *spend_buffer(struct weft_verbs *verbs, const struct ibv_wc *wc)
+{
+	struct weft_rq_buffer *buffer =
+		weft_pool_resolve(&verbs->rq_buffers, wc->wr_id & ~WEFT_WR_RECEIVE);
+
+	if (weft_unlikely(!buffer))
+		return NULL;
+	struct weft_rq *rq = buffer->rq;
+	buffer->request.next = rq->spent;
+	rq->spent = &buffer->request;
+	if (++rq->spent_count >= rq->refill_at)
+		weft_list_include(&verbs->due_rqs, &rq->due_node);
+	return buffer;
+}
+
+WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
+			    struct weft_work *work)
+{
+	size_t length = wc->byte_len, routing_header = 0;
+	struct weft_qp *qp = qp_of(verbs, wc);
+	struct weft_rq_buffer *buffer = spend_buffer(verbs, wc);
+
+	if (weft_unlikely(!buffer || !qp))
+		return false;
+	if (weft_unlikely(!length)) {
+		qp->credits += WEFT_VERBS_CREDIT_STEP;
+		return false;
+	}
+	if (weft_unlikely(qp->rq.size)) {
+		if (qp->ibv->qp_type == IBV_QPT_UD)
+			routing_header = weft_min(sizeof(struct ibv_grh), length);
+		else
+			qp->credits_owed++;
+	}
+	work->type = WEFT_WORK_RECEIVED;
+	work->lane = &qp->lane->lane;
+	work->bytes = (struct iovec){buffer->bytes + routing_header, length - routing_header};
+	return true;
+}
+
+WEFT_INLINE bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *wc,
+			   struct weft_work *work)
+{
+	struct weft_signal *signal = weft_pool_resolve(&verbs->signals, wc->wr_id);
+
+	if (!signal)
+		return false;
+	struct weft_qp *qp = signal->qp;
+	verbs->sends_unreaped -= signal->posted - qp->reaped;
+	qp->reaped = signal->posted;
+	work->type = WEFT_WORK_DONE;
+	work->completion = signal->completion;
+	weft_signal_release(signal);
+	return work->completion;
+}
+
+/* Only the id, the status and the queue number mean anything here. Signals go with the queue. */
+static WEFT_NOINLINE void on_error(struct weft_verbs *verbs, const struct ibv_wc *wc)
+{
+	struct weft_qp *qp = qp_of(verbs, wc);
+
+	if (wc->wr_id & WEFT_WR_RECEIVE)
+		spend_buffer(verbs, wc);
+	if (qp)
+		weft_qp_fail(verbs, qp, ibv_wc_status_str(wc->status));
+}
+
+static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)
+{
+	struct weft_qp *qp = WEFT_LIST_FIRST(&verbs->failed_qps, struct weft_qp, failed_node);
+
+	if (weft_likely(!qp))
+		return false;
+	weft_list_remove(&qp->failed_node);
+	*work = (struct weft_work){.type = WEFT_WORK_FAILED, .lane = &qp->lane->lane};
+	return true;
+}
+
+WEFT_HOT bool weft_verbs_poll(struct weft_verbs *verbs)
+{
+	verbs->polled = ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
+	return verbs->polled || !weft_list_empty(&verbs->failed_qps);
+}
+
+WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work)
+{
+	while (verbs->taken < verbs->polled) {
+		const struct ibv_wc *wc = &verbs->batch[verbs->taken++];
+
+		if (weft_unlikely(wc->status != IBV_WC_SUCCESS))
+			on_error(verbs, wc);
+		else if (wc->wr_id & WEFT_WR_RECEIVE ? on_receive(verbs, wc, work)
+						     : on_signal(verbs, wc, work))
+			return true;
+	}
+	if (take_failure(verbs, work))
+		return true;
+	verbs->taken = 0;
+	return false;
+}
+
+bool weft_verbs_drained(const struct weft_verbs *verbs)
+{
+	return verbs->polled >= 0 && verbs->polled < WEFT_VERBS_BATCH;
+}
+
+size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs)
+{
+	return (verbs->send_budget + verbs->receives_posted) / WEFT_VERBS_BATCH + 1;
+}
+
+static bool refill(struct weft_verbs *verbs, struct weft_rq *rq)
+{
+	struct weft_qp *qp = rq->qp;
+
+	if (!qp)
+		return weft_rq_post_spent(rq);
+	if (!qp->failed && !weft_rq_post_spent(rq))
+		weft_qp_fail(verbs, qp, "the device refused a receive");
+	return qp->failed || weft_qp_return_credits(verbs, qp);
+}
+
+static WEFT_NOINLINE void refill_due(struct weft_verbs *verbs)
+{
+	WEFT_FOREACH(struct weft_rq, rq, &verbs->due_rqs, due_node)
+		if (refill(verbs, rq))
+			weft_list_remove(&rq->due_node);
+}
+
+WEFT_HOT void weft_verbs_recycle(struct weft_verbs *verbs)
+{
+	if (weft_unlikely(!weft_list_empty(&verbs->due_rqs)))
+		refill_due(verbs);
+}

@@ -1,0 +1,224 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Posts work requests: packets, inline where they fit, and RDMA transfers. */
+#include "internal.h"
+
+/* A peer that has stopped receiving keeps what was sent to it, so no lane may take all. */
+#define STAGED_PER_LANE 64
+#define STAGED_PER_LANE_WHEN_SCARCE 2
+#define STAGING_SCARCE_AT 128
+
+static bool can_get(struct weft_pool *pool)
+{
+	return weft_likely(pool->free_count) || !weft_pool_grow(pool);
+}
+
+/* Whenever this says no, a completion is on its way or the lane has failed. */
+WEFT_INLINE bool has_slot(struct weft_verbs *verbs, const struct weft_qp *qp)
+{
+	return qp->posted - qp->reaped < qp->depth && verbs->sends_unreaped < verbs->send_budget &&
+	       !qp->failed && can_get(&verbs->signals);
+}
+
+static WEFT_NOINLINE bool can_stage(struct weft_verbs *verbs, struct weft_qp *qp)
+{
+	bool scarce = weft_pool_in_use(&verbs->staging_buffers) >= STAGING_SCARCE_AT;
+
+	if (qp->staged >= (scarce ? STAGED_PER_LANE_WHEN_SCARCE : STAGED_PER_LANE))
+		return false;
+	/* The pool has a region from the start, so a buffer that is out will come back. */
+	return can_get(&verbs->staging_buffers);
+}
+
+/* The second test keeps idle lanes' unsignalled requests from using up the whole budget. */
+WEFT_INLINE bool signal_due(const struct weft_verbs *verbs, const struct weft_qp *qp)
+{
+	return qp->posted - qp->last_signalled >= qp->depth / 4 ||
+	       verbs->sends_unreaped > verbs->send_budget / 2;
+}
+
+static WEFT_NOINLINE void add_signal(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
+				     struct ibv_send_wr *request, void *staging,
+				     struct weft_completion *completion)
+{
+	struct weft_signal *signal = weft_pool_get(&verbs->signals);
+	struct weft_qp *qp = lane->qp;
+
+	*signal = (struct weft_signal){.qp = qp,
+				       .posted = qp->posted,
+				       .staging = staging,
+				       .completion = completion,
+				       .lane = lane};
+	weft_list_append(&qp->signals, &signal->node);
+	qp->last_signalled = qp->posted;
+	qp->staged += staging != NULL;
+	request->wr_id = weft_pool_handle(signal);
+	request->send_flags |= IBV_SEND_SIGNALED;
+}
+
+/* The caller has checked has_slot. */
+WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
+		      struct ibv_send_wr *request, void *staging,
+		      struct weft_completion *completion)
+{
+	struct weft_qp *qp = lane->qp;
+	struct ibv_send_wr *refused;
+
+	qp->posted++;
+	verbs->sends_unreaped++;
+	if (staging || completion || signal_due(verbs, qp))
+		add_signal(verbs, lane, request, staging, completion);
+	int error = ibv_post_send(qp->ibv, request, &refused);
+	if (weft_unlikely(error))
+		weft_qp_fail(verbs, qp, strerror(error));
+}
+
+/* The buffer stays with the device until the send completes, and the next takes its place. */
+static WEFT_NOINLINE void *give_up_staging(struct weft_verbs *verbs, struct weft_verbs_lane *lane)
+{
+	void *in_flight = verbs->staging;
+
+	lane->piece.lkey = weft_buffer_key(in_flight);
+	verbs->staging = weft_pool_get(&verbs->staging_buffers);
+	return in_flight;
+}
+
+WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
+			     struct weft_completion *completion)
+{
+	bool fits_inline = size <= lane->qp->max_inline;
+
+	lane->piece.addr = (uintptr_t)verbs->staging;
+	lane->piece.length = (uint32_t)size;
+	lane->send.wr_id = 0;
+	lane->send.send_flags = fits_inline ? IBV_SEND_INLINE : 0;
+	verbs->staged = 0;
+	verbs->corked = NULL;
+	lane->qp->credits--;
+	post(verbs, lane, &lane->send, fits_inline ? NULL : give_up_staging(verbs, lane),
+	     completion);
+}
+
+WEFT_NOINLINE void weft_verbs_flush(struct weft_verbs *verbs)
+{
+	if (verbs->corked)
+		post_staged(verbs, verbs->corked, verbs->staged, NULL);
+}
+
+static size_t next_offset(const struct weft_verbs *verbs)
+{
+	return weft_align_up(verbs->staged, WEFT_VERBS_PACKET_ALIGNMENT);
+}
+
+static bool can_join(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size)
+{
+	return verbs->corked == lane && next_offset(verbs) + size <= lane->max_send &&
+	       can_stage(verbs, lane->qp);
+}
+
+/* What is checked here holds until the send is posted, since every other post flushes first. */
+WEFT_HOT bool weft_verbs_reserve(struct weft_lane *generic, size_t length,
+				 struct weft_packet *packet)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+	struct weft_verbs *verbs = lane->verbs;
+	struct weft_qp *qp = lane->qp;
+	size_t size = sizeof(struct weft_header) + length;
+
+	if (weft_unlikely(verbs->corked) && !can_join(verbs, lane, size))
+		weft_verbs_flush(verbs);
+	if (!has_slot(verbs, qp) || qp->credits <= 0 ||
+	    (size > qp->max_inline && !can_stage(verbs, qp)))
+		return false;
+	packet->header = (struct weft_header *)(void *)(verbs->staging + next_offset(verbs));
+	packet->payload = packet->header + 1;
+	return true;
+}
+
+WEFT_HOT void weft_verbs_commit(struct weft_lane *generic, size_t length, bool more,
+				struct weft_completion *completion)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+	struct weft_verbs *verbs = lane->verbs;
+	size_t size = next_offset(verbs) + sizeof(struct weft_header) + length;
+
+	if (weft_likely(!more || completion)) {
+		post_staged(verbs, lane, size, completion);
+		return;
+	}
+	verbs->staged = size;
+	verbs->corked = lane;
+}
+
+bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp)
+{
+	for (; qp->credits_owed >= WEFT_VERBS_CREDIT_STEP;
+	     qp->credits_owed -= WEFT_VERBS_CREDIT_STEP) {
+		weft_verbs_flush(verbs);
+		if (!has_slot(verbs, qp))
+			return false;
+		post(verbs, qp->lane, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, NULL, NULL);
+	}
+	return true;
+}
+
+/* One request, cut at the ends of both sides' pieces and at the device's limit. */
+static void describe_piece(const struct weft_verbs_md *md, const struct weft_rdma *rdma,
+			   size_t offset, struct ibv_send_wr *request)
+{
+	size_t local_offset = offset, remote_offset = offset;
+	size_t local = weft_iov_seek(rdma->local, &local_offset);
+	size_t remote = weft_iov_seek(&rdma->remote->pieces, &remote_offset);
+	const struct iovec *here = &rdma->local->iov[local];
+	const struct iovec *there = &rdma->remote->pieces.iov[remote];
+	size_t length = weft_min(here->iov_len - local_offset, there->iov_len - remote_offset);
+
+	*request->sg_list =
+		(struct ibv_sge){(uintptr_t)here->iov_base + local_offset,
+				 (uint32_t)weft_min(length, md->max_transfer),
+				 rdma->mrs->regions[local]->slots[md->backend.slot].local_key};
+	request->wr.rdma.remote_addr = (uintptr_t)there->iov_base + remote_offset;
+	request->wr.rdma.rkey = rdma->remote->keys[remote];
+}
+
+static int transfer(struct weft_verbs_lane *lane, enum ibv_wr_opcode opcode,
+		    const struct weft_rdma *rdma, size_t *offset,
+		    struct weft_completion *completion)
+{
+	weft_verbs_flush(lane->verbs);
+	while (*offset < rdma->length) {
+		struct ibv_sge piece;
+		struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = opcode};
+
+		if (!has_slot(lane->verbs, lane->qp))
+			return -FI_EAGAIN;
+		describe_piece(lane->verbs->md, rdma, *offset, &request);
+		*offset += piece.length;
+		/* Requests complete in order, so the last speaks for all. */
+		post(lane->verbs, lane, &request, NULL,
+		     *offset == rdma->length ? completion : NULL);
+	}
+	return -FI_EINPROGRESS;
+}
+
+int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
+		   struct weft_completion *completion)
+{
+	return transfer(weft_verbs_lane(lane), IBV_WR_RDMA_READ, rdma, offset, completion);
+}
+
+int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
+		   struct weft_completion *completion)
+{
+	return transfer(weft_verbs_lane(lane), IBV_WR_RDMA_WRITE, rdma, offset, completion);
+}
+
+/* An empty write needs no key and no receive. A lane without a slot is being tried already. */
+void weft_verbs_keepalive(struct weft_lane *generic)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+
+	weft_verbs_flush(lane->verbs);
+	if (has_slot(lane->verbs, lane->qp) && (lane->is_active || lane->qp->credits > 0))
+		post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL,
+		     NULL);
+}

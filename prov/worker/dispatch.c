@@ -1,0 +1,123 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Hands each packet to its protocol. The common case is inlined into the transports' loops. */
+#include "internal.h"
+#include "weft/transport/fastpath.h"
+
+static bool on_credit(struct weft_peer *peer, uint64_t amount)
+{
+	if (!weft_credit_add(&peer->credit, amount))
+		return false;
+	if (weft_conn_oldest(&peer->source.conn, WEFT_Q_ORDERED))
+		weft_conn_flush(&peer->source.conn);
+	return true;
+}
+
+/* Returns false for a malformed packet. Only control packets may come amid a message's segments. */
+static bool on_reliable(struct weft_peer *peer, const struct weft_header *header,
+			const void *payload)
+{
+	struct weft_conn *conn = &peer->source.conn;
+	bool reassembling = peer->reassembly.received;
+
+	switch (header->type) {
+	case WEFT_EAGER:
+		return !reassembling && weft_eager_on_first(conn, &peer->reassembly, &peer->credit,
+							    &peer->acks, header, payload);
+	case WEFT_SEGMENT:
+		return reassembling && weft_eager_on_segment(conn, &peer->reassembly, &peer->acks,
+							     payload, header->length);
+	case WEFT_RTS:
+		return !reassembling &&
+		       weft_rndv_on_rts(conn, &peer->bulk, &peer->credit, header, payload);
+	case WEFT_CTS:
+		return weft_bulk_on_cts(conn, header, payload);
+	case WEFT_DATA:
+		return weft_bulk_on_data(conn, header, payload);
+	case WEFT_ATS:
+		return header->first & WEFT_READ_HANDLE ? weft_rma_on_read_refusal(conn, header)
+							: weft_bulk_on_ats(conn, header);
+	case WEFT_WRITE:
+	case WEFT_READ:
+	case WEFT_ATOMIC:
+	case WEFT_LONG_WRITE:
+	case WEFT_LONG_READ:
+		return weft_rma_on_request(conn, &peer->acks, &peer->bulk, header, payload);
+	case WEFT_READ_RTS:
+		return weft_rma_on_read_rts(conn, &peer->bulk, header, payload);
+	case WEFT_KEY_TABLE:
+		return weft_rdma_on_key_table(conn, &peer->key_table, header);
+	case WEFT_ACK:
+		return weft_on_ack(conn, header->word);
+	case WEFT_REPLY:
+		return weft_on_reply(conn, header, payload);
+	case WEFT_CREDIT:
+		return on_credit(peer, header->first);
+	case WEFT_FIN:
+		conn->fin_received = true;
+		return true;
+	default:
+		return false;
+	}
+}
+
+static bool on_datagram(struct weft_peer *peer, const struct weft_header *header,
+			const void *payload)
+{
+	return header->type == WEFT_FIN ||
+	       (header->type == WEFT_EAGER && header->word == header->length &&
+		!(header->flags & WEFT_WANTS_ACK) && on_reliable(peer, header, payload));
+}
+
+WEFT_NOINLINE void weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
+				      const void *payload)
+{
+	struct weft_conn *conn = &peer->source.conn;
+	bool datagram = conn->local->service == WEFT_DATAGRAM;
+
+	if (conn->rx_disabled)
+		return;
+	if (!payload ||
+	    !(datagram ? on_datagram(peer, header, payload) : on_reliable(peer, header, payload))) {
+		weft_warn(FI_LOG_EP_DATA, "%s sent a malformed packet of type %u",
+			  weft_address_text(&conn->address).text, header->type);
+		weft_conn_disable_rx(conn, FI_EIO, WEFT_CAUSE_MALFORMED);
+	}
+	peer->plain = !conn->rx_disabled && !peer->reassembly.received;
+}
+
+WEFT_INLINE void on_packet(void *owner, enum fi_weft_transport transport,
+			   const struct weft_header *header, const void *payload)
+{
+	struct weft_peer *peer = weft_conn_peer(owner);
+	struct weft_local *local = peer->source.conn.local;
+
+	if (weft_likely(payload && peer->plain) &&
+	    weft_eager_on_short(&peer->source, &peer->credit, header, payload))
+		weft_traffic_add(local->stats.received, transport, FI_WEFT_EAGER, header->length);
+	else /* A copy, so that the original can stay in registers. */
+		weft_peer_dispatch(peer, (struct weft_header[]){*header}, payload);
+}
+
+static WEFT_NOINLINE void from_lane(struct weft_lane *lane, size_t limit)
+{
+	weft_lane_receive(lane, limit, on_packet);
+}
+
+static WEFT_NOINLINE void from_nic(struct weft_ifaces *ifaces)
+{
+	weft_nic_receive(ifaces, on_packet, weft_conn_on_lane_failure);
+}
+
+WEFT_HOT bool weft_worker_poll(struct weft_worker *worker)
+{
+	return weft_ifaces_poll(&worker->ifaces, &worker->starved,
+				(struct weft_receivers){from_lane, from_nic});
+}
+
+void weft_peer_drain(struct weft_peer *peer)
+{
+	const struct weft_conn *conn = &peer->source.conn;
+
+	weft_lane_drain(conn->local->cm->ifaces, conn->lane,
+			(struct weft_receivers){from_lane, from_nic});
+}

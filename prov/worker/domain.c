@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What concerns all of a domain's workers: their locks, and progress on all of them. */
+#include <poll.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+#define LINGER_NAP_MS 1
+
+/* A worker pins a few MiB for a NIC, and most of the limit should be left for the application. */
+#define LOCKED_MEMORY_PER_WORKER (32 * WEFT_MIB)
+
+/* More workers than processors would only be more to poll. */
+static unsigned worker_limit(const struct weft_domain *domain)
+{
+	size_t limit = weft_min(WEFT_MAX_WORKERS, (size_t)sysconf(_SC_NPROCESSORS_ONLN));
+	struct rlimit locked;
+
+	if (domain->nic && !getrlimit(RLIMIT_MEMLOCK, &locked))
+		limit = weft_min(limit, locked.rlim_cur / LOCKED_MEMORY_PER_WORKER);
+	return domain->threaded && limit ? (unsigned)limit : 1;
+}
+
+int weft_domain_start(struct weft_domain *domain, int mr_mode)
+{
+	weft_memory_init(&domain->memory, domain->settings.cache_entries,
+			 weft_settings_cache_size(&domain->settings));
+	weft_keys_init(&domain->keys, &domain->memory, mr_mode);
+	int status = weft_nic_open(&domain->port, &domain->settings, &domain->memory, &domain->nic);
+	domain->keys.nic = domain->nic;
+	domain->worker_limit = worker_limit(domain);
+	if (!status)
+		status = weft_worker_open(domain);
+	if (status)
+		weft_domain_stop(domain);
+	else
+		weft_domain_unlock(domain);
+	return status;
+}
+
+void weft_domain_stop(struct weft_domain *domain)
+{
+	WEFT_FOR_WORKERS(worker, domain)
+		weft_async_stop(&worker->loop);
+	WEFT_FOR_WORKERS(worker, domain)
+		weft_worker_close(worker);
+	weft_keys_destroy(&domain->keys);
+	weft_memory_destroy(&domain->memory);
+	weft_nic_close(domain->nic);
+}
+
+/* The count of workers changes only under the first one's lock. */
+void weft_domain_lock(struct weft_domain *domain)
+{
+	weft_lock_acquire(&domain->workers[0]->loop.lock);
+	for (unsigned i = 1; i < domain->worker_count; i++)
+		pthread_mutex_lock(&domain->workers[i]->loop.lock.own_mutex);
+}
+
+void weft_domain_unlock(struct weft_domain *domain)
+{
+	for (unsigned i = 1; i < domain->worker_count; i++)
+		pthread_mutex_unlock(&domain->workers[i]->loop.lock.own_mutex);
+	weft_lock_release(&domain->workers[0]->loop.lock);
+}
+
+static WEFT_NOINLINE void progress(struct weft_worker *worker)
+{
+	weft_worker_progress(worker);
+}
+
+void weft_domain_progress(struct weft_domain *domain)
+{
+	WEFT_FOR_WORKERS(worker, domain)
+		progress(worker);
+}
+
+void weft_domain_control(struct weft_domain *domain)
+{
+	WEFT_FOR_WORKERS(worker, domain)
+		weft_worker_control(worker);
+}
+
+/* Polls the workers whose queues nobody has read lately, or only this thread. */
+static void help_others(struct weft_worker *own)
+{
+	struct weft_domain *domain = own->domain;
+	uintptr_t self = (uintptr_t)pthread_self();
+
+	for (unsigned i = 0; i < domain->worker_count; i++) {
+		uintptr_t reader = atomic_load_explicit(&domain->readers[i], memory_order_relaxed);
+		struct weft_worker *worker = domain->workers[i];
+
+		if (worker == own) {
+			if (reader != self)
+				atomic_store_explicit(&domain->readers[i], self,
+						      memory_order_relaxed);
+		} else if ((!reader || reader == self) && weft_lock_try(&worker->loop.lock)) {
+			progress(worker);
+			weft_lock_drop(&worker->loop.lock);
+		}
+	}
+}
+
+WEFT_NOINLINE struct weft_worker *weft_home_enter_locked(struct weft_home *home, bool reading)
+{
+	struct weft_worker *worker = weft_home_worker(home);
+
+	if (reading && worker->domain->worker_count > 1)
+		help_others(worker);
+	weft_lock_enter(&worker->loop.lock);
+	/* A home moves at most once, and only under the whole domain. */
+	if (weft_unlikely(worker != weft_home_worker(home))) {
+		weft_lock_leave(&worker->loop.lock);
+		worker = weft_home_worker(home);
+		weft_lock_enter(&worker->loop.lock);
+	}
+	return worker;
+}
+
+bool weft_domain_linger(struct weft_domain *domain, bool (*done)(void *argument), void *argument)
+{
+	uint64_t deadline_ms = weft_clock_ms() + domain->settings.linger_ms;
+
+	for (;;) {
+		weft_domain_control(domain);
+		weft_domain_progress(domain);
+		if (done(argument))
+			return true;
+		if (weft_clock_ms() >= deadline_ms)
+			return false;
+		weft_domain_unlock(domain);
+		poll(NULL, 0, LINGER_NAP_MS);
+		weft_domain_lock(domain);
+	}
+}
+
+static bool is_unused(void *mr)
+{
+	return !((struct weft_mr *)mr)->transfers;
+}
+
+void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr)
+{
+	weft_keys_remove(&domain->keys, mr);
+	if (!is_unused(mr) && !weft_domain_linger(domain, is_unused, mr)) {
+		WEFT_FOR_WORKERS(worker, domain)
+			weft_rma_abort(&worker->pools, mr);
+		weft_domain_control(domain);
+	}
+	if (mr->region)
+		weft_region_release(mr->region);
+}

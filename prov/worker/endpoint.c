@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Opens, names, enables and closes endpoints. */
+#include <stdlib.h>
+
+#include "internal.h"
+
+#define DEFAULT_MIN_MULTI_RECV 64
+
+static void use_worker(struct weft_endpoint *endpoint, struct weft_worker *worker)
+{
+	endpoint->worker = worker;
+	endpoint->base.pools = &worker->pools;
+	endpoint->base.local.cm = &worker->cm;
+}
+
+static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
+		      const struct weft_endpoint_attr *attr)
+{
+	ep->queues = ep;
+	ep->attr = *attr;
+	ep->keys = &domain->keys;
+	ep->budget.limit = (int64_t)domain->settings.unexpected_limit;
+	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	ep->local = (struct weft_local){
+		.service = attr->service,
+		.transports = weft_transports_for(&domain->port, &domain->settings),
+		.traffic_class = attr->traffic_class,
+		.hello = {.service = attr->service,
+			  .job_key = attr->job_key,
+			  .incarnation = weft_unique_number(),
+			  .context = attr->context}};
+	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
+		weft_matcher_init(&ep->matchers[i]);
+	weft_list_init(&ep->claimed);
+	weft_list_init(&ep->members);
+	weft_list_init(&ep->member_node);
+}
+
+int weft_endpoint_open(struct weft_domain *domain, const struct weft_endpoint_attr *attr,
+		       struct weft_endpoint **result)
+{
+	struct weft_endpoint *endpoint = calloc(1, sizeof(*endpoint));
+
+	if (!endpoint)
+		return -FI_ENOMEM;
+	endpoint->address_mask = attr->service == WEFT_CONNECTED ? 0 : UINT64_MAX;
+	endpoint->short_limit = weft_min(WEFT_INJECT_SIZE, attr->max_message);
+	init_base(&endpoint->base, domain, attr);
+	use_worker(endpoint, domain->workers[0]);
+	weft_peers_init(endpoint);
+	weft_list_init(&endpoint->triggers);
+	weft_list_init(&endpoint->av_node);
+	*result = endpoint;
+	return 0;
+}
+
+void weft_endpoint_place(struct weft_endpoint *endpoint, struct weft_worker *worker)
+{
+	if (!endpoint->placed) {
+		use_worker(endpoint,
+			   worker ? worker : weft_domain_choose_worker(endpoint->worker->domain));
+		endpoint->worker->endpoints++;
+		endpoint->placed = true;
+	} else if (worker) {
+		weft_workers_merge(endpoint->worker, worker);
+	}
+}
+
+static struct weft_counter *adopt_counter(struct weft_endpoint *endpoint,
+					  struct weft_counter *counter)
+{
+	if (counter)
+		weft_worker_adopt(endpoint->worker, &counter->home);
+	return counter;
+}
+
+static struct weft_reporter adopt(struct weft_endpoint *endpoint, struct weft_reporter reporter)
+{
+	if (reporter.cq)
+		weft_worker_adopt(endpoint->worker, &reporter.cq->home);
+	adopt_counter(endpoint, reporter.counter);
+	return reporter;
+}
+
+void weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_reporters *reporters,
+			uint64_t halves)
+{
+	struct weft_reporters *report = &endpoint->base.report;
+
+	if (halves & FI_SEND) {
+		report->send = adopt(endpoint, reporters->send);
+		report->read = adopt(endpoint, reporters->read);
+		report->write = adopt(endpoint, reporters->write);
+	}
+	if (halves & FI_RECV) {
+		report->receive = adopt(endpoint, reporters->receive);
+		report->remote_reads = adopt_counter(endpoint, reporters->remote_reads);
+		report->remote_writes = adopt_counter(endpoint, reporters->remote_writes);
+		report->receive_flags = reporters->receive_flags;
+	}
+}
+
+static void discard_unstarted(struct weft_endpoint *endpoint, uint64_t halves)
+{
+	endpoint->base.local.closing = halves;
+	if (halves & FI_SEND)
+		weft_trigger_discard_all(endpoint);
+	if (halves & FI_RECV)
+		weft_receive_fail_posted(&endpoint->base, NULL, WEFT_CANCELED);
+}
+
+void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves)
+{
+	discard_unstarted(endpoint, halves);
+	weft_endpoint_abandon(endpoint, halves);
+	weft_endpoint_bind(endpoint, &(struct weft_reporters){0}, halves);
+	endpoint->base.local.closing = 0;
+}
+
+/* Shared queues name sources by their members' vector, and forget it with the last of them. */
+static void leave_shared_queues(struct weft_endpoint *endpoint)
+{
+	struct weft_endpoint *queues = weft_local_endpoint(&endpoint->base.queues->local);
+
+	weft_list_remove(&endpoint->base.member_node);
+	if (queues == endpoint || !weft_list_empty(&queues->base.members))
+		return;
+	weft_peer_forget_names(queues);
+	weft_list_remove(&queues->av_node);
+	queues->base.av = NULL;
+}
+
+void weft_endpoint_close(struct weft_endpoint *endpoint)
+{
+	struct weft_base_ep *ep = &endpoint->base;
+
+	discard_unstarted(endpoint, FI_SEND | FI_RECV);
+	weft_endpoint_disconnect(endpoint);
+	if (endpoint->worker->domain->settings.stats && ep->local.address.family)
+		weft_endpoint_log_stats(endpoint);
+	weft_message_discard_all(ep);
+	weft_peer_forget_names(endpoint);
+	leave_shared_queues(endpoint);
+	if (ep->local.ud)
+		weft_source_release(weft_conn_source(ep->local.ud));
+	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
+		weft_matcher_destroy(&ep->matchers[i]);
+	weft_list_remove(&endpoint->av_node);
+	weft_hash_destroy(&endpoint->peers_by_address);
+	endpoint->worker->endpoints -= endpoint->placed;
+	free(endpoint);
+}
+
+int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_address *address)
+{
+	struct weft_local *local = &endpoint->base.local;
+	struct weft_address claimed = *address;
+	int status = 0;
+
+	/* Nobody connects to a connected endpoint, so its address is only a name. */
+	if (local->service != WEFT_CONNECTED && !weft_address_equal(address, &local->address))
+		status = weft_listeners_bind(&endpoint->listeners, local->transports,
+					     local->service, &claimed);
+	if (status)
+		return status;
+	local->address = claimed;
+	local->hello.port = claimed.port;
+	return 0;
+}
+
+void weft_endpoint_clear_address(struct weft_endpoint *endpoint)
+{
+	weft_listeners_close(&endpoint->listeners);
+	endpoint->base.local.address = (struct weft_address){0};
+}
+
+int weft_endpoint_set_transports(struct weft_endpoint *endpoint, unsigned transports)
+{
+	struct weft_address address = endpoint->base.local.address;
+
+	if (transports == endpoint->base.local.transports)
+		return 0;
+	endpoint->base.local.transports = transports;
+	weft_endpoint_clear_address(endpoint);
+	return address.family ? weft_endpoint_set_address(endpoint, &address) : 0;
+}
+
+/* One peer stands for all who send datagrams to a NIC. The endpoint keeps its reference. */
+static int open_ud(struct weft_endpoint *endpoint)
+{
+	struct weft_peer *anyone = weft_peer_obtain(endpoint, &(struct weft_address){0});
+	int status = anyone ? weft_conn_open_ud(&anyone->source.conn) : -FI_ENOMEM;
+
+	if (endpoint->base.local.ud)
+		weft_credit_open(&anyone->credit, &endpoint->base.budget, true);
+	else if (anyone)
+		weft_source_release(&anyone->source);
+	return status;
+}
+
+static void use_av(struct weft_endpoint *endpoint, struct weft_av *av)
+{
+	if (!av)
+		return;
+	endpoint->base.av = av;
+	weft_list_include(&av->endpoints, &endpoint->av_node);
+}
+
+static int join_shared_queues(struct weft_base_ep *member, struct weft_endpoint *queues)
+{
+	if (member->av && queues->base.av && member->av != queues->base.av)
+		return weft_refuse(
+			FI_EINVAL, FI_LOG_EP_CTRL,
+			"endpoints that share a receive context must share their address vector");
+	use_av(queues, member->av);
+	member->queues = &queues->base;
+	weft_list_include(&queues->base.members, &member->member_node);
+	return 0;
+}
+
+int weft_endpoint_enable(struct weft_endpoint *endpoint,
+			 const struct weft_endpoint_bindings *bindings)
+{
+	struct weft_local *local = &endpoint->base.local;
+	struct weft_endpoint *queues = bindings->shared_queues;
+	int status = 0;
+
+	weft_endpoint_place(endpoint, queues	       ? queues->worker
+				      : bindings->home ? weft_home_worker(bindings->home)
+						       : NULL);
+	endpoint->eq = bindings->eq;
+	endpoint->fid = bindings->fid;
+	use_av(endpoint, bindings->av);
+	if (queues)
+		status = join_shared_queues(&endpoint->base, queues);
+	if (!status && local->service == WEFT_DATAGRAM && !local->ud)
+		status = open_ud(endpoint);
+	if (!status)
+		status = weft_listeners_start(&endpoint->listeners, &endpoint->worker->loop.poller,
+					      endpoint);
+	weft_loop_hurry(&endpoint->worker->loop);
+	return status;
+}
+
+void weft_cancel(struct weft_endpoint *endpoint, void *context)
+{
+	if (!weft_trigger_cancel(endpoint, context))
+		weft_receive_cancel(endpoint->base.queues, context);
+}

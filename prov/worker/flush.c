@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Takes an endpoint's connections down in order, so that what was reported as sent arrives. */
+#include "internal.h"
+
+static bool drain_all(void *endpoint)
+{
+	bool drained = true;
+
+	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
+		drained &= weft_conn_drain(&peer->source.conn);
+	return drained;
+}
+
+void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
+{
+	if (!weft_domain_linger(endpoint->worker->domain, drain_all, endpoint))
+		weft_warn(
+			FI_LOG_EP_CTRL,
+			"%s is closing before its peers have taken all that it sent; FI_WEFT_LINGER sets the wait",
+			weft_address_text(weft_endpoint_address(endpoint)).text);
+	weft_listeners_close(&endpoint->listeners);
+	WEFT_FOR_PEERS(peer, endpoint) {
+		struct weft_conn *conn = &peer->source.conn;
+
+		if (!weft_conn_is_active(conn))
+			continue;
+		/* One that has failed already must not try again, so the cause is replaced. */
+		weft_conn_set_failed(conn, FI_ECANCELED, WEFT_CAUSE_CANCELED);
+		conn->failure = WEFT_CANCELED;
+	}
+	weft_worker_control(endpoint->worker);
+}
+
+static bool is_flushed(void *endpoint)
+{
+	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
+		if (peer->source.conn.unflushed)
+			return false;
+	return true;
+}
+
+static bool carries_work(const struct weft_peer *peer, uint64_t half)
+{
+	return half == FI_SEND ? peer->sendq.accepted
+			       : peer->reassembly.received || peer->bulk.gets;
+}
+
+void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half)
+{
+	weft_domain_linger(endpoint->worker->domain, is_flushed, endpoint);
+	WEFT_FOR_PEERS(peer, endpoint)
+		if (carries_work(peer, half))
+			weft_conn_set_failed(&peer->source.conn, FI_ECANCELED, WEFT_CAUSE_CANCELED);
+	weft_worker_control(endpoint->worker);
+}

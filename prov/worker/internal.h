@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A peer, and what the worker's files share. Each uses only those that are listed before it. */
+#pragma once
+
+#include "weft/proto/eager.h"
+#include "weft/proto/rdma.h"
+#include "weft/proto/rma.h"
+#include "weft/proto/rndv.h"
+#include "weft/worker/endpoint.h"
+
+/* A connection, and each protocol's state for it. It lasts while it is referenced or active. */
+struct weft_peer {
+	struct weft_credit credit;
+	bool plain; /* Its next packet may take the short path. */
+	struct weft_source source;
+
+	struct weft_sendq sendq;
+	struct weft_acks acks;
+	struct weft_reassembly reassembly;
+	struct weft_bulk bulk;
+	struct weft_key_table key_table;
+
+	uint32_t names; /* The references that stand for an fi_addr_t. */
+	bool identified;
+	struct weft_list hash_node, endpoint_node;
+};
+
+_Static_assert(offsetof(struct weft_peer, source.conn.lane) <= WEFT_CACHE_LINE,
+	       "a short message touches only the first cache line");
+
+WEFT_INLINE struct weft_peer *weft_conn_peer(const struct weft_conn *conn)
+{
+	return WEFT_CONTAINER(conn, struct weft_peer, source.conn);
+}
+
+WEFT_INLINE struct weft_endpoint *weft_local_endpoint(const struct weft_local *local)
+{
+	return WEFT_CONTAINER(local, struct weft_endpoint, base.local);
+}
+
+#define WEFT_FOR_PEERS(peer, endpoint) \
+	WEFT_FOREACH(struct weft_peer, peer, &(endpoint)->peers, endpoint_node)
+
+/* peer.c. A peer exists only once it has been used. */
+void weft_peers_init(struct weft_endpoint *endpoint);
+
+/* Finds or creates a peer, and adds a reference. NULL without memory. */
+struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
+				   const struct weft_address *address);
+
+/* Works out the identity of a peer from its first hello. Returns false without memory. */
+bool weft_peer_identify(struct weft_peer *peer);
+
+/* Makes `index` name the peer, and takes over the caller's reference. */
+int weft_peer_name(struct weft_peer *peer, fi_addr_t index);
+void weft_peer_forget_names(struct weft_endpoint *endpoint);
+int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct weft_peer **peer);
+
+/* The peer if the application has used this address before, else NULL. */
+WEFT_INLINE struct weft_peer *weft_peer_named(const struct weft_endpoint *endpoint, fi_addr_t index)
+{
+	index &= endpoint->address_mask;
+	return weft_likely(index < endpoint->named_count) ? endpoint->named[index] : NULL;
+}
+
+/* The peer behind an address from the application. No reference is added. */
+WEFT_INLINE int weft_peer_resolve(struct weft_endpoint *endpoint, fi_addr_t index,
+				  struct weft_peer **peer)
+{
+	*peer = weft_peer_named(endpoint, index);
+	return weft_likely(*peer) ? 0 : weft_peer_look_up(endpoint, index, peer);
+}
+
+/* dispatch.c. Both hand what has arrived to the protocols. A poll is true if anything came. */
+bool weft_worker_poll(struct weft_worker *worker);
+void weft_peer_drain(struct weft_peer *peer);
+
+/* Any packet, checked in full. A malformed one fails the connection. */
+void weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
+			const void *payload);
+
+/* events.c */
+void weft_peer_connect(struct weft_peer *peer);
+void weft_peer_on_events(struct weft_peer *peer, unsigned events);
+void weft_worker_on_lane_event(const struct weft_lane_event *event);
+void weft_worker_reap(struct weft_worker *worker);
+
+/* trigger.c */
+bool weft_trigger_cancel(struct weft_endpoint *endpoint, void *context);
+void weft_trigger_discard_all(struct weft_endpoint *endpoint);
+
+/* worker.c. Opening is done under the whole domain, which then includes the new worker. */
+int weft_worker_open(struct weft_domain *domain);
+void weft_worker_close(struct weft_worker *worker);
+void weft_workers_merge(struct weft_worker *one, struct weft_worker *other);
+
+/* flush.c. Both first wait, in bounded time, until the peers have what they are owed. */
+void weft_endpoint_disconnect(struct weft_endpoint *endpoint);
+
+/* Ends only the lanes that carry work of one half of the endpoint. */
+void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half);
+
+/* stats.c */
+void weft_endpoint_log_stats(const struct weft_endpoint *endpoint);

@@ -1,0 +1,206 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Finds peers by address and by fi_addr_t. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "internal.h"
+
+static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
+{
+	return weft_address_hash(
+		&WEFT_CONTAINER(node, struct weft_peer, hash_node)->source.conn.address);
+}
+
+static void free_if_inactive(struct weft_source *source)
+{
+	struct weft_peer *peer = weft_conn_peer(&source->conn);
+	struct weft_source *identity = source->identity;
+
+	if (weft_conn_is_active(&source->conn))
+		return;
+	weft_hash_remove(&weft_local_endpoint(source->conn.local)->peers_by_address,
+			 &peer->hash_node);
+	weft_list_remove(&peer->endpoint_node);
+	weft_pool_put(peer);
+	if (identity != source)
+		weft_source_release(identity);
+}
+
+void weft_peers_init(struct weft_endpoint *endpoint)
+{
+	endpoint->base.on_unreferenced = free_if_inactive;
+	weft_list_init(&endpoint->peers);
+	weft_hash_init(&endpoint->peers_by_address, hash_of);
+}
+
+static struct weft_peer *create(struct weft_endpoint *endpoint, const struct weft_address *address)
+{
+	struct weft_peer *peer = weft_pool_get(&endpoint->base.pools->of[WEFT_POOL_PEERS]);
+
+	if (!peer)
+		return NULL;
+	*peer = (struct weft_peer){
+		.plain = true, .source = {.identity = &peer->source, .index = FI_ADDR_NOTAVAIL}};
+	weft_conn_init(&peer->source.conn, &endpoint->base.local, address);
+	weft_acks_init(&peer->acks);
+	weft_list_append(&endpoint->peers, &peer->endpoint_node);
+	weft_hash_insert(&endpoint->peers_by_address, &peer->hash_node, weft_address_hash(address));
+	return peer;
+}
+
+static struct weft_peer *find(struct weft_endpoint *endpoint, const struct weft_address *address)
+{
+	struct weft_list *bucket =
+		weft_hash_bucket(&endpoint->peers_by_address, weft_address_hash(address));
+
+	WEFT_FOREACH(struct weft_peer, peer, bucket, hash_node)
+		if (weft_address_equal(&peer->source.conn.address, address))
+			return peer;
+	return NULL;
+}
+
+struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
+				   const struct weft_address *address)
+{
+	struct weft_peer *peer = find(endpoint, address);
+
+	if (!peer)
+		peer = create(endpoint, address);
+	if (peer)
+		weft_source_hold(&peer->source);
+	return peer;
+}
+
+bool weft_peer_identify(struct weft_peer *peer)
+{
+	struct weft_source *source = &peer->source;
+	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	/* A connected endpoint's hello holds the application's data in this place. */
+	unsigned context = ep->attr.service == WEFT_RELIABLE ? source->conn.remote.context : 0;
+	struct weft_address first = source->conn.address;
+	struct weft_peer *whole;
+
+	if (!peer->identified && (context || ep->queues != ep)) {
+		first.port = (uint16_t)(first.port - context);
+		whole = weft_peer_obtain(weft_local_endpoint(&ep->queues->local), &first);
+		if (!whole)
+			return false;
+		/* Identities form no chains, whatever peers claim to be. */
+		if (whole->source.identity != source)
+			source->identity = weft_source_hold(whole->source.identity);
+		weft_source_release(&whole->source);
+	}
+	peer->identified = true;
+	return true;
+}
+
+void weft_peer_forget_names(struct weft_endpoint *endpoint)
+{
+	struct weft_list named;
+
+	/* Releasing a peer may free its identity too, but never one that still has a name. */
+	weft_list_init(&named);
+	WEFT_FOR_PEERS(peer, endpoint)
+		if (peer->names)
+			weft_list_move(&named, &peer->endpoint_node);
+	WEFT_FOREACH(struct weft_peer, peer, &named, endpoint_node) {
+		weft_list_move(&endpoint->peers, &peer->endpoint_node);
+		peer->source.references -= peer->names - 1;
+		peer->source.index = FI_ADDR_NOTAVAIL;
+		peer->names = 0;
+		weft_source_release(&peer->source);
+	}
+	free(endpoint->named);
+	endpoint->named = NULL;
+	endpoint->named_count = 0;
+}
+
+static bool grow_names(struct weft_endpoint *endpoint, fi_addr_t index)
+{
+	size_t count = (size_t)1 << weft_log2_ceil(index + 1);
+	struct weft_peer **named = reallocarray(endpoint->named, count, sizeof(void *));
+
+	if (!named)
+		return false;
+	memset(named + endpoint->named_count, 0, (count - endpoint->named_count) * sizeof(void *));
+	endpoint->named = named;
+	endpoint->named_count = count;
+	return true;
+}
+
+int weft_peer_name(struct weft_peer *peer, fi_addr_t index)
+{
+	struct weft_endpoint *endpoint = weft_local_endpoint(peer->source.conn.local);
+
+	if (index >= endpoint->named_count && !grow_names(endpoint, index)) {
+		weft_source_release(&peer->source);
+		return -FI_ENOMEM;
+	}
+	endpoint->named[index] = peer;
+	peer->names++;
+	return 0;
+}
+
+/* A receive context other than the first has no place in the table, and is found by its address. */
+static int look_up_context(struct weft_endpoint *endpoint, struct weft_address address,
+			   uint64_t context, struct weft_peer **peer)
+{
+	if (context >= WEFT_MAX_CONTEXTS || address.port + context > UINT16_MAX)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
+				   "no endpoint has a receive context %" PRIu64, context);
+	address.port = (uint16_t)(address.port + context);
+	*peer = weft_peer_obtain(endpoint, &address);
+	if (!*peer)
+		return -FI_ENOMEM;
+	if ((*peer)->names)
+		(*peer)->source.references--;
+	else
+		(*peer)->names++;
+	return 0;
+}
+
+int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct weft_peer **peer)
+{
+	const struct weft_av *av = endpoint->base.av;
+	const struct weft_address *inserted = av ? weft_av_at(av, index & av->index_mask) : NULL;
+
+	if (!av)
+		return weft_refuse(FI_ENOTCONN, FI_LOG_EP_DATA, "the endpoint is not connected");
+	if (!inserted)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
+				   "address %" PRIu64 " is not in the address vector", index);
+	struct weft_address address = weft_address_localize(inserted, &av->home);
+	if (index & ~av->index_mask)
+		return look_up_context(endpoint, address, index >> weft_lowest_bit(~av->index_mask),
+				       peer);
+	*peer = weft_peer_obtain(endpoint, &address);
+	return *peer ? weft_peer_name(*peer, index) : -FI_ENOMEM;
+}
+
+/* The lane stays: it may hold accepted sends, and the peer may go on sending over it. */
+static void forget_index(struct weft_endpoint *endpoint, fi_addr_t index,
+			 const struct weft_address *address)
+{
+	struct weft_peer *peer = find(endpoint, address);
+
+	if (!peer)
+		return;
+	peer->source.index = FI_ADDR_NOTAVAIL;
+	if (weft_peer_named(endpoint, index)) {
+		endpoint->named[index] = NULL;
+		peer->names--;
+		weft_source_release(&peer->source);
+	}
+}
+
+void weft_forget_address(struct weft_av *av, fi_addr_t index)
+{
+	const struct weft_address *inserted = weft_av_at(av, index);
+
+	if (!inserted)
+		return;
+	struct weft_address address = weft_address_localize(inserted, &av->home);
+	WEFT_FOREACH(struct weft_endpoint, endpoint, &av->endpoints, av_node)
+		forget_index(endpoint, index, &address);
+	weft_av_remove(av, index);
+}

@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A round of progress, and the control pass that ends some of them: descriptors and timers. */
+#include "internal.h"
+#include "weft/transport/fastpath.h"
+
+#define EVENTS_PER_PASS 64
+
+static void serve_descriptors(struct weft_worker *worker)
+{
+	struct weft_lane_event event;
+	struct weft_watch *watch;
+
+	for (int i = 0; i < EVENTS_PER_PASS && (watch = weft_poller_next(&worker->loop.poller));
+	     i++) {
+		if (watch->serve(watch, &event))
+			weft_worker_on_lane_event(&event);
+		weft_worker_reap(worker);
+		weft_loop_hurry(&worker->loop);
+	}
+}
+
+/* Returns when the next attempt is due. */
+static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
+{
+	uint64_t next_ms = WEFT_NEVER;
+
+	/* One that fails again rejoins the list with a later time. */
+	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node)
+		if (conn->retry_at_ms <= now_ms)
+			weft_peer_connect(weft_conn_peer(conn));
+	weft_worker_reap(worker);
+	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node)
+		next_ms = weft_min(next_ms, conn->retry_at_ms);
+	return next_ms;
+}
+
+/* Beyond the names, references are those of directed receives and of unexpected messages. */
+static bool is_awaited(struct weft_conn *conn)
+{
+	const struct weft_peer *peer = weft_conn_peer(conn);
+
+	return peer->sendq.accepted || peer->source.references > peer->names ||
+	       peer->reassembly.received || peer->bulk.gets || peer->bulk.offers ||
+	       conn->local->service == WEFT_CONNECTED;
+}
+
+static void serve_timers(struct weft_worker *worker)
+{
+	uint64_t now_ms = weft_clock_ms();
+	uint64_t next_ms = weft_cm_keepalive(&worker->cm, now_ms, is_awaited);
+
+	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
+	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));
+	weft_loop_set_timer(&worker->loop, next_ms);
+}
+
+static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
+{
+	weft_worker_reap(worker);
+	serve_descriptors(worker);
+	weft_worker_fire_triggers(worker);
+	if (!worker->loop.control_interval)
+		serve_timers(worker);
+	if (worker->domain->memory.cache.count)
+		weft_memory_refresh(&worker->domain->memory);
+	weft_async_reap(&worker->loop);
+}
+
+/* A thread that still reads a worker's queues says so again at once. If none does, we help. */
+static WEFT_NOINLINE void forget_other_readers(struct weft_worker *worker)
+{
+	struct weft_domain *domain = worker->domain;
+
+	for (unsigned i = 0; i < domain->worker_count; i++)
+		if (domain->workers[i] != worker)
+			atomic_store_explicit(&domain->readers[i], 0, memory_order_relaxed);
+}
+
+/* All that can fail a connection or set a timer asks for haste, so a quiet pass is brief. */
+WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
+{
+	struct weft_loop *loop = &worker->loop;
+
+	if (!loop->control_interval || worker->domain->memory.cache.count || loop->async.finished ||
+	    !weft_list_empty(&worker->triggering) || weft_poller_next(&loop->poller))
+		serve_all(worker);
+	if (worker->domain->worker_count > 1)
+		forget_other_readers(worker);
+	weft_loop_end_control(loop);
+	weft_ifaces_sweep(&worker->ifaces, loop->last_control);
+}
+
+WEFT_HOT void weft_worker_progress(struct weft_worker *worker)
+{
+	bool busy = weft_worker_poll(worker);
+
+	if (weft_unlikely(!weft_list_empty(&worker->cm.due)))
+		weft_cm_flush(&worker->cm);
+	/* What a waiter armed has been used up. */
+	if (busy)
+		weft_subscriptions_notify(&worker->loop.waiters);
+	worker->starved = !busy && worker->loop.clock_skips;
+	if (weft_loop_end_round(&worker->loop))
+		weft_worker_control(worker);
+}
+
+bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subscription)
+{
+	weft_worker_control(worker);
+	weft_cm_flush(&worker->cm);
+	if (weft_cm_await_room(&worker->cm) && weft_ifaces_arm(&worker->ifaces))
+		weft_list_include(&worker->loop.waiters, &subscription->node);
+	else
+		weft_subscriptions_notify(&worker->loop.waiters);
+	/* If this finds anything, it ends the subscription again. */
+	weft_worker_progress(worker);
+	return weft_list_linked(&subscription->node);
+}

@@ -1,0 +1,189 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Posts sends and one-sided operations, and chooses the protocol for each when its turn comes. */
+#include "internal.h"
+#include "weft/transport/fastpath.h"
+
+static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_send *send = WEFT_CONTAINER(pending, struct weft_send, request.pending);
+	struct weft_peer *peer = weft_conn_peer(conn);
+	struct weft_credit *credit = &peer->credit;
+	bool eager = !send->bulk && !(send->request.flags & FI_MATCH_COMPLETE) &&
+		     send->request.buffer.length <= weft_conn_caps(conn)->eager_limit;
+	bool paid_for = send->sent || weft_credit_available(credit);
+	bool stalled = eager && !paid_for && !credit->denied;
+
+	if (!weft_request_start(&send->request, false))
+		return WEFT_WAIT;
+	conn->local->stats.credit_stalls += stalled && !credit->stalled;
+	credit->stalled = stalled;
+	if (stalled)
+		return WEFT_WAIT;
+	return eager && paid_for ? weft_eager_send(send, credit)
+				 : weft_rndv_send(send, &peer->bulk);
+}
+
+static void send_long_rma(struct weft_rma *rma)
+{
+	weft_rma_send_long(rma, &weft_conn_peer(rma->request.conn)->bulk);
+}
+
+/* Packets keep their order. A long transfer runs beside them, and one by the NIC ahead of them. */
+static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_rma *rma = WEFT_CONTAINER(pending, struct weft_rma, request.pending);
+	const struct weft_key_table *table = &weft_conn_peer(conn)->key_table;
+	bool by_nic = weft_rdma_is_possible(rma, table);
+
+	if (!weft_request_start(&rma->request, by_nic && rma->request.is_barrier &&
+						       weft_conn_oldest(conn, WEFT_Q_UNACKED)))
+		return WEFT_WAIT;
+	if (rma->request.buffer.length <= WEFT_SHORT_RMA)
+		return weft_rma_send_short(rma);
+	if (!by_nic || !weft_rdma_start(rma, table, send_long_rma))
+		send_long_rma(rma);
+	return WEFT_DONE;
+}
+
+/* Credit, and a NIC's free slots, come in by polling, which a caller that only sends never does. */
+static void look_for_relief(struct weft_peer *peer)
+{
+	const struct weft_conn *conn = &peer->source.conn;
+
+	if (weft_conn_may_send(conn) &&
+	    (!weft_credit_available(&peer->credit) ||
+	     (!weft_conn_caps(conn)->commit_delivers && weft_list_linked(&conn->due_node))))
+		weft_peer_drain(peer);
+}
+
+static int submit(struct weft_request *request, const struct weft_iov *to_copy, size_t count)
+{
+	struct weft_conn *conn = request->conn;
+	const struct weft_pool *pool = weft_pool_region(request)->pool;
+	weft_handle inject = request->flags & FI_INJECT ? weft_pool_handle(request) : 0;
+	int status = weft_request_accept(request, to_copy, count);
+
+	if (status)
+		return status;
+	look_for_relief(weft_conn_peer(conn));
+	weft_conn_enqueue(conn, WEFT_Q_ORDERED, &request->pending);
+	if (conn->state == WEFT_CONN_IDLE)
+		weft_peer_connect(weft_conn_peer(conn));
+	weft_conn_start(conn);
+	/* Nobody waits for an inject, so one that still needs a step from us gets the thread. */
+	if (inject && weft_pool_resolve(pool, inject) && !request->sent_off)
+		weft_async_start(conn->local->cm->loop);
+	return 0;
+}
+
+static int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+		  const struct weft_iov *buffer, enum weft_pool_id pool,
+		  struct weft_request **request)
+{
+	struct weft_peer *peer;
+	int status = weft_peer_resolve(endpoint, operation->address, &peer);
+
+	return status ? status
+		      : weft_request_create(&peer->source.conn, &peer->sendq, pool, operation,
+					    buffer, request);
+}
+
+static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
+					     const struct weft_operation *operation)
+{
+	struct weft_request *request;
+	struct weft_iov buffer;
+	int status = weft_iov_init(&buffer, operation->iov, operation->count);
+
+	if (!status)
+		status = create(endpoint, operation, &buffer, WEFT_POOL_SENDS, &request);
+	if (status)
+		return status;
+	request->pending.progress = progress_send;
+	struct weft_send *send = WEFT_CONTAINER(request, struct weft_send, request);
+	send->tag = operation->tag;
+	send->sent = 0;
+	send->bulk = NULL;
+	return submit(request, &buffer, operation->flags & FI_INJECT ? 1 : 0);
+}
+
+/* For a send that is complete as soon as it is on the lane. Returns false for all else. */
+WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *peer,
+			    const struct weft_operation *send)
+{
+	const struct weft_reporter *reporter = &endpoint->base.report.send;
+	struct weft_lane *lane = peer->source.conn.fast_lane;
+	size_t length = send->iov->iov_len;
+	struct weft_header header = weft_eager_header(send->flags, send->tag, send->data, length);
+	bool reported = send->flags & FI_COMPLETION && reporter->cq;
+
+	if (weft_unlikely(!lane || peer->credit.balance <= 0 || length > endpoint->short_limit ||
+			  send->flags & (WEFT_PEER_LEVELS | FI_FENCE)))
+		return false;
+	/* The slow path grows the queue. */
+	if (weft_unlikely(reported && !reporter->cq->unreserved))
+		return false;
+	if (!weft_lane_send_short(&endpoint->worker->ifaces, lane, &header, send->iov->iov_base,
+				  length, send->flags, &endpoint->base.local.stats))
+		return false;
+	peer->credit.balance -= weft_wire_cost(length);
+	if (reported) {
+		struct fi_cq_tagged_entry entry = weft_send_entry(send->flags, send->context);
+
+		reporter->cq->unreserved--;
+		weft_cq_push(reporter->cq, &entry, FI_ADDR_NOTAVAIL);
+	}
+	weft_report_count(reporter);
+	return true;
+}
+
+WEFT_HOT ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send)
+{
+	struct weft_peer *peer = weft_peer_named(endpoint, send->address);
+	struct weft_spilled_operation copy;
+
+	if (weft_likely(peer && send->count == 1) && send_short(endpoint, peer, send))
+		return 0;
+	return send_by_request(endpoint, weft_spill(send, &copy));
+}
+
+static int check_targets(const struct weft_rma_operation *operation, size_t length)
+{
+	size_t total = 0;
+
+	for (size_t i = 0; i < operation->target_count; i++)
+		if (__builtin_add_overflow(total, operation->targets[i].length, &total))
+			return weft_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
+					   "the remote lengths overflow");
+	if (total != length)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
+				   "the local buffers have %zu bytes, and the remote ones %zu",
+				   length, total);
+	return 0;
+}
+
+ssize_t weft_rma(struct weft_endpoint *endpoint, const struct weft_rma_operation *operation)
+{
+	const struct weft_operation *local = &operation->local;
+	struct weft_request *request;
+	struct weft_iov buffer;
+	int status = weft_iov_init(&buffer, local->iov, local->count);
+
+	if (!status)
+		status = check_targets(operation, buffer.length);
+	if (!status)
+		status = create(endpoint, local, &buffer, WEFT_POOL_RMAS, &request);
+	if (status)
+		return status;
+	request->pending.progress = progress_rma;
+	request->is_barrier = buffer.length > WEFT_SHORT_RMA && endpoint->base.attr.orders_rma;
+	struct weft_rma *rma = WEFT_CONTAINER(request, struct weft_rma, request);
+	rma->awaits_rts = false;
+	rma->header = (struct weft_rma_header){(uint8_t)operation->target_count,
+					       (uint8_t)operation->datatype, (uint8_t)operation->op,
+					       !!(local->flags & FI_READ)};
+	memcpy(rma->targets, operation->targets, operation->target_count * sizeof(*rma->targets));
+	if (local->flags & FI_ATOMIC)
+		return submit(request, operation->operands, 2);
+	return submit(request, &buffer, local->flags & FI_INJECT ? 1 : 0);
+}

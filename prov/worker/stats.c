@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Gathers an endpoint's statistics, and logs them at its close. */
+#include <inttypes.h>
+
+#include "internal.h"
+
+static struct weft_pool_use use_of_pools(struct weft_domain *domain)
+{
+	struct weft_pool_use use = {0};
+
+	weft_pool_add_use(&domain->memory.regions, &use);
+	weft_pool_add_use(&domain->keys.slots, &use);
+	WEFT_FOR_WORKERS(worker, domain) {
+		for (size_t id = 0; id < WEFT_POOL_COUNT; id++)
+			weft_pool_add_use(&worker->pools.of[id], &use);
+		for (size_t i = 0; i < worker->pools.buffers.class_count; i++)
+			weft_pool_add_use(&worker->pools.buffers.pools[i], &use);
+		weft_ifaces_add_use(&worker->ifaces, &use);
+	}
+	return use;
+}
+
+void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
+{
+	const struct weft_cache *cache = &endpoint->worker->domain->memory.cache;
+	struct weft_pool_use use = use_of_pools(endpoint->worker->domain);
+
+	*stats = endpoint->base.local.stats;
+	stats->unexpected_bytes = (uint64_t)endpoint->base.budget.held;
+	stats->cache_hits = cache->hits;
+	stats->cache_misses = cache->misses;
+	stats->cache_bytes = cache->bytes;
+	stats->pool_bytes = use.bytes;
+	stats->pool_bytes_in_use = use.bytes_in_use;
+}
+
+static void log_traffic(const char *name, const struct fi_weft_stats *stats)
+{
+	static const char *const protocols[] = {"eager", "rendezvous", "one-sided"};
+
+	for (unsigned transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
+		for (size_t protocol = 0; protocol < FI_WEFT_PROTOCOL_COUNT; protocol++) {
+			struct fi_weft_traffic out = stats->sent[transport][protocol],
+					       in = stats->received[transport][protocol];
+
+			if (out.messages || in.messages)
+				weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+					  "%s: %s, %s: sent %" PRIu64 " (%" PRIu64
+					  " bytes), received %" PRIu64 " (%" PRIu64 " bytes)",
+					  name, weft_transport_name(transport), protocols[protocol],
+					  out.messages, out.bytes, in.messages, in.bytes);
+		}
+	}
+}
+
+void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
+{
+	struct weft_address_text name = weft_address_text(weft_endpoint_address(endpoint));
+	struct fi_weft_stats stats;
+
+	weft_endpoint_stats(endpoint, &stats);
+	log_traffic(name.text, &stats);
+	weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+		  "%s: connections: %" PRIu64 " shm, %" PRIu64 " verbs, %" PRIu64
+		  " failed; operation errors %" PRIu64 "; credit stalls %" PRIu64,
+		  name.text, stats.connections[FI_WEFT_SHM], stats.connections[FI_WEFT_VERBS],
+		  stats.connection_errors, stats.operation_errors, stats.credit_stalls);
+	weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+		  "%s: unexpected peak %" PRIu64 " bytes; cache %" PRIu64 " hits, %" PRIu64
+		  " misses; pools %" PRIu64 " bytes",
+		  name.text, stats.unexpected_peak, stats.cache_hits, stats.cache_misses,
+		  stats.pool_bytes);
+}
