@@ -111,9 +111,8 @@ static int av_insertsym(struct fid_av *fid, const char *node, size_t nodes, cons
 	size_t count;
 
 	if (!node || !service || __builtin_mul_overflow(nodes, services, &count) || count > INT_MAX)
-		return weft_refuse(
-			FI_EINVAL, FI_LOG_AV,
-			"fi_av_insertsym needs a node, a service, and counts that fit an int");
+		return weft_refuse(FI_EINVAL, FI_LOG_AV,
+				   "fi_av_insertsym needs a node, a service, and int counts");
 	for (size_t i = 0; inserted >= 0 && i < count; i++) {
 		char host[NI_MAXHOST], port[NI_MAXSERV];
 		bool counted = count_on(node, i / services, host, sizeof(host)) &&
@@ -134,10 +133,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 	/* All or nothing. */
 	for (size_t i = 0; !status && i < count; i++)
 		if (!weft_av_at(av, indices[i]))
-			status = weft_refuse(
-				FI_EINVAL, FI_LOG_AV,
-				"cannot remove address %zu of the list: it is not in the vector",
-				i);
+			status = weft_refuse(FI_EINVAL, FI_LOG_AV,
+					     "address %zu of the list is not in the vector", i);
 	for (size_t i = 0; !status && i < count; i++)
 		weft_forget_address(av, indices[i]);
 	weft_domain_unlock(av->domain);
@@ -184,12 +181,7 @@ static int av_close(struct fid *fid)
 	return 0;
 }
 
-struct fi_ops weft_av_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = av_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
+struct fi_ops weft_av_ops = WEFT_FID_OPS(av_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
 static struct fi_ops_av av_calls = {
 	.size = sizeof(struct fi_ops_av),

@@ -12,11 +12,8 @@ struct reading {
 static struct reading take_reading(struct weft_counter *counter)
 {
 	struct weft_worker *worker = weft_home_enter(&counter->home, true);
-	struct reading reading;
-
 	weft_worker_progress(worker);
-	reading.value = weft_counter_value(counter);
-	reading.errors = counter->errors;
+	struct reading reading = {.value = weft_counter_value(counter), .errors = counter->errors};
 	reading.changed =
 		reading.value != counter->value_seen || reading.errors != counter->errors_seen;
 	counter->value_seen = reading.value;
@@ -35,32 +32,16 @@ static uint64_t cntr_readerr(struct fid_cntr *counter)
 	return take_reading(weft_counter_of(&counter->fid)).errors;
 }
 
-enum change {
-	ADD,
-	SET,
-	ADD_ERRORS,
-	SET_ERRORS
-};
-
-static int change(struct fid_cntr *fid, enum change change, uint64_t value)
+/* The application's own changes are kept apart from the successes. */
+static int change(struct fid_cntr *fid, bool errors, bool adding, uint64_t value)
 {
 	struct weft_counter *counter = weft_counter_of(&fid->fid);
 	struct weft_worker *worker = weft_home_enter(&counter->home, false);
 
-	switch (change) {
-	case ADD:
-		counter->adjustment += value;
-		break;
-	case SET:
-		counter->adjustment = value - counter->successes;
-		break;
-	case ADD_ERRORS:
-		counter->errors += value;
-		break;
-	case SET_ERRORS:
-		counter->errors = value;
-		break;
-	}
+	if (errors)
+		counter->errors = value + (adding ? counter->errors : 0);
+	else
+		counter->adjustment = value + (adding ? counter->adjustment : -counter->successes);
 	weft_subscriptions_notify(&worker->loop.waiters);
 	weft_worker_fire_triggers(worker);
 	weft_worker_leave(worker);
@@ -69,22 +50,22 @@ static int change(struct fid_cntr *fid, enum change change, uint64_t value)
 
 static int cntr_add(struct fid_cntr *counter, uint64_t value)
 {
-	return change(counter, ADD, value);
+	return change(counter, false, true, value);
 }
 
 static int cntr_set(struct fid_cntr *counter, uint64_t value)
 {
-	return change(counter, SET, value);
+	return change(counter, false, false, value);
 }
 
 static int cntr_adderr(struct fid_cntr *counter, uint64_t value)
 {
-	return change(counter, ADD_ERRORS, value);
+	return change(counter, true, true, value);
 }
 
 static int cntr_seterr(struct fid_cntr *counter, uint64_t value)
 {
-	return change(counter, SET_ERRORS, value);
+	return change(counter, true, false, value);
 }
 
 struct goal {
@@ -140,11 +121,6 @@ static bool cntr_has_news(struct weft_wait_member *member)
 	return take_reading(WEFT_CONTAINER(member, struct weft_counter, waitable.member)).changed;
 }
 
-static int cntr_control(struct fid *fid, int command, void *argument)
-{
-	return weft_waitable_control(&weft_counter_of(fid)->waitable, command, argument);
-}
-
 static int cntr_close(struct fid *fid)
 {
 	struct weft_counter *counter = weft_counter_of(fid);
@@ -164,12 +140,7 @@ static int cntr_close(struct fid *fid)
 	return 0;
 }
 
-struct fi_ops weft_counter_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = cntr_close,
-	.control = cntr_control,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-};
+struct fi_ops weft_counter_ops = WEFT_FID_OPS(cntr_close, WEFT_NO_BIND, weft_wait_control);
 
 static struct fi_ops_cntr cntr_calls = {
 	.size = sizeof(struct fi_ops_cntr),

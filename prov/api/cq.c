@@ -171,11 +171,6 @@ static bool cq_has_news(struct weft_wait_member *member)
 	       take_signal(cq, cq->signals_seen);
 }
 
-static int cq_control(struct fid *fid, int command, void *argument)
-{
-	return weft_waitable_control(&weft_cq_of(fid)->waitable, command, argument);
-}
-
 static int cq_close(struct fid *fid)
 {
 	struct weft_cq *cq = weft_cq_of(fid);
@@ -184,18 +179,13 @@ static int cq_close(struct fid *fid)
 	if (status)
 		return status;
 	weft_waitable_close(&cq->waitable);
-	weft_cq_destroy(cq);
+	free(cq->ring);
 	cq->domain->users--;
 	free(cq);
 	return 0;
 }
 
-struct fi_ops weft_cq_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = cq_close,
-	.control = cq_control,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-};
+struct fi_ops weft_cq_ops = WEFT_FID_OPS(cq_close, WEFT_NO_BIND, weft_wait_control);
 
 static struct fi_ops_cq cq_calls = {
 	.size = sizeof(struct fi_ops_cq),

@@ -23,12 +23,7 @@ static int ep_open_with_flags(struct fid_domain *domain, struct fi_info *info, s
 	return status ? status : weft_ep_open(domain, info, ep, context);
 }
 
-struct fi_ops weft_domain_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = domain_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
+struct fi_ops weft_domain_ops = WEFT_FID_OPS(domain_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
 static struct fi_ops_domain domain_calls = {
 	.size = sizeof(struct fi_ops_domain),

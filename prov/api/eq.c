@@ -201,17 +201,6 @@ static bool eq_has_news(struct weft_wait_member *member)
 		       FI_PEEK) != -FI_EAGAIN;
 }
 
-static int eq_control(struct fid *fid, int command, void *argument)
-{
-	return weft_waitable_control(&weft_eq_of(fid)->waitable, command, argument);
-}
-
-static void destroy(struct weft_eq *eq)
-{
-	weft_eq_destroy(eq);
-	free(eq);
-}
-
 static int eq_close(struct fid *fid)
 {
 	struct weft_eq *eq = weft_eq_of(fid);
@@ -221,16 +210,11 @@ static int eq_close(struct fid *fid)
 		return status;
 	weft_waitable_close(&eq->waitable);
 	eq->fabric->users--;
-	destroy(eq);
+	weft_eq_destroy(eq);
 	return 0;
 }
 
-struct fi_ops weft_eq_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = eq_close,
-	.control = eq_control,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-};
+struct fi_ops weft_eq_ops = WEFT_FID_OPS(eq_close, WEFT_NO_BIND, weft_wait_control);
 
 static struct fi_ops_eq eq_calls = {
 	.size = sizeof(struct fi_ops_eq),
@@ -258,7 +242,7 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->waitable.member = (struct weft_wait_member){.fd = -1, .has_news = eq_has_news};
 	status = weft_waitable_open(&eq->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
-		destroy(eq);
+		weft_eq_destroy(eq);
 		return status;
 	}
 	eq->waitq = weft_waitable_waitq(&eq->waitable);

@@ -20,37 +20,7 @@ static int domain_open_with_flags(struct fid_fabric *fabric, struct fi_info *inf
 	return status ? status : weft_domain_open(fabric, info, domain, context);
 }
 
-static struct weft_wait *wait_behind(struct fid *fid)
-{
-	if (weft_fid_is(fid, &weft_cq_ops))
-		return weft_cq_of(fid)->waitable.wait;
-	if (weft_fid_is(fid, &weft_counter_ops))
-		return weft_counter_of(fid)->waitable.wait;
-	if (weft_fid_is(fid, &weft_eq_ops))
-		return weft_eq_of(fid)->waitable.wait;
-	return weft_wait_set_of(fid);
-}
-
-static int fabric_trywait(WEFT_UNUSED struct fid_fabric *fabric, struct fid **fids, int count)
-{
-	for (int i = 0; i < count; i++) {
-		struct weft_wait *wait = wait_behind(fids[i]);
-		int status = wait ? weft_wait_try(wait)
-				  : weft_refuse(FI_EINVAL, FI_LOG_FABRIC,
-						"object %d has no wait object", i);
-
-		if (status)
-			return status;
-	}
-	return 0;
-}
-
-struct fi_ops weft_fabric_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = fabric_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
+struct fi_ops weft_fabric_ops = WEFT_FID_OPS(fabric_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
 static struct fi_ops_fabric fabric_calls = {
 	.size = sizeof(struct fi_ops_fabric),
@@ -58,7 +28,7 @@ static struct fi_ops_fabric fabric_calls = {
 	.passive_ep = weft_pep_open,
 	.eq_open = weft_eq_open,
 	.wait_open = weft_wait_set_open,
-	.trywait = fabric_trywait,
+	.trywait = weft_trywait,
 	.domain2 = domain_open_with_flags,
 };
 

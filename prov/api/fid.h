@@ -15,13 +15,19 @@
  */
 ssize_t weft_unsupported(void);
 
-#define WEFT_UNSUPPORTED(ops_type, member) \
-	.member = (__typeof__(((struct ops_type *)NULL)->member))(void (*)(void))weft_unsupported
+#define WEFT_STUB(ops_type, member) \
+	((__typeof__(((struct ops_type *)NULL)->member))(void (*)(void))weft_unsupported)
+#define WEFT_UNSUPPORTED(ops_type, member) .member = WEFT_STUB(ops_type, member)
 
-/* The slots of struct fi_ops that no object uses. fi_tostr describes an object that has none. */
-#define WEFT_FID_OPS_COMMON                                                \
-	.size = sizeof(struct fi_ops), WEFT_UNSUPPORTED(fi_ops, ops_open), \
-	WEFT_UNSUPPORTED(fi_ops, ops_set)
+/* A struct fi_ops. fi_tostr describes an object that leaves its last slots empty. */
+#define WEFT_FID_OPS(close_fn, bind_fn, control_fn)                                    \
+	{                                                                              \
+		.size = sizeof(struct fi_ops), .close = (close_fn), .bind = (bind_fn), \
+		.control = (control_fn), WEFT_UNSUPPORTED(fi_ops, ops_open),           \
+		WEFT_UNSUPPORTED(fi_ops, ops_set)                                      \
+	}
+#define WEFT_NO_BIND WEFT_STUB(fi_ops, bind)
+#define WEFT_NO_CONTROL WEFT_STUB(fi_ops, control)
 
 /* The object of this type that begins with the fid. */
 #define WEFT_OBJECT(type, pointer) WEFT_CONTAINER(pointer, type, fid.fid)
@@ -42,3 +48,13 @@ int weft_check_flags(uint64_t flags, uint64_t known, enum fi_log_subsys subsyste
 /* The common body of fi_cq_strerror and fi_eq_strerror. The peer may be NULL. */
 const char *weft_describe_error(int prov_errno, const struct weft_address *peer, char *buffer,
 				size_t length);
+
+/* The struct fi_ops_ep of an object that transfers nothing. */
+#define WEFT_PASSIVE_EP_OPS(getopt_fn)                                                    \
+	{                                                                                 \
+		.size = sizeof(struct fi_ops_ep), .getopt = (getopt_fn),                  \
+		WEFT_UNSUPPORTED(fi_ops_ep, cancel), WEFT_UNSUPPORTED(fi_ops_ep, setopt), \
+		WEFT_UNSUPPORTED(fi_ops_ep, tx_ctx), WEFT_UNSUPPORTED(fi_ops_ep, rx_ctx), \
+		WEFT_UNSUPPORTED(fi_ops_ep, rx_size_left),                                \
+		WEFT_UNSUPPORTED(fi_ops_ep, tx_size_left)                                 \
+	}

@@ -82,7 +82,7 @@ struct weft_provider_attr {
 };
 
 void weft_attributes_limits(enum fi_ep_type type, const struct weft_port *port,
-			    struct weft_provider_attr *offer);
+			    struct weft_provider_attr *prov);
 
 /* hints.c. Logs the first reason why such an endpoint is not what the hints ask for. */
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,

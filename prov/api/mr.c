@@ -58,12 +58,7 @@ static int mr_control(WEFT_UNUSED struct fid *fid, int command, WEFT_UNUSED void
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
 }
 
-static struct fi_ops mr_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = mr_close,
-	.bind = mr_bind,
-	.control = mr_control,
-};
+static struct fi_ops mr_ops = WEFT_FID_OPS(mr_close, mr_bind, mr_control);
 
 /* A long message or write is read by its receiver, so sending needs remote access. */
 static unsigned access_for(uint64_t access)

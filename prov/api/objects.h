@@ -31,15 +31,10 @@ struct weft_ep_side {
 	size_t size, context_count;
 };
 
-enum weft_counted {
-	WEFT_COUNT_SEND,
-	WEFT_COUNT_RECEIVE,
-	WEFT_COUNT_READ,
-	WEFT_COUNT_WRITE,
-	WEFT_COUNT_REMOTE_READ,
-	WEFT_COUNT_REMOTE_WRITE,
-	WEFT_COUNTED_KINDS,
-};
+/* The flags that bind an endpoint's counters are six neighbouring bits. */
+#define WEFT_COUNTED (FI_READ | FI_WRITE | FI_RECV | FI_SEND | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define WEFT_COUNTED_KINDS 6
+#define weft_ep_counter(ep, flag) ((ep)->counters[weft_lowest_bit((flag) / FI_READ)])
 
 struct weft_stx {
 	struct fid_stx fid;
@@ -121,8 +116,8 @@ int weft_rx_context_open(struct fid_ep *sep, int index, struct fi_rx_attr *attr,
 int weft_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		      struct fi_atomic_attr *attr, uint64_t flags);
 
-int weft_ep_create(struct weft_domain *domain, const struct fi_info *info, size_t class,
-		   void *context, struct weft_ep **ep);
+int weft_ep_create(struct fid_domain *domain, const struct fi_info *info, size_t class,
+		   void *context, struct fid_ep **ep);
 
 /* A view of the parent, with its defaults and none of its bindings, or NULL without memory. */
 struct weft_ep *weft_ep_derive(struct weft_ep *parent, size_t class, void *context);

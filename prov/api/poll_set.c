@@ -138,12 +138,7 @@ static int set_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops set_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = set_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
+static struct fi_ops set_ops = WEFT_FID_OPS(set_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
 static struct fi_ops_poll set_calls = {
 	.size = sizeof(struct fi_ops_poll),

@@ -4,6 +4,8 @@
 
 #include "objects.h"
 
+#define ARMING_ROUNDS 4
+
 struct weft_wait {
 	struct fid_wait fid; /* Only a wait set uses this and the fabric. */
 	struct weft_fabric *fabric;
@@ -16,6 +18,20 @@ struct weft_wait {
 	pthread_mutex_t members_mutex; /* Taken before any other lock. */
 	struct weft_list members;
 };
+
+static struct fi_ops set_ops;
+
+/* The wait object of a CQ, a counter or an EQ, or a wait set itself. Otherwise NULL. */
+static struct weft_wait *wait_behind(struct fid *fid)
+{
+	if (weft_fid_is(fid, &weft_cq_ops))
+		return weft_cq_of(fid)->waitable.wait;
+	if (weft_fid_is(fid, &weft_counter_ops))
+		return weft_counter_of(fid)->waitable.wait;
+	if (weft_fid_is(fid, &weft_eq_ops))
+		return weft_eq_of(fid)->waitable.wait;
+	return weft_fid_is(fid, &set_ops) ? WEFT_OBJECT(struct weft_wait, fid) : NULL;
+}
 
 static int watch_fd(struct weft_wait *wait, int fd)
 {
@@ -32,7 +48,7 @@ static void destroy(struct weft_wait *wait)
 	if (wait->native)
 		weft_waitq_give_back(&wait->waitq, wait->native);
 	weft_waitq_destroy(&wait->waitq);
-	weft_poller_close(&wait->poller);
+	weft_fd_close(wait->poller.fd);
 	pthread_mutex_destroy(&wait->members_mutex);
 	free(wait);
 }
@@ -40,9 +56,8 @@ static void destroy(struct weft_wait *wait)
 static int create(enum fi_wait_obj kind, struct weft_wait **result)
 {
 	if (kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD)
-		return weft_refuse(
-			FI_ENOSYS, FI_LOG_CORE,
-			"wait object %d is not supported; use FI_WAIT_UNSPEC or FI_WAIT_FD", kind);
+		return weft_refuse(FI_ENOSYS, FI_LOG_CORE,
+				   "wait object %d is not supported; use FI_WAIT_FD", kind);
 	struct weft_wait *wait = calloc(1, sizeof(*wait));
 	if (!wait)
 		return -FI_ENOMEM;
@@ -130,7 +145,9 @@ int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, st
 	int status = 0;
 
 	waitable->kind = kind;
-	waitable->wait = kind == FI_WAIT_SET && set ? weft_wait_set_of(&set->fid) : NULL;
+	waitable->wait = kind == FI_WAIT_SET && set && set->fid.ops == &set_ops
+				 ? wait_behind(&set->fid)
+				 : NULL;
 	if (kind == FI_WAIT_NONE)
 		return 0;
 	if (kind != FI_WAIT_SET)
@@ -162,8 +179,10 @@ struct weft_waitq *weft_waitable_waitq(struct weft_waitable *waitable)
 	return waitable->wait ? &waitable->wait->waitq : NULL;
 }
 
-static int control(struct weft_wait *wait, int command, void *argument)
+int weft_wait_control(struct fid *fid, int command, void *argument)
 {
+	const struct weft_wait *wait = wait_behind(fid);
+
 	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
 		return -FI_ENOSYS;
 	if (!argument)
@@ -178,11 +197,6 @@ static int control(struct weft_wait *wait, int command, void *argument)
 		return weft_refuse(FI_ENODATA, FI_LOG_CORE,
 				   "only FI_WAIT_FD has a descriptor to give out");
 	return 0;
-}
-
-int weft_waitable_control(struct weft_waitable *waitable, int command, void *argument)
-{
-	return control(waitable->wait, command, argument);
 }
 
 /* Returns true if the predicate is true of any member, and asks all of them. */
@@ -221,11 +235,7 @@ static bool has_news(WEFT_UNUSED struct weft_wait *wait, struct weft_wait_member
  */
 static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
 {
-	enum {
-		ROUNDS = 4
-	};
-
-	for (int round = 0; round < ROUNDS; round++) {
+	for (int round = 0; round < ARMING_ROUNDS; round++) {
 		/* Left readable, the application's descriptor would keep ours readable too. */
 		if (wait->native && wait->native != waiter)
 			weft_waitq_add(&wait->waitq, wait->native);
@@ -236,14 +246,19 @@ static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
 	return false;
 }
 
-int weft_wait_try(struct weft_wait *wait)
+int weft_trywait(WEFT_UNUSED struct fid_fabric *fabric, struct fid **fids, int count)
 {
-	if (!wait->native)
-		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
-				   "fi_trywait needs objects that were opened with FI_WAIT_FD");
-	if (any_member(wait, has_news) || !arm(wait, wait->native))
-		return -FI_EAGAIN;
-	return any_member(wait, has_news) ? -FI_EAGAIN : 0;
+	for (int i = 0; i < count; i++) {
+		struct weft_wait *wait = wait_behind(fids[i]);
+
+		if (!wait || !wait->native)
+			return weft_refuse(FI_EINVAL, FI_LOG_FABRIC,
+					   "object %d was not opened with FI_WAIT_FD", i);
+		if (any_member(wait, has_news) || !arm(wait, wait->native) ||
+		    any_member(wait, has_news))
+			return -FI_EAGAIN;
+	}
+	return 0;
 }
 
 /* Returns -FI_EAGAIN when it is time for another attempt. */
@@ -306,19 +321,14 @@ static ssize_t look_for_news(void *wait)
 
 static int set_wait(struct fid_wait *set, int timeout)
 {
-	struct weft_wait *wait = weft_wait_set_of(&set->fid);
+	struct weft_wait *wait = wait_behind(&set->fid);
 
 	return (int)block(wait, timeout, look_for_news, wait);
 }
 
-static int set_control(struct fid *fid, int command, void *argument)
-{
-	return control(weft_wait_set_of(fid), command, argument);
-}
-
 static int set_close(struct fid *fid)
 {
-	struct weft_wait *wait = WEFT_CONTAINER(fid, struct weft_wait, fid.fid);
+	struct weft_wait *wait = wait_behind(fid);
 	int status = weft_check_unused(&wait->users, FI_LOG_FABRIC, "wait set");
 
 	if (status)
@@ -328,19 +338,9 @@ static int set_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops set_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = set_close,
-	.control = set_control,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-};
+static struct fi_ops set_ops = WEFT_FID_OPS(set_close, WEFT_NO_BIND, weft_wait_control);
 
 static struct fi_ops_wait set_calls = {.size = sizeof(struct fi_ops_wait), .wait = set_wait};
-
-struct weft_wait *weft_wait_set_of(struct fid *fid)
-{
-	return weft_fid_is(fid, &set_ops) ? WEFT_CONTAINER(fid, struct weft_wait, fid.fid) : NULL;
-}
 
 int weft_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		       struct fid_wait **result)

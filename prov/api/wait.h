@@ -11,8 +11,8 @@
 int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set);
 void weft_waitable_close(struct weft_waitable *waitable);
 
-/* FI_GETWAIT and FI_GETWAITOBJ. */
-int weft_waitable_control(struct weft_waitable *waitable, int command, void *argument);
+/* fi_control of a CQ, a counter, an EQ or a wait set: FI_GETWAIT and FI_GETWAITOBJ. */
+int weft_wait_control(struct fid *fid, int command, void *argument);
 
 /* NULL for FI_WAIT_NONE. */
 struct weft_waitq *weft_waitable_waitq(struct weft_waitable *waitable);
@@ -28,10 +28,5 @@ void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_membe
 ssize_t weft_waitable_block(struct weft_waitable *waitable, int timeout_ms,
 			    ssize_t (*attempt)(void *argument), void *argument);
 
-/* fi_trywait, for one wait object. */
-int weft_wait_try(struct weft_wait *wait);
-
+int weft_trywait(struct fid_fabric *fabric, struct fid **fids, int count);
 int weft_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr, struct fid_wait **set);
-
-/* NULL unless the fid is one of weft's wait sets. */
-struct weft_wait *weft_wait_set_of(struct fid *fid);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <unistd.h>
 
 #include "weft/base/clock.h"
 
@@ -63,8 +62,5 @@ uint64_t weft_unique_number(void)
 {
 	uint64_t number;
 
-	if (getrandom(&number, sizeof(number), GRND_NONBLOCK) == sizeof(number))
-		return number;
-	/* Early in boot the kernel has no randomness to give. */
-	return weft_hash_mix(weft_clock_ns()) ^ weft_hash_mix((uint64_t)getpid() << 32);
+	return getrandom(&number, sizeof(number), 0) == sizeof(number) ? number : weft_clock_ns();
 }

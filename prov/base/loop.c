@@ -40,7 +40,7 @@ int weft_loop_open(struct weft_loop *loop, bool locked)
 void weft_loop_close(struct weft_loop *loop)
 {
 	weft_fd_close(loop->timer.fd);
-	weft_poller_close(&loop->poller);
+	weft_fd_close(loop->poller.fd);
 }
 
 WEFT_NOINLINE void weft_loop_hurry(struct weft_loop *loop)

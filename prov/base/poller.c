@@ -14,11 +14,6 @@ int weft_poller_open(struct weft_poller *poller)
 	return poller->fd < 0 ? weft_failed(FI_LOG_CORE, "epoll_create1") : 0;
 }
 
-void weft_poller_close(struct weft_poller *poller)
-{
-	weft_fd_close(poller->fd);
-}
-
 struct weft_watch *weft_poller_next(struct weft_poller *poller)
 {
 	struct epoll_event event;

@@ -14,7 +14,7 @@ void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason r
 static enum weft_reject_reason object(const struct weft_connreq *connreq,
 				      enum weft_reject_reason reason, const char *objection)
 {
-	weft_warn(FI_LOG_EP_CTRL, "refusing a caller at %s%s",
+	weft_warn(FI_LOG_EP_CTRL, "refusing a request from %s%s",
 		  weft_address_ip_text(&connreq->from).text, objection);
 	return reason;
 }
@@ -27,7 +27,7 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, enum we
 		return object(connreq, WEFT_REJECT_VERSION, " that does not speak weft's protocol");
 	if (hello->version != WEFT_WIRE_VERSION) {
 		weft_warn(FI_LOG_EP_CTRL,
-			  "refusing a caller at %s: it speaks wire version %u, and we speak %u",
+			  "refusing a request from %s: it speaks wire version %u, and we speak %u",
 			  weft_address_ip_text(&connreq->from).text, hello->version,
 			  WEFT_WIRE_VERSION);
 		return WEFT_REJECT_VERSION;

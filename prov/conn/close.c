@@ -70,9 +70,9 @@ static unsigned give_up(struct weft_conn *conn)
 {
 	bool routine = weft_failure_is_routine(conn->failure);
 
-	weft_log(routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL, "no link to %s: %s (%s)",
-		 weft_address_text(&conn->address).text, weft_cause_text(conn->failure.cause),
-		 fi_strerror(conn->failure.error));
+	weft_log(routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL,
+		 "no connection to %s: %s (%s)", weft_address_text(&conn->address).text,
+		 weft_cause_text(conn->failure.cause), fi_strerror(conn->failure.error));
 	conn->local->stats.connection_errors += !routine;
 	cancel_queue(conn, WEFT_Q_ORDERED);
 	conn->state = conn->local->service == WEFT_CONNECTED ? WEFT_CONN_FINISHED : WEFT_CONN_IDLE;

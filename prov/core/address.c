@@ -114,16 +114,12 @@ struct weft_address weft_address_loopback(int family)
 	return (struct weft_address){.family = AF_INET, .ip = {127, 0, 0, 1}};
 }
 
-static bool is_wildcard(const struct weft_address *address)
-{
-	return weft_address_same_ip(address, &(struct weft_address){.family = address->family});
-}
-
 bool weft_address_means_here(const struct weft_address *address)
 {
 	struct weft_address loopback = weft_address_loopback(address->family);
+	struct weft_address wildcard = {.family = address->family};
 
-	return is_wildcard(address) || weft_address_same_ip(address, &loopback);
+	return weft_address_same_ip(address, &wildcard) || weft_address_same_ip(address, &loopback);
 }
 
 struct weft_address weft_address_localize(const struct weft_address *address,

@@ -5,11 +5,6 @@
 
 #define FIRST_CAPACITY 64
 
-void weft_cq_destroy(struct weft_cq *cq)
-{
-	free(cq->ring);
-}
-
 bool weft_cq_grow(struct weft_cq *cq)
 {
 	size_t capacity = weft_max(FIRST_CAPACITY, 2 * cq->capacity);

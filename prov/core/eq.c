@@ -27,6 +27,7 @@ void weft_eq_destroy(struct weft_eq *eq)
 		weft_event_free(event);
 	pthread_mutex_destroy(&eq->mutex);
 	pthread_mutex_destroy(&eq->sources_mutex);
+	free(eq);
 }
 
 int weft_eq_push(struct weft_eq *eq, const struct weft_event *event, const void *data)

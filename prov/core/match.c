@@ -42,7 +42,7 @@ static uint64_t hash_posted(WEFT_UNUSED const struct weft_hash *table, const str
 static struct weft_unexpected *unexpected_in_view(const struct weft_view *view,
 						  const struct weft_list *node)
 {
-	return WEFT_CONTAINER(node - view->number, struct weft_unexpected, in_view);
+	return WEFT_CONTAINER(node - view->number, struct weft_unexpected, in_view[0]);
 }
 
 static uint64_t hash_unexpected(const struct weft_hash *table, const struct weft_list *node)

@@ -27,9 +27,11 @@ int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *bac
 	return 0;
 }
 
+/* Another worker may be registering for milliseconds, and refreshes the cache itself. */
 void weft_memory_refresh(struct weft_memory *memory)
 {
-	pthread_mutex_lock(&memory->mutex);
+	if (pthread_mutex_trylock(&memory->mutex))
+		return;
 	weft_cache_refresh(&memory->cache);
 	pthread_mutex_unlock(&memory->mutex);
 }
@@ -45,9 +47,9 @@ static struct weft_region *reuse(struct weft_region *region, const struct weft_b
 
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					const struct weft_backend *backend, const void *base,
-					size_t length, unsigned access, weft_handle offered)
+					size_t length, unsigned access, weft_handle descriptor)
 {
-	struct weft_region *region = weft_pool_resolve(&memory->regions, offered);
+	struct weft_region *region = weft_pool_resolve(&memory->regions, descriptor);
 	bool cacheable = false;
 
 	if (region && weft_region_covers(region, base, length, access) && reuse(region, backend))

@@ -21,8 +21,7 @@ void weft_pool_init(struct weft_pool *pool, const struct weft_pool_attr *attr)
 		.first_offset = alignment,
 		.stride =
 			weft_align_up(attr->entry_size + sizeof(struct weft_pool_label), alignment),
-		.region_shift = weft_log2_ceil(attr->region_entries),
-	};
+		.region_shift = weft_log2_ceil(attr->region_entries)};
 	pool->position_mask = ((size_t)1 << pool->region_shift) - 1;
 	if (!attr->max_entries || attr->max_entries > UINT32_MAX)
 		pool->attr.max_entries = UINT32_MAX;

@@ -17,10 +17,7 @@ enum method {
 	BY_STREAM,
 };
 
-static struct weft_bulk_get *get_of(struct weft_pending *pending)
-{
-	return WEFT_CONTAINER(pending, struct weft_bulk_get, pending);
-}
+#define get_of(pointer) WEFT_CONTAINER(pointer, struct weft_bulk_get, pending)
 
 void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_cause cause)
 {

@@ -2,10 +2,7 @@
 /* The sender's half of a bulk transfer: opens a buffer, and serves the receiver until its ATS. */
 #include "weft/proto/bulk.h"
 
-static struct weft_bulk_send *send_of(struct weft_pending *pending)
-{
-	return WEFT_CONTAINER(pending, struct weft_bulk_send, pending);
-}
+#define send_of(pointer) WEFT_CONTAINER(pointer, struct weft_bulk_send, pending)
 
 static void count_open(struct weft_bulk_send *send, int change)
 {

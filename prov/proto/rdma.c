@@ -91,17 +91,15 @@ static struct weft_rma *dispose(struct transfer *transfer)
 static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
-	struct weft_rma *rma = dispose(WEFT_CONTAINER(pending, struct transfer, pending));
-
-	weft_complete(&rma->request.completion, failure);
+	weft_complete(
+		&dispose(WEFT_CONTAINER(pending, struct transfer, pending))->request.completion,
+		failure);
 }
 
 static void on_moved(struct weft_completion *completion)
 {
-	struct weft_failure status = completion->status;
-	struct weft_rma *rma = dispose(WEFT_CONTAINER(completion, struct transfer, completion));
-
-	weft_complete(&rma->request.completion, status);
+	cancel(NULL, &WEFT_CONTAINER(completion, struct transfer, completion)->pending,
+	       completion->status);
 }
 
 /* Returns false if the lane ran out of room. */

@@ -10,13 +10,11 @@ static size_t targets_length(const struct weft_rma *rma)
 static struct weft_header header_for(const struct weft_rma *rma, enum weft_packet_type type,
 				     size_t body_length)
 {
-	struct weft_header header = {.type = type,
-				     .flags = weft_wire_flags(rma->request.flags),
-				     .length = (uint16_t)(targets_length(rma) + body_length),
-				     .second = rma->request.data};
-
-	memcpy(&header.word, &rma->header, sizeof(header.word));
-	return header;
+	return (struct weft_header){.type = type,
+				    .flags = weft_wire_flags(rma->request.flags),
+				    .length = (uint16_t)(targets_length(rma) + body_length),
+				    .rma = rma->header,
+				    .second = rma->request.data};
 }
 
 enum weft_progress weft_rma_send_short(struct weft_rma *rma)

@@ -17,7 +17,7 @@ struct incoming {
 
 static bool parse(const struct weft_header *header, const void *payload, struct incoming *in)
 {
-	size_t count = weft_wire_rma_header(header).iov_count, head = count * sizeof(*in->iov);
+	size_t count = header->rma.iov_count, head = count * sizeof(*in->iov);
 
 	if (count > WEFT_IOV_LIMIT || header->length < head)
 		return false;
@@ -175,7 +175,7 @@ static bool is_sound_atomic(const struct incoming *in, struct weft_rma_header rm
 
 static bool on_atomic(const struct incoming *in)
 {
-	struct weft_rma_header rma = weft_wire_rma_header(in->header);
+	struct weft_rma_header rma = in->header->rma;
 	bool writes = rma.op != FI_ATOMIC_READ;
 	uint64_t access = (writes ? FI_REMOTE_WRITE : 0) | (rma.fetches ? FI_REMOTE_READ : 0);
 	char result[WEFT_SHORT_RMA];

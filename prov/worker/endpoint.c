@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens, names, enables and closes endpoints. */
-#include <stdlib.h>
-
 #include "internal.h"
 
 #define DEFAULT_MIN_MULTI_RECV 64
@@ -209,9 +207,8 @@ static void use_av(struct weft_endpoint *endpoint, struct weft_av *av)
 static int join_shared_queues(struct weft_base_ep *member, struct weft_endpoint *queues)
 {
 	if (member->av && queues->base.av && member->av != queues->base.av)
-		return weft_refuse(
-			FI_EINVAL, FI_LOG_EP_CTRL,
-			"endpoints that share a receive context must share their address vector");
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "a shared context's endpoints need one address vector");
 	use_av(queues, member->av);
 	member->queues = &queues->base;
 	weft_list_include(&queues->base.members, &member->member_node);

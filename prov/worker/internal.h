@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A peer, and what the worker's files share. Each uses only those that are listed before it. */
+/* A peer, and what the worker's files share. */
 #pragma once
+
+#include <stdlib.h>
 
 #include "weft/proto/eager.h"
 #include "weft/proto/rdma.h"
@@ -28,15 +30,8 @@ struct weft_peer {
 _Static_assert(offsetof(struct weft_peer, source.conn.lane) <= WEFT_CACHE_LINE,
 	       "a short message touches only the first cache line");
 
-WEFT_INLINE struct weft_peer *weft_conn_peer(const struct weft_conn *conn)
-{
-	return WEFT_CONTAINER(conn, struct weft_peer, source.conn);
-}
-
-WEFT_INLINE struct weft_endpoint *weft_local_endpoint(const struct weft_local *local)
-{
-	return WEFT_CONTAINER(local, struct weft_endpoint, base.local);
-}
+#define weft_conn_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source.conn)
+#define weft_local_endpoint(pointer) WEFT_CONTAINER(pointer, struct weft_endpoint, base.local)
 
 #define WEFT_FOR_PEERS(peer, endpoint) \
 	WEFT_FOREACH(struct weft_peer, peer, &(endpoint)->peers, endpoint_node)

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Finds peers by address and by fi_addr_t. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "internal.h"
 
@@ -78,11 +77,10 @@ bool weft_peer_identify(struct weft_peer *peer)
 	/* A connected endpoint's hello holds the application's data in this place. */
 	unsigned context = ep->attr.service == WEFT_RELIABLE ? source->conn.remote.context : 0;
 	struct weft_address first = source->conn.address;
-	struct weft_peer *whole;
-
 	if (!peer->identified && (context || ep->queues != ep)) {
 		first.port = (uint16_t)(first.port - context);
-		whole = weft_peer_obtain(weft_local_endpoint(&ep->queues->local), &first);
+		struct weft_peer *whole =
+			weft_peer_obtain(weft_local_endpoint(&ep->queues->local), &first);
 		if (!whole)
 			return false;
 		/* Identities form no chains, whatever peers claim to be. */

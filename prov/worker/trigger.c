@@ -13,10 +13,7 @@ struct trigger {
 	void *descriptors[WEFT_IOV_LIMIT];
 };
 
-static struct trigger *trigger_at(struct weft_list *node)
-{
-	return WEFT_CONTAINER(node, struct trigger, node);
-}
+#define trigger_at(pointer) WEFT_CONTAINER(pointer, struct trigger, node)
 
 static bool is_message(const struct weft_operation *operation)
 {
@@ -99,9 +96,8 @@ static int check(struct weft_endpoint *endpoint, const struct weft_operation *op
 	int status = weft_iov_init(&buffer, operation->iov, operation->count);
 
 	if (!status && operation->flags & FI_INJECT)
-		status = weft_refuse(
-			FI_EBADFLAGS, FI_LOG_EP_DATA,
-			"a triggered operation reads its buffer when it starts, so it cannot be injected");
+		status = weft_refuse(FI_EBADFLAGS, FI_LOG_EP_DATA,
+				     "a triggered operation cannot be injected");
 	return status ? status : weft_peer_resolve(endpoint, operation->address, &peer);
 }
 

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens and closes workers, and decides which of them serves an endpoint or guards a queue. */
-#include <stdlib.h>
-
 #include "internal.h"
 
 #define SMALLEST_BUFFER 128

@@ -102,7 +102,7 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 	weft_memory_destroy(&memory);
 	if (md)
 		weft_verbs_close_md(md);
-	weft_poller_close(&poller);
+	weft_fd_close(poller.fd);
 	return status;
 }
 

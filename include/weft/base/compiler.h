@@ -20,8 +20,9 @@
 
 #define WEFT_UNUSED __attribute__((unused))
 
+/* The branch that is never taken has the compiler check the pointer's type. */
 #define WEFT_CONTAINER(pointer, type, member) \
-	((type *)(void *)((char *)(pointer)-offsetof(type, member)))
+	((type *)(void *)((char *)(1 ? (pointer) : &((type *)0)->member) - offsetof(type, member)))
 
 #define WEFT_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 

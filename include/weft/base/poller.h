@@ -20,7 +20,6 @@ struct weft_watch {
 };
 
 int weft_poller_open(struct weft_poller *poller);
-void weft_poller_close(struct weft_poller *poller);
 
 /*
  * A ready watch, or NULL; ready ones take turns. A watch stays ready until it is served. They come

@@ -47,7 +47,6 @@ struct weft_cq {
 	atomic_size_t users;
 };
 
-void weft_cq_destroy(struct weft_cq *cq);
 bool weft_cq_grow(struct weft_cq *cq);
 
 /* Moves entries into the sink, up to the first error. If any are left, the sink loses its room. */

@@ -33,7 +33,7 @@ struct weft_eq {
 };
 
 void weft_eq_init(struct weft_eq *eq);
-void weft_eq_destroy(struct weft_eq *eq);
+void weft_eq_destroy(struct weft_eq *eq); /* Frees it too. */
 
 /* Queues a copy of the event, followed by event->length bytes of data. */
 int weft_eq_push(struct weft_eq *eq, const struct weft_event *event, const void *data);

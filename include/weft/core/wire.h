@@ -7,12 +7,21 @@
 #include "weft/core/operation.h"
 #include "weft/mem/pool.h"
 
+/* Of a packet that starts a one-sided operation. */
+struct weft_rma_header {
+	uint8_t iov_count;
+	uint8_t datatype, op, fetches; /* Of an atomic. */
+};
+
 /* Every packet starts with this. A transport reads only `length`. */
 struct weft_header {
 	uint8_t type;
 	uint8_t flags;
 	uint16_t length; /* Of the payload. */
-	uint32_t word;
+	union {
+		uint32_t word;
+		struct weft_rma_header rma;
+	};
 	uint64_t first, second;
 };
 
@@ -96,20 +105,6 @@ enum weft_packet_flags {
 	WEFT_HAS_DATA = 1 << 1,
 	WEFT_WANTS_ACK = 1 << 2,
 };
-
-/* The header's word in a packet that starts a one-sided operation. */
-struct weft_rma_header {
-	uint8_t iov_count;
-	uint8_t datatype, op, fetches; /* Of an atomic. */
-};
-
-static inline struct weft_rma_header weft_wire_rma_header(const struct weft_header *header)
-{
-	struct weft_rma_header rma;
-
-	memcpy(&rma, &header->word, sizeof(rma));
-	return rma;
-}
 
 static inline bool weft_rma_iov_within(const struct weft_rma_iov *piece, uint64_t address,
 				       uint64_t length)

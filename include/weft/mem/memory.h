@@ -21,12 +21,12 @@ int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *bac
 
 /*
  * A reference to a region that covers the buffer and is registered with the back end, or NULL if
- * the buffer cannot be registered. `offered` is the handle of a region that the application named;
- * it is used if it is valid and will do. Otherwise the cache is asked.
+ * the buffer cannot be registered. `descriptor` is the handle of a region that the application
+ * named; it is used if it is valid and will do. Otherwise the cache is asked.
  */
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					const struct weft_backend *backend, const void *base,
-					size_t length, unsigned access, weft_handle offered);
+					size_t length, unsigned access, weft_handle descriptor);
 
 /* The application's descriptors, one for each piece of a buffer. Each is a region's handle. */
 struct weft_descs {

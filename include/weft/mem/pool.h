@@ -26,7 +26,7 @@ struct weft_pool_region {
 	struct weft_pool *pool;
 	void *base;
 	size_t size;
-	void *context; /* For the hooks; verbs keeps its registration here. */
+	void *context; /* For the hooks; a NIC's registration goes here. */
 };
 
 enum weft_pool_order {

@@ -79,15 +79,8 @@ struct weft_source {
 
 _Static_assert(offsetof(struct weft_source, identity) == 0, "weft_identity reads the first member");
 
-WEFT_INLINE struct weft_base_ep *weft_conn_ep(const struct weft_conn *conn)
-{
-	return WEFT_CONTAINER(conn->local, struct weft_base_ep, local);
-}
-
-WEFT_INLINE struct weft_source *weft_conn_source(const struct weft_conn *conn)
-{
-	return WEFT_CONTAINER(conn, struct weft_source, conn);
-}
+#define weft_conn_ep(pointer) WEFT_CONTAINER((pointer)->local, struct weft_base_ep, local)
+#define weft_conn_source(pointer) WEFT_CONTAINER(pointer, struct weft_source, conn)
 
 WEFT_INLINE struct weft_pool *weft_conn_pool(const struct weft_conn *conn, enum weft_pool_id id)
 {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Sending a short packet, and polling: the only switch on the transport. The callbacks here are
- * constants that the compiler inlines, so a short message takes no indirect call.
+ * Sending a short packet, and polling: the data path's one switch on the transport. The callbacks
+ * are constants that the compiler inlines, so a short message takes no indirect call.
  */
 #pragma once
 

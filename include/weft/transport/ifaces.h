@@ -6,8 +6,7 @@
 #include "weft/transport/verbs.h"
 
 struct weft_ifaces {
-	struct weft_shm
-		shm; /* Always open, since it also carries an endpoint's packets to itself. */
+	struct weft_shm shm; /* Always open: it also carries packets from an endpoint to itself. */
 	struct weft_verbs *polled; /* NULL until the NIC has had a lane. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
 	struct weft_iface *all[FI_WEFT_TRANSPORT_COUNT]; /* NULL for one that is not in use. */

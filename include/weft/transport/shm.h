@@ -82,10 +82,7 @@ static inline bool weft_shm_sweep_due(const struct weft_shm *shm, uint64_t now)
 	       now - shm->last_sweep >= WEFT_SWEEP_INTERVAL_NS;
 }
 
-static inline struct weft_shm_lane *weft_shm_lane(struct weft_lane *lane)
-{
-	return WEFT_CONTAINER(lane, struct weft_shm_lane, lane);
-}
+#define weft_shm_lane(pointer) WEFT_CONTAINER(pointer, struct weft_shm_lane, lane)
 
 WEFT_INLINE bool weft_shm_doorbell_rang(const struct weft_shm *shm)
 {

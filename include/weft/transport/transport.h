@@ -159,6 +159,16 @@ static inline const struct weft_transport *weft_lane_ops(const struct weft_lane 
 	return lane->iface->ops;
 }
 
+/* For a transport: hands over a lane that was set up well, and disposes of any other. */
+static inline int weft_lane_hand_over(struct weft_lane *lane, int status, struct weft_lane **result)
+{
+	if (status)
+		weft_lane_ops(lane)->close(lane);
+	else
+		*result = lane;
+	return status;
+}
+
 WEFT_INLINE void weft_traffic_add(struct fi_weft_traffic table[][FI_WEFT_PROTOCOL_COUNT],
 				  enum fi_weft_transport transport, enum fi_weft_protocol protocol,
 				  size_t bytes)

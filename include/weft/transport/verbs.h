@@ -35,7 +35,6 @@ struct weft_verbs;
 bool weft_verbs_reserve(struct weft_lane *lane, size_t length, struct weft_packet *packet);
 void weft_verbs_commit(struct weft_lane *lane, size_t length, bool more,
 		       struct weft_completion *completion);
-void weft_verbs_flush(struct weft_verbs *verbs);
 
 enum weft_work_type {
 	WEFT_WORK_RECEIVED, /* `bytes` holds one or more packets from `lane`. */

@@ -2,8 +2,8 @@
 /*
  * A domain: its memory, its keys, and the workers that serve its endpoints.
  *
- * A transfer or a read of a queue takes the lock of one worker. All else takes the whole domain,
- * which is the locks of all its workers in order.
+ * A transfer that is not triggered, or a read of a queue, takes the lock of one worker. All else
+ * takes the whole domain, which is the locks of all its workers in order.
  */
 #pragma once
 
@@ -25,8 +25,7 @@ struct weft_domain {
 	struct weft_worker *workers[WEFT_MAX_WORKERS]; /* They last as long as the domain. */
 	atomic_uint worker_count;
 	unsigned worker_limit;
-	_Atomic uintptr_t
-		readers[WEFT_MAX_WORKERS]; /* The thread that has lately read each's queues. */
+	_Atomic uintptr_t readers[WEFT_MAX_WORKERS]; /* Who has lately read each one's queues. */
 
 	struct weft_fabric *fabric;
 	uint64_t job_key;

@@ -26,8 +26,7 @@ struct weft_endpoint {
 };
 
 struct weft_endpoint_bindings {
-	struct weft_endpoint
-		*shared_queues; /* Never enabled, it holds the receives. May be NULL. */
+	struct weft_endpoint *shared_queues; /* It only holds receives. May be NULL. */
 	const struct weft_home *home; /* Of a queue or counter that others use already, or NULL. */
 	struct weft_av *av;
 	struct weft_eq *eq;

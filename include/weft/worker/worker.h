@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A worker serves one endpoint, or those that share a queue or a counter. It has its own lock,
- * pools and ifaces, so threads that keep to different workers never meet.
+ * pools and ifaces, so threads that keep to different workers rarely meet.
  */
 #pragma once
 

@@ -4,9 +4,9 @@
 
 static int check_domain(const struct weft_ep *ep, const struct weft_domain *domain)
 {
-	return domain == ep->domain ? 0
-				    : weft_refuse(FI_EDOMAIN, FI_LOG_EP_CTRL,
-						  "cannot bind an object of another domain");
+	if (domain == ep->domain)
+		return 0;
+	return weft_refuse(FI_EDOMAIN, FI_LOG_EP_CTRL, "cannot bind an object of another domain");
 }
 
 static int refuse_second(const char *object)
@@ -42,74 +42,59 @@ static int bind_cq(struct weft_ep *ep, struct weft_cq *cq, uint64_t flags)
 	return 0;
 }
 
-/* The flag that binds each of an endpoint's counters. */
-static const uint64_t counted[WEFT_COUNTED_KINDS] = {
-	[WEFT_COUNT_SEND] = FI_SEND,
-	[WEFT_COUNT_RECEIVE] = FI_RECV,
-	[WEFT_COUNT_READ] = FI_READ,
-	[WEFT_COUNT_WRITE] = FI_WRITE,
-	[WEFT_COUNT_REMOTE_READ] = FI_REMOTE_READ,
-	[WEFT_COUNT_REMOTE_WRITE] = FI_REMOTE_WRITE,
-};
-
 static int bind_counter(struct weft_ep *ep, struct weft_counter *counter, uint64_t flags)
 {
-	uint64_t known = 0;
 	int status = check_domain(ep, counter->domain);
 
-	for (size_t kind = 0; kind < WEFT_COUNTED_KINDS; kind++) {
-		known |= counted[kind];
-		if (!status && flags & counted[kind] && ep->counters[kind])
-			status = refuse_second("a counter");
-	}
 	if (!status)
-		status = weft_check_flags(flags, known, FI_LOG_EP_CTRL, "binding a counter");
-	for (size_t kind = 0; !status && kind < WEFT_COUNTED_KINDS; kind++) {
-		if (flags & counted[kind]) {
-			ep->counters[kind] = counter;
-			counter->users++;
-		}
-	}
+		status = weft_check_flags(flags, WEFT_COUNTED, FI_LOG_EP_CTRL, "binding a counter");
+	for (uint64_t left = flags; !status && left; left &= left - 1)
+		if (weft_ep_counter(ep, left))
+			status = refuse_second("a counter");
+	for (uint64_t left = flags; !status && left; left &= left - 1, counter->users++)
+		weft_ep_counter(ep, left) = counter;
+	return status;
+}
+
+/* Counts the endpoint among the users of an object, of which it has one at most. */
+static int use(const struct weft_ep *ep, const void *bound, const char *kind,
+	       const struct weft_domain *domain, atomic_size_t *users)
+{
+	int status = bound ? refuse_second(kind) : check_domain(ep, domain);
+
+	*users += !status;
 	return status;
 }
 
 static int bind_av(struct weft_ep *ep, struct weft_av *av)
 {
-	int status = ep->av ? refuse_second("an address vector") : check_domain(ep, av->domain);
-
-	if (!status && ep->type == FI_EP_MSG)
-		status = weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				     "a connected endpoint has no address vector");
-	if (status)
-		return status;
-	ep->av = av;
-	av->users++;
-	return 0;
+	if (ep->type == FI_EP_MSG)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "a connected endpoint has no address vector");
+	int status = use(ep, ep->av, "an address vector", av->domain, &av->users);
+	if (!status)
+		ep->av = av;
+	return status;
 }
 
 static int bind_stx(struct weft_ep *ep, struct weft_stx *stx)
 {
-	int status = ep->stx ? refuse_second("a shared context") : check_domain(ep, stx->domain);
+	int status = use(ep, ep->stx, "a shared context", stx->domain, &stx->users);
 
-	if (status)
-		return status;
-	ep->stx = stx;
-	stx->users++;
-	return 0;
+	if (!status)
+		ep->stx = stx;
+	return status;
 }
 
 static int bind_srx(struct weft_ep *ep, struct weft_ep *srx)
 {
-	int status = ep->srx ? refuse_second("a shared context") : check_domain(ep, srx->domain);
-
-	if (!status && ep->fid.fid.fclass != FI_CLASS_EP)
-		status = weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				     "only a plain endpoint can share a receive context");
-	if (status)
-		return status;
-	ep->srx = srx;
-	srx->users++;
-	return 0;
+	if (ep->fid.fid.fclass != FI_CLASS_EP)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "only a plain endpoint can share a receive context");
+	int status = use(ep, ep->srx, "a shared context", srx->domain, &srx->users);
+	if (!status)
+		ep->srx = srx;
+	return status;
 }
 
 static void progress_for_eq(struct weft_eq_source *source)
@@ -143,9 +128,8 @@ int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct weft_ep *ep = weft_ep_of(fid);
 
 	if (fid->fclass == FI_CLASS_SRX_CTX || weft_ep_is_alias(ep))
-		return weft_refuse(
-			FI_EINVAL, FI_LOG_EP_CTRL,
-			"a shared context or an alias uses the bindings of its endpoints");
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "an alias or a shared context has its endpoints' bindings");
 	if (ep->slot && weft_fid_is(other, &weft_av_ops) && weft_av_of(other) == ep->parent->av)
 		return 0;
 	if (ep->usable_caps)
@@ -163,9 +147,8 @@ int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 		return bind_srx(ep, weft_ep_of(other));
 	if (weft_fid_is(other, &weft_eq_ops))
 		return bind_eq(ep, weft_eq_of(other));
-	return weft_refuse(
-		FI_EINVAL, FI_LOG_EP_CTRL,
-		"an endpoint binds only weft's queues, counters, address vectors and shared contexts");
+	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+			   "an endpoint binds only weft's CQs, EQs, counters, AVs and contexts");
 }
 
 static int check_bindings(const struct weft_ep *ep)
@@ -176,17 +159,13 @@ static int check_bindings(const struct weft_ep *ep)
 	if (ep->type != FI_EP_MSG && !ep->av && !ep->slot)
 		return weft_refuse(FI_ENOAV, FI_LOG_EP_CTRL,
 				   "the endpoint needs an address vector");
-	if (ep->slots)
+	bool mute_tx = ep->caps & FI_SEND && !ep->tx.cq && !weft_ep_counter(ep, FI_SEND);
+	bool mute_rx = ep->caps & FI_RECV && !ep->rx.cq && !weft_ep_counter(ep, FI_RECV);
+	if (ep->slots || !(mute_tx || mute_rx))
 		return 0;
-	if (ep->caps & FI_SEND && !ep->tx.cq && !ep->counters[WEFT_COUNT_SEND])
-		return weft_refuse(
-			FI_ENOCQ, FI_LOG_EP_CTRL,
-			"an endpoint that sends needs a completion queue or a counter for that");
-	if (ep->caps & FI_RECV && !ep->rx.cq && !ep->counters[WEFT_COUNT_RECEIVE])
-		return weft_refuse(
-			FI_ENOCQ, FI_LOG_EP_CTRL,
-			"an endpoint that receives needs a completion queue or a counter for that");
-	return 0;
+	return weft_refuse(FI_ENOCQ, FI_LOG_EP_CTRL,
+			   "an endpoint that %s needs a completion queue or a counter for that",
+			   mute_tx ? "sends" : "receives");
 }
 
 int weft_ep_set_address(struct weft_ep *ep, const struct weft_address *address)
@@ -204,15 +183,13 @@ int weft_ep_claim_address(struct weft_ep *ep)
 
 static void bind_reporters(const struct weft_ep *ep)
 {
-	struct weft_reporters reporters = {
-		.send = {ep->tx.cq, ep->counters[WEFT_COUNT_SEND]},
-		.read = {ep->tx.cq, ep->counters[WEFT_COUNT_READ]},
-		.write = {ep->tx.cq, ep->counters[WEFT_COUNT_WRITE]},
-		.receive = {ep->rx.cq, ep->counters[WEFT_COUNT_RECEIVE]},
-		.remote_reads = ep->counters[WEFT_COUNT_REMOTE_READ],
-		.remote_writes = ep->counters[WEFT_COUNT_REMOTE_WRITE],
-		.receive_flags = ep->rx.implied_flags,
-	};
+	struct weft_reporters reporters = {.send = {ep->tx.cq, weft_ep_counter(ep, FI_SEND)},
+					   .read = {ep->tx.cq, weft_ep_counter(ep, FI_READ)},
+					   .write = {ep->tx.cq, weft_ep_counter(ep, FI_WRITE)},
+					   .receive = {ep->rx.cq, weft_ep_counter(ep, FI_RECV)},
+					   .remote_reads = weft_ep_counter(ep, FI_REMOTE_READ),
+					   .remote_writes = weft_ep_counter(ep, FI_REMOTE_WRITE),
+					   .receive_flags = ep->rx.implied_flags};
 
 	weft_endpoint_bind(ep->endpoint, &reporters, weft_ep_directions(ep));
 }
@@ -232,13 +209,12 @@ static const struct weft_home *shared_home(const struct weft_ep *ep)
 
 static int start_worker_endpoint(struct weft_ep *ep)
 {
-	struct weft_endpoint_bindings bindings = {
-		.home = shared_home(ep),
-		.av = ep->av,
-		.eq = ep->eq,
-		.fid = &ep->fid.fid,
-		.shared_queues = ep->srx ? ep->srx->endpoint : NULL,
-	};
+	struct weft_endpoint_bindings bindings = {.home = shared_home(ep),
+						  .av = ep->av,
+						  .eq = ep->eq,
+						  .fid = &ep->fid.fid,
+						  .shared_queues =
+							  ep->srx ? ep->srx->endpoint : NULL};
 	int status = weft_ep_claim_address(ep);
 
 	if (status)

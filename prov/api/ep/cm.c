@@ -66,12 +66,11 @@ static int cm_getpeer(struct fid_ep *fid, void *buffer, size_t *length)
 
 int weft_check_connection_data(size_t length)
 {
-	return length <= WEFT_CONNECTION_DATA_SIZE
-		       ? 0
-		       : weft_refuse(
-				 FI_EINVAL, FI_LOG_EP_CTRL,
-				 "%zu bytes of connection data exceed the FI_OPT_CM_DATA_SIZE of %d",
-				 length, WEFT_CONNECTION_DATA_SIZE);
+	if (length <= WEFT_CONNECTION_DATA_SIZE)
+		return 0;
+	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+			   "%zu bytes of connection data exceed the FI_OPT_CM_DATA_SIZE of %d",
+			   length, WEFT_CONNECTION_DATA_SIZE);
 }
 
 static int check_connectable(const struct weft_ep *ep, size_t data_length)

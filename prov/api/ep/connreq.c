@@ -87,12 +87,7 @@ static int request_close(struct fid *handle)
 	return weft_handle_reject(handle, NULL, 0);
 }
 
-static struct fi_ops request_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = request_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
+static struct fi_ops request_ops = WEFT_FID_OPS(request_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
 struct fid *weft_connreq_file(const struct fid *pep, struct weft_connreq *connreq)
 {

@@ -162,8 +162,7 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.directed = ep->caps & FI_DIRECTED_RECV,
 		.reports_source = ep->caps & FI_SOURCE,
 		.orders_rma = info->tx_attr && info->tx_attr->msg_order & WEFT_COSTLY_ORDERS,
-		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE),
-	};
+		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)};
 	return weft_info_source(info, &ep->domain->port, &ep->wanted_address);
 }
 
@@ -182,8 +181,8 @@ static int start(struct weft_ep *ep, const struct fi_info *info)
 	return status;
 }
 
-int weft_ep_create(struct weft_domain *domain, const struct fi_info *info, size_t class,
-		   void *context, struct weft_ep **result)
+int weft_ep_create(struct fid_domain *domain, const struct fi_info *info, size_t class,
+		   void *context, struct fid_ep **result)
 {
 	if (!info || !info->ep_attr)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
@@ -191,34 +190,26 @@ int weft_ep_create(struct weft_domain *domain, const struct fi_info *info, size_
 	struct weft_ep *ep = calloc(1, sizeof(*ep));
 	if (!ep)
 		return -FI_ENOMEM;
-	ep->domain = domain;
+	ep->domain = weft_domain_of(&domain->fid);
 	weft_list_init(&ep->aliases);
-	ep->fid = (struct fid_ep){
-		.fid = {class, context, &weft_ep_ops},
-		.ops = &weft_ep_calls,
-		.cm = &weft_cm_calls,
-		.msg = &weft_msg_calls,
-		.tagged = &weft_tagged_calls,
-		.rma = &weft_rma_calls,
-		.atomic = &weft_atomic_calls,
-		.collective = &weft_collective_calls,
-	};
-	domain->users++;
+	ep->fid = (struct fid_ep){.fid = {class, context, &weft_ep_ops},
+				  .ops = &weft_ep_calls,
+				  .cm = &weft_cm_calls,
+				  .msg = &weft_msg_calls,
+				  .tagged = &weft_tagged_calls,
+				  .rma = &weft_rma_calls,
+				  .atomic = &weft_atomic_calls,
+				  .collective = &weft_collective_calls};
+	ep->domain->users++;
 	int status = start(ep, info);
 	if (status)
 		ep_close(&ep->fid.fid);
 	else
-		*result = ep;
+		*result = &ep->fid;
 	return status;
 }
 
-int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
-		 void *context)
+int weft_ep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep, void *context)
 {
-	struct weft_ep *ep;
-	int status = weft_ep_create(weft_domain_of(&domain->fid), info, FI_CLASS_EP, context, &ep);
-
-	if (!status)
-		*result = &ep->fid;
-	return status;
+	return weft_ep_create(domain, info, FI_CLASS_EP, context, ep);
 }

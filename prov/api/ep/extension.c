@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What fi_open_ops gives out. */
-#include <rdma/fi_ext_weft.h>
-
 #include "../objects.h"
 
 static int read_stats(struct fid_ep *fid, struct fi_weft_stats *stats, size_t size)
@@ -9,9 +7,8 @@ static int read_stats(struct fid_ep *fid, struct fi_weft_stats *stats, size_t si
 	struct fi_weft_stats known;
 
 	if (!fid || !weft_fid_is(&fid->fid, &weft_ep_ops) || !stats)
-		return weft_refuse(
-			FI_EINVAL, FI_LOG_EP_CTRL,
-			"reading statistics needs one of weft's endpoints, and a buffer");
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "statistics need a weft endpoint and a buffer");
 	struct weft_ep *ep = weft_ep_of(&fid->fid);
 	weft_domain_lock(ep->domain);
 	weft_endpoint_stats(ep->endpoint, &known);

@@ -66,7 +66,7 @@ static void progress_for_eq(struct weft_eq_source *source)
 	pthread_mutex_unlock(&pep->mutex);
 }
 
-/* The client holds the mutex. */
+/* The caller holds the mutex. */
 static int claim(struct weft_pep *pep, struct weft_address address)
 {
 	if (pep->bound && weft_address_equal(&address, &pep->address))
@@ -86,10 +86,9 @@ bool weft_pep_lend_address(const struct fid *handle, struct weft_address *addres
 
 	pthread_mutex_lock(&list_mutex);
 	WEFT_FOREACH(struct weft_pep, pep, &passive_endpoints, node) {
-		if (&pep->fid.fid != handle)
-			continue;
-		*address = pep->address;
-		found = true;
+		if (&pep->fid.fid == handle)
+			*address = pep->address;
+		found |= &pep->fid.fid == handle;
 	}
 	pthread_mutex_unlock(&list_mutex);
 	return found;
@@ -180,7 +179,7 @@ static int pep_control(WEFT_UNUSED struct fid *fid, int command, void *argument)
 static void destroy(struct weft_pep *pep)
 {
 	weft_listeners_close(&pep->listeners);
-	weft_poller_close(&pep->poller);
+	weft_fd_close(pep->poller.fd);
 	fi_freeinfo(pep->info);
 	free(pep);
 }
@@ -202,23 +201,9 @@ static int pep_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops pep_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = pep_close,
-	.bind = pep_bind,
-	.control = pep_control,
-};
+static struct fi_ops pep_ops = WEFT_FID_OPS(pep_close, pep_bind, pep_control);
 
-static struct fi_ops_ep pep_calls = {
-	.size = sizeof(struct fi_ops_ep),
-	.getopt = pep_getopt,
-	WEFT_UNSUPPORTED(fi_ops_ep, cancel),
-	WEFT_UNSUPPORTED(fi_ops_ep, setopt),
-	WEFT_UNSUPPORTED(fi_ops_ep, tx_ctx),
-	WEFT_UNSUPPORTED(fi_ops_ep, rx_ctx),
-	WEFT_UNSUPPORTED(fi_ops_ep, rx_size_left),
-	WEFT_UNSUPPORTED(fi_ops_ep, tx_size_left),
-};
+static struct fi_ops_ep pep_calls = WEFT_PASSIVE_EP_OPS(pep_getopt);
 
 static struct fi_ops_cm pep_cm_calls = {
 	.size = sizeof(struct fi_ops_cm),

@@ -7,11 +7,6 @@
 
 #define BIND_ATTEMPTS 64
 
-static bool is_scalable(const struct fid_ep *fid)
-{
-	return fid->fid.fclass == FI_CLASS_SEP;
-}
-
 static size_t slot_count(const struct weft_ep *sep)
 {
 	return weft_max(sep->tx.context_count, sep->rx.context_count);
@@ -101,12 +96,12 @@ static int take_slot(struct weft_ep *sep, int index, uint64_t direction)
 }
 
 static int open_context(struct fid_ep *fid, int index, const struct fi_info *wanted,
-			uint64_t direction, void *context, struct weft_ep **result)
+			uint64_t direction, void *context, struct fid_ep **result)
 {
 	struct weft_ep *sep = weft_ep_of(&fid->fid), *ep;
-	int status = is_scalable(fid) ? weft_hints_check(wanted, sep->type, &sep->domain->port)
-				      : weft_refuse(FI_ENOSYS, FI_LOG_EP_CTRL,
-						    "only a scalable endpoint has contexts");
+	int status = sep->slots ? weft_hints_check(wanted, sep->type, &sep->domain->port)
+				: weft_refuse(FI_ENOSYS, FI_LOG_EP_CTRL,
+					      "only a scalable endpoint has contexts");
 
 	ep = status ? NULL
 		    : weft_ep_derive(sep, direction == FI_SEND ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX,
@@ -122,48 +117,28 @@ static int open_context(struct fid_ep *fid, int index, const struct fi_info *wan
 	ep->endpoint = ep->slot->endpoint;
 	ep->caps &= direction == FI_SEND ? WEFT_TX_CAPS : WEFT_RX_CAPS;
 	ep->usable_caps = 0;
-	*result = ep;
-	return 0;
-}
-
-int weft_tx_context_open(struct fid_ep *sep, int index, struct fi_tx_attr *attr,
-			 struct fid_ep **result, void *context)
-{
-	struct weft_ep *ep;
-	int status =
-		open_context(sep, index, &(struct fi_info){.tx_attr = attr}, FI_SEND, context, &ep);
-
-	if (status)
-		return status;
-	if (attr)
-		ep->tx.op_flags = attr->op_flags;
+	if (wanted->tx_attr)
+		ep->tx.op_flags = wanted->tx_attr->op_flags;
+	if (wanted->rx_attr)
+		ep->rx.op_flags = wanted->rx_attr->op_flags;
 	*result = &ep->fid;
 	return 0;
 }
 
-int weft_rx_context_open(struct fid_ep *sep, int index, struct fi_rx_attr *attr,
-			 struct fid_ep **result, void *context)
+int weft_tx_context_open(struct fid_ep *sep, int index, struct fi_tx_attr *attr, struct fid_ep **ep,
+			 void *context)
 {
-	struct weft_ep *ep;
-	int status =
-		open_context(sep, index, &(struct fi_info){.rx_attr = attr}, FI_RECV, context, &ep);
-
-	if (status)
-		return status;
-	if (attr)
-		ep->rx.op_flags = attr->op_flags;
-	*result = &ep->fid;
-	return 0;
+	return open_context(sep, index, &(struct fi_info){.tx_attr = attr}, FI_SEND, context, ep);
 }
 
-int weft_sep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **result,
+int weft_rx_context_open(struct fid_ep *sep, int index, struct fi_rx_attr *attr, struct fid_ep **ep,
+			 void *context)
+{
+	return open_context(sep, index, &(struct fi_info){.rx_attr = attr}, FI_RECV, context, ep);
+}
+
+int weft_sep_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
 		  void *context)
 {
-	struct weft_ep *sep;
-	int status =
-		weft_ep_create(weft_domain_of(&domain->fid), info, FI_CLASS_SEP, context, &sep);
-
-	if (!status)
-		*result = &sep->fid;
-	return status;
+	return weft_ep_create(domain, info, FI_CLASS_SEP, context, sep);
 }

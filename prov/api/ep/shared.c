@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Shared contexts. Endpoints send from their workers' pools, so a transmit
- * context has nothing to hold. A receive context is an endpoint without an address, whose queues
- * its members use in place of their own.
+ * Shared contexts. Endpoints send from their workers' pools, so a transmit context holds nothing.
+ * A receive context is an endpoint without an address, whose queues serve its members.
  */
 #include "../objects.h"
 
@@ -18,23 +17,9 @@ static int stx_close(struct fid *fid)
 	return 0;
 }
 
-struct fi_ops weft_stx_ops = {
-	WEFT_FID_OPS_COMMON,
-	.close = stx_close,
-	WEFT_UNSUPPORTED(fi_ops, bind),
-	WEFT_UNSUPPORTED(fi_ops, control),
-};
+struct fi_ops weft_stx_ops = WEFT_FID_OPS(stx_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
-static struct fi_ops_ep stx_calls = {
-	.size = sizeof(struct fi_ops_ep),
-	WEFT_UNSUPPORTED(fi_ops_ep, cancel),
-	WEFT_UNSUPPORTED(fi_ops_ep, getopt),
-	WEFT_UNSUPPORTED(fi_ops_ep, setopt),
-	WEFT_UNSUPPORTED(fi_ops_ep, tx_ctx),
-	WEFT_UNSUPPORTED(fi_ops_ep, rx_ctx),
-	WEFT_UNSUPPORTED(fi_ops_ep, rx_size_left),
-	WEFT_UNSUPPORTED(fi_ops_ep, tx_size_left),
-};
+static struct fi_ops_ep stx_calls = WEFT_PASSIVE_EP_OPS(WEFT_STUB(fi_ops_ep, getopt));
 
 int weft_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **result,
 		  void *context)
@@ -58,17 +43,15 @@ int weft_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid
 	struct fi_info info = {.caps = attr && attr->caps ? attr->caps : FI_MSG | FI_TAGGED,
 			       .rx_attr = attr,
 			       .ep_attr = &(struct fi_ep_attr){.type = FI_EP_RDM}};
-	struct weft_ep *srx;
-	int status = weft_ep_create(weft_domain_of(&domain->fid), &info, FI_CLASS_SRX_CTX, context,
-				    &srx);
+	int status = weft_ep_create(domain, &info, FI_CLASS_SRX_CTX, context, result);
 
 	if (status)
 		return status;
+	struct weft_ep *srx = weft_ep_of(&(*result)->fid);
 	/* Receives may be posted before any endpoint has joined. */
 	weft_domain_lock(srx->domain);
 	weft_endpoint_place(srx->endpoint, NULL);
 	weft_domain_unlock(srx->domain);
 	srx->usable_caps = srx->caps &= WEFT_RX_CAPS;
-	*result = &srx->fid;
 	return 0;
 }

@@ -102,15 +102,15 @@ uint8_t weft_attributes_traffic_class(const struct fi_info *info, uint8_t fallba
 }
 
 void weft_attributes_limits(enum fi_ep_type type, const struct weft_port *port,
-			    struct weft_provider_attr *offer)
+			    struct weft_provider_attr *prov)
 {
 	size_t max_message = weft_attributes_max_message(type, port);
 	bool reliable = type != FI_EP_DGRAM;
 	uint64_t order = reliable ? FREE_ORDERS | WEFT_COSTLY_ORDERS : 0;
 	size_t ordered_size = reliable ? max_message : 0;
 
-	offer->caps = offered_caps(type);
-	offer->tx = (struct fi_tx_attr){
+	prov->caps = offered_caps(type);
+	prov->tx = (struct fi_tx_attr){
 		.op_flags = WEFT_TX_OP_FLAGS &
 			    ~(reliable ? 0 : FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE),
 		.msg_order = order,
@@ -119,13 +119,13 @@ void weft_attributes_limits(enum fi_ep_type type, const struct weft_port *port,
 		.iov_limit = WEFT_IOV_LIMIT,
 		.rma_iov_limit = reliable ? WEFT_IOV_LIMIT : 0,
 	};
-	offer->rx = (struct fi_rx_attr){
+	prov->rx = (struct fi_rx_attr){
 		.op_flags = reliable ? WEFT_RX_OP_FLAGS : FI_COMPLETION,
 		.msg_order = order,
 		.size = MAX_DEPTH,
 		.iov_limit = WEFT_IOV_LIMIT,
 	};
-	offer->ep = (struct fi_ep_attr){
+	prov->ep = (struct fi_ep_attr){
 		.type = type,
 		.protocol = WEFT_PROTOCOL,
 		.protocol_version = 1,
@@ -137,7 +137,7 @@ void weft_attributes_limits(enum fi_ep_type type, const struct weft_port *port,
 		.tx_ctx_cnt = 1,
 		.rx_ctx_cnt = 1,
 	};
-	offer->domain = (struct fi_domain_attr){
+	prov->domain = (struct fi_domain_attr){
 		.threading = FI_THREAD_SAFE,
 		.control_progress = FI_PROGRESS_MANUAL,
 		.data_progress = FI_PROGRESS_MANUAL,
@@ -269,16 +269,16 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 			 const struct fi_info *hints)
 {
 	static const struct fi_info no_hints;
-	struct weft_provider_attr offer;
+	struct weft_provider_attr prov;
 	int status = 0;
 
 	hints = hints ? hints : &no_hints;
-	weft_attributes_limits(type, port, &offer);
+	weft_attributes_limits(type, port, &prov);
 	/* A newer libfabric's structures are longer than these; the rest of them stays zero. */
-	*info->tx_attr = offer.tx;
-	*info->rx_attr = offer.rx;
-	*info->ep_attr = offer.ep;
-	*info->domain_attr = offer.domain;
+	*info->tx_attr = prov.tx;
+	*info->rx_attr = prov.rx;
+	*info->ep_attr = prov.ep;
+	*info->domain_attr = prov.domain;
 	info->rx_attr->total_buffered_recv = settings->unexpected_limit;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
 		info->domain_attr->mr_mode = LEGACY_MR_SCALABLE;

@@ -31,8 +31,8 @@ static bool holds(bool condition, const char *otherwise)
 	return condition;
 }
 
-#define WITHIN(field) within(#field, hints->field, offer->field)
-#define AMONG(field, type) among(#field, hints->field, offer->field, type)
+#define WITHIN(field) within(#field, hints->field, prov->field)
+#define AMONG(field, type) among(#field, hints->field, prov->field, type)
 
 static bool is_known_class(uint32_t tclass)
 {
@@ -48,7 +48,7 @@ static bool allows_contexts(const char *field, size_t wanted, size_t limit)
 	return wanted == FI_SHARED_CONTEXT || within(field, wanted, limit);
 }
 
-static bool allows_tx(const struct fi_tx_attr *hints, const struct fi_tx_attr *offer, uint64_t caps)
+static bool allows_tx(const struct fi_tx_attr *hints, const struct fi_tx_attr *prov, uint64_t caps)
 {
 	return among("caps", hints->caps, caps, FI_TYPE_CAPS) &&
 	       AMONG(op_flags, FI_TYPE_OP_FLAGS) && AMONG(msg_order, FI_TYPE_MSG_ORDER) &&
@@ -56,17 +56,17 @@ static bool allows_tx(const struct fi_tx_attr *hints, const struct fi_tx_attr *o
 	       WITHIN(iov_limit) && WITHIN(rma_iov_limit) && is_known_class(hints->tclass);
 }
 
-static bool allows_rx(const struct fi_rx_attr *hints, const struct fi_rx_attr *offer, uint64_t caps)
+static bool allows_rx(const struct fi_rx_attr *hints, const struct fi_rx_attr *prov, uint64_t caps)
 {
 	return among("caps", hints->caps, caps, FI_TYPE_CAPS) &&
 	       AMONG(op_flags, FI_TYPE_OP_FLAGS) && AMONG(msg_order, FI_TYPE_MSG_ORDER) &&
 	       AMONG(comp_order, FI_TYPE_MSG_ORDER) && WITHIN(size) && WITHIN(iov_limit);
 }
 
-static bool allows_ep(const struct fi_ep_attr *hints, const struct fi_ep_attr *offer,
+static bool allows_ep(const struct fi_ep_attr *hints, const struct fi_ep_attr *prov,
 		      size_t contexts)
 {
-	return holds(!hints->protocol || hints->protocol == offer->protocol, "another protocol") &&
+	return holds(!hints->protocol || hints->protocol == prov->protocol, "another protocol") &&
 	       WITHIN(protocol_version) && WITHIN(max_msg_size) && WITHIN(max_order_raw_size) &&
 	       WITHIN(max_order_war_size) && WITHIN(max_order_waw_size) &&
 	       allows_contexts("tx_ctx_cnt", hints->tx_ctx_cnt, contexts) &&
@@ -74,7 +74,7 @@ static bool allows_ep(const struct fi_ep_attr *hints, const struct fi_ep_attr *o
 }
 
 static bool allows_domain_limits(const struct fi_domain_attr *hints,
-				 const struct fi_domain_attr *offer)
+				 const struct fi_domain_attr *prov)
 {
 	return WITHIN(mr_key_size) && WITHIN(cq_data_size) && WITHIN(cq_cnt) && WITHIN(ep_cnt) &&
 	       WITHIN(tx_ctx_cnt) && WITHIN(rx_ctx_cnt) && WITHIN(max_ep_tx_ctx) &&
@@ -82,7 +82,7 @@ static bool allows_domain_limits(const struct fi_domain_attr *hints,
 	       WITHIN(cntr_cnt) && WITHIN(mr_iov_limit) && WITHIN(mr_cnt);
 }
 
-static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_domain_attr *offer,
+static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_domain_attr *prov,
 			  const struct weft_port *port)
 {
 	struct fid *open = hints->domain ? &hints->domain->fid : NULL;
@@ -94,28 +94,28 @@ static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_do
 	       holds(hints->av_type <= FI_AV_TABLE, "an unknown type of address vector") &&
 	       holds(hints->auth_key_size != SIZE_MAX, "a key for each address") &&
 	       AMONG(caps, FI_TYPE_CAPS) && is_known_class(hints->tclass) &&
-	       allows_domain_limits(hints, offer);
+	       allows_domain_limits(hints, prov);
 }
 
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 		      const struct weft_port *port)
 {
 	struct fid_fabric *open = hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
-	struct weft_provider_attr offer;
+	struct weft_provider_attr prov;
 
 	if (hints->ep_attr && hints->ep_attr->type && hints->ep_attr->type != type)
 		return false;
-	weft_attributes_limits(type, port, &offer);
-	return among("caps", hints->caps, offer.caps, FI_TYPE_CAPS) &&
+	weft_attributes_limits(type, port, &prov);
+	return among("caps", hints->caps, prov.caps, FI_TYPE_CAPS) &&
 	       holds(!(hints->caps & FI_SOURCE_ERR) || hints->caps & FI_SOURCE,
 		     "FI_SOURCE_ERR without FI_SOURCE") &&
 	       holds(!open || weft_fid_is(&open->fid, &weft_fabric_ops),
 		     "another provider's fabric") &&
-	       (!hints->tx_attr || allows_tx(hints->tx_attr, &offer.tx, offer.caps)) &&
-	       (!hints->rx_attr || allows_rx(hints->rx_attr, &offer.rx, offer.caps)) &&
+	       (!hints->tx_attr || allows_tx(hints->tx_attr, &prov.tx, prov.caps)) &&
+	       (!hints->rx_attr || allows_rx(hints->rx_attr, &prov.rx, prov.caps)) &&
 	       (!hints->ep_attr ||
-		allows_ep(hints->ep_attr, &offer.ep, offer.domain.max_ep_tx_ctx)) &&
-	       (!hints->domain_attr || allows_domain(hints->domain_attr, &offer.domain, port));
+		allows_ep(hints->ep_attr, &prov.ep, prov.domain.max_ep_tx_ctx)) &&
+	       (!hints->domain_attr || allows_domain(hints->domain_attr, &prov.domain, port));
 }
 
 int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,
@@ -123,7 +123,6 @@ int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,
 {
 	if (weft_attributes_exist(type, port) && weft_hints_allow(attributes, type, port))
 		return 0;
-	return weft_refuse(
-		FI_EINVAL, FI_LOG_EP_CTRL,
-		"the attributes ask for more than weft offers; FI_LOG_LEVEL=info says what");
+	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+			   "the attributes exceed weft's; FI_LOG_LEVEL=info says which");
 }

@@ -68,9 +68,8 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 	if (status == -FI_ENOMEM || status == -FI_EMFILE)
 		return status;
 	if (!(settings->transports & WEFT_SHM))
-		return weft_refuse(
-			FI_ENODATA, FI_LOG_CORE,
-			"FI_WEFT_TRANSPORTS allows only verbs, and no RDMA port is usable");
+		return weft_refuse(FI_ENODATA, FI_LOG_CORE,
+				   "FI_WEFT_TRANSPORTS is verbs, and no RDMA port is usable");
 	list->ports = malloc(sizeof(*list->ports));
 	if (!list->ports)
 		return -FI_ENOMEM;
@@ -200,7 +199,7 @@ int weft_info_set_address(const struct weft_address *address, void **field, size
 static int fill_places(struct fi_info *info, const struct weft_port *port,
 		       const struct query *query)
 {
-	struct weft_address source = port->address, destination;
+	struct weft_address source = port->address;
 	char fabric[FI_NAME_MAX];
 
 	name_fabric(port, fabric, sizeof(fabric));
@@ -213,7 +212,7 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 		return -FI_ENOMEM;
 	if (!query->destination.family)
 		return 0;
-	destination = weft_port_localize(port, &query->destination);
+	struct weft_address destination = weft_port_localize(port, &query->destination);
 	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
 }
 

@@ -68,19 +68,19 @@ static int to_iov(struct ioc_list list, const struct fi_atomic_attr *limits,
 }
 
 static int read_targets(const struct fi_msg_atomic *msg, const struct fi_atomic_attr *limits,
-			struct weft_rma_operation *access)
+			struct weft_rma_operation *rma)
 {
 	if (msg->rma_iov_count > WEFT_IOV_LIMIT)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "%zu remote buffers exceed the rma_iov_limit of %d",
 				   msg->rma_iov_count, WEFT_IOV_LIMIT);
-	access->target_count = msg->rma_iov_count;
+	rma->target_count = msg->rma_iov_count;
 	for (size_t i = 0; i < msg->rma_iov_count; i++) {
 		if (msg->rma_iov[i].count > limits->count)
 			return too_many(limits);
-		access->targets[i] = (struct weft_rma_iov){msg->rma_iov[i].addr,
-							   msg->rma_iov[i].count * limits->size,
-							   msg->rma_iov[i].key};
+		rma->targets[i] = (struct weft_rma_iov){msg->rma_iov[i].addr,
+							msg->rma_iov[i].count * limits->size,
+							msg->rma_iov[i].key};
 	}
 	return 0;
 }
@@ -109,29 +109,29 @@ static int read_arrays(const struct call *call, const struct fi_atomic_attr *lim
 static ssize_t post(struct fid_ep *ep, const struct call *call, uint64_t flags)
 {
 	const struct fi_msg_atomic *msg = call->msg;
-	struct weft_rma_operation access;
+	struct weft_rma_operation rma;
 	struct fi_atomic_attr limits;
-	struct weft_iov results, *local = call->family ? &results : &access.operands[0];
+	struct weft_iov results, *local = call->family ? &results : &rma.operands[0];
 
 	if (query(msg->datatype, msg->op, call->family, &limits))
 		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_DATA,
 				   "this call has no atomic operation %d on datatype %d", msg->op,
 				   msg->datatype);
-	int status = read_arrays(call, &limits, access.operands, &results);
+	int status = read_arrays(call, &limits, rma.operands, &results);
 	if (!status)
-		status = read_targets(msg, &limits, &access);
+		status = read_targets(msg, &limits, &rma);
 	if (status)
 		return status;
-	access.local = (struct weft_operation){.iov = local->iov,
-					       .count = local->count,
-					       .address = msg->addr,
-					       .data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
-					       .flags = FI_ATOMIC |
-							(call->family ? FI_READ : FI_WRITE) | flags,
-					       .context = msg->context};
-	access.datatype = msg->datatype;
-	access.op = msg->op;
-	return weft_post_rma(ep, &access);
+	rma.local = (struct weft_operation){.iov = local->iov,
+					    .count = local->count,
+					    .address = msg->addr,
+					    .data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
+					    .flags = FI_ATOMIC |
+						     (call->family ? FI_READ : FI_WRITE) | flags,
+					    .context = msg->context};
+	rma.datatype = msg->datatype;
+	rma.op = msg->op;
+	return weft_post_rma(ep, &rma);
 }
 
 static ssize_t post_msg(struct fid_ep *ep, const struct call *call, uint64_t flags)

@@ -23,9 +23,8 @@ ssize_t weft_post_triggered(struct weft_ep *ep, const struct weft_operation *ope
 	const struct fi_triggered_context *context = operation->context;
 
 	if (!context || context->event_type != FI_TRIGGER_THRESHOLD)
-		return weft_refuse(
-			FI_EINVAL, FI_LOG_EP_DATA,
-			"FI_TRIGGER needs a struct fi_triggered_context with FI_TRIGGER_THRESHOLD");
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
+				   "FI_TRIGGER needs a context with FI_TRIGGER_THRESHOLD");
 	struct fid *counter =
 		context->trigger.threshold.cntr ? &context->trigger.threshold.cntr->fid : NULL;
 	if (!weft_fid_is(counter, &weft_counter_ops) ||

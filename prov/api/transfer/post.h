@@ -57,29 +57,16 @@ WEFT_INLINE uint64_t weft_default_flags(const struct weft_ep_side *side)
 	return (side->op_flags | side->implied_flags) & ~(FI_MSG | FI_TAGGED);
 }
 
-WEFT_INLINE struct weft_ep_side *weft_tx(struct fid_ep *ep)
-{
-	return &weft_ep_of(&ep->fid)->tx;
-}
-
-WEFT_INLINE struct weft_ep_side *weft_rx(struct fid_ep *ep)
-{
-	return &weft_ep_of(&ep->fid)->rx;
-}
+#define weft_tx(ep) (&weft_ep_of(&(ep)->fid)->tx)
+#define weft_rx(ep) (&weft_ep_of(&(ep)->fid)->rx)
 
 /* `flags` is FI_MSG or FI_TAGGED, and what the call itself implies. */
 WEFT_INLINE ssize_t weft_post_send(struct fid_ep *ep, const struct iovec *iov,
 				   void *const *descriptors, size_t count, fi_addr_t address,
 				   uint64_t tag, uint64_t data, uint64_t flags, void *context)
 {
-	struct weft_operation send = {.iov = iov,
-				      .descriptors = descriptors,
-				      .count = count,
-				      .address = address,
-				      .tag = tag,
-				      .data = data,
-				      .flags = flags,
-				      .context = context};
+	struct weft_operation send = {iov, descriptors, count, address,
+				      tag, {data},	flags, context};
 
 	return weft_post(ep, FI_SEND, &send, weft_send);
 }
@@ -88,14 +75,8 @@ WEFT_INLINE ssize_t weft_post_receive(struct fid_ep *ep, const struct iovec *iov
 				      void *const *descriptors, size_t count, fi_addr_t address,
 				      uint64_t tag, uint64_t ignore, uint64_t flags, void *context)
 {
-	struct weft_operation receive = {.iov = iov,
-					 .descriptors = descriptors,
-					 .count = count,
-					 .address = address,
-					 .tag = tag,
-					 .ignore = ignore,
-					 .flags = flags,
-					 .context = context};
+	struct weft_operation receive = {iov, descriptors, count, address,
+					 tag, {ignore},	   flags, context};
 
 	return weft_post(ep, FI_RECV, &receive, weft_receive);
 }

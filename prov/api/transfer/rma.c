@@ -6,7 +6,7 @@
 
 static ssize_t post(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	struct weft_rma_operation access;
+	struct weft_rma_operation rma;
 
 	if (msg->rma_iov_count > WEFT_IOV_LIMIT)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
@@ -14,19 +14,19 @@ static ssize_t post(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t fl
 				   msg->rma_iov_count, WEFT_IOV_LIMIT);
 	if (flags & FI_READ)
 		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
-	access.local = (struct weft_operation){.iov = msg->msg_iov,
-					       .descriptors = msg->desc,
-					       .count = msg->iov_count,
-					       .address = msg->addr,
-					       .data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
-					       .flags = FI_RMA | flags,
-					       .context = msg->context};
-	access.target_count = msg->rma_iov_count;
+	rma.local = (struct weft_operation){.iov = msg->msg_iov,
+					    .descriptors = msg->desc,
+					    .count = msg->iov_count,
+					    .address = msg->addr,
+					    .data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
+					    .flags = FI_RMA | flags,
+					    .context = msg->context};
+	rma.target_count = msg->rma_iov_count;
 	for (size_t i = 0; i < msg->rma_iov_count; i++)
-		access.targets[i] = (struct weft_rma_iov){msg->rma_iov[i].addr, msg->rma_iov[i].len,
-							  msg->rma_iov[i].key};
-	access.datatype = access.op = 0;
-	return weft_post_rma(ep, &access);
+		rma.targets[i] = (struct weft_rma_iov){msg->rma_iov[i].addr, msg->rma_iov[i].len,
+						       msg->rma_iov[i].key};
+	rma.datatype = rma.op = 0;
+	return weft_post_rma(ep, &rma);
 }
 
 static ssize_t post_msg(struct fid_ep *ep, const struct fi_msg_rma *msg, uint64_t flags,

@@ -11,8 +11,6 @@
  * next sweeps look at every ring, and before sleeping it forces the fence on all producers with
  * membarrier(2). A consumer that sleeps often never marks a ring, and so pays nothing.
  */
-#include <sys/socket.h>
-
 #include "internal.h"
 
 /* The first may come at once, so it takes two to be sure that a whole interval has passed. */

@@ -6,7 +6,6 @@
  * trying. Every copy also reads the peer's token, because a process id can come to mean another
  * process.
  */
-#include <errno.h>
 #include <sys/uio.h>
 
 #include "internal.h"

@@ -2,6 +2,10 @@
 /* What the files of the shared-memory transport share. */
 #pragma once
 
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
 #include "weft/base/log.h"
 #include "weft/transport/shm.h"
 
@@ -46,9 +50,8 @@ struct weft_shm_connreq {
 
 void weft_shm_connreq_free(struct weft_shm_connreq *connreq);
 
-/* These return a descriptor, or a negative error. */
-int weft_socket_bind(enum weft_service service, const struct weft_address *address);
-int weft_socket_connect(enum weft_service service, const struct weft_address *address);
+/* Binds or connects. Returns a descriptor, or a negative error. */
+int weft_socket_open(enum weft_service service, const struct weft_address *address, bool binding);
 
 /* Returns -FI_EACCES if the other end belongs to another user. */
 int weft_socket_check_peer(int socket, pid_t *pid);
@@ -80,10 +83,7 @@ int weft_shm_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *o
 		 struct weft_completion *completion);
 bool weft_shm_arm(struct weft_iface *iface);
 
-static inline struct weft_shm *weft_shm_of(struct weft_iface *iface)
-{
-	return WEFT_CONTAINER(iface, struct weft_shm, iface);
-}
+#define weft_shm_of(pointer) WEFT_CONTAINER(pointer, struct weft_shm, iface)
 
 /* Connects a lane that has come up to its bit of the doorbell. */
 void weft_shm_attach_doorbell(struct weft_shm_lane *lane);

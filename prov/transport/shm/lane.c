@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The life of a lane. The active side creates both rings and writes to the first. */
-#include <errno.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 
 #include "internal.h"
 
@@ -23,8 +20,7 @@ static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 		.socket = -1,
 		.wake_socket = -1,
 		.filler = WEFT_FILLER_INIT,
-		.token = weft_unique_number(),
-	};
+		.token = weft_unique_number()};
 	weft_list_init(&lane->active_node);
 	weft_list_init(&lane->bit_node);
 	return lane;
@@ -49,21 +45,11 @@ void weft_shm_close(struct weft_lane *generic)
 	free(lane);
 }
 
-/* Hands over a lane that was set up well, and disposes of any other. */
-static int finish(struct weft_shm_lane *lane, int status, struct weft_lane **result)
-{
-	if (status)
-		weft_shm_close(&lane->lane);
-	else
-		*result = &lane->lane;
-	return status;
-}
-
-static void use_rings(struct weft_shm_lane *lane, void *rings, size_t out, size_t in)
+static void use_rings(struct weft_shm_lane *lane, struct weft_ring *rings, size_t out, size_t in)
 {
 	lane->rings = rings;
-	lane->out.ring = &lane->rings[out];
-	lane->in.ring = &lane->rings[in];
+	lane->out.ring = &rings[out];
+	lane->in.ring = &rings[in];
 }
 
 static void describe(const struct weft_shm_lane *lane, struct weft_handshake *handshake)
@@ -167,7 +153,7 @@ static int send_request(struct weft_shm_lane *lane, const struct weft_connect_pa
 int weft_shm_connect(struct weft_iface *iface, const struct weft_connect_params *params,
 		     struct weft_lane **result)
 {
-	int socket = weft_socket_connect(params->service, params->to);
+	int socket = weft_socket_open(params->service, params->to, false);
 
 	if (socket < 0)
 		return socket;
@@ -177,7 +163,7 @@ int weft_shm_connect(struct weft_iface *iface, const struct weft_connect_params 
 		return -FI_ENOMEM;
 	}
 	lane->socket = lane->wake_socket = socket;
-	return finish(lane, send_request(lane, params), result);
+	return weft_lane_hand_over(&lane->lane, send_request(lane, params), result);
 }
 
 static int send_reply(struct weft_shm_lane *lane, struct weft_shm_connreq *connreq,
@@ -208,7 +194,9 @@ int weft_shm_accept(struct weft_iface *iface, struct weft_connreq *accepted,
 	struct weft_shm_connreq *connreq =
 		WEFT_CONTAINER(accepted, struct weft_shm_connreq, connreq);
 	struct weft_shm_lane *lane = create_lane(weft_shm_of(iface), owner);
-	int status = lane ? finish(lane, send_reply(lane, connreq, reply), result) : -FI_ENOMEM;
+	int status =
+		lane ? weft_lane_hand_over(&lane->lane, send_reply(lane, connreq, reply), result)
+		     : -FI_ENOMEM;
 
 	weft_shm_connreq_free(connreq);
 	return status;
@@ -239,5 +227,5 @@ int weft_shm_loop(struct weft_shm *shm, void *owner, struct weft_lane **result)
 {
 	struct weft_shm_lane *lane = create_lane(shm, owner);
 
-	return lane ? finish(lane, close_loop(lane), result) : -FI_ENOMEM;
+	return lane ? weft_lane_hand_over(&lane->lane, close_loop(lane), result) : -FI_ENOMEM;
 }

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes connection requests from local peers. A socket becomes one once its handshake has come. */
-#include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
-#include <sys/socket.h>
 
 #include "internal.h"
 
@@ -13,7 +10,7 @@
 struct weft_shm_listener {
 	struct weft_listener base;
 	int socket;
-	int spare_fd; /* Given up to turn a caller away when the process has no descriptor left. */
+	int spare_fd; /* Given up to turn a peer away when the process has no descriptor left. */
 	struct weft_list silent_connreqs;
 };
 
@@ -23,7 +20,7 @@ int weft_shm_bind(enum weft_service service, struct weft_address *address,
 	if (!address->port)
 		address->port =
 			(uint16_t)(FIRST_FREE_PORT + weft_unique_number() % FREE_PORT_COUNT);
-	int socket = weft_socket_bind(service, address);
+	int socket = weft_socket_open(service, address, true);
 	if (socket < 0)
 		return socket;
 	struct weft_shm_listener *listener = malloc(sizeof(*listener));
@@ -64,7 +61,7 @@ void weft_shm_unbind(struct weft_listener *base)
 	free(listener);
 }
 
-/* A connection left in the queue would keep the socket readable, and its caller waiting. */
+/* A connection left in the queue would keep the socket readable, and its peer waiting. */
 static void turn_away(struct weft_shm_listener *listener)
 {
 	weft_warn(FI_LOG_EP_CTRL, "no descriptor left for a local peer; raise ulimit -n");

@@ -14,9 +14,8 @@ int weft_segment_map(int fd, size_t size, void **mapping)
 
 	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &file) ||
 	    (size_t)file.st_size != size)
-		return weft_refuse(
-			FI_EINVAL, FI_LOG_EP_CTRL,
-			"a peer's shared memory is missing, unsealed or of the wrong size");
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				   "a peer's memfd is absent, unsealed or of the wrong size");
 	void *address = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (address == MAP_FAILED)
 		return weft_failed(FI_LOG_EP_CTRL, "mmap of shared memory");

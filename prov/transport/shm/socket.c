@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The abstract Unix sockets over which peers find each other and pass their shared memory. */
-#include <errno.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -26,7 +24,7 @@ static socklen_t name_for(enum weft_service service, const struct weft_address *
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-static int open_socket(enum weft_service service, const struct weft_address *address, bool binding)
+int weft_socket_open(enum weft_service service, const struct weft_address *address, bool binding)
 {
 	int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	struct sockaddr_un name;
@@ -40,16 +38,6 @@ static int open_socket(enum weft_service service, const struct weft_address *add
 	int error = errno;
 	close(fd);
 	return weft_negative(-error);
-}
-
-int weft_socket_bind(enum weft_service service, const struct weft_address *address)
-{
-	return open_socket(service, address, true);
-}
-
-int weft_socket_connect(enum weft_service service, const struct weft_address *address)
-{
-	return open_socket(service, address, false);
 }
 
 int weft_socket_check_peer(int socket, pid_t *pid)
@@ -132,15 +120,13 @@ int weft_handshake_receive(int socket, struct weft_handshake *handshake,
 		return -FI_ECONNRESET;
 	collect_fds(&message, fds);
 	if (message.msg_flags & MSG_CTRUNC)
-		return weft_refuse(
-			FI_EMFILE, FI_LOG_EP_CTRL,
-			"no descriptor left for a peer's shared memory; raise ulimit -n");
+		return weft_refuse(FI_EMFILE, FI_LOG_EP_CTRL,
+				   "no descriptor left for shared memory; raise ulimit -n");
 	if (length != sizeof(*handshake) || handshake->magic != WEFT_HANDSHAKE_MAGIC ||
 	    handshake->private_data_length > WEFT_PRIVATE_DATA_MAX ||
 	    handshake->doorbell_bit >= WEFT_DOORBELL_BITS)
-		return weft_refuse(
-			FI_ENOPROTOOPT, FI_LOG_EP_CTRL,
-			"a local peer speaks another version of the shared-memory protocol");
+		return weft_refuse(FI_ENOPROTOOPT, FI_LOG_EP_CTRL,
+				   "a local peer speaks another version of the shm protocol");
 	private_data->length = handshake->private_data_length;
 	memcpy(private_data->bytes, handshake->private_data, private_data->length);
 	return 0;

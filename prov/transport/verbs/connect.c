@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Brings lanes up through librdmacm: resolve the address, resolve the route, connect or accept. */
-#include <errno.h>
-
 #include "internal.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
@@ -15,8 +13,8 @@ static bool is_datagram(const struct weft_verbs_lane *lane)
 	return lane->id->ps == RDMA_PS_UDP;
 }
 
-static struct rdma_conn_param our_terms(const struct weft_verbs *verbs,
-					const struct weft_private_data *private_data)
+static struct rdma_conn_param conn_param(const struct weft_verbs *verbs,
+					 const struct weft_private_data *private_data)
 {
 	return (struct rdma_conn_param){
 		.private_data = private_data->bytes,
@@ -26,8 +24,7 @@ static struct rdma_conn_param our_terms(const struct weft_verbs *verbs,
 		.initiator_depth = (uint8_t)weft_min(MAX_READS_IN_FLIGHT,
 						     (size_t)verbs->md->device.max_qp_init_rd_atom),
 		.retry_count = TRANSPORT_RETRIES,
-		.rnr_retry_count = NOT_READY_RETRY_FOR_EVER,
-	};
+		.rnr_retry_count = NOT_READY_RETRY_FOR_EVER};
 }
 
 static int check_device(const struct weft_verbs_lane *lane)
@@ -108,13 +105,13 @@ int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_param
 		lane->qp = weft_verbs_lane(params->ud_lane)->qp;
 		lane->max_send = verbs->md->port.datagram_size;
 	}
-	return weft_verbs_hand_over(lane, start_resolving(lane, params), result);
+	return weft_lane_hand_over(&lane->lane, start_resolving(lane, params), result);
 }
 
 static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param *peer,
 		      const struct weft_private_data *reply)
 {
-	struct rdma_conn_param terms = our_terms(lane->verbs, reply);
+	struct rdma_conn_param param = conn_param(lane->verbs, reply);
 	int status = check_device(lane);
 
 	lane->id->context = lane;
@@ -128,10 +125,10 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 	/* On iWARP the active side must send first, so it hands over its window in packets. */
 	if (!peer->srq)
 		lane->qp->credits = 0;
-	terms.responder_resources =
-		(uint8_t)weft_min(terms.responder_resources, peer->responder_resources);
-	terms.initiator_depth = (uint8_t)weft_min(terms.initiator_depth, peer->initiator_depth);
-	if (rdma_accept(lane->id, &terms))
+	param.responder_resources =
+		(uint8_t)weft_min(param.responder_resources, peer->responder_resources);
+	param.initiator_depth = (uint8_t)weft_min(param.initiator_depth, peer->initiator_depth);
+	if (rdma_accept(lane->id, &param))
 		return weft_negative(errno == EINVAL ? -FI_ECONNRESET : -errno);
 	shorten_not_ready_wait(lane->qp);
 	return 0;
@@ -151,7 +148,7 @@ int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *accepted,
 	}
 	lane->id = connreq->id;
 	connreq->id = NULL;
-	status = weft_verbs_hand_over(lane, send_reply(lane, &connreq->peer, reply), result);
+	status = weft_lane_hand_over(&lane->lane, send_reply(lane, &connreq->peer, reply), result);
 	weft_verbs_connreq_free(connreq);
 	return status ? status : -FI_EINPROGRESS;
 }
@@ -167,10 +164,10 @@ static int on_address(struct weft_verbs_lane *lane)
 
 static int on_route(struct weft_verbs_lane *lane)
 {
-	struct rdma_conn_param terms = our_terms(lane->verbs, &lane->private_data);
+	struct rdma_conn_param param = conn_param(lane->verbs, &lane->private_data);
 	int status = is_datagram(lane) ? 0 : open_connection_qp(lane);
 
-	if (!status && rdma_connect(lane->id, &terms))
+	if (!status && rdma_connect(lane->id, &param))
 		status = weft_failed(FI_LOG_EP_CTRL, "rdma_connect");
 	return status;
 }

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A worker's share of the device, and the transport's table of operations. */
-#include <errno.h>
-#include <stdlib.h>
-
 #include "internal.h"
 
 static void prepare_rq_buffer(WEFT_UNUSED void *context, void *entry)
@@ -16,16 +13,14 @@ static void prepare_rq_buffer(WEFT_UNUSED void *context, void *entry)
 
 static void init_pools(struct weft_verbs *verbs)
 {
-	struct weft_pool_attr registered = {
-		.name = "staging buffers",
-		.entry_size = WEFT_VERBS_BUFFER_SIZE,
-		.alignment = WEFT_CACHE_LINE,
-		.region_entries = 32,
-		.max_entries = WEFT_WR_RECEIVE,
-		.region_added = weft_verbs_register_pool_region,
-		.region_released = weft_verbs_deregister_pool_region,
-		.context = verbs->md,
-	};
+	struct weft_pool_attr registered = {.name = "staging buffers",
+					    .entry_size = WEFT_VERBS_BUFFER_SIZE,
+					    .alignment = WEFT_CACHE_LINE,
+					    .region_entries = 32,
+					    .max_entries = WEFT_WR_RECEIVE,
+					    .region_added = weft_verbs_register_pool_region,
+					    .region_released = weft_verbs_deregister_pool_region,
+					    .context = verbs->md};
 
 	weft_pool_init(&verbs->staging_buffers, &registered);
 	registered.name = "receive buffers";
@@ -129,11 +124,6 @@ int weft_verbs_probe(struct weft_iface *iface, struct weft_verbs_limits *limits)
 	return status;
 }
 
-static void flush(struct weft_iface *iface)
-{
-	weft_verbs_flush(weft_verbs_of(iface));
-}
-
 static bool arm(struct weft_iface *iface)
 {
 	return !weft_verbs_of(iface)->cq || !ibv_req_notify_cq(weft_verbs_of(iface)->cq, 0);
@@ -158,7 +148,7 @@ const struct weft_transport weft_verbs_transport = {
 	.accept_ud = weft_verbs_accept_ud,
 	.reserve = weft_verbs_reserve,
 	.commit = weft_verbs_commit,
-	.flush = flush,
+	.flush = weft_verbs_flush,
 	.get = weft_verbs_get,
 	.put = weft_verbs_put,
 	.keepalive = weft_verbs_keepalive,

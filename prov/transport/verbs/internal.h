@@ -2,7 +2,9 @@
 /* What the files of the verbs transport share. */
 #pragma once
 
+#include <errno.h>
 #include <rdma/rdma_cma.h>
+#include <stdlib.h>
 
 #include "weft/base/log.h"
 #include "weft/transport/verbs.h"
@@ -87,7 +89,6 @@ struct weft_verbs_lane {
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
-
 	uint64_t free_at_ms;
 };
 
@@ -139,15 +140,8 @@ struct weft_verbs {
 	struct weft_watch connection_watch, completion_watch;
 };
 
-static inline struct weft_verbs_lane *weft_verbs_lane(struct weft_lane *lane)
-{
-	return WEFT_CONTAINER(lane, struct weft_verbs_lane, lane);
-}
-
-static inline struct weft_verbs *weft_verbs_of(struct weft_iface *iface)
-{
-	return WEFT_CONTAINER(iface, struct weft_verbs, iface);
-}
+#define weft_verbs_lane(pointer) WEFT_CONTAINER(pointer, struct weft_verbs_lane, lane)
+#define weft_verbs_of(pointer) WEFT_CONTAINER(pointer, struct weft_verbs, iface)
 
 /* The key of a buffer from one of the transport's registered pools. */
 static inline uint32_t weft_buffer_key(const void *entry)
@@ -180,6 +174,7 @@ void weft_signal_release(struct weft_signal *signal);
 
 /* send.c. The first returns false if some are still owed, for want of room. */
 bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp);
+void weft_verbs_flush(struct weft_iface *iface);
 int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
 int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
@@ -188,7 +183,6 @@ void weft_verbs_keepalive(struct weft_lane *lane);
 
 /* lane.c */
 int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **lane);
-int weft_verbs_hand_over(struct weft_verbs_lane *lane, int status, struct weft_lane **result);
 int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **lane);
 void weft_verbs_close(struct weft_lane *lane);
 void weft_verbs_lane_free(struct weft_verbs_lane *lane);

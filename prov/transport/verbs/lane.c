@@ -3,9 +3,6 @@
  * Creates and ends lanes. A closed lane stays for a moment: its queue pair may hold buffers of the
  * SRQ, which come back only as completions, and some devices erase those with the queue pair.
  */
-
-#include <stdlib.h>
-
 #include "internal.h"
 
 #define FLUSH_TIME_MS 20
@@ -27,22 +24,13 @@ int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_ve
 	return 0;
 }
 
-/* Hands over a lane that was set up well, and disposes of any other. */
-int weft_verbs_hand_over(struct weft_verbs_lane *lane, int status, struct weft_lane **result)
-{
-	if (status)
-		weft_verbs_close(&lane->lane);
-	else
-		*result = &lane->lane;
-	return status;
-}
-
 int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **result)
 {
 	struct weft_verbs_lane *lane;
 	int status = weft_verbs_lane_create(weft_verbs_of(iface), owner, &lane);
 
-	return status ? status : weft_verbs_hand_over(lane, weft_qp_open_datagram(lane), result);
+	return status ? status
+		      : weft_lane_hand_over(&lane->lane, weft_qp_open_datagram(lane), result);
 }
 
 /* Datagram lanes share a queue pair, so not all of its signals are this lane's. */
@@ -57,7 +45,7 @@ void weft_verbs_close(struct weft_lane *generic)
 {
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 
-	weft_verbs_flush(lane->verbs);
+	weft_verbs_flush(&lane->verbs->iface);
 	lane->lane.owner = NULL;
 	if (lane->qp)
 		abandon_completions(lane);

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes connection requests. A listener has its own event channel, so it needs no domain. */
-#include <errno.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 
 #include "internal.h"
 
@@ -12,14 +10,10 @@ struct weft_verbs_listener {
 	struct weft_listener base;
 	struct rdma_event_channel *channel;
 	struct rdma_cm_id *id;
-
 	atomic_uint references; /* An unanswered request needs the channel, even after unbinding. */
 };
 
-static struct weft_verbs_listener *listener_of(struct weft_listener *base)
-{
-	return WEFT_CONTAINER(base, struct weft_verbs_listener, base);
-}
+#define listener_of(pointer) WEFT_CONTAINER(pointer, struct weft_verbs_listener, base)
 
 struct rdma_event_channel *weft_verbs_open_channel(void)
 {
@@ -114,7 +108,7 @@ void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq)
 	free(connreq);
 }
 
-/* On RoCE a connection gets the caller's MTU, and nobody compares that with the other side's. */
+/* On RoCE a connection gets the client's MTU, and nobody compares that with the other side's. */
 static bool exceeds_mtu(struct rdma_cm_id *id)
 {
 	struct ibv_port_attr port;
@@ -149,13 +143,13 @@ static bool serve_listener(struct weft_watch *watch, void *event)
 	struct weft_verbs_listener *listener =
 		WEFT_CONTAINER(watch, struct weft_verbs_listener, base.watch);
 	struct weft_verbs_connreq *connreq = NULL;
-	struct rdma_cm_id *caller = NULL;
+	struct rdma_cm_id *request = NULL;
 	struct rdma_cm_event *cm_event;
 
 	if (rdma_get_cm_event(listener->channel, &cm_event))
 		return false;
 	if (cm_event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-		caller = cm_event->id;
+		request = cm_event->id;
 		connreq = new_connreq(listener, cm_event);
 	}
 	rdma_ack_cm_event(cm_event);
@@ -164,8 +158,8 @@ static bool serve_listener(struct weft_watch *watch, void *event)
 			(struct weft_lane_event){.type = WEFT_LANE_CONNREQ,
 						 .owner = listener->base.owner,
 						 .connreq = &connreq->connreq};
-	else if (caller)
-		rdma_destroy_id(caller);
+	else if (request)
+		rdma_destroy_id(request);
 	return connreq;
 }
 

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The memory domain: a protection domain, and the registration of pools and regions with it. */
-#include <errno.h>
 #include <stdatomic.h>
-#include <stdlib.h>
 #include <sys/resource.h>
 
 #include "internal.h"

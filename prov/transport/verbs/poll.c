@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Turns the device's completions into work for whoever polls, and posts receive buffers again. */
-
 #include "internal.h"
 
 WEFT_INLINE struct weft_qp *qp_of(struct weft_verbs *verbs, const struct ibv_wc *wc)

@@ -4,7 +4,6 @@
 #include <netlink/route/addr.h>
 #include <netlink/route/route.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 
 #include "internal.h"

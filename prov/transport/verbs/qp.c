@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Creates, finds and destroys queue pairs. */
-#include <errno.h>
-
 #include "internal.h"
 
 #define SEND_DEPTH 128
@@ -53,16 +51,14 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	struct weft_verbs *verbs = lane->verbs;
 	struct weft_qp *qp = &lane->own_qp;
 	uint32_t depth = (uint32_t)weft_min(SEND_DEPTH, (size_t)verbs->md->device.max_qp_wr);
-	struct ibv_qp_init_attr attr = {
-		.qp_type = type,
-		.send_cq = verbs->cq,
-		.recv_cq = verbs->cq,
-		.srq = rq_size ? NULL : verbs->srq.srq,
-		.cap = {.max_send_wr = depth,
-			.max_recv_wr = rq_size,
-			.max_send_sge = 1,
-			.max_recv_sge = 1},
-	};
+	struct ibv_qp_init_attr attr = {.qp_type = type,
+					.send_cq = verbs->cq,
+					.recv_cq = verbs->cq,
+					.srq = rq_size ? NULL : verbs->srq.srq,
+					.cap = {.max_send_wr = depth,
+						.max_recv_wr = rq_size,
+						.max_send_sge = 1,
+						.max_recv_sge = 1}};
 	struct ibv_qp *ibv = create_with_most_inline(lane, &attr);
 
 	if (!ibv)

@@ -98,8 +98,10 @@ WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *l
 	     completion);
 }
 
-WEFT_NOINLINE void weft_verbs_flush(struct weft_verbs *verbs)
+WEFT_NOINLINE void weft_verbs_flush(struct weft_iface *iface)
 {
+	struct weft_verbs *verbs = weft_verbs_of(iface);
+
 	if (verbs->corked)
 		post_staged(verbs, verbs->corked, verbs->staged, NULL);
 }
@@ -125,7 +127,7 @@ WEFT_HOT bool weft_verbs_reserve(struct weft_lane *generic, size_t length,
 	size_t size = sizeof(struct weft_header) + length;
 
 	if (weft_unlikely(verbs->corked) && !can_join(verbs, lane, size))
-		weft_verbs_flush(verbs);
+		weft_verbs_flush(&verbs->iface);
 	if (!has_slot(verbs, qp) || qp->credits <= 0 ||
 	    (size > qp->max_inline && !can_stage(verbs, qp)))
 		return false;
@@ -153,7 +155,7 @@ bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp)
 {
 	for (; qp->credits_owed >= WEFT_VERBS_CREDIT_STEP;
 	     qp->credits_owed -= WEFT_VERBS_CREDIT_STEP) {
-		weft_verbs_flush(verbs);
+		weft_verbs_flush(&verbs->iface);
 		if (!has_slot(verbs, qp))
 			return false;
 		post(verbs, qp->lane, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, NULL, NULL);
@@ -184,7 +186,7 @@ static int transfer(struct weft_verbs_lane *lane, enum ibv_wr_opcode opcode,
 		    const struct weft_rdma *rdma, size_t *offset,
 		    struct weft_completion *completion)
 {
-	weft_verbs_flush(lane->verbs);
+	weft_verbs_flush(&lane->verbs->iface);
 	while (*offset < rdma->length) {
 		struct ibv_sge piece;
 		struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = opcode};
@@ -217,7 +219,7 @@ void weft_verbs_keepalive(struct weft_lane *generic)
 {
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 
-	weft_verbs_flush(lane->verbs);
+	weft_verbs_flush(&lane->verbs->iface);
 	if (has_slot(lane->verbs, lane->qp) && (lane->is_active || lane->qp->credits > 0))
 		post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL,
 		     NULL);
