@@ -1,5 +1,6 @@
 /*
- * A ring's consumer goes to sleep while its producer publishes (weft/shm_ring.h, prov/shm/watch.c).
+ * A ring's consumer goes to sleep while its producer publishes (include/weft/transport/shm_ring.h,
+ * prov/transport/shm/doorbell.c).
  *
  * Both sides' plain stores wait in store buffers, so a later load can pass them. A read-modify-write
  * drains its side's buffer, and membarrier drains everyone's. A lost wake-up is a deadlock.
@@ -9,7 +10,7 @@
 
 byte sequence, buffered_sequence;
 bool polled, buffered_polled;
-bool rung, asleep; /* The bell's two bits. */
+bool rung, asleep; /* The doorbell's two bits. */
 byte wake_ups; /* Bytes in the socket. */
 
 inline drain_producer() { sequence = buffered_sequence }
@@ -43,7 +44,7 @@ active proctype producer()
 active proctype consumer()
 {
 	byte taken;
-	bool watched, owes_membarrier;
+	bool is_active, owes_membarrier;
 
 	do
 	:: taken == PACKETS -> break
@@ -52,42 +53,42 @@ active proctype consumer()
 		if
 		:: rung ->
 			atomic { drain_consumer(); rung = false; asleep = false };
-			watched = watched || sequence > taken
+			is_active = is_active || sequence > taken
 		:: else
 		fi;
 		if
-		:: watched && sequence > taken -> taken++
+		:: is_active && sequence > taken -> taken++
 		:: else
 		fi;
 
 		/* The ring may prove busy, and a sweep may cool it in two steps. */
 		if
-		:: watched -> buffered_polled = true
-		:: watched && buffered_polled -> buffered_polled = false; owes_membarrier = true
-		:: watched && !buffered_polled -> watched = false; watched = sequence > taken
+		:: is_active -> buffered_polled = true
+		:: is_active && buffered_polled -> buffered_polled = false; owes_membarrier = true
+		:: is_active && !buffered_polled -> is_active = false; is_active = sequence > taken
 		:: true
 		fi;
 
 		/* weft_shm_arm, then the wait. */
 		if
-		:: taken == PACKETS || (watched && sequence > taken)
+		:: taken == PACKETS || (is_active && sequence > taken)
 		:: else ->
 			owes_membarrier = owes_membarrier || buffered_polled;
 			buffered_polled = false;
-			watched = false;
+			is_active = false;
 			if
 			:: owes_membarrier ->
 #ifndef NO_MEMBARRIER
 				atomic { drain_consumer(); drain_producer() };
 #endif
 				owes_membarrier = false;
-				watched = sequence > taken
+				is_active = sequence > taken
 			:: else
 			fi;
 			if
-			:: atomic { !watched && !rung -> drain_consumer(); asleep = true };
+			:: atomic { !is_active && !rung -> drain_consumer(); asleep = true };
 				wake_ups > 0 -> wake_ups--
-			:: watched || rung
+			:: is_active || rung
 			fi
 		fi
 	od
