@@ -39,7 +39,6 @@ unsigned weft_conn_connect(struct weft_conn *conn)
 {
 	struct weft_local *local = conn->local;
 	struct weft_private_data request;
-	struct weft_connect_params params = weft_conn_params(conn, &request);
 	struct weft_lane *lane;
 
 	weft_conn_activate(conn);
@@ -47,6 +46,7 @@ unsigned weft_conn_connect(struct weft_conn *conn)
 	if (local->service != WEFT_CONNECTED)
 		local->hello.attempts++;
 	weft_wire_encode_hello(&local->hello, &request);
+	struct weft_connect_params params = weft_conn_params(conn, &request);
 	int status = weft_ifaces_connect(local->cm->ifaces, local->transports, &params, &lane);
 	conn->state = WEFT_CONN_CONNECTING;
 	conn->attempted_at_ms = weft_clock_ms();
