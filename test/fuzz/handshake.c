@@ -5,11 +5,11 @@
  */
 #include <sys/socket.h>
 
-#include "shm/internal.h"
+#include "transport/shm/internal.h"
 #include "victim.h"
 
 enum choice {
-	ANSWER = 1 << 0, /* To the victim's call, rather than a call to the victim. */
+	REPLY = 1 << 0, /* To the victim's request, rather than a request to the victim. */
 	WITH_DOORBELL = 1 << 1,
 	WITH_RINGS = 1 << 2,
 	SHORT_RINGS = 1 << 3,
@@ -27,7 +27,7 @@ static int new_segment(size_t size)
 	return fd;
 }
 
-static void introduce(int socket, unsigned choices, const uint8_t *bytes, size_t length)
+static void send_handshake(int socket, unsigned choices, const uint8_t *bytes, size_t length)
 {
 	int fds[] = {new_segment(sizeof(uint64_t)),
 		     new_segment((choices & SHORT_RINGS ? 1 : 2) * sizeof(struct weft_ring))};
@@ -55,7 +55,7 @@ static int listen_somewhere(struct weft_address *address)
 	*address = weft_address_loopback(AF_INET);
 	do
 		address->port++;
-	while ((listener = weft_socket_bind(WEFT_RELIABLE, address)) == -FI_EADDRINUSE);
+	while ((listener = weft_socket_open(WEFT_RELIABLE, address, true)) == -FI_EADDRINUSE);
 	REQUIRE(!listen(listener, 8));
 	return listener;
 }
@@ -71,10 +71,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 	victim_open(&victim);
 	listener = listen_somewhere(&address);
 	victim_start_work(&victim, &address);
-	socket = *input & ANSWER ? accept(listener, NULL, NULL)
-				 : weft_socket_connect(WEFT_RELIABLE,
-						       weft_endpoint_address(victim.endpoint));
-	introduce(socket, *input, input + 1, length - 1);
+	socket = *input & REPLY ? accept(listener, NULL, NULL)
+				: weft_socket_open(WEFT_RELIABLE,
+						   weft_endpoint_address(victim.endpoint), false);
+	send_handshake(socket, *input, input + 1, length - 1);
 	weft_worker_control(victim.worker);
 	weft_worker_progress(victim.worker);
 	victim_close(&victim);

@@ -1,9 +1,20 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The input is what a connected peer sends: packets, framed as they are over verbs. */
-#include "engine/arrival.h"
 #include "victim.h"
+#include "weft/transport/fastpath.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length);
+
+/* As the worker does with what it polls: the short path first, and then the full one. */
+static void on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
+		      const struct weft_header *header, const void *payload)
+{
+	struct weft_peer *peer = owner;
+
+	if (!payload || !peer->plain ||
+	    !weft_eager_on_short(&peer->source, &peer->credit, header, payload))
+		weft_peer_dispatch(peer, header, payload);
+}
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 {
@@ -15,13 +26,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 	stand_in = victim_add_endpoint(&victim);
 	peer = victim_start_work(&victim, weft_endpoint_address(stand_in));
 	/* Control alone connects the two, and polls no ring, so the stand-in never answers. */
-	while (peer->state != WEFT_PEER_CONNECTED)
+	while (peer->source.conn.state != WEFT_CONN_CONNECTED)
 		weft_worker_control(victim.worker);
-	weft_arrival_unpack(peer, (const char *)input, length);
-	weft_worker_flush(victim.worker);
+	weft_unpack(peer, (const char *)input, length, on_packet);
+	weft_cm_flush(&victim.worker->cm);
 
-	WEFT_LIST_FOREACH(node, &stand_in->peers)
-		WEFT_CONTAINER(node, struct weft_peer, endpoint_node)->deaf = true;
+	WEFT_FOR_PEERS(sender, stand_in) {
+		sender->source.conn.rx_disabled = true;
+		sender->plain = false;
+	}
 	weft_endpoint_close(stand_in);
 	victim_close(&victim);
 	return 0;

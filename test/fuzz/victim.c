@@ -3,10 +3,10 @@
 
 #include <stdlib.h>
 
-#include "engine/receive.h"
 #include "weft/core/atomic.h"
 
 #define LONG_LENGTH (40 * WEFT_KIB)
+#define MR_KEY 1
 
 /* Each is an allocation of its own, so that the sanitizer sees an overrun. */
 static struct iovec new_buffer(struct victim *victim, size_t length)
@@ -26,52 +26,52 @@ struct weft_endpoint *victim_add_endpoint(struct victim *victim)
 					  .directed = true,
 					  .reports_source = true,
 					  .remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE};
-	struct weft_reporter reporter = {.queue = &victim->queue};
+	struct weft_reporter reporter = {.cq = &victim->cq};
 	struct weft_endpoint *endpoint;
 
-	REQUIRE(!weft_endpoint_open(victim->worker, &attr, &endpoint));
-	REQUIRE(!weft_endpoint_set_address(endpoint, &victim->directory.home));
-	REQUIRE(!weft_endpoint_enable(
-		endpoint, &(struct weft_endpoint_bindings){.directory = &victim->directory}));
+	REQUIRE(!weft_endpoint_open(&victim->domain, &attr, &endpoint));
+	REQUIRE(!weft_endpoint_set_address(endpoint, &victim->av.home));
+	REQUIRE(!weft_endpoint_enable(endpoint,
+				      &(struct weft_endpoint_bindings){.av = &victim->av}));
 	weft_endpoint_bind(
 		endpoint,
-		&(struct weft_endpoint_reporters){
+		&(struct weft_reporters){
 			.send = reporter, .receive = reporter, .read = reporter, .write = reporter},
 		FI_SEND | FI_RECV);
 	return endpoint;
 }
 
+static void start_domain(struct weft_domain *domain)
+{
+	domain->port.address = weft_address_loopback(AF_INET);
+	/* No direct copies: the addresses in a forged packet would be this very process's. */
+	domain->settings =
+		(struct weft_settings){.transports = WEFT_SHM, .unexpected_limit = 256 * WEFT_KIB};
+	REQUIRE(!weft_domain_start(domain, 0));
+	/* The loop takes this for a progress thread, and starts none to race with the input. */
+	domain->workers[0]->loop.async.running = true;
+}
+
 void victim_open(struct victim *victim)
 {
-	/*
-	 * No direct copies: the addresses in a forged packet would be those of this very process.
-	 */
-	struct weft_settings settings = {.transports = WEFT_SHM,
-					 .unexpected_limit = 256 * WEFT_KIB};
-	struct weft_port port = {.address = weft_address_loopback(AF_INET)};
 	struct iovec window;
 
-	*victim = (struct victim){0};
-	weft_lock_init(&victim->lock, false);
-	REQUIRE(!weft_worker_open(&(struct weft_worker_attr){.port = &port,
-							     .settings = &settings,
-							     .lock = &victim->lock},
-				  &victim->worker));
-	/* The worker takes this for a courier, and starts none that would race with the input. */
-	victim->worker->thread.running = true;
-	weft_av_init(&victim->directory, &port.address, 0);
-	weft_cq_init(&victim->queue, sizeof(struct fi_cq_tagged_entry),
-		     weft_worker_waiters(victim->worker));
+	*victim = (struct victim){.cq.entry_size = sizeof(struct fi_cq_tagged_entry),
+				  .mr.fid.key = MR_KEY};
+	start_domain(&victim->domain);
+	victim->worker = victim->domain.workers[0];
+	weft_av_init(&victim->av, &victim->domain.port.address, 0);
+	weft_home_init(&victim->cq.home, &victim->domain);
 	victim->endpoint = victim_add_endpoint(victim);
 	window = new_buffer(victim, LONG_LENGTH);
-	REQUIRE(!weft_exposure_open(victim->worker, &window, FI_REMOTE_READ | FI_REMOTE_WRITE,
-				    &(uint64_t){1}, &victim->exposure));
+	REQUIRE(!weft_keys_insert(&victim->domain.keys, &victim->mr, &window,
+				  FI_REMOTE_READ | FI_REMOTE_WRITE));
 }
 
 static void post(struct victim *victim, uint64_t flags, size_t length)
 {
 	struct iovec buffer = new_buffer(victim, length);
-	struct weft_rma_operation access = {
+	struct weft_rma_operation rma = {
 		.local = {&buffer,
 			  NULL,
 			  1,
@@ -80,18 +80,18 @@ static void post(struct victim *victim, uint64_t flags, size_t length)
 			  {0},
 			  (flags & ~(FI_SEND | FI_RECV)) | FI_COMPLETION,
 			  victim},
-		.targets = {{0, length, 1}},
+		.targets = {{0, length, MR_KEY}},
 		.target_count = 1,
 		.datatype = FI_UINT64,
 		.op = FI_ATOMIC_READ,
 	};
 
 	if (flags & FI_RECV)
-		REQUIRE(!weft_receive(victim->endpoint, &access.local));
+		REQUIRE(!weft_receive(victim->endpoint, &rma.local));
 	else if (flags & FI_SEND)
-		REQUIRE(!weft_send(victim->endpoint, &access.local));
+		REQUIRE(!weft_send(victim->endpoint, &rma.local));
 	else
-		REQUIRE(!weft_rma(victim->endpoint, &access));
+		REQUIRE(!weft_rma(victim->endpoint, &rma));
 	victim->accepted++;
 }
 
@@ -102,7 +102,7 @@ struct weft_peer *victim_start_work(struct victim *victim, const struct weft_add
 					 FI_RMA | FI_READ, FI_RMA | FI_WRITE};
 	fi_addr_t index;
 
-	REQUIRE(!weft_av_insert(&victim->directory, address, &index));
+	REQUIRE(!weft_av_insert(&victim->av, address, &index));
 	for (size_t i = 0; i < WEFT_COUNT(kinds); i++) {
 		post(victim, kinds[i], 16);
 		post(victim, kinds[i], LONG_LENGTH);
@@ -118,15 +118,15 @@ static bool ends_an_operation(const struct fi_cq_tagged_entry *entry)
 	return entry->op_context && !entry->buf;
 }
 
-static size_t count_endings(struct weft_cq *queue)
+static size_t count_endings(struct weft_cq *cq)
 {
 	size_t endings = 0;
 
-	while (queue->count) {
+	while (cq->count) {
 		struct weft_cq_entry completion;
 
-		if (!weft_cq_pop_error(queue, &completion))
-			weft_cq_pop(queue,
+		if (!weft_cq_pop_error(cq, &completion))
+			weft_cq_pop(cq,
 				    &(struct weft_cq_sink){(char *)&completion.entry, NULL, 1, 0});
 		endings += ends_an_operation(&completion.entry);
 	}
@@ -137,11 +137,10 @@ static void end_all_work(struct victim *victim)
 {
 	/* Whatever is still unmatched must be safe to receive. */
 	post(victim, FI_RECV | FI_MSG, 8);
-	weft_endpoint_take_leave(victim->endpoint);
-	weft_receive_fail_posted(victim->endpoint, NULL,
-				 (struct weft_failure){FI_ECANCELED, WEFT_CAUSE_CANCELED});
-	REQUIRE(count_endings(&victim->queue) == victim->accepted);
-	REQUIRE(victim->queue.unreserved == victim->queue.capacity);
+	weft_endpoint_disconnect(victim->endpoint);
+	weft_receive_fail_posted(&victim->endpoint->base, NULL, WEFT_CANCELED);
+	REQUIRE(count_endings(&victim->cq) == victim->accepted);
+	REQUIRE(victim->cq.unreserved == victim->cq.capacity);
 }
 
 void victim_close(struct victim *victim)
@@ -149,17 +148,19 @@ void victim_close(struct victim *victim)
 	struct fi_weft_stats stats;
 
 	end_all_work(victim);
-	weft_exposure_close(victim->exposure);
-	weft_message_discard_all(victim->endpoint);
+	REQUIRE(!victim->mr.transfers);
+	weft_domain_withdraw(&victim->domain, &victim->mr);
+	weft_message_discard_all(&victim->endpoint->base);
 	weft_peer_forget_names(victim->endpoint);
 	weft_endpoint_stats(victim->endpoint, &stats);
 	REQUIRE(!stats.pool_bytes_in_use && !stats.unexpected_bytes &&
-		!weft_gauge_read(&victim->worker->obligations));
+		!weft_gauge_read(&victim->worker->loop.unflushed));
+	REQUIRE(!victim->endpoint->base.budget.promised && !victim->worker->pools.open_buffers);
 	weft_endpoint_close(victim->endpoint);
-	weft_av_destroy(&victim->directory);
-	weft_cq_destroy(&victim->queue);
-	victim->worker->thread.running = false;
-	weft_worker_close(victim->worker);
+	weft_av_destroy(&victim->av);
+	free(victim->cq.ring);
+	victim->worker->loop.async.running = false;
+	weft_domain_stop(&victim->domain);
 	for (size_t i = 0; i < victim->buffer_count; i++)
 		free(victim->buffers[i]);
 }

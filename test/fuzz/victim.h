@@ -1,17 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint with every kind of operation under way, driven through the worker's own calls. */
-#ifndef WEFT_TEST_FUZZ_VICTIM_H
-#define WEFT_TEST_FUZZ_VICTIM_H
+#pragma once
 
-#include "engine/peer.h"
+#include "worker/internal.h"
 
 struct victim {
-	struct weft_lock lock;
+	struct weft_domain domain;
 	struct weft_worker *worker;
-	struct weft_av directory;
-	struct weft_cq queue;
+	struct weft_av av;
+	struct weft_cq cq;
 	struct weft_endpoint *endpoint;
-	struct weft_exposure *exposure;
+	struct weft_mr mr;
 	char *buffers[32];
 	size_t buffer_count;
 	size_t accepted;
@@ -29,5 +28,3 @@ struct weft_peer *victim_start_work(struct victim *victim, const struct weft_add
 
 /* Ends all lanes, and traps unless each operation has ended exactly once and nothing has leaked. */
 void victim_close(struct victim *victim);
-
-#endif
