@@ -317,8 +317,12 @@ test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
 test_unit_tests_SOURCES = \
 	test/unit/autotune.c \
 	test/unit/cache.c \
+	test/unit/conn.c \
+	test/unit/credit.c \
 	test/unit/fill.c \
 	test/unit/match.c \
+	test/unit/mock_transport.c \
+	test/unit/mock_transport.h \
 	test/unit/parse.c \
 	test/unit/pool.c \
 	test/unit/region.c \

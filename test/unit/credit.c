@@ -1,0 +1,442 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Flow control: its accounts, against honest senders whose packets are late, and on a lane. */
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+#include "mock_transport.h"
+#include "weft/proto/eager.h"
+
+#define PLENTIFUL ((int64_t)(64 * WEFT_MIB))
+#define SILENCE (-1)
+
+enum {
+	PEERS = 6,
+	IN_FLIGHT = 64,
+	STEPS = 200000
+};
+
+static struct weft_budget budget;
+static struct weft_credit credit;
+
+static void open_with(int64_t limit)
+{
+	budget.limit = limit;
+	weft_credit_open(&credit, &budget, false);
+}
+
+/* The amount of the CREDIT that the peer is due, or SILENCE. */
+static int32_t charge(int32_t cost)
+{
+	int32_t amount;
+
+	return weft_credit_charge(&credit, &budget, cost, &amount) ? amount : SILENCE;
+}
+
+static void grow_to_the_full(void)
+{
+	for (int i = 0; i < 10; i++)
+		charge(credit.granted);
+}
+
+Test(credit, a_window_is_promised_once_however_often_its_lane_is_replaced)
+{
+	open_with(PLENTIFUL);
+	grow_to_the_full();
+	cr_assert_eq(budget.promised, WEFT_MAX_WINDOW);
+	credit.denied = credit.denying = true;
+
+	open_with(PLENTIFUL);
+	cr_assert_eq(budget.promised, WEFT_FIRST_WINDOW);
+	cr_assert(credit.balance == WEFT_FIRST_WINDOW && credit.granted == WEFT_FIRST_WINDOW);
+	cr_assert(!credit.denied && !credit.denying);
+	weft_credit_close(&credit, &budget);
+	weft_credit_close(&credit, &budget);
+	cr_assert_eq(budget.promised, 0);
+}
+
+Test(credit, a_busy_peer_is_refilled_at_half_and_its_window_doubles_up_to_a_limit)
+{
+	int32_t window = WEFT_FIRST_WINDOW;
+
+	open_with(PLENTIFUL);
+	for (int i = 0; i < 8; i++) {
+		int32_t next = window < WEFT_MAX_WINDOW ? 2 * window : window;
+
+		cr_assert_eq(charge(window / 2 - 1), SILENCE);
+		cr_assert_eq(charge(1), next - window / 2);
+		cr_assert(credit.granted == next && budget.promised == next);
+		window = next;
+	}
+	cr_assert_eq(window, WEFT_MAX_WINDOW);
+}
+
+Test(credit, a_window_does_not_grow_into_the_second_half_of_the_budget)
+{
+	open_with(WEFT_MIB);
+	for (int i = 0; i < 20; i++) {
+		cr_assert_gt(charge(credit.granted), 0);
+		cr_assert_lt(budget.promised, budget.limit / 2);
+	}
+}
+
+Test(credit, a_window_shrinks_under_pressure_but_no_credit_is_taken_back)
+{
+	open_with(PLENTIFUL);
+	grow_to_the_full();
+	budget.held = PLENTIFUL / 2;
+	cr_assert_eq(charge(WEFT_MAX_WINDOW / 2), SILENCE);
+	cr_assert(credit.granted == WEFT_MAX_WINDOW / 2 && budget.promised == credit.granted);
+	cr_assert_eq(charge(credit.granted), WEFT_FIRST_WINDOW);
+	cr_assert_eq(budget.promised, WEFT_FIRST_WINDOW);
+}
+
+Test(credit, windows_that_idle_peers_hold_deny_nobody)
+{
+	struct weft_credit idle[64] = {0};
+
+	open_with(WEFT_MIB);
+	for (size_t i = 0; i < WEFT_COUNT(idle); i++)
+		weft_credit_open(&idle[i], &budget, false);
+	cr_assert_gt(budget.promised, budget.limit);
+	budget.held = budget.limit / 2;
+	cr_assert_eq(charge(WEFT_FIRST_WINDOW), WEFT_FIRST_WINDOW);
+	budget.held++;
+	cr_assert_eq(charge(WEFT_FIRST_WINDOW), 0);
+}
+
+Test(credit, a_peer_is_denied_once_when_it_runs_out_and_its_debt_is_made_good_later)
+{
+	open_with(WEFT_MIB);
+	budget.held = budget.limit;
+	cr_assert_eq(charge(WEFT_FIRST_WINDOW - 1), SILENCE);
+	cr_assert_eq(credit.refill_at, 0, "the rest of the window could not take the short path");
+	cr_assert_eq(charge(101), 0);
+	cr_assert_eq(charge(0), SILENCE);
+
+	budget.held -= WEFT_FIRST_WINDOW - 1;
+	cr_assert_eq(charge(0), SILENCE);
+	budget.held--;
+	cr_assert_eq(charge(0), WEFT_FIRST_WINDOW + 100);
+
+	budget.held = budget.limit;
+	cr_assert_eq(charge(WEFT_FIRST_WINDOW), 0);
+}
+
+Test(credit, a_sender_needs_a_balance_above_zero_and_remembers_a_denial)
+{
+	open_with(PLENTIFUL);
+	credit.balance = -1;
+	cr_assert(weft_credit_add(&credit, 0) && credit.denied);
+	cr_assert(weft_credit_add(&credit, 1) && !credit.denied);
+	cr_assert(!weft_credit_available(&credit));
+	cr_assert(weft_credit_add(&credit, 1) && weft_credit_available(&credit));
+}
+
+Test(credit, no_gift_overflows_the_balance)
+{
+	static const uint64_t absurd[] = {INT32_MAX, (uint64_t)1 << 32, UINT64_MAX};
+	int64_t expected = WEFT_FIRST_WINDOW;
+
+	open_with(PLENTIFUL);
+	for (size_t i = 0; i < WEFT_COUNT(absurd); i++)
+		cr_assert(!weft_credit_add(&credit, absurd[i]));
+	while (weft_credit_add(&credit, WEFT_MAX_WINDOW)) {
+		expected += WEFT_MAX_WINDOW;
+		cr_assert_leq(expected, INT32_MAX);
+	}
+	cr_assert(credit.balance == expected && expected > 2 * WEFT_MAX_WINDOW);
+}
+
+Test(credit, datagrams_are_promised_nothing_and_never_run_out)
+{
+	int32_t cost = weft_wire_cost(WEFT_EAGER_MAX);
+
+	weft_credit_open(&credit, &budget, true);
+	for (int64_t spent = 0; spent < UINT32_MAX; spent += cost) {
+		cr_assert(weft_credit_available(&credit));
+		credit.balance -= cost;
+		cr_assert_eq(charge(cost), SILENCE);
+	}
+	cr_assert(credit.granted > 0 && !budget.promised);
+}
+
+Test(credit, the_budget_holds_a_message_only_with_its_upkeep)
+{
+	budget = (struct weft_budget){.limit = 5000, .held = 5000 - weft_wire_cost(100)};
+	cr_assert(weft_budget_can_hold(&budget, 100));
+	budget.held++;
+	cr_assert(!weft_budget_can_hold(&budget, 100));
+}
+
+/* Costs on their way to the receiver, or amounts on their way back. */
+struct channel {
+	int32_t values[IN_FLIGHT];
+	size_t head, count;
+	int64_t sum;
+};
+
+static struct peer {
+	struct weft_credit sender, receiver;
+	struct channel messages, credits;
+} peers[PEERS];
+
+static struct weft_budget senders_budget;
+static unsigned seed, denials, recoveries;
+
+static unsigned below(unsigned limit)
+{
+	return (unsigned)rand_r(&seed) % limit;
+}
+
+static void push(struct channel *channel, int32_t value)
+{
+	channel->values[(channel->head + channel->count++) % IN_FLIGHT] = value;
+	channel->sum += value;
+}
+
+static int32_t pop(struct channel *channel)
+{
+	int32_t value = channel->values[channel->head++ % IN_FLIGHT];
+
+	channel->count--;
+	channel->sum -= value;
+	return value;
+}
+
+static void replace_lane(struct peer *peer)
+{
+	weft_credit_close(&peer->receiver, &budget);
+	peer->messages = peer->credits = (struct channel){0};
+	weft_credit_open(&peer->receiver, &budget, false);
+	weft_credit_open(&peer->sender, &senders_budget, false);
+}
+
+/* An RTS costs nothing. */
+static void send_message(struct peer *peer)
+{
+	if (peer->messages.count == IN_FLIGHT)
+		return;
+	if (weft_credit_available(&peer->sender)) {
+		int32_t cost = weft_wire_cost(WEFT_EAGER_MAX >> below(17));
+
+		peer->sender.balance -= cost;
+		push(&peer->messages, cost);
+	} else if (peer->sender.denied) {
+		push(&peer->messages, 0);
+	}
+}
+
+static void receive_message(struct peer *peer)
+{
+	int32_t cost, amount;
+
+	if (!peer->messages.count || peer->credits.count == IN_FLIGHT)
+		return;
+	cost = pop(&peer->messages);
+	cr_assert(!cost || peer->receiver.granted > 0, "an honest sender seems to overdraw");
+	if (weft_credit_charge(&peer->receiver, &budget, cost, &amount))
+		push(&peer->credits, amount);
+	budget.held += cost;
+}
+
+static void receive_credit(struct peer *peer)
+{
+	bool was_denied = peer->sender.denied;
+
+	if (!peer->credits.count)
+		return;
+	cr_assert(weft_credit_add(&peer->sender, (uint64_t)pop(&peer->credits)));
+	denials += peer->sender.denied;
+	recoveries += was_denied && !peer->sender.denied;
+}
+
+static bool accounts_agree(const struct peer *peer)
+{
+	return peer->sender.balance + peer->messages.sum + peer->credits.sum ==
+		       peer->receiver.granted &&
+	       peer->receiver.granted <= peer->receiver.window &&
+	       peer->receiver.window <= WEFT_MAX_WINDOW;
+}
+
+static bool is_stuck(const struct peer *peer)
+{
+	return peer->sender.balance <= 0 && !peer->sender.denied && !peer->messages.count &&
+	       !peer->credits.count;
+}
+
+static void check_invariants(unsigned step)
+{
+	/* Each peer may have a first window whatever the budget, and overdraw it by one message. */
+	int64_t slack = WEFT_FIRST_WINDOW + weft_wire_cost(WEFT_EAGER_MAX);
+	int64_t windows = 0;
+	bool agree = true, stuck = false;
+
+	for (struct peer *peer = peers; peer < peers + PEERS; peer++) {
+		windows += peer->receiver.window;
+		agree &= accounts_agree(peer);
+		stuck |= is_stuck(peer);
+	}
+	cr_assert(agree, "step %u: credit has appeared or vanished", step);
+	cr_assert(!stuck, "step %u: a sender waits for an answer that will not come", step);
+	cr_assert_eq(budget.promised, windows, "step %u", step);
+	cr_assert_leq(budget.held, budget.limit + PEERS * slack, "step %u", step);
+}
+
+/* The application falls behind for long stretches, and now and then catches up. */
+static void simulate(int64_t limit)
+{
+	static void (*const moves[])(struct peer *) = {send_message, receive_message,
+						       receive_credit};
+
+	budget.limit = limit;
+	for (struct peer *peer = peers; peer < peers + PEERS; peer++)
+		replace_lane(peer);
+	for (unsigned step = 0; step < STEPS; step++) {
+		moves[below(WEFT_COUNT(moves))](&peers[below(PEERS)]);
+		if (!below(5000))
+			budget.held = budget.held * below(4) / 4;
+		/* Each new lane brings a first window, so at other times the bound would move. */
+		if (!budget.held && !below(2))
+			replace_lane(&peers[below(PEERS)]);
+		check_invariants(step);
+	}
+	for (struct peer *peer = peers; peer < peers + PEERS; peer++)
+		weft_credit_close(&peer->receiver, &budget);
+	cr_assert_eq(budget.promised, 0);
+	cr_assert(denials && recoveries, "the budget was never short");
+}
+
+Test(credit, is_conserved_and_bounds_memory_with_a_budget_below_the_first_windows)
+{
+	simulate(2 * WEFT_FIRST_WINDOW);
+}
+
+Test(credit, is_conserved_and_bounds_memory_with_a_budget_that_lets_windows_grow)
+{
+	simulate(16 * WEFT_MIB);
+}
+
+/* The receiver's end of a lane, with no receive posted. */
+static struct mock_worker worker;
+static struct weft_pools pools;
+static struct weft_base_ep ep;
+static struct weft_source source;
+static struct weft_acks acks;
+static struct mock_lane *lane;
+
+static void open_ep(void)
+{
+	struct weft_pool_attr buffers = {.name = "messages", .entry_size = WEFT_KIB};
+
+	weft_pool_set_init(&pools.buffers, &buffers, 128, 16 * WEFT_KIB);
+	ep = (struct weft_base_ep){.pools = &pools, .queues = &ep, .budget.limit = PLENTIFUL};
+	mock_local_init(&ep.local, &worker, 1000, 1);
+	for (size_t i = 0; i < WEFT_COUNT(ep.matchers); i++)
+		weft_matcher_init(&ep.matchers[i]);
+	weft_list_init(&ep.claimed);
+	weft_list_init(&ep.members);
+}
+
+static void set_up(void)
+{
+	struct weft_address address = weft_address_loopback(AF_INET);
+	struct weft_private_data nothing = {0};
+	unsigned events;
+
+	mock_worker_open(&worker);
+	open_ep();
+	source = (struct weft_source){.identity = &source, .references = 1};
+	weft_conn_init(&source.conn, &ep.local, &address);
+	cr_assert(!weft_conn_accept(&source.conn, mock_connreq(&nothing), &events));
+	lane = mock_lane_of(source.conn.lane);
+	weft_credit_open(&credit, &ep.budget, false);
+	weft_acks_init(&acks);
+}
+
+static void tear_down(void)
+{
+	mock_conn_close(&source.conn);
+	weft_message_discard_all(&ep);
+	cr_assert_eq(ep.budget.held, 0);
+	for (size_t i = 0; i < WEFT_COUNT(ep.matchers); i++)
+		weft_matcher_destroy(&ep.matchers[i]);
+	cr_assert_eq(weft_pool_set_destroy(&pools.buffers), 0);
+	mock_worker_close(&worker);
+}
+
+TestSuite(credit_on_a_lane, .init = set_up, .fini = tear_down);
+
+/* An empty message. Returns false if it is taken for malformed. */
+static bool arrive(uint8_t flags)
+{
+	struct weft_header header = {.type = WEFT_EAGER, .flags = flags};
+	struct weft_reassembly reassembly = {0};
+
+	return weft_eager_on_first(&source.conn, &reassembly, &credit, &acks, &header, "");
+}
+
+Test(credit_on_a_lane, the_refill_waits_for_room_and_is_not_lost)
+{
+	int64_t spent = 0;
+
+	lane->room = 0;
+	for (; spent < WEFT_FIRST_WINDOW / 2; spent += weft_wire_cost(0))
+		cr_assert(arrive(0));
+	cr_assert_eq(ep.budget.held, spent);
+	lane->room = MOCK_PACKETS;
+	weft_cm_flush(&worker.cm);
+	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_CREDIT);
+	cr_assert_eq(WEFT_FIRST_WINDOW - spent + (int64_t)lane->sent->header.first, credit.granted);
+}
+
+Test(credit_on_a_lane, the_last_message_may_overdraw_but_one_more_is_malformed)
+{
+	int64_t spent = 0;
+
+	ep.budget.limit = 0;
+	for (; spent < WEFT_FIRST_WINDOW; spent += weft_wire_cost(0))
+		cr_assert(!lane->sent_count && arrive(0));
+	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_CREDIT);
+	cr_assert(!lane->sent->header.first && credit.granted < 0);
+	cr_assert(!arrive(0));
+	credit.granted = 0;
+	cr_assert(!arrive(0));
+	cr_assert_eq(ep.budget.held, spent);
+}
+
+Test(credit_on_a_lane, datagrams_past_the_budget_are_dropped_in_silence)
+{
+	ep.budget.limit = 3 * weft_wire_cost(0);
+	weft_credit_open(&credit, &ep.budget, true);
+	for (int i = 0; i < 10; i++)
+		cr_assert(arrive(0));
+	cr_assert(ep.budget.held == ep.budget.limit && !lane->sent_count);
+}
+
+Test(credit_on_a_lane, the_acks_of_a_round_share_a_packet_and_need_no_credit)
+{
+	credit.balance = 0;
+	for (int i = 0; i < 3; i++)
+		cr_assert(arrive(WEFT_WANTS_ACK));
+	cr_assert_eq(lane->sent_count, 0);
+	weft_cm_flush(&worker.cm);
+	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_ACK);
+	cr_assert(lane->sent->header.word == 3 && !acks.owed && !credit.balance);
+}
+
+Test(credit_on_a_lane, a_reply_carries_the_acks_that_are_owed_before_it)
+{
+	cr_assert(arrive(WEFT_WANTS_ACK));
+	weft_reply(&source.conn, &acks, WEFT_CAUSE_NONE, "result", 7);
+	weft_cm_flush(&worker.cm);
+	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_REPLY);
+	cr_assert_eq(lane->sent->header.word, 1);
+	cr_assert_str_eq(lane->sent->payload, "result");
+}
+
+Test(credit_on_a_lane, acks_do_not_outlive_their_lane)
+{
+	cr_assert(arrive(WEFT_WANTS_ACK));
+	mock_conn_close(&source.conn);
+	cr_assert(!acks.owed && !weft_conn_oldest(&source.conn, WEFT_Q_ACK));
+}

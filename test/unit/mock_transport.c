@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "mock_transport.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "transport/shm/internal.h"
+
+static int rejection_socket = -1;
+
+static struct mock_iface *iface_of(struct weft_iface *iface)
+{
+	return WEFT_CONTAINER(iface, struct mock_iface, iface);
+}
+
+static struct mock_lane *live(struct weft_lane *lane)
+{
+	cr_assert(lane->owner, "a closed lane was used");
+	return mock_lane_of(lane);
+}
+
+static struct weft_lane *new_lane(struct mock_iface *iface, void *owner,
+				  const struct weft_private_data *private_data)
+{
+	cr_assert_lt(iface->lane_count, MOCK_LANES);
+	struct mock_lane *lane = &iface->lanes[iface->lane_count++];
+
+	*lane = (struct mock_lane){
+		.lane = {.transport = iface->transport, .owner = owner, .iface = &iface->iface},
+		.private_data = *private_data,
+		.room = MOCK_PACKETS};
+	return &lane->lane;
+}
+
+static int mock_connect(struct weft_iface *generic, const struct weft_connect_params *params,
+			struct weft_lane **lane)
+{
+	struct mock_iface *iface = iface_of(generic);
+
+	iface->connects++;
+	if (iface->connect_status)
+		return iface->connect_status;
+	*lane = new_lane(iface, params->owner, params->private_data);
+	mock_lane_of(*lane)->to = *params->to;
+	return 0;
+}
+
+static int mock_accept(struct weft_iface *generic, struct weft_connreq *connreq,
+		       const struct weft_private_data *reply, void *owner, struct weft_lane **lane)
+{
+	struct mock_iface *iface = iface_of(generic);
+
+	weft_shm_connreq_free(WEFT_CONTAINER(connreq, struct weft_shm_connreq, connreq));
+	if (!iface->accept_status || iface->accept_status == -FI_EINPROGRESS)
+		*lane = new_lane(iface, owner, reply);
+	return iface->accept_status;
+}
+
+static void mock_close(struct weft_lane *lane)
+{
+	live(lane)->lane.owner = NULL;
+}
+
+static bool mock_reserve(struct weft_lane *generic, size_t length, struct weft_packet *packet)
+{
+	struct mock_lane *lane = live(generic);
+
+	if (!lane->room)
+		return false;
+	cr_assert(length <= MOCK_PAYLOAD && lane->sent_count < MOCK_PACKETS);
+	struct mock_packet *next = &lane->sent[lane->sent_count];
+	*packet = (struct weft_packet){&next->header, next->payload};
+	return true;
+}
+
+static void mock_commit(struct weft_lane *generic, size_t length, bool more,
+			struct weft_completion *completion)
+{
+	struct mock_lane *lane = live(generic);
+	struct mock_packet *packet = &lane->sent[lane->sent_count++];
+
+	cr_assert(lane->room && length == packet->header.length);
+	lane->room--;
+	packet->more = more;
+	packet->completion = completion;
+}
+
+static void mock_flush(struct weft_iface *iface)
+{
+	iface_of(iface)->flushes++;
+}
+
+static void mock_keepalive(struct weft_lane *lane)
+{
+	live(lane)->keepalives++;
+}
+
+static bool mock_await_room(struct weft_lane *lane)
+{
+	return !live(lane)->room;
+}
+
+static const struct weft_transport mock_transport = {
+	.connect = mock_connect,
+	.accept = mock_accept,
+	.close = mock_close,
+	.reserve = mock_reserve,
+	.commit = mock_commit,
+	.flush = mock_flush,
+	.keepalive = mock_keepalive,
+	.await_room = mock_await_room,
+};
+
+static void add_iface(struct weft_ifaces *ifaces, struct mock_iface *iface,
+		      enum fi_weft_transport transport, struct weft_caps caps)
+{
+	iface->iface = (struct weft_iface){&mock_transport, caps};
+	iface->transport = transport;
+	ifaces->all[transport] = &iface->iface;
+}
+
+void mock_worker_open(struct mock_worker *worker)
+{
+	struct weft_pool_attr buffers = {.name = "mock buffers", .entry_size = WEFT_KIB};
+
+	*worker = (struct mock_worker){.cm = {.loop = &worker->loop,
+					      .ifaces = &worker->ifaces,
+					      .buffers = &worker->buffers,
+					      .settings = &worker->settings},
+				       .settings.timeout_ms = MOCK_TIMEOUT_MS};
+	weft_cm_init(&worker->cm);
+	weft_list_init(&worker->loop.waiters);
+	/* The loop takes this for a progress thread, and starts none to race with the test. */
+	worker->loop.async.running = true;
+	weft_pool_set_init(&worker->buffers, &buffers, 128, 16 * WEFT_KIB);
+	add_iface(&worker->ifaces, &worker->shm, FI_WEFT_SHM,
+		  (struct weft_caps){.commit_delivers = true});
+	add_iface(&worker->ifaces, &worker->nic, FI_WEFT_VERBS,
+		  (struct weft_caps){.needs_keepalive = true});
+}
+
+size_t mock_open_lanes(const struct mock_iface *iface)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < iface->lane_count; i++)
+		count += iface->lanes[i].lane.owner != NULL;
+	return count;
+}
+
+void mock_worker_close(struct mock_worker *worker)
+{
+	const struct weft_cm *cm = &worker->cm;
+
+	cr_assert_eq(mock_open_lanes(&worker->shm) + mock_open_lanes(&worker->nic), 0);
+	cr_assert(weft_list_empty(&cm->due) && weft_list_empty(&cm->retrying) &&
+		  weft_list_empty(&cm->failed) && weft_list_empty(&cm->monitored));
+	cr_assert_eq(weft_gauge_read(&worker->loop.unflushed), 0);
+	cr_assert_eq(weft_pool_set_destroy(&worker->buffers), 0);
+	weft_fd_close(rejection_socket);
+	rejection_socket = -1;
+}
+
+void mock_local_init(struct weft_local *local, struct mock_worker *worker, uint16_t port,
+		     uint64_t incarnation)
+{
+	*local = (struct weft_local){
+		.cm = &worker->cm,
+		.service = WEFT_RELIABLE,
+		.transports = WEFT_SHM | WEFT_VERBS,
+		.address = weft_address_loopback(AF_INET),
+		.hello = {.service = WEFT_RELIABLE, .port = port, .incarnation = incarnation}};
+	local->address.port = port;
+}
+
+/*
+ * A request belongs to no iface, so its rejection goes to the real transport. This one is therefore
+ * shared memory's, on a socket pair whose other end we keep.
+ */
+struct weft_connreq *mock_connreq(const struct weft_private_data *private_data)
+{
+	struct weft_shm_connreq *request;
+	int pair[2];
+
+	cr_assert(!socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, pair));
+	weft_fd_close(rejection_socket);
+	rejection_socket = pair[1];
+	request = malloc(sizeof(*request));
+	if (!request)
+		abort();
+	*request = (struct weft_shm_connreq){.connreq = {.transport = FI_WEFT_SHM,
+							 .from = weft_address_loopback(AF_INET),
+							 .private_data = *private_data},
+					     .fds = {-1, -1},
+					     .socket = pair[0]};
+	weft_list_init(&request->node);
+	return &request->connreq;
+}
+
+struct weft_private_data mock_rejection(void)
+{
+	struct weft_private_data private_data;
+	struct weft_handshake handshake;
+	int fds[WEFT_FD_COUNT];
+
+	cr_assert(!weft_handshake_receive(rejection_socket, &handshake, &private_data, fds),
+		  "the request was not rejected");
+	return private_data;
+}
+
+void mock_conn_close(struct weft_conn *conn)
+{
+	struct weft_failure failure;
+
+	if (!weft_conn_is_active(conn))
+		return;
+	weft_conn_set_failed(conn, FI_ECANCELED, WEFT_CAUSE_CANCELED);
+	conn->failure = WEFT_CANCELED;
+	weft_conn_reap(conn, &failure);
+}
