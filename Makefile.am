@@ -36,6 +36,7 @@ libweft_la_SOURCES = \
 	include/weft/core/match.h \
 	include/weft/core/operation.h \
 	include/weft/core/report.h \
+	include/weft/core/selector.h \
 	include/weft/core/wait.h \
 	include/weft/core/wire.h \
 	include/weft/mem/cache.h \
@@ -124,6 +125,7 @@ libweft_la_SOURCES = \
 	prov/core/eq.c \
 	prov/core/keys.c \
 	prov/core/match.c \
+	prov/core/match_unexpected.c \
 	prov/core/wire.c \
 	prov/mem/cache.c \
 	prov/mem/mappings.c \
@@ -342,6 +344,7 @@ test_api_tests_SOURCES = \
 	test/api/memory/scarcity.c \
 	test/api/messages/autotune.c \
 	test/api/messages/datagram.c \
+	test/api/messages/depth.c \
 	test/api/messages/flow.c \
 	test/api/messages/huge.c \
 	test/api/messages/message.c \
@@ -375,6 +378,8 @@ test_api_tests_SOURCES = \
 	test/api/support/buffers.c \
 	test/api/support/buffers.h \
 	test/api/support/child.c \
+	test/api/support/cost.c \
+	test/api/support/cost.h \
 	test/api/support/expect.c \
 	test/api/support/harness.c \
 	test/api/support/harness.h \

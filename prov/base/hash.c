@@ -8,6 +8,8 @@
 #include "weft/base/clock.h"
 
 #define MIN_BUCKETS 16
+#define KEPT_BUCKETS 4096
+#define SPARSE 16
 
 void weft_hash_init(struct weft_hash *table, weft_hash_fn *hash_of)
 {
@@ -21,9 +23,8 @@ void weft_hash_destroy(struct weft_hash *table)
 		free(table->buckets);
 }
 
-static void grow(struct weft_hash *table)
+static void resize(struct weft_hash *table, size_t size)
 {
-	size_t size = weft_max(MIN_BUCKETS, 2 * (table->mask + 1));
 	struct weft_list *buckets = malloc(size * sizeof(*buckets));
 
 	if (!buckets)
@@ -41,8 +42,16 @@ static void grow(struct weft_hash *table)
 void weft_hash_insert(struct weft_hash *table, struct weft_list *node, uint64_t hash)
 {
 	if (table->count++ > table->mask)
-		grow(table);
+		resize(table, weft_max(MIN_BUCKETS, 2 * (table->mask + 1)));
 	weft_list_append(weft_hash_bucket(table, hash), node);
+}
+
+void weft_hash_trim(struct weft_hash *table)
+{
+	size_t size = table->mask + 1;
+
+	if (size > KEPT_BUCKETS && table->count < size / SPARSE)
+		resize(table, weft_max(KEPT_BUCKETS, 2 * size / SPARSE));
 }
 
 uint64_t weft_hash_bytes(const void *bytes, size_t length)

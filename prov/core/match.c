@@ -1,56 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
+/* The index of posted receives. Each is hashed once, and a message looks once for each pattern. */
 #include "weft/core/match.h"
 
-/* Up to this depth, looking at each entry is faster than hashing. */
-#define SHALLOW 6
-#define TAG_RUN 256
+#include <stdlib.h>
 
-static struct weft_pattern pattern_of(const struct weft_selector *selector)
-{
-	return (struct weft_pattern){selector->ignore, selector->source != NULL};
-}
-
-static bool same_pattern(struct weft_pattern a, struct weft_pattern b)
-{
-	return a.ignore == b.ignore && a.directed == b.directed;
-}
-
-/*
- * Equal for a receive of this pattern and for every message that it accepts. Programs mostly count
- * their tags up, so neighbouring tags get neighbouring buckets, which a deep queue then finds
- * cached.
- */
-static uint64_t hash_under(struct weft_pattern pattern, uint64_t tag,
-			   const struct weft_source *source)
-{
-	tag |= pattern.ignore;
-	return weft_hash_mix(weft_hash_mix(tag / TAG_RUN) +
-			     (pattern.directed ? (uintptr_t)weft_identity(source) : 0)) +
-	       tag % TAG_RUN;
-}
-
-static uint64_t hash_selector(const struct weft_selector *selector)
-{
-	return hash_under(pattern_of(selector), selector->tag, selector->source);
-}
+/* The indexed receives that have one pattern. */
+struct weft_posted_group {
+	struct weft_list in_order, in_index;
+	struct weft_pattern pattern;
+	uint64_t first_rank; /* None of its receives is older. */
+	size_t receives;
+};
 
 static uint64_t hash_posted(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
-	return hash_selector(&WEFT_CONTAINER(node, struct weft_posted, in_index)->selector);
+	const struct weft_selector *selector =
+		&WEFT_CONTAINER(node, struct weft_posted, in_index)->selector;
+
+	return weft_pattern_hash(weft_pattern_of(selector), selector->tag, selector->source);
 }
 
-static struct weft_unexpected *unexpected_in_view(const struct weft_view *view,
-						  const struct weft_list *node)
+static uint64_t hash_group(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
-	return WEFT_CONTAINER(node - view->number, struct weft_unexpected, in_view[0]);
-}
-
-static uint64_t hash_unexpected(const struct weft_hash *table, const struct weft_list *node)
-{
-	const struct weft_view *view = WEFT_CONTAINER(table, struct weft_view, index);
-	const struct weft_unexpected *unexpected = unexpected_in_view(view, node);
-
-	return hash_under(view->pattern, unexpected->tag, unexpected->source);
+	return weft_hash_mix(
+		WEFT_CONTAINER(node, struct weft_posted_group, in_index)->pattern.ignore);
 }
 
 void weft_matcher_init(struct weft_matcher *matcher)
@@ -58,35 +31,47 @@ void weft_matcher_init(struct weft_matcher *matcher)
 	*matcher = (struct weft_matcher){.last_indexed = &matcher->posted};
 	weft_list_init(&matcher->posted);
 	weft_list_init(&matcher->unexpected);
+	weft_list_init(&matcher->groups);
 	weft_hash_init(&matcher->index, hash_posted);
-	for (unsigned i = 0; i < WEFT_UNEXPECTED_VIEWS; i++) {
-		weft_hash_init(&matcher->views[i].index, hash_unexpected);
-		matcher->views[i].last_indexed = &matcher->unexpected;
-		matcher->views[i].number = i;
-	}
+	weft_hash_init(&matcher->groups_by_pattern, hash_group);
 }
 
 void weft_matcher_destroy(struct weft_matcher *matcher)
 {
+	WEFT_FOREACH(struct weft_posted_group, group, &matcher->groups, in_order)
+		free(group);
 	weft_hash_destroy(&matcher->index);
-	for (unsigned i = 0; i < WEFT_UNEXPECTED_VIEWS; i++)
-		weft_hash_destroy(&matcher->views[i].index);
+	weft_hash_destroy(&matcher->groups_by_pattern);
+	weft_match_unindex_unexpected(matcher);
 }
 
-/* The place of a pattern, which is taken now if need be, or -1 if none is free. */
-static int place_pattern(struct weft_matcher *matcher, struct weft_pattern pattern)
+/* Makes the group if there is none. NULL without memory. */
+static struct weft_posted_group *group_for(struct weft_matcher *matcher,
+					   struct weft_pattern pattern)
 {
-	int vacant = -1;
+	uint64_t hash = weft_hash_mix(pattern.ignore);
 
-	for (int i = 0; i < WEFT_POSTED_PATTERNS; i++) {
-		if (matcher->pattern_users[i] && same_pattern(matcher->patterns[i], pattern))
-			return i;
-		if (!matcher->pattern_users[i] && vacant < 0)
-			vacant = i;
-	}
-	if (vacant >= 0)
-		matcher->patterns[vacant] = pattern;
-	return vacant;
+	WEFT_FOREACH(struct weft_posted_group, known,
+		     weft_hash_bucket(&matcher->groups_by_pattern, hash), in_index)
+		if (weft_pattern_equal(known->pattern, pattern))
+			return known;
+	struct weft_posted_group *group = malloc(sizeof(*group));
+	if (!group)
+		return NULL;
+	*group = (struct weft_posted_group){.pattern = pattern, .first_rank = matcher->clock + 1};
+	weft_list_append(&matcher->groups, &group->in_order);
+	weft_hash_insert(&matcher->groups_by_pattern, &group->in_index, hash);
+	return group;
+}
+
+static void leave_group(struct weft_matcher *matcher, struct weft_posted_group *group)
+{
+	if (--group->receives)
+		return;
+	weft_list_remove(&group->in_order);
+	weft_hash_remove(&matcher->groups_by_pattern, &group->in_index);
+	weft_hash_trim(&matcher->groups_by_pattern);
+	free(group);
 }
 
 static void index_posted(struct weft_matcher *matcher)
@@ -94,37 +79,42 @@ static void index_posted(struct weft_matcher *matcher)
 	while (matcher->last_indexed->next != &matcher->posted) {
 		struct weft_posted *posted =
 			WEFT_CONTAINER(matcher->last_indexed->next, struct weft_posted, in_order);
-		int place = place_pattern(matcher, pattern_of(&posted->selector));
 
-		if (place < 0)
+		posted->group = group_for(matcher, weft_pattern_of(&posted->selector));
+		if (!posted->group)
 			return;
-		matcher->pattern_users[place]++;
-		posted->pattern = (unsigned)place;
+		posted->group->receives++;
 		posted->rank = ++matcher->clock;
 		weft_hash_insert(&matcher->index, &posted->in_index,
-				 hash_selector(&posted->selector));
+				 hash_posted(&matcher->index, &posted->in_index));
 		matcher->last_indexed = &posted->in_order;
+		matcher->steps++;
 	}
 }
 
 WEFT_NOINLINE void weft_match_unindex_posted(struct weft_matcher *matcher,
 					     struct weft_posted *posted)
 {
-	matcher->pattern_users[posted->pattern]--;
+	leave_group(matcher, posted->group);
 	weft_hash_remove(&matcher->index, &posted->in_index);
+	weft_hash_trim(&matcher->index);
 	if (matcher->last_indexed == &posted->in_order)
 		matcher->last_indexed = posted->in_order.prev;
 }
 
-static struct weft_posted *oldest_of_pattern(struct weft_matcher *matcher, unsigned place,
-					     uint64_t tag, const struct weft_source *source)
+static struct weft_posted *oldest_in_group(struct weft_matcher *matcher,
+					   const struct weft_posted_group *group, uint64_t tag,
+					   const struct weft_source *source)
 {
-	WEFT_FOREACH(struct weft_posted, posted,
-		     weft_hash_bucket(&matcher->index,
-				      hash_under(matcher->patterns[place], tag, source)),
-		     in_index)
-		if (posted->pattern == place && weft_selects(&posted->selector, tag, source))
+	uint64_t hash = weft_pattern_hash(group->pattern, tag, source);
+
+	matcher->steps++;
+	WEFT_FOREACH(struct weft_posted, posted, weft_hash_bucket(&matcher->index, hash),
+		     in_index) {
+		if (posted->group == group && weft_selects(&posted->selector, tag, source))
 			return posted;
+		matcher->steps++;
+	}
 	return NULL;
 }
 
@@ -133,11 +123,10 @@ static struct weft_posted *look_up_posted(struct weft_matcher *matcher, uint64_t
 {
 	struct weft_posted *oldest = NULL;
 
-	for (unsigned place = 0; place < WEFT_POSTED_PATTERNS; place++) {
-		struct weft_posted *found = matcher->pattern_users[place]
-						    ? oldest_of_pattern(matcher, place, tag, source)
-						    : NULL;
-
+	WEFT_FOREACH(struct weft_posted_group, group, &matcher->groups, in_order) {
+		if (oldest && oldest->rank < group->first_rank)
+			break;
+		struct weft_posted *found = oldest_in_group(matcher, group, tag, source);
 		if (found && (!oldest || found->rank < oldest->rank))
 			oldest = found;
 	}
@@ -170,86 +159,10 @@ WEFT_NOINLINE struct weft_posted *weft_match_search_posted(struct weft_matcher *
 	bool saw_all = false;
 
 	if (!found)
-		found = scan_posted(matcher, tag, source, SHALLOW, &saw_all);
+		found = scan_posted(matcher, tag, source, WEFT_MATCH_SHALLOW, &saw_all);
 	if (found || saw_all)
 		return found;
 	index_posted(matcher);
 	found = look_up_posted(matcher, tag, source);
 	return found ? found : scan_posted(matcher, tag, source, SIZE_MAX, &saw_all);
-}
-
-void weft_match_add_unexpected(struct weft_matcher *matcher, struct weft_unexpected *unexpected)
-{
-	for (unsigned i = 0; i < WEFT_UNEXPECTED_VIEWS; i++)
-		weft_list_init(&unexpected->in_view[i]);
-	weft_list_append(&matcher->unexpected, &unexpected->in_order);
-}
-
-static void remove_from_view(struct weft_view *view, struct weft_unexpected *unexpected)
-{
-	weft_hash_remove(&view->index, &unexpected->in_view[view->number]);
-	if (view->last_indexed == &unexpected->in_order)
-		view->last_indexed = unexpected->in_order.prev;
-}
-
-void weft_match_remove_unexpected(struct weft_matcher *matcher, struct weft_unexpected *unexpected)
-{
-	for (unsigned i = 0; i < WEFT_UNEXPECTED_VIEWS; i++)
-		if (weft_list_linked(&unexpected->in_view[i]))
-			remove_from_view(&matcher->views[i], unexpected);
-	weft_list_remove(&unexpected->in_order);
-}
-
-static struct weft_view *view_for(struct weft_matcher *matcher, struct weft_pattern pattern)
-{
-	struct weft_view *stalest = matcher->views;
-
-	for (struct weft_view *view = matcher->views; view < matcher->views + WEFT_UNEXPECTED_VIEWS;
-	     view++) {
-		if (view->last_use && same_pattern(view->pattern, pattern))
-			return view;
-		if (view->last_use < stalest->last_use)
-			stalest = view;
-	}
-	while (stalest->last_indexed != &matcher->unexpected)
-		remove_from_view(stalest, WEFT_CONTAINER(stalest->last_indexed,
-							 struct weft_unexpected, in_order));
-	stalest->pattern = pattern;
-	return stalest;
-}
-
-static struct weft_unexpected *look_up_unexpected(struct weft_matcher *matcher,
-						  const struct weft_selector *selector)
-{
-	struct weft_view *view = view_for(matcher, pattern_of(selector));
-
-	view->last_use = ++matcher->clock;
-	while (view->last_indexed->next != &matcher->unexpected) {
-		view->last_indexed = view->last_indexed->next;
-		struct weft_list *node =
-			&WEFT_CONTAINER(view->last_indexed, struct weft_unexpected, in_order)
-				 ->in_view[view->number];
-		weft_hash_insert(&view->index, node, hash_unexpected(&view->index, node));
-	}
-	WEFT_LIST_FOREACH(node, weft_hash_bucket(&view->index, hash_selector(selector))) {
-		struct weft_unexpected *unexpected = unexpected_in_view(view, node);
-
-		if (weft_selects(selector, unexpected->tag, unexpected->source))
-			return unexpected;
-	}
-	return NULL;
-}
-
-struct weft_unexpected *weft_match_find_unexpected(struct weft_matcher *matcher,
-						   const struct weft_selector *selector)
-{
-	size_t depth = 0;
-
-	WEFT_FOREACH(struct weft_unexpected, unexpected, &matcher->unexpected, in_order) {
-		if (weft_selects(selector, unexpected->tag, unexpected->source))
-			return unexpected;
-		if (++depth == SHALLOW)
-			return look_up_unexpected(matcher, selector);
-	}
-	return NULL;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The matcher, against a model that searches everything in order. */
+/* The matcher, against a model that searches everything in order; and the steps that it takes. */
 #include "weft/core/match.h"
 
 #include <criterion/criterion.h>
@@ -7,6 +7,7 @@
 
 enum {
 	SLOTS = 400,
+	TAGS = 2048,
 	STEPS = 40000
 };
 
@@ -31,7 +32,11 @@ static struct weft_source *some_peer(void)
 
 static struct weft_selector some_selector(void)
 {
-	return (struct weft_selector){below(256), below(mask_count), below(2) ? some_peer() : NULL};
+	/* No message has the high bit, so a receive that has it must also ignore it. */
+	uint64_t tag = below(TAGS) | (uint64_t)!below(8) << 40;
+	uint64_t ignore = below(mask_count) | (uint64_t)below(2) << 40;
+
+	return (struct weft_selector){tag, ignore, below(2) ? some_peer() : NULL};
 }
 
 static bool accepts(const struct weft_selector *selector, uint64_t tag,
@@ -50,7 +55,7 @@ static void unpost(size_t slot)
 static void arrive(unsigned step, size_t slot)
 {
 	struct weft_source *source = some_peer();
-	uint64_t tag = below(256);
+	uint64_t tag = below(TAGS);
 	int oldest = -1;
 
 	for (int i = 0; i < SLOTS; i++)
@@ -92,10 +97,10 @@ static void post(unsigned step, size_t slot)
 	}
 }
 
-Test(match, finds_the_oldest_with_few_and_with_too_many_patterns)
+Test(match, finds_the_oldest_with_few_and_with_many_patterns)
 {
 	weft_matcher_init(&matcher);
-	for (mask_count = 1; mask_count <= 16; mask_count *= 2) {
+	for (mask_count = 1; mask_count <= 256; mask_count *= 4) {
 		for (unsigned i = 1; i <= STEPS; i++) {
 			unsigned step = mask_count * STEPS + i;
 
@@ -106,5 +111,189 @@ Test(match, finds_the_oldest_with_few_and_with_too_many_patterns)
 				post(step, below(SLOTS));
 		}
 	}
+	weft_matcher_destroy(&matcher);
+}
+
+enum {
+	DEEP = 5000,
+	ROUNDS = 4
+};
+
+/* Tags, and masks to use in turn. */
+struct family {
+	const char *name;
+	uint64_t (*tag)(uint64_t number);
+	uint64_t (*mask)(uint64_t number);
+};
+
+static uint64_t counted(uint64_t number)
+{
+	return number;
+}
+
+static uint64_t scattered(uint64_t number)
+{
+	return weft_hash_mix(weft_hash_mix(number + 1));
+}
+
+static uint64_t unused_bits(uint64_t number)
+{
+	return number << 32;
+}
+
+static uint64_t two_low_bits(uint64_t number)
+{
+	return 1ULL << number % 10 | 1ULL << number / 10 % 10;
+}
+
+static uint64_t field(uint64_t number)
+{
+	return ((1ULL << (8 + number / 40 * 8)) - 1) << number % 40;
+}
+
+static uint64_t any_bits(uint64_t number)
+{
+	return scattered(~number - 1);
+}
+
+static const struct family families[] = {{"bits that no tag has", counted, unused_bits},
+					 {"two low bits", counted, two_low_bits},
+					 {"fields", scattered, field},
+					 {"any bits", scattered, any_bits}};
+
+static struct weft_posted receives[DEEP];
+static struct weft_unexpected messages[DEEP];
+
+static void queue_messages(const struct family *family, size_t depth)
+{
+	weft_matcher_init(&matcher);
+	for (size_t i = 0; i < depth; i++) {
+		messages[i] =
+			(struct weft_unexpected){.tag = family->tag(i), .source = some_peer()};
+		weft_match_add_unexpected(&matcher, &messages[i]);
+	}
+}
+
+/* Each message that is taken comes again, so the depth stays, and the index's upkeep counts. */
+static double steps_per_receive(const struct family *family, size_t masks, size_t depth)
+{
+	queue_messages(family, depth);
+	for (size_t i = 0; i < ROUNDS * depth; i++) {
+		struct weft_selector selector = {family->tag(below((unsigned)depth)),
+						 family->mask(i % masks), NULL};
+		struct weft_unexpected *found = weft_match_find_unexpected(&matcher, &selector);
+
+		if (!found)
+			cr_assert_fail("a message is lost");
+		weft_match_remove_unexpected(&matcher, found);
+		weft_match_add_unexpected(&matcher, found);
+	}
+	weft_matcher_destroy(&matcher);
+	return (double)matcher.steps / (double)(ROUNDS * depth);
+}
+
+static double steps_per_message(const struct family *family, size_t masks, size_t depth)
+{
+	weft_matcher_init(&matcher);
+	for (size_t i = 0; i < depth; i++) {
+		receives[i].selector =
+			(struct weft_selector){family->tag(i), family->mask(i % masks), NULL};
+		weft_match_add_posted(&matcher, &receives[i]);
+	}
+	for (size_t i = 0; i < ROUNDS * depth; i++) {
+		struct weft_posted *found = weft_match_find_posted(
+			&matcher, family->tag(below((unsigned)depth)), some_peer());
+
+		if (!found)
+			cr_assert_fail("a receive is lost");
+		weft_match_remove_posted(&matcher, found);
+		weft_match_add_posted(&matcher, found);
+	}
+	cr_assert_leq(matcher.groups_by_pattern.count, masks);
+	weft_matcher_destroy(&matcher);
+	return (double)matcher.steps / (double)(ROUNDS * depth);
+}
+
+/* The hash tables are fuller at some depths than at others, which the margin allows for. */
+static void expect_flat(double (*steps)(const struct family *family, size_t masks, size_t depth))
+{
+	static const size_t mask_counts[] = {1, 5, 9, 20, 100};
+
+	for (size_t i = 0; i < WEFT_COUNT(families); i++) {
+		for (size_t j = 0; j < WEFT_COUNT(mask_counts); j++) {
+			double shallow = steps(&families[i], mask_counts[j], DEEP / 10),
+			       deep = steps(&families[i], mask_counts[j], DEEP);
+
+			cr_assert_leq(deep, 1.5 * shallow, "%zu masks of %s: %.1f steps, then %.1f",
+				      mask_counts[j], families[i].name, shallow, deep);
+		}
+	}
+}
+
+Test(match, a_receive_costs_the_same_among_ten_times_the_messages)
+{
+	expect_flat(steps_per_receive);
+}
+
+Test(match, a_message_costs_the_same_among_ten_times_the_receives)
+{
+	expect_flat(steps_per_message);
+}
+
+static void peek(uint64_t tag, uint64_t ignore)
+{
+	if (!weft_match_find_unexpected(&matcher, &(struct weft_selector){tag, ignore, NULL}))
+		cr_assert_fail("a message is lost");
+}
+
+Test(match, one_mask_is_cheap_again_after_thousands_have_shared_the_views)
+{
+	enum {
+		DEPTH = 500,
+		PEEKS = 20000
+	};
+
+	queue_messages(&families[3], DEPTH);
+	for (uint64_t i = 0; i < 3000; i++)
+		peek(scattered(DEPTH - 1), any_bits(i));
+	for (size_t i = 0; i < 10 * PEEKS; i++)
+		peek(scattered(DEPTH - 1), 0);
+	matcher.steps = 0;
+	for (size_t i = 0; i < PEEKS; i++)
+		peek(scattered(i % DEPTH), 0);
+	cr_assert_lt(matcher.steps, PEEKS);
+	weft_matcher_destroy(&matcher);
+}
+
+Test(match, receives_of_one_tag_do_not_slow_another_pattern)
+{
+	weft_matcher_init(&matcher);
+	for (size_t i = 0; i < DEEP; i++) {
+		receives[i].selector = (struct weft_selector){i ? 1 : 8, !i, NULL};
+		weft_match_add_posted(&matcher, &receives[i]);
+	}
+	cr_assert_null(weft_match_find_posted(&matcher, 0, some_peer()));
+	matcher.steps = 0;
+	cr_assert_null(weft_match_find_posted(&matcher, 0, some_peer()));
+	cr_assert_lt(matcher.steps, 10);
+	weft_matcher_destroy(&matcher);
+}
+
+Test(match, the_indexes_shrink_with_their_queues)
+{
+	queue_messages(&families[0], DEEP);
+	for (size_t i = 0; i < DEEP; i++) {
+		receives[i].selector = (struct weft_selector){DEEP + i, unused_bits(i), NULL};
+		weft_match_add_posted(&matcher, &receives[i]);
+	}
+	peek(DEEP - 1, 0);
+	cr_assert_null(weft_match_find_posted(&matcher, 0, some_peer()));
+	cr_assert(matcher.unexpected_index && matcher.index.mask >= DEEP);
+	for (size_t i = 0; i < DEEP; i++) {
+		weft_match_remove_unexpected(&matcher, &messages[i]);
+		weft_match_remove_posted(&matcher, &receives[i]);
+	}
+	cr_assert(!matcher.unexpected_index && weft_list_empty(&matcher.groups));
+	cr_assert(matcher.index.mask < DEEP && matcher.groups_by_pattern.mask < DEEP);
 	weft_matcher_destroy(&matcher);
 }

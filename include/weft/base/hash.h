@@ -9,7 +9,7 @@
 
 struct weft_hash;
 
-/* Recomputes a node's hash when the table grows, which saves storing it in every node. */
+/* Recomputes a node's hash when the table is resized, which saves storing it in every node. */
 typedef uint64_t weft_hash_fn(const struct weft_hash *table, const struct weft_list *node);
 
 struct weft_hash {
@@ -31,6 +31,9 @@ static inline void weft_hash_remove(struct weft_hash *table, struct weft_list *n
 	weft_list_remove(node);
 	table->count--;
 }
+
+/* Shrinks a large table that is mostly empty. Unlike a removal, it ends any walk of a bucket. */
+void weft_hash_trim(struct weft_hash *table);
 
 static inline struct weft_list *weft_hash_bucket(const struct weft_hash *table, uint64_t hash)
 {

@@ -58,6 +58,8 @@ struct weft_message {
 };
 
 _Static_assert(sizeof(struct weft_message) <= WEFT_UNEXPECTED_HEAD, "credit covers the head");
+_Static_assert(sizeof(((struct weft_message *)0)->claim) <= offsetof(struct weft_unexpected, tag),
+	       "a claimed message keeps its tag and its source");
 
 /* receive.c */
 

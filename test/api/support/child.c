@@ -21,8 +21,7 @@ struct child start_child(void (*body)(int socket))
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	body(sockets[1]);
 	harness_finish();
-	/* A failed assertion may also end the process with status 0, so success has its own. */
-	_exit(42);
+	_exit(CHILD_SUCCESS);
 }
 
 void kill_child(struct child child)
@@ -37,7 +36,7 @@ void await_child(struct child child)
 	int status = 0;
 
 	AWAIT(waitpid(child.pid, &status, WNOHANG) == child.pid);
-	cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == 42,
+	cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == CHILD_SUCCESS,
 		  "the child failed with status %#x", status);
 	close(child.socket);
 }

@@ -234,6 +234,9 @@ struct child {
 	int socket;
 };
 
+/* A failed assertion may also end the process with status 0, so success has its own. */
+#define CHILD_SUCCESS 42
+
 struct child start_child(void (*body)(int socket));
 void kill_child(struct child child);
 void await_child(struct child child);
