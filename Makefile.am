@@ -32,6 +32,7 @@ libweft_la_SOURCES = \
 	include/weft/core/counter.h \
 	include/weft/core/cq.h \
 	include/weft/core/eq.h \
+	include/weft/core/host.h \
 	include/weft/core/keys.h \
 	include/weft/core/match.h \
 	include/weft/core/operation.h \
@@ -87,6 +88,8 @@ libweft_la_SOURCES = \
 	prov/api/info/attributes.c \
 	prov/api/info/hints.c \
 	prov/api/info/info.c \
+	prov/api/info/naming.c \
+	prov/api/info/selection.c \
 	prov/api/mr.c \
 	prov/api/objects.h \
 	prov/api/poll_set.c \
@@ -123,6 +126,7 @@ libweft_la_SOURCES = \
 	prov/core/completion.c \
 	prov/core/cq.c \
 	prov/core/eq.c \
+	prov/core/host.c \
 	prov/core/keys.c \
 	prov/core/match.c \
 	prov/core/match_unexpected.c \

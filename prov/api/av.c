@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Address vectors. A map is a table too: its handles are the same indices. */
+#include <arpa/inet.h>
 #include <ctype.h>
 #include <limits.h>
 #include <netdb.h>
@@ -9,119 +10,156 @@
 
 #define INSERT_FLAGS (FI_MORE | FI_SYNC_ERR)
 
-/* Where an insertion reports on each of its addresses. Either array may be NULL. */
-struct outcomes {
+/* One call's insertions. It reports on each address in two arrays, and either may be NULL. */
+struct insertion {
+	struct weft_av *av;
 	fi_addr_t *indices;
 	int *errors;
+	size_t position;
+	int inserted;
+	struct weft_host_ips host_ips;
 };
 
-static int start_insertion(fi_addr_t *indices, uint64_t flags, void *context,
-			   struct outcomes *outcomes)
+static int start_insertion(struct insertion *insertion, struct fid_av *av, fi_addr_t *indices,
+			   uint64_t flags, void *context)
 {
-	*outcomes = (struct outcomes){indices, flags & FI_SYNC_ERR ? context : NULL};
+	*insertion = (struct insertion){.av = weft_av_of(&av->fid),
+					.indices = indices,
+					.errors = flags & FI_SYNC_ERR ? context : NULL};
 	return weft_check_flags(flags, INSERT_FLAGS, FI_LOG_AV, "inserting addresses");
 }
 
-/* `status` is the outcome of working out the address. Returns the number inserted. */
-static int insert_one(struct weft_av *av, const struct weft_address *address, int status,
-		      const struct outcomes *outcomes, size_t position)
+static int finish_insertion(struct insertion *insertion)
 {
-	fi_addr_t index = FI_ADDR_NOTAVAIL;
-
-	if (!status && address->family != av->domain->port.address.family)
-		status = -FI_EINVAL;
-	if (!status) {
-		weft_domain_lock(av->domain);
-		status = weft_av_insert(av, address, &index);
-		weft_domain_unlock(av->domain);
-	}
-	if (status == -FI_EINVAL)
-		weft_warn(FI_LOG_AV, "address %zu is not a socket address of the domain's family",
-			  position);
-	if (outcomes->indices)
-		outcomes->indices[position] = index;
-	if (outcomes->errors)
-		outcomes->errors[position] = -status;
-	return !status;
+	weft_host_ips_release(&insertion->host_ips);
+	return insertion->inserted;
 }
 
-static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+/* `status` is the outcome of working out the name. */
+static void insert_next(struct insertion *insertion, const struct weft_address *name, int status)
+{
+	struct weft_domain *domain = insertion->av->domain;
+	fi_addr_t index = FI_ADDR_NOTAVAIL;
+
+	if (!status) {
+		struct weft_address address =
+			weft_port_localize_among(&domain->port, name, &insertion->host_ips);
+
+		weft_domain_lock(domain);
+		status = weft_av_insert(insertion->av, &address, name, &index);
+		weft_domain_unlock(domain);
+	}
+	if (insertion->indices)
+		insertion->indices[insertion->position] = index;
+	if (insertion->errors)
+		insertion->errors[insertion->position] = -status;
+	insertion->position++;
+	insertion->inserted += !status;
+}
+
+static int family_of(struct fid_av *av)
+{
+	return weft_av_of(&av->fid)->domain->port.address.family;
+}
+
+static int av_insert(struct fid_av *av, const void *addresses, size_t count, fi_addr_t *indices,
 		     uint64_t flags, void *context)
 {
-	struct weft_av *av = weft_av_of(&fid->fid);
-	size_t size = weft_sockaddr_size(av->domain->port.address.family);
-	struct outcomes outcomes;
-	int inserted = start_insertion(indices, flags, context, &outcomes);
+	size_t size = weft_sockaddr_size(family_of(av));
+	struct insertion insertion;
+	int status = start_insertion(&insertion, av, indices, flags, context);
 
+	if (status)
+		return status;
 	if (count > INT_MAX || (count && !addresses))
 		return weft_refuse(FI_EINVAL, FI_LOG_AV, "cannot insert %zu addresses from %p",
 				   count, addresses);
-	for (size_t i = 0; inserted >= 0 && i < count; i++) {
-		struct weft_address address;
-		int status =
-			weft_address_import(&address, (const char *)addresses + i * size, size);
+	for (size_t i = 0; i < count; i++) {
+		struct weft_address name;
 
-		inserted += insert_one(av, &address, status, &outcomes, i);
+		status = weft_address_import(&name, (const char *)addresses + i * size, size);
+		if (status || name.family != family_of(av))
+			status = weft_refuse(
+				FI_EINVAL, FI_LOG_AV,
+				"address %zu is not a socket address of the domain's family", i);
+		insert_next(&insertion, &name, status);
 	}
-	return inserted;
+	return finish_insertion(&insertion);
 }
 
-/* Counts on in the last number of a host name, IPv4 address or service, and keeps its width. */
+static int av_insertsvc(struct fid_av *av, const char *node, const char *service, fi_addr_t *index,
+			uint64_t flags, void *context)
+{
+	struct insertion insertion;
+	struct weft_address name;
+	int status = start_insertion(&insertion, av, index, flags, context);
+
+	if (status)
+		return status;
+	insert_next(&insertion, &name,
+		    weft_address_resolve(&name, node, service, family_of(av), false));
+	return finish_insertion(&insertion);
+}
+
+/* Counts on in the number that ends a host's name, and keeps its width. */
 static bool count_on(const char *first, size_t steps, char *result, size_t size)
 {
 	size_t length = strlen(first), stem = length;
 
 	while (stem && isdigit((unsigned char)first[stem - 1]))
 		stem--;
-	if (!steps)
-		return (size_t)snprintf(result, size, "%s", first) < size;
 	return stem < length &&
 	       (size_t)snprintf(result, size, "%.*s%0*llu", (int)stem, first, (int)(length - stem),
 				strtoull(first + stem, NULL, 10) + steps) < size;
 }
 
-static int insert_named(struct weft_av *av, const char *node, const char *service, int status,
-			const struct outcomes *outcomes, size_t position)
+/* Resolves the node that comes so many steps after the first. */
+static int resolve_later_node(struct weft_address *name, const char *first, size_t steps,
+			      const char *service, int family)
 {
-	const struct weft_port *port = &av->domain->port;
-	struct weft_address address;
+	char node[NI_MAXHOST];
 
-	if (!status)
-		status = weft_address_resolve(&address, node, service, port->address.family, false);
-	if (!status)
-		address = weft_port_localize(port, &address);
-	return insert_one(av, &address, status, outcomes, position);
+	if (!steps || inet_pton(family, first, &(struct in6_addr){0}) == 1) {
+		int status = weft_address_resolve(name, first, service, family, false);
+
+		if (status || weft_address_advance(name, steps))
+			return status;
+	} else if (count_on(first, steps, node, sizeof(node))) {
+		return weft_address_resolve(name, node, service, family, false);
+	}
+	return weft_refuse(FI_EINVAL, FI_LOG_AV, "no node comes %zu after \"%s\"", steps, first);
 }
 
-static int av_insertsvc(struct fid_av *fid, const char *node, const char *service, fi_addr_t *index,
-			uint64_t flags, void *context)
+/* `status` is the outcome of resolving the first. */
+static void insert_services(struct insertion *insertion, struct weft_address name, size_t count,
+			    int status)
 {
-	struct outcomes outcomes;
-	int status = start_insertion(index, flags, context, &outcomes);
-
-	return status ? status
-		      : insert_named(weft_av_of(&fid->fid), node, service, 0, &outcomes, 0);
+	for (size_t i = 0; i < count; i++) {
+		if (!status && i && !++name.port)
+			status = weft_refuse(FI_EINVAL, FI_LOG_AV, "no port comes after 65535");
+		insert_next(insertion, &name, status);
+	}
 }
 
-static int av_insertsym(struct fid_av *fid, const char *node, size_t nodes, const char *service,
+static int av_insertsym(struct fid_av *av, const char *node, size_t nodes, const char *service,
 			size_t services, fi_addr_t *indices, uint64_t flags, void *context)
 {
-	struct outcomes outcomes;
-	int inserted = start_insertion(indices, flags, context, &outcomes);
+	struct insertion insertion;
+	int status = start_insertion(&insertion, av, indices, flags, context);
 	size_t count;
 
+	if (status)
+		return status;
 	if (!node || !service || __builtin_mul_overflow(nodes, services, &count) || count > INT_MAX)
 		return weft_refuse(FI_EINVAL, FI_LOG_AV,
 				   "fi_av_insertsym needs a node, a service, and int counts");
-	for (size_t i = 0; inserted >= 0 && i < count; i++) {
-		char host[NI_MAXHOST], port[NI_MAXSERV];
-		bool counted = count_on(node, i / services, host, sizeof(host)) &&
-			       count_on(service, i % services, port, sizeof(port));
+	for (size_t i = 0; count && i < nodes; i++) {
+		struct weft_address name = {0};
 
-		inserted += insert_named(weft_av_of(&fid->fid), host, port,
-					 counted ? 0 : -FI_EINVAL, &outcomes, i);
+		status = resolve_later_node(&name, node, i, service, family_of(av));
+		insert_services(&insertion, name, services, status);
 	}
-	return inserted;
+	return finish_insertion(&insertion);
 }
 
 static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
@@ -146,7 +184,7 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 	struct weft_av *av = weft_av_of(&fid->fid);
 
 	weft_domain_lock(av->domain);
-	const struct weft_address *address = weft_av_at(av, index & av->index_mask);
+	const struct weft_address *address = weft_av_name_at(av, index & av->index_mask);
 	if (address)
 		weft_address_copy_out(address, buffer, length);
 	weft_domain_unlock(av->domain);
@@ -161,10 +199,7 @@ static const char *av_straddr(WEFT_UNUSED struct fid_av *av, const void *sockadd
 	struct weft_address address = {0};
 
 	weft_address_import(&address, sockaddr, sizeof(union weft_sockaddr));
-	int needed =
-		snprintf(buffer, buffer ? *length : 0, "fi_sockaddr_in%s://%s",
-			 address.family == AF_INET6 ? "6" : "", weft_address_text(&address).text);
-	*length = (size_t)needed + 1;
+	*length = (size_t)weft_address_print_uri(&address, buffer, buffer ? *length : 0) + 1;
 	return buffer;
 }
 
@@ -220,7 +255,7 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		return status ? status : -FI_ENOMEM;
 	av->fid = (struct fid_av){{FI_CLASS_AV, context, &weft_av_ops}, &av_calls};
 	av->domain = weft_domain_of(&domain->fid);
-	weft_av_init(av, &av->domain->port.address, (unsigned)attr->rx_ctx_bits);
+	weft_av_init(av, (unsigned)attr->rx_ctx_bits);
 	av->domain->users++;
 	*result = &av->fid;
 	return 0;

@@ -4,6 +4,7 @@
 
 #include <rdma/fabric.h>
 
+#include "weft/core/host.h"
 #include "weft/worker/endpoint.h"
 
 #define WEFT_TX_OP_FLAGS                                                         \
@@ -37,16 +38,44 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 int weft_info_port(const struct fi_info *info, const struct weft_settings *settings,
 		   struct weft_port *port);
 
+/* Gives an info the domain that has this source address. -FI_ENODATA if there is none. */
+int weft_info_move(struct fi_info *info, const struct weft_address *source);
+
+/* selection.c. Whether a domain that reaches no other host may answer these hints, or NULL. */
+bool weft_selection_admits_local(const struct fi_info *hints);
+
+/* naming.c */
+
+/* The address under which a port knows an endpoint that the application has named. */
+struct weft_address weft_port_localize(const struct weft_port *port,
+				       const struct weft_address *name);
+
+/* The same for a caller that has many names, and keeps the host's IPs in between. */
+struct weft_address weft_port_localize_among(const struct weft_port *port,
+					     const struct weft_address *name,
+					     struct weft_host_ips *ips);
+
+/* The same for an info's two addresses, which keep it in the host's digest that any IP will do. */
+struct weft_address weft_port_source(const struct weft_port *port, const struct weft_address *name);
+struct weft_address weft_port_destination(const struct weft_port *port,
+					  const struct weft_address *name);
+
+/* Whether a localized address is one of this host's. */
+bool weft_port_shares_host(const struct weft_port *port, const struct weft_address *address);
+
+/* Names as they pass from and to the application. */
+int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
+		      struct weft_address *address);
+int weft_own_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
+		     struct weft_address *address);
+int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
+
 /* The address to give an endpoint on this port. */
 int weft_info_source(const struct fi_info *info, const struct weft_port *port,
 		     struct weft_address *address);
 
 /* Replaces an address that an info owns. */
 int weft_info_set_address(const struct weft_address *address, void **field, size_t *length);
-
-/* The address under which a port knows an endpoint that the application has named. */
-struct weft_address weft_port_localize(const struct weft_port *port,
-				       const struct weft_address *address);
 
 /* attributes.c */
 

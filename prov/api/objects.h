@@ -166,8 +166,9 @@ struct fid *weft_connreq_file(const struct fid *pep, struct weft_connreq *connre
 int weft_handle_reject(struct fid *handle, const void *data, size_t length);
 void weft_connreq_abandon_all(const struct fid *pep);
 
-/* An endpoint's hold on the connection request that its info's handle stands for. */
-int weft_connreq_hold(struct fid *handle, struct weft_connreq_handle **request);
+/* An endpoint's hold on the request that its info's handle stands for, and the address called. */
+int weft_connreq_hold(struct fid *handle, struct weft_connreq_handle **request,
+		      struct weft_address *called);
 void weft_connreq_drop(struct weft_connreq_handle *request);
 
 /* NULL if the request has been answered. */
@@ -175,11 +176,6 @@ struct weft_connreq *weft_connreq_take(struct weft_connreq_handle *request);
 
 /* Stores a size_t option's value, for fi_getopt. */
 int weft_option_out(size_t value, void *optval, size_t *optlen);
-
-/* Names as they pass from and to the application. */
-int weft_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
-		 struct weft_address *address);
-int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
 
 #define weft_fabric_of(fid) WEFT_OBJECT(struct weft_fabric, fid)
 #define weft_domain_of(fid) WEFT_OBJECT(struct weft_domain, fid)

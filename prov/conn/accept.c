@@ -154,6 +154,7 @@ unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connr
 			      const struct weft_hello *hello)
 {
 	bool idle = conn->state == WEFT_CONN_IDLE;
+	struct weft_address called = connreq->to;
 	unsigned events = 0;
 
 	if (idle && conn->local->closing == (FI_SEND | FI_RECV)) {
@@ -168,5 +169,7 @@ unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connr
 		conn->remote = *hello;
 		weft_conn_accept(conn, connreq, &events);
 	}
+	if (events)
+		conn->called = called;
 	return events;
 }

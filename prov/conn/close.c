@@ -76,6 +76,7 @@ static unsigned give_up(struct weft_conn *conn)
 	conn->local->stats.connection_errors += !routine;
 	cancel_queue(conn, WEFT_Q_ORDERED);
 	conn->state = conn->local->service == WEFT_CONNECTED ? WEFT_CONN_FINISHED : WEFT_CONN_IDLE;
+	conn->called = (struct weft_address){0};
 	return WEFT_CONN_DEAD;
 }
 

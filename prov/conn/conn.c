@@ -53,7 +53,7 @@ struct weft_connect_params weft_conn_params(struct weft_conn *conn,
 	const struct weft_local *local = conn->local;
 
 	return (struct weft_connect_params){.service = local->service,
-					    .from = &local->address,
+					    .from = weft_conn_own_address(conn),
 					    .to = &conn->address,
 					    .private_data = private_data,
 					    .owner = conn,

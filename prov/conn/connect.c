@@ -21,7 +21,8 @@ static void on_no_reply(struct weft_conn *conn, int error)
 
 	if (error != FI_EHOSTUNREACH)
 		conn->silent_ticks = 0;
-	if (may_come_up && weft_ifaces_cannot_reach(conn->local->cm->ifaces, &conn->address))
+	if (may_come_up && weft_transports_cannot_reach(conn->local->transports,
+							&conn->local->address, &conn->address))
 		weft_conn_set_failed(conn, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ROUTE);
 	else if (error == FI_EAGAIN || (may_come_up && deserves_retry(conn, error)))
 		weft_conn_back_off(conn);

@@ -2,11 +2,30 @@
 #include "weft/core/address.h"
 
 #include <arpa/inet.h>
+#include <inttypes.h>
 #include <netdb.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "weft/base/hash.h"
 #include "weft/base/log.h"
+
+#define HOST_KEY "host="
+
+/* What fits in sin_zero, or in sin6_flowinfo and sin6_scope_id. */
+struct stamp {
+	uint32_t host, check;
+};
+
+/* The check leaves out the port, which programs edit. */
+static struct stamp stamp_for(const struct weft_address *address, uint32_t host)
+{
+	struct weft_address checked = *address;
+
+	checked.port = 0;
+	checked.host = host;
+	return (struct stamp){host, host ? (uint32_t)weft_address_hash(&checked) : 0};
+}
 
 size_t weft_sockaddr_size(int family)
 {
@@ -18,6 +37,7 @@ size_t weft_sockaddr_size(int family)
 int weft_address_import(struct weft_address *address, const void *sockaddr, size_t length)
 {
 	union weft_sockaddr copy = {0};
+	struct stamp stamp;
 
 	if (!sockaddr || length < sizeof(copy.any.sa_family))
 		return -FI_EINVAL;
@@ -31,14 +51,18 @@ int weft_address_import(struct weft_address *address, const void *sockaddr, size
 	if (address->family == AF_INET) {
 		address->port = ntohs(copy.in.sin_port);
 		memcpy(address->ip, &copy.in.sin_addr, sizeof(copy.in.sin_addr));
+		memcpy(&stamp, copy.in.sin_zero, sizeof(stamp));
 	} else {
 		address->port = ntohs(copy.in6.sin6_port);
 		memcpy(address->ip, &copy.in6.sin6_addr, sizeof(copy.in6.sin6_addr));
+		stamp = (struct stamp){copy.in6.sin6_flowinfo, copy.in6.sin6_scope_id};
 	}
+	if (stamp.check == stamp_for(address, stamp.host).check)
+		address->host = stamp.host;
 	return 0;
 }
 
-size_t weft_address_export(const struct weft_address *address, union weft_sockaddr *sockaddr)
+void weft_address_export_bare(const struct weft_address *address, union weft_sockaddr *sockaddr)
 {
 	memset(sockaddr, 0, sizeof(*sockaddr));
 	sockaddr->any.sa_family = address->family;
@@ -48,6 +72,19 @@ size_t weft_address_export(const struct weft_address *address, union weft_sockad
 	} else {
 		sockaddr->in6.sin6_port = htons(address->port);
 		memcpy(&sockaddr->in6.sin6_addr, address->ip, sizeof(sockaddr->in6.sin6_addr));
+	}
+}
+
+size_t weft_address_export(const struct weft_address *address, union weft_sockaddr *sockaddr)
+{
+	struct stamp stamp = stamp_for(address, address->host);
+
+	weft_address_export_bare(address, sockaddr);
+	if (address->family == AF_INET) {
+		memcpy(sockaddr->in.sin_zero, &stamp, sizeof(stamp));
+	} else {
+		sockaddr->in6.sin6_flowinfo = stamp.host;
+		sockaddr->in6.sin6_scope_id = stamp.check;
 	}
 	return weft_sockaddr_size(address->family);
 }
@@ -63,36 +100,25 @@ bool weft_address_copy_out(const struct weft_address *address, void *buffer, siz
 	return room >= *length;
 }
 
-/* Splits "fi_sockaddr_in://node:service" or "fi_sockaddr_in6://[node]:service" in place. */
-static void split_uri(char *after_scheme, const char **node, const char **service)
+/* getaddrinfo would cut a number down to 16 bits. */
+static bool exceeds_ports(const char *service)
 {
-	bool bracketed = *after_scheme == '[';
-	char *host = after_scheme + bracketed;
-	char *rest = host + strcspn(host, bracketed ? "]" : ":");
+	char *end;
 
-	if (*rest == ']')
-		*rest++ = '\0';
-	if (*rest == ':') {
-		*rest++ = '\0';
-		*service = rest;
-	}
-	*node = *host ? host : NULL;
+	return strtoull(service, &end, 10) > UINT16_MAX && !*end;
 }
 
-int weft_address_resolve(struct weft_address *address, const char *node, const char *service,
-			 int family, bool numeric)
+static int look_up(struct weft_address *address, const char *node, const char *service, int family,
+		   bool numeric)
 {
 	struct addrinfo hints = {.ai_family = family,
 				 .ai_socktype = SOCK_STREAM,
 				 .ai_flags = AI_PASSIVE | (numeric ? AI_NUMERICHOST : 0)};
-	const char *scheme_end = node ? strstr(node, "://") : NULL;
 	struct addrinfo *found, *best;
-	char uri[NI_MAXHOST];
 
-	if (scheme_end) {
-		snprintf(uri, sizeof(uri), "%s", scheme_end + strlen("://"));
-		split_uri(uri, &node, &service);
-	}
+	if (service && exceeds_ports(service))
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE, "a port can be 0 to 65535, not %s",
+				   service);
 	int status = getaddrinfo(node, service ? service : "0", &hints, &found);
 	if (status)
 		return weft_refuse(FI_EADDRNOTAVAIL, FI_LOG_CORE,
@@ -107,6 +133,77 @@ int weft_address_resolve(struct weft_address *address, const char *node, const c
 	return status;
 }
 
+/* Splits "node:service" or "[node]:service" in place. */
+static void split_authority(char *authority, const char **node, const char **service)
+{
+	bool bracketed = *authority == '[';
+	char *host = authority + bracketed;
+	char *rest = host + strcspn(host, bracketed ? "]" : ":");
+
+	if (*rest == ']')
+		*rest++ = '\0';
+	if (*rest == ':') {
+		*rest++ = '\0';
+		if (*rest)
+			*service = rest;
+	}
+	*node = *host ? host : NULL;
+}
+
+/* Other keys are for other providers. */
+static uint32_t host_in_query(const char *uri)
+{
+	for (const char *key = strchr(uri, '?'); key; key = strchr(key + 1, '&'))
+		if (!strncmp(key + 1, HOST_KEY, strlen(HOST_KEY)))
+			return (uint32_t)strtoul(key + 1 + strlen(HOST_KEY), NULL, 16);
+	return 0;
+}
+
+/* The form is "format://node:service/field?key=value&key=value", and every part is optional. */
+int weft_address_resolve(struct weft_address *address, const char *node, const char *service,
+			 int family, bool numeric)
+{
+	const char *uri = node, *rest = node ? strstr(node, "://") : NULL;
+	char authority[NI_MAXHOST + NI_MAXSERV];
+
+	if (!rest)
+		return look_up(address, node, service, family, numeric);
+	rest += strlen("://");
+	size_t length = strcspn(rest, "/?");
+	if (length >= sizeof(authority))
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "\"%.60s...\" is too long for an address", uri);
+	memcpy(authority, rest, length);
+	authority[length] = '\0';
+	split_authority(authority, &node, &service);
+	if (!family && !strncmp(uri, "fi_sockaddr_in6:", strlen("fi_sockaddr_in6:")))
+		family = AF_INET6;
+	int status = look_up(address, node, service, family, numeric);
+	if (!status)
+		address->host = host_in_query(uri);
+	return status;
+}
+
+int weft_address_print_uri(const struct weft_address *address, char *buffer, size_t size)
+{
+	char query[sizeof("?" HOST_KEY "01234567")] = "";
+
+	if (weft_address_identity(address).host)
+		snprintf(query, sizeof(query), "?" HOST_KEY "%08" PRIx32, address->host);
+	return snprintf(buffer, size, "fi_sockaddr_in%s://%s%s",
+			address->family == AF_INET6 ? "6" : "", weft_address_text(address).text,
+			query);
+}
+
+bool weft_address_advance(struct weft_address *address, size_t steps)
+{
+	for (size_t byte = address->family == AF_INET ? 4 : 16; byte--; steps >>= 8) {
+		steps += address->ip[byte];
+		address->ip[byte] = (uint8_t)steps;
+	}
+	return !steps;
+}
+
 struct weft_address weft_address_loopback(int family)
 {
 	if (family == AF_INET6)
@@ -114,21 +211,33 @@ struct weft_address weft_address_loopback(int family)
 	return (struct weft_address){.family = AF_INET, .ip = {127, 0, 0, 1}};
 }
 
-bool weft_address_means_here(const struct weft_address *address)
+bool weft_address_is_loopback(const struct weft_address *address)
 {
 	struct weft_address loopback = weft_address_loopback(address->family);
-	struct weft_address wildcard = {.family = address->family};
 
-	return weft_address_same_ip(address, &wildcard) || weft_address_same_ip(address, &loopback);
+	return address->family == AF_INET ? address->ip[0] == IN_LOOPBACKNET
+					  : weft_address_same_ip(address, &loopback);
 }
 
-struct weft_address weft_address_localize(const struct weft_address *address,
-					  const struct weft_address *home)
+bool weft_address_is_wildcard(const struct weft_address *address)
 {
-	struct weft_address result = weft_address_means_here(address) ? *home : *address;
+	return weft_address_same_ip(address, &(struct weft_address){.family = address->family});
+}
 
-	result.port = address->port;
-	return result;
+struct weft_address weft_address_identity(const struct weft_address *address)
+{
+	struct weft_address identity = *address;
+
+	if (!weft_address_is_loopback(address))
+		identity.host = 0;
+	return identity;
+}
+
+bool weft_address_in_reach(const struct weft_address *from, const struct weft_address *to)
+{
+	if (!weft_address_is_loopback(from))
+		return !weft_address_is_loopback(to);
+	return weft_address_is_loopback(to) && to->host == from->host;
 }
 
 struct weft_address_text weft_address_ip_text(const struct weft_address *address)

@@ -5,22 +5,15 @@
 
 struct entry {
 	struct weft_list node;
-	struct weft_address address;
+	struct weft_address address, name;
 };
 
-static struct weft_address key_of(const struct weft_av *av, const struct weft_list *node)
+static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
-	return weft_address_localize(&WEFT_CONTAINER(node, struct entry, node)->address, &av->home);
+	return weft_address_hash(&WEFT_CONTAINER(node, struct entry, node)->address);
 }
 
-static uint64_t hash_of(const struct weft_hash *table, const struct weft_list *node)
-{
-	struct weft_address key = key_of(WEFT_CONTAINER(table, struct weft_av, by_address), node);
-
-	return weft_address_hash(&key);
-}
-
-void weft_av_init(struct weft_av *av, const struct weft_address *home, unsigned context_bits)
+void weft_av_init(struct weft_av *av, unsigned context_bits)
 {
 	weft_pool_init(&av->entries, &(struct weft_pool_attr){.name = "addresses",
 							      .entry_size = sizeof(struct entry),
@@ -28,7 +21,6 @@ void weft_av_init(struct weft_av *av, const struct weft_address *home, unsigned 
 							      .order = WEFT_POOL_LOWEST_INDEX});
 	weft_hash_init(&av->by_address, hash_of);
 	weft_list_init(&av->endpoints);
-	av->home = *home;
 	av->index_mask = UINT64_MAX >> context_bits;
 }
 
@@ -40,13 +32,15 @@ void weft_av_destroy(struct weft_av *av)
 	weft_hash_destroy(&av->by_address);
 }
 
-int weft_av_insert(struct weft_av *av, const struct weft_address *address, fi_addr_t *index)
+int weft_av_insert(struct weft_av *av, const struct weft_address *address,
+		   const struct weft_address *name, fi_addr_t *index)
 {
 	struct entry *entry = weft_pool_get(&av->entries);
 
 	if (!entry)
 		return -FI_ENOMEM;
 	entry->address = *address;
+	entry->name = *name;
 	weft_hash_insert(&av->by_address, &entry->node, hash_of(&av->by_address, &entry->node));
 	*index = weft_pool_index(entry);
 	return 0;
@@ -69,14 +63,18 @@ const struct weft_address *weft_av_at(const struct weft_av *av, fi_addr_t index)
 	return entry ? &entry->address : NULL;
 }
 
+const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t index)
+{
+	const struct entry *entry = weft_pool_at(&av->entries, index);
+
+	return entry ? &entry->name : NULL;
+}
+
 WEFT_NOINLINE fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address)
 {
 	WEFT_FOREACH(struct entry, entry,
-		     weft_hash_bucket(&av->by_address, weft_address_hash(address)), node) {
-		struct weft_address key = key_of(av, &entry->node);
-
-		if (weft_address_equal(&key, address))
+		     weft_hash_bucket(&av->by_address, weft_address_hash(address)), node)
+		if (weft_address_equal(&entry->address, address))
 			return weft_pool_index(entry);
-	}
 	return FI_ADDR_NOTAVAIL;
 }

@@ -12,7 +12,7 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_NO_MESSAGE] = "no matching message has arrived",
 		[WEFT_CAUSE_NO_ANSWER] = "nobody answered at the peer's address",
 		[WEFT_CAUSE_NO_ROUTE] =
-			"the peer is on another host, and this domain has no RDMA device",
+			"the peer is on another host, and it or this endpoint uses no RDMA device",
 		[WEFT_CAUSE_REJECTED] = "the peer rejected the connection",
 		[WEFT_CAUSE_VERSION] = "the peer speaks another version of weft's protocol",
 		[WEFT_CAUSE_JOB_KEY] = "the peer belongs to another job or user",

@@ -75,19 +75,30 @@ void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use)
 		iface->ops->add_use(iface, use);
 }
 
+static bool is_on_this_host(const struct weft_address *from, const struct weft_address *to)
+{
+	struct weft_route route;
+
+	return weft_address_same_ip(from, to) || (!weft_route_find(to, &route) && route.local);
+}
+
 /* A peer is on this host exactly if its socket is, so asking shared memory first decides it. */
 int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
 			const struct weft_connect_params *params, struct weft_lane **lane)
 {
+	struct weft_connect_params located = *params;
 	int status = -FI_ECONNREFUSED;
 
+	if (!weft_address_in_reach(params->from, params->to))
+		return -FI_EHOSTUNREACH;
 	if (params->service != WEFT_CONNECTED && weft_address_equal(params->from, params->to))
 		return weft_shm_loop(&ifaces->shm, params->owner, lane);
+	located.to_this_host = transports & WEFT_SHM && is_on_this_host(params->from, params->to);
 	for (; transports && (status == -FI_ECONNREFUSED || status == -FI_EACCES);
 	     transports &= transports - 1) {
 		struct weft_iface *iface = ifaces->all[weft_lowest_bit(transports)];
 
-		status = iface->ops->connect(iface, params, lane);
+		status = iface->ops->connect(iface, &located, lane);
 	}
 	return status;
 }
@@ -105,13 +116,11 @@ void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *la
 		ifaces->polled = (struct weft_verbs *)lane->iface;
 }
 
-bool weft_ifaces_cannot_reach(const struct weft_ifaces *ifaces, const struct weft_address *address)
+bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,
+				  const struct weft_address *to)
 {
-	struct weft_route route;
-
-	if (ifaces->all[FI_WEFT_VERBS] || weft_address_means_here(address))
-		return false;
-	return weft_route_find(address, &route) || !route.local;
+	return !weft_address_in_reach(from, to) ||
+	       (!(transports & WEFT_VERBS) && !is_on_this_host(from, to));
 }
 
 const char *weft_transport_name(enum fi_weft_transport transport)

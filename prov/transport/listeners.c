@@ -18,35 +18,66 @@ void weft_listeners_close(struct weft_listeners *listeners)
 
 /* Backwards, since the kernel knows a free port for verbs, and shared memory can only guess. */
 static int bind_once(struct weft_listeners *listeners, unsigned transports,
-		     enum weft_service service, struct weft_address *address)
+		     enum weft_service service)
 {
 	int status = 0;
 
 	for (size_t i = WEFT_COUNT(table); !status && i--;)
 		if (transports & 1U << i)
-			status = table[i]->bind(service, address, &listeners->all[i]);
+			status = table[i]->bind(service, &listeners->address, &listeners->all[i]);
 	if (status)
 		weft_listeners_close(listeners);
 	return status;
 }
 
-int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
-			enum weft_service service, struct weft_address *address)
+static int bind_anew(struct weft_listeners *listeners, unsigned transports,
+		     enum weft_service service, const struct weft_address *address)
 {
 	struct weft_listeners claimed = {0};
-	struct weft_address attempt;
 	int status, attempts = 0;
 
 	do {
-		attempt = *address;
-		status = bind_once(&claimed, transports, service, &attempt);
+		claimed.address = *address;
+		status = bind_once(&claimed, transports, service);
 	} while (status == -FI_EADDRINUSE && !address->port && ++attempts < BIND_ATTEMPTS);
 	if (status)
 		return weft_refuse(-status, FI_LOG_EP_CTRL, "cannot bind %s: %s",
 				   weft_address_text(address).text, fi_strerror(-status));
 	weft_listeners_close(listeners);
 	*listeners = claimed;
-	*address = attempt;
+	return 0;
+}
+
+int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
+			enum weft_service service, const struct weft_address *address)
+{
+	struct weft_address earlier = listeners->address;
+
+	if (weft_address_equal(address, &earlier))
+		return 0;
+	if (!earlier.family || address->port != earlier.port)
+		return bind_anew(listeners, transports, service, address);
+	/* Two claims on one port collide if either is for every IP. */
+	weft_listeners_close(listeners);
+	int status = bind_anew(listeners, transports, service, address);
+	if (status)
+		bind_anew(listeners, transports, service, &earlier);
+	return status;
+}
+
+/*
+ * A port that was asked for is only a name, which accepted endpoints share with their listener. A
+ * free one must be the endpoint's alone, and one socket's name keeps it so for the whole host.
+ */
+int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_address *address)
+{
+	struct weft_address name = weft_address_identity(address);
+
+	if (!name.port)
+		return bind_anew(listeners, WEFT_SHM, WEFT_CONNECTED, &name);
+	if (!weft_address_equal(&name, &listeners->address))
+		weft_listeners_close(listeners);
+	listeners->address = name;
 	return 0;
 }
 

@@ -152,18 +152,15 @@ void weft_endpoint_close(struct weft_endpoint *endpoint)
 int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_address *address)
 {
 	struct weft_local *local = &endpoint->base.local;
-	struct weft_address claimed = *address;
-	int status = 0;
+	struct weft_listeners *listeners = &endpoint->listeners;
+	int status = local->service == WEFT_CONNECTED
+			     ? weft_listeners_reserve(listeners, address)
+			     : weft_listeners_bind(listeners, local->transports, local->service,
+						   address);
 
-	/* Nobody connects to a connected endpoint, so its address is only a name. */
-	if (local->service != WEFT_CONNECTED && !weft_address_equal(address, &local->address))
-		status = weft_listeners_bind(&endpoint->listeners, local->transports,
-					     local->service, &claimed);
-	if (status)
-		return status;
-	local->address = claimed;
-	local->hello.port = claimed.port;
-	return 0;
+	local->address = weft_address_identity(&listeners->address);
+	local->hello.port = local->address.port;
+	return status;
 }
 
 void weft_endpoint_clear_address(struct weft_endpoint *endpoint)
@@ -174,11 +171,13 @@ void weft_endpoint_clear_address(struct weft_endpoint *endpoint)
 
 int weft_endpoint_set_transports(struct weft_endpoint *endpoint, unsigned transports)
 {
-	struct weft_address address = endpoint->base.local.address;
+	struct weft_address address = endpoint->listeners.address;
 
 	if (transports == endpoint->base.local.transports)
 		return 0;
 	endpoint->base.local.transports = transports;
+	if (endpoint->base.local.service == WEFT_CONNECTED)
+		return 0;
 	weft_endpoint_clear_address(endpoint);
 	return address.family ? weft_endpoint_set_address(endpoint, &address) : 0;
 }
@@ -232,7 +231,7 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 		status = join_shared_queues(&endpoint->base, queues);
 	if (!status && local->service == WEFT_DATAGRAM && !local->ud)
 		status = open_ud(endpoint);
-	if (!status)
+	if (!status && local->service != WEFT_CONNECTED)
 		status = weft_listeners_start(&endpoint->listeners, &endpoint->worker->loop.poller,
 					      endpoint);
 	weft_loop_hurry(&endpoint->worker->loop);

@@ -53,7 +53,7 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 
 	if (!weft_local_screen(&endpoint->base.local, connreq, &hello))
 		return;
-	struct weft_peer *peer = weft_peer_obtain(endpoint, &connreq->from);
+	struct weft_peer *peer = weft_peer_obtain_caller(endpoint, connreq);
 	if (!peer) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 		return;

@@ -42,6 +42,8 @@ void weft_peers_init(struct weft_endpoint *endpoint);
 /* Finds or creates a peer, and adds a reference. NULL without memory. */
 struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
 				   const struct weft_address *address);
+struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
+					  const struct weft_connreq *connreq);
 
 /* Works out the identity of a peer from its first hello. Returns false without memory. */
 bool weft_peer_identify(struct weft_peer *peer);

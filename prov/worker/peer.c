@@ -41,6 +41,9 @@ static struct weft_peer *create(struct weft_endpoint *endpoint, const struct wef
 	*peer = (struct weft_peer){
 		.plain = true, .source = {.identity = &peer->source, .index = FI_ADDR_NOTAVAIL}};
 	weft_conn_init(&peer->source.conn, &endpoint->base.local, address);
+	/* A receive that names such a peer has nothing to wait for. */
+	peer->source.lost =
+		!weft_address_in_reach(&endpoint->worker->domain->port.address, address);
 	weft_acks_init(&peer->acks);
 	weft_list_append(&endpoint->peers, &peer->endpoint_node);
 	weft_hash_insert(&endpoint->peers_by_address, &peer->hash_node, weft_address_hash(address));
@@ -70,15 +73,32 @@ struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
 	return peer;
 }
 
+/*
+ * A caller takes two of our IPs for two endpoints, and may connect to both. The second lane then
+ * needs a peer of its own, which has a digest of that IP in its address, and the first's identity.
+ */
+struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
+					  const struct weft_connreq *connreq)
+{
+	const struct weft_peer *first = find(endpoint, &connreq->from);
+	struct weft_address address = connreq->from;
+
+	if (first && !weft_conn_answers_at(&first->source.conn, &connreq->to))
+		address.host = (uint32_t)weft_address_hash(&connreq->to) | 1;
+	return weft_peer_obtain(endpoint, &address);
+}
+
 bool weft_peer_identify(struct weft_peer *peer)
 {
 	struct weft_source *source = &peer->source;
 	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
 	/* A connected endpoint's hello holds the application's data in this place. */
 	unsigned context = ep->attr.service == WEFT_RELIABLE ? source->conn.remote.context : 0;
-	struct weft_address first = source->conn.address;
-	if (!peer->identified && (context || ep->queues != ep)) {
-		first.port = (uint16_t)(first.port - context);
+	struct weft_address first = weft_address_identity(&source->conn.address);
+
+	first.port = (uint16_t)(first.port - context);
+	if (!peer->identified &&
+	    (ep->queues != ep || !weft_address_equal(&first, &source->conn.address))) {
 		struct weft_peer *whole =
 			weft_peer_obtain(weft_local_endpoint(&ep->queues->local), &first);
 		if (!whole)
@@ -160,18 +180,17 @@ static int look_up_context(struct weft_endpoint *endpoint, struct weft_address a
 int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct weft_peer **peer)
 {
 	const struct weft_av *av = endpoint->base.av;
-	const struct weft_address *inserted = av ? weft_av_at(av, index & av->index_mask) : NULL;
+	const struct weft_address *address = av ? weft_av_at(av, index & av->index_mask) : NULL;
 
 	if (!av)
 		return weft_refuse(FI_ENOTCONN, FI_LOG_EP_DATA, "the endpoint is not connected");
-	if (!inserted)
+	if (!address)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "address %" PRIu64 " is not in the address vector", index);
-	struct weft_address address = weft_address_localize(inserted, &av->home);
 	if (index & ~av->index_mask)
-		return look_up_context(endpoint, address, index >> weft_lowest_bit(~av->index_mask),
-				       peer);
-	*peer = weft_peer_obtain(endpoint, &address);
+		return look_up_context(endpoint, *address,
+				       index >> weft_lowest_bit(~av->index_mask), peer);
+	*peer = weft_peer_obtain(endpoint, address);
 	return *peer ? weft_peer_name(*peer, index) : -FI_ENOMEM;
 }
 
@@ -193,12 +212,11 @@ static void forget_index(struct weft_endpoint *endpoint, fi_addr_t index,
 
 void weft_forget_address(struct weft_av *av, fi_addr_t index)
 {
-	const struct weft_address *inserted = weft_av_at(av, index);
+	const struct weft_address *address = weft_av_at(av, index);
 
-	if (!inserted)
+	if (!address)
 		return;
-	struct weft_address address = weft_address_localize(inserted, &av->home);
 	WEFT_FOREACH(struct weft_endpoint, endpoint, &av->endpoints, av_node)
-		forget_index(endpoint, index, &address);
+		forget_index(endpoint, index, address);
 	weft_av_remove(av, index);
 }

@@ -60,7 +60,7 @@ void victim_open(struct victim *victim)
 				  .mr.fid.key = MR_KEY};
 	start_domain(&victim->domain);
 	victim->worker = victim->domain.workers[0];
-	weft_av_init(&victim->av, &victim->domain.port.address, 0);
+	weft_av_init(&victim->av, 0);
 	weft_home_init(&victim->cq.home, &victim->domain);
 	victim->endpoint = victim_add_endpoint(victim);
 	window = new_buffer(victim, LONG_LENGTH);
@@ -102,7 +102,7 @@ struct weft_peer *victim_start_work(struct victim *victim, const struct weft_add
 					 FI_RMA | FI_READ, FI_RMA | FI_WRITE};
 	fi_addr_t index;
 
-	REQUIRE(!weft_av_insert(&victim->av, address, &index));
+	REQUIRE(!weft_av_insert(&victim->av, address, address, &index));
 	for (size_t i = 0; i < WEFT_COUNT(kinds); i++) {
 		post(victim, kinds[i], 16);
 		post(victim, kinds[i], LONG_LENGTH);

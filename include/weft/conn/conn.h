@@ -105,6 +105,7 @@ struct weft_conn {
 	struct weft_completion fin;
 
 	struct weft_address address;
+	struct weft_address called; /* Our address as the peer has called it, until we give up. */
 	struct weft_hello remote; /* What the peer said on this lane, or when it rejected us. */
 	uint64_t attempted_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
 
@@ -166,6 +167,20 @@ unsigned weft_conn_reap(struct weft_conn *conn, struct weft_failure *failure);
 static inline bool weft_conn_is_active(const struct weft_conn *conn)
 {
 	return conn->state != WEFT_CONN_IDLE && conn->state != WEFT_CONN_FINISHED;
+}
+
+/* The address by which the peer knows us. */
+static inline const struct weft_address *weft_conn_own_address(const struct weft_conn *conn)
+{
+	return conn->called.family ? &conn->called : &conn->local->address;
+}
+
+/* Whether a request to this address of ours concerns the connection, if it is from its peer. */
+static inline bool weft_conn_answers_at(const struct weft_conn *conn,
+					const struct weft_address *called)
+{
+	return !weft_conn_is_active(conn) ||
+	       weft_address_same_ip(weft_conn_own_address(conn), called);
 }
 
 static inline bool weft_conn_may_send(const struct weft_conn *conn)

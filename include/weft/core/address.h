@@ -11,6 +11,12 @@ struct weft_address {
 	uint16_t family; /* AF_INET or AF_INET6; AF_UNSPEC stands for no address. */
 	uint16_t port; /* In host order. */
 	uint8_t ip[16];
+	/*
+	 * A host's digest, or 0. With one, the address stands for that whole host: a loopback
+	 * address says whose it is, and a listener takes callers at every IP. It travels in bytes
+	 * that other programs leave zero, with a word to tell it from garbage.
+	 */
+	uint32_t host;
 };
 
 union weft_sockaddr {
@@ -33,6 +39,9 @@ int weft_address_import(struct weft_address *address, const void *sockaddr, size
 /* Returns the length of the socket address. */
 size_t weft_address_export(const struct weft_address *address, union weft_sockaddr *sockaddr);
 
+/* The same without the host's digest, whose bytes mean something else to the kernel. */
+void weft_address_export_bare(const struct weft_address *address, union weft_sockaddr *sockaddr);
+
 /* Copies as much as fits in *length, stores the full length there, and says whether all fitted. */
 bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length);
 
@@ -43,14 +52,21 @@ bool weft_address_copy_out(const struct weft_address *address, void *buffer, siz
 int weft_address_resolve(struct weft_address *address, const char *node, const char *service,
 			 int family, bool numeric);
 
+/* Writes what weft_address_resolve takes as a node, and returns what snprintf does. */
+int weft_address_print_uri(const struct weft_address *address, char *buffer, size_t size);
+
+/* Counts on in the IP. False if that passes the last one. */
+bool weft_address_advance(struct weft_address *address, size_t steps);
+
 struct weft_address weft_address_loopback(int family);
+bool weft_address_is_loopback(const struct weft_address *address);
+bool weft_address_is_wildcard(const struct weft_address *address);
 
-/* True for the wildcard address, 127.0.0.1 and ::1: the ways to say "this host". */
-bool weft_address_means_here(const struct weft_address *address);
+/* What peers know the address as. Any but a loopback address names its host without a digest. */
+struct weft_address weft_address_identity(const struct weft_address *address);
 
-/* The address with home's IP in place of one that only says "this host". */
-struct weft_address weft_address_localize(const struct weft_address *address,
-					  const struct weft_address *home);
+/* A loopback address reaches only its like on the same host, and no other address reaches one. */
+bool weft_address_in_reach(const struct weft_address *from, const struct weft_address *to);
 
 struct weft_address_text weft_address_ip_text(const struct weft_address *address);
 struct weft_address_text weft_address_text(const struct weft_address *address);

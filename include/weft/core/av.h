@@ -15,21 +15,22 @@ struct weft_av {
 	struct weft_domain *domain;
 	struct weft_pool entries;
 	struct weft_hash by_address;
-	struct weft_address home; /* What an address that only says "this host" stands for. */
 	struct weft_list endpoints;
 	fi_addr_t index_mask; /* The bits above it name a receive context. */
 	atomic_size_t users;
 };
 
-void weft_av_init(struct weft_av *av, const struct weft_address *home, unsigned context_bits);
+void weft_av_init(struct weft_av *av, unsigned context_bits);
 void weft_av_destroy(struct weft_av *av);
 
-/* Takes the lowest free index, and opens no connection. */
-int weft_av_insert(struct weft_av *av, const struct weft_address *address, fi_addr_t *index);
+/* Takes the lowest free index, and opens no connection. `name` is the application's word for it. */
+int weft_av_insert(struct weft_av *av, const struct weft_address *address,
+		   const struct weft_address *name, fi_addr_t *index);
 void weft_av_remove(struct weft_av *av, fi_addr_t index);
 
-/* The address as it was inserted, or NULL. */
+/* The peer's own address, and the name that it was inserted by. NULL for an unused index. */
 const struct weft_address *weft_av_at(const struct weft_av *av, fi_addr_t index);
+const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t index);
 
 /* The index of a peer's own address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address);

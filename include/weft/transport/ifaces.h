@@ -41,8 +41,9 @@ int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lan
 /* Has the new lane's iface polled from now on. */
 void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *lane);
 
-/* True if the address is another host's, and no iface leads off this one. */
-bool weft_ifaces_cannot_reach(const struct weft_ifaces *ifaces, const struct weft_address *address);
+/* True if `to` is another host's, and these transports do not lead there from `from`. */
+bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,
+				  const struct weft_address *to);
 
 const char *weft_transport_name(enum fi_weft_transport transport);
 
@@ -53,11 +54,16 @@ void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
 /* One address, claimed on each transport in use. */
 struct weft_listeners {
 	struct weft_listener *all[FI_WEFT_TRANSPORT_COUNT];
+	struct weft_address address; /* It has no family while nothing is claimed. */
 };
 
 /* Claims the address in place of any earlier one, and fills in a port of 0. */
 int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
-			enum weft_service service, struct weft_address *address);
+			enum weft_service service, const struct weft_address *address);
+
+/* The same for a connected endpoint, at which nobody calls. These are never started. */
+int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_address *address);
+
 int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner);
 
 /* Does nothing to zeroed or closed ones. */

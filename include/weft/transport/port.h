@@ -10,6 +10,7 @@ struct weft_port {
 	char device[64]; /* Empty for shared memory. */
 	uint8_t number;
 	struct weft_address address;
+	uint32_t host; /* This host's digest. */
 	unsigned prefix_length;
 	size_t datagram_size; /* The largest UD packet, or 0 without UD. */
 };

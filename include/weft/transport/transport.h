@@ -47,6 +47,7 @@ struct weft_listener {
 struct weft_connreq {
 	enum fi_weft_transport transport;
 	struct weft_address from; /* Only the IP is meaningful. */
+	struct weft_address to; /* Which of the listener's addresses the peer has called. */
 	struct weft_private_data private_data;
 	bool exceeds_mtu; /* The peer has chosen packets that are too large for our port. */
 };
@@ -54,6 +55,7 @@ struct weft_connreq {
 struct weft_connect_params {
 	enum weft_service service;
 	const struct weft_address *from, *to;
+	bool to_this_host; /* Then a listener on the wildcard address will do. */
 	const struct weft_private_data *private_data;
 	void *owner;
 	uint8_t traffic_class; /* The type-of-service byte, for both directions of the lane. */
@@ -92,7 +94,10 @@ struct weft_rdma {
 
 /* Polling is not here: fastpath.h inlines it. Those marked ? may be NULL. */
 struct weft_transport {
-	/* Claims an address, and fills in a port of 0. Requests are refused until `listen`. */
+	/*
+	 * Claims an address, or with a host's digest that port of every IP, and fills in a port of
+	 * 0. Requests are refused until `listen`.
+	 */
 	int (*bind)(enum weft_service service, struct weft_address *address,
 		    struct weft_listener **listener);
 	int (*listen)(struct weft_listener *listener, struct weft_poller *poller);

@@ -2,22 +2,6 @@
 /* An active endpoint's name, and its connection. */
 #include "../objects.h"
 
-int weft_name_out(const struct weft_address *address, void *buffer, size_t *length)
-{
-	return weft_address_copy_out(address, buffer, length) ? 0 : -FI_ETOOSMALL;
-}
-
-int weft_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
-		 struct weft_address *address)
-{
-	if (weft_address_import(address, sockaddr, length) ||
-	    address->family != port->address.family)
-		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "the name is not a socket address of the domain's family");
-	*address = weft_port_localize(port, address);
-	return 0;
-}
-
 /* Contexts and aliases go by their endpoint's name. */
 static struct weft_ep *named_ep(struct fid *fid)
 {
@@ -30,7 +14,7 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_ep *ep = named_ep(fid);
 	struct weft_address address;
-	int status = weft_name_in(&ep->domain->port, sockaddr, length, &address);
+	int status = weft_own_name_in(&ep->domain->port, sockaddr, length, &address);
 
 	if (status)
 		return status;
@@ -88,8 +72,8 @@ static int cm_connect(struct fid_ep *fid, const void *sockaddr, const void *data
 	int status = check_connectable(ep, length);
 
 	if (!status && (sockaddr || !address.family))
-		status = weft_name_in(&ep->domain->port, sockaddr, sizeof(union weft_sockaddr),
-				      &address);
+		status = weft_peer_name_in(&ep->domain->port, sockaddr, sizeof(union weft_sockaddr),
+					   &address);
 	if (status)
 		return status;
 	weft_domain_lock(ep->domain);

@@ -38,12 +38,15 @@ static void free_if_unneeded(struct weft_connreq_handle *request)
 	free(request);
 }
 
-int weft_connreq_hold(struct fid *handle, struct weft_connreq_handle **request)
+int weft_connreq_hold(struct fid *handle, struct weft_connreq_handle **request,
+		      struct weft_address *called)
 {
 	pthread_mutex_lock(&requests_mutex);
 	*request = find_request(handle);
-	if (*request)
+	if (*request) {
 		(*request)->endpoints++;
+		*called = (*request)->connreq->to;
+	}
 	pthread_mutex_unlock(&requests_mutex);
 	return *request ? 0 : -FI_EINVAL;
 }

@@ -140,8 +140,7 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 	ep->type = info->ep_attr->type;
 	ep->caps = weft_attributes_caps(ep->type, info->caps);
 	if (!weft_address_import(&ep->wanted_peer, info->dest_addr, info->dest_addrlen))
-		ep->wanted_peer =
-			weft_address_localize(&ep->wanted_peer, &ep->domain->port.address);
+		ep->wanted_peer = weft_port_localize(&ep->domain->port, &ep->wanted_peer);
 	ep->tx = (struct weft_ep_side){
 		.op_flags = info->tx_attr ? info->tx_attr->op_flags : 0,
 		.size = weft_max(WEFT_SEND_DEPTH, info->tx_attr ? info->tx_attr->size : 0),
@@ -173,7 +172,7 @@ static int start(struct weft_ep *ep, const struct fi_info *info)
 
 	if (!status && ep->type == FI_EP_MSG && info->handle &&
 	    !weft_pep_lend_address(info->handle, &ep->wanted_address))
-		status = weft_connreq_hold(info->handle, &ep->request);
+		status = weft_connreq_hold(info->handle, &ep->request, &ep->wanted_address);
 	if (!status)
 		status = weft_endpoint_open(ep->domain, &attr, &ep->endpoint);
 	if (!status && ep->fid.fid.fclass == FI_CLASS_SEP)

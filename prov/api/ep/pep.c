@@ -20,7 +20,7 @@ struct weft_pep {
 	struct weft_poller poller;
 	struct weft_listeners listeners;
 	struct weft_address address;
-	bool bound, listening;
+	bool listening;
 };
 
 /* Lets an info's handle be recognised as a passive endpoint without being followed. */
@@ -29,12 +29,25 @@ static struct weft_list passive_endpoints = {&passive_endpoints, &passive_endpoi
 
 #define pep_of(fid) WEFT_OBJECT(struct weft_pep, fid)
 
+/* A client on this host may have called at an IP that no domain has, and then ours serves. */
+static int set_source(const struct weft_pep *pep, struct fi_info *info,
+		      const struct weft_address *called)
+{
+	struct weft_address own = weft_address_identity(&pep->address);
+	int status =
+		weft_address_same_ip(called, &own) ? -FI_ENODATA : weft_info_move(info, called);
+
+	return status == -FI_ENODATA
+		       ? weft_info_set_address(&own, &info->src_addr, &info->src_addrlen)
+		       : status;
+}
+
 static void report(struct weft_pep *pep, struct weft_connreq *connreq,
 		   const struct weft_hello *hello)
 {
 	struct weft_event event = {
 		.type = FI_CONNREQ, .fid = &pep->fid.fid, .length = hello->data_length};
-	struct weft_address client = connreq->from;
+	struct weft_address client = connreq->from, called = connreq->to;
 	struct fid *handle = weft_connreq_file(&pep->fid.fid, connreq);
 	struct fi_info *info = handle ? fi_dupinfo(pep->info) : NULL;
 
@@ -43,7 +56,7 @@ static void report(struct weft_pep *pep, struct weft_connreq *connreq,
 	if (info)
 		info->handle = handle;
 	event.info = info;
-	if (info && !weft_info_set_address(&pep->address, &info->src_addr, &info->src_addrlen) &&
+	if (info && !set_source(pep, info, &called) &&
 	    !weft_info_set_address(&client, &info->dest_addr, &info->dest_addrlen) &&
 	    !weft_eq_push(pep->eq, &event, hello->data))
 		return;
@@ -69,15 +82,12 @@ static void progress_for_eq(struct weft_eq_source *source)
 /* The caller holds the mutex. */
 static int claim(struct weft_pep *pep, struct weft_address address)
 {
-	if (pep->bound && weft_address_equal(&address, &pep->address))
-		return 0;
 	int status =
 		weft_listeners_bind(&pep->listeners, pep->transports, WEFT_CONNECTED, &address);
-	if (status)
-		return status;
-	pep->address = address;
-	pep->bound = true;
-	return 0;
+
+	if (!status)
+		pep->address = pep->listeners.address;
+	return status;
 }
 
 bool weft_pep_lend_address(const struct fid *handle, struct weft_address *address)
@@ -98,7 +108,7 @@ static int pep_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_pep *pep = pep_of(fid);
 	struct weft_address address;
-	int status = weft_name_in(&pep->port, sockaddr, length, &address);
+	int status = weft_own_name_in(&pep->port, sockaddr, length, &address);
 
 	if (status)
 		return status;
@@ -116,10 +126,9 @@ static int pep_getname(struct fid *fid, void *buffer, size_t *length)
 
 	pthread_mutex_lock(&pep->mutex);
 	int status = claim(pep, pep->address);
-	if (!status)
-		status = weft_name_out(&pep->address, buffer, length);
+	struct weft_address name = weft_address_identity(&pep->address);
 	pthread_mutex_unlock(&pep->mutex);
-	return status;
+	return status ? status : weft_name_out(&name, buffer, length);
 }
 
 static int pep_listen(struct fid_pep *fid)

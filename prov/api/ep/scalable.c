@@ -15,8 +15,9 @@ static size_t slot_count(const struct weft_ep *sep)
 static int claim_ports(struct weft_ep *sep, const struct weft_address *wanted)
 {
 	int status = weft_endpoint_set_address(sep->endpoint, wanted);
-	struct weft_address address = *weft_endpoint_address(sep->endpoint);
+	struct weft_address address = *wanted;
 
+	address.port = weft_endpoint_address(sep->endpoint)->port;
 	for (size_t i = 1; !status && i < slot_count(sep); i++)
 		status = ++address.port
 				 ? weft_endpoint_set_address(sep->slots[i].endpoint, &address)

@@ -249,10 +249,7 @@ static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_doma
 			&attr->auth_key_size);
 }
 
-/*
- * Without a device nothing is reached beyond this host, and an unprompted answer says so. But Open
- * MPI asks for FI_REMOTE_COMM even for a job on one host, and would not start if it were refused.
- */
+/* Without a device nothing is reached beyond this host. selection.c says who may ask even so. */
 static void admit_reach(struct fi_info *info, const struct weft_port *port,
 			const struct fi_info *hints)
 {

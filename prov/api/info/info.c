@@ -20,27 +20,14 @@ struct query {
 	int family;
 	struct weft_address source, destination;
 	const char *domain_name, *fabric_name;
+	bool any_port_is_near; /* To a destination on this host, and not only the one that has it.
+				*/
 };
 
 struct port_list {
 	struct weft_port *ports;
 	size_t count;
 };
-
-struct weft_address weft_port_localize(const struct weft_port *port,
-				       const struct weft_address *address)
-{
-	struct weft_address result = weft_address_localize(address, &port->address);
-	struct weft_route route;
-
-	/* The shared-memory domain has one address, which stands for all of the host's. */
-	if (!*port->device && !weft_address_same_ip(&result, &port->address) &&
-	    !weft_route_find(address, &route) && route.local) {
-		result = port->address;
-		result.port = address->port;
-	}
-	return result;
-}
 
 static void name_fabric(const struct weft_port *port, char *name, size_t size)
 {
@@ -57,11 +44,14 @@ static void name_fabric(const struct weft_port *port, char *name, size_t size)
 
 static int list_ports(const struct weft_settings *settings, int family, struct port_list *list)
 {
+	uint32_t host = weft_host_digest();
 	int status = 0;
 
 	*list = (struct port_list){0};
 	if (settings->transports & WEFT_VERBS)
 		status = weft_verbs_list_ports(&list->ports, &list->count);
+	for (size_t i = 0; i < list->count; i++)
+		list->ports[i].host = host;
 	if (list->count)
 		return 0;
 	free(list->ports);
@@ -73,8 +63,9 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 	list->ports = malloc(sizeof(*list->ports));
 	if (!list->ports)
 		return -FI_ENOMEM;
-	list->ports[list->count++] =
-		(struct weft_port){.name = SHM_NAME, .address = weft_address_loopback(family)};
+	list->ports[list->count++] = (struct weft_port){
+		.name = SHM_NAME, .address = weft_address_loopback(family), .host = host};
+	list->ports->address.host = host;
 	return 0;
 }
 
@@ -82,20 +73,23 @@ static bool is_on_port(const struct weft_port *port, const struct weft_address *
 {
 	struct weft_address local = weft_port_localize(port, address);
 
-	return weft_address_same_ip(&local, &port->address);
+	return weft_address_same_ip(&local, &port->address) && local.host == port->address.host;
 }
 
 static bool leads_to(const struct weft_port *port, const struct query *query)
 {
+	struct weft_address destination = weft_port_localize(port, &query->destination);
 	struct weft_route route;
 
-	if (is_on_port(port, &query->destination))
-		return true;
-	if (!*port->device)
+	if (!weft_address_in_reach(&port->address, &destination))
 		return false;
 	/* An application that chose its own source may know better than the main table. */
-	return query->source.family || (!weft_route_find(&query->destination, &route) &&
-					weft_address_same_ip(&route.source, &port->address));
+	if (weft_address_same_ip(&destination, &port->address) || query->source.family)
+		return true;
+	if (weft_route_find(&destination, &route))
+		return false;
+	return route.local ? query->any_port_is_near
+			   : weft_address_same_ip(&route.source, &port->address);
 }
 
 static bool suits(const struct weft_port *port, const struct query *query)
@@ -119,30 +113,43 @@ static bool is_listed(const struct port_list *list, const char *name)
 }
 
 /* Keeps one address of each port, since MPIs spread ranks over entries that look alike. */
+static bool keep_suitable(struct port_list *list, size_t candidates, const struct query *query)
+{
+	list->count = 0;
+	for (size_t i = 0; i < candidates; i++)
+		if (!is_listed(list, list->ports[i].name) && suits(&list->ports[i], query))
+			list->ports[list->count++] = list->ports[i];
+	return list->count;
+}
+
 static int choose_ports(const struct weft_settings *settings, const struct query *query,
 			struct port_list *list)
 {
 	int status = list_ports(settings, query->family, list);
 	size_t candidates = list->count;
+	struct query lenient = *query;
 
 	if (status)
 		return status;
-	list->count = 0;
-	for (size_t i = 0; i < candidates; i++)
-		if (!is_listed(list, list->ports[i].name) && suits(&list->ports[i], query))
-			list->ports[list->count++] = list->ports[i];
-	if (list->count)
+	lenient.any_port_is_near = true;
+	if (keep_suitable(list, candidates, query) || keep_suitable(list, candidates, &lenient))
 		return 0;
+	if (weft_hosts_differ(weft_address_identity(&query->destination).host, list->ports->host))
+		weft_warn(FI_LOG_CORE, "no route to %s: %s",
+			  weft_address_text(&query->destination).text,
+			  weft_cause_text(WEFT_CAUSE_NO_ROUTE));
+	else
+		weft_info(
+			FI_LOG_CORE,
+			"no domain has the name, the address or the route that the hints ask for");
 	free(list->ports);
-	weft_info(FI_LOG_CORE,
-		  "no domain has the name, the address or the route that the hints ask for");
 	return -FI_ENODATA;
 }
 
 static int note_address(struct query *query, struct weft_address *address, const void *sockaddr,
 			size_t length)
 {
-	if (!sockaddr || address->family)
+	if (!sockaddr)
 		return 0;
 	if (weft_address_import(address, sockaddr, length) ||
 	    (query->family && query->family != address->family)) {
@@ -163,56 +170,61 @@ static int note_format(struct query *query, uint32_t format)
 	return 0;
 }
 
-static int read_query(const char *node, const char *service, uint64_t flags,
-		      const struct fi_info *hints, struct query *query)
+/* The node and the service take the place of the address that `named` points to, if any. */
+static int read_hints(const struct fi_info *hints, const struct weft_address *named,
+		      struct query *query)
 {
-	struct weft_address *named = flags & FI_SOURCE ? &query->source : &query->destination;
-
-	*query = (struct query){0};
-	if (hints && note_format(query, hints->addr_format)) {
+	if (note_format(query, hints->addr_format)) {
 		weft_info(FI_LOG_CORE, "the hints ask for addresses that are not IPv4 or IPv6");
 		return -FI_ENODATA;
 	}
-	if (node || service) {
-		if (weft_address_resolve(named, node, service, query->family,
-					 flags & FI_NUMERICHOST))
-			return -FI_ENODATA;
-		query->family = named->family;
-	}
-	if (!hints)
-		return 0;
 	query->domain_name = hints->domain_attr ? hints->domain_attr->name : NULL;
 	query->fabric_name = hints->fabric_attr ? hints->fabric_attr->name : NULL;
-	if (note_address(query, &query->source, hints->src_addr, hints->src_addrlen))
+	if (named != &query->source &&
+	    note_address(query, &query->source, hints->src_addr, hints->src_addrlen))
 		return -FI_ENODATA;
+	if (named == &query->destination)
+		return 0;
 	return note_address(query, &query->destination, hints->dest_addr, hints->dest_addrlen);
 }
 
-int weft_info_set_address(const struct weft_address *address, void **field, size_t *length)
+static int read_query(const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, struct query *query)
 {
-	free(*field);
-	*length = weft_sockaddr_size(address->family);
-	*field = malloc(*length);
-	return weft_address_copy_out(address, *field, length) ? 0 : -FI_ENOMEM;
+	struct weft_address *named = NULL;
+
+	*query = (struct query){0};
+	if (node || service)
+		named = flags & FI_SOURCE ? &query->source : &query->destination;
+	if (hints && read_hints(hints, named, query))
+		return -FI_ENODATA;
+	if (!named)
+		return 0;
+	if (weft_address_resolve(named, node, service, query->family, flags & FI_NUMERICHOST))
+		return -FI_ENODATA;
+	query->family = named->family;
+	return 0;
 }
 
 static int fill_places(struct fi_info *info, const struct weft_port *port,
 		       const struct query *query)
 {
-	struct weft_address source = port->address;
+	struct weft_address source =
+		query->source.family ? weft_port_source(port, &query->source) : port->address;
 	char fabric[FI_NAME_MAX];
 
 	name_fabric(port, fabric, sizeof(fabric));
+	free(info->fabric_attr->name);
+	free(info->domain_attr->name);
 	info->fabric_attr->name = strdup(fabric);
 	info->domain_attr->name = strdup(port->name);
 	info->addr_format = port->address.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-	source.port = query->source.port;
 	if (!info->fabric_attr->name || !info->domain_attr->name ||
 	    weft_info_set_address(&source, &info->src_addr, &info->src_addrlen))
 		return -FI_ENOMEM;
 	if (!query->destination.family)
 		return 0;
-	struct weft_address destination = weft_port_localize(port, &query->destination);
+	struct weft_address destination = weft_port_destination(port, &query->destination);
 	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
 }
 
@@ -256,7 +268,8 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 		status = choose_ports(&settings, &query, &list);
 	if (status)
 		return status;
-	status = list_entries(&list, &query, &settings, version, hints, info);
+	if (*list.ports->device || weft_selection_admits_local(hints))
+		status = list_entries(&list, &query, &settings, version, hints, info);
 	free(list.ports);
 	if (!status)
 		return *info ? 0 : -FI_ENODATA;
@@ -285,13 +298,22 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 	return 0;
 }
 
-int weft_info_source(const struct fi_info *info, const struct weft_port *port,
-		     struct weft_address *address)
+int weft_info_move(struct fi_info *info, const struct weft_address *source)
 {
-	*address = port->address;
-	if (info->src_addr && weft_address_import(address, info->src_addr, info->src_addrlen))
-		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-				   "the source address is not an IPv4 or IPv6 socket address");
-	*address = weft_port_localize(port, address);
-	return 0;
+	struct query query = {.family = source->family, .source = *source};
+	struct weft_settings settings;
+	struct port_list list;
+
+	if (!info->fabric_attr || !info->domain_attr)
+		return -FI_ENODATA;
+	int status = weft_settings_load(&settings);
+	if (!status)
+		status = choose_ports(&settings, &query, &list);
+	if (status)
+		return status;
+	if (!info->domain_attr->name || strcmp(info->domain_attr->name, list.ports->name) != 0)
+		info->domain_attr->domain = NULL;
+	status = fill_places(info, list.ports, &query);
+	free(list.ports);
+	return status;
 }

@@ -24,7 +24,7 @@ struct weft_handshake {
 	uint8_t has_membarrier;
 	uint8_t private_data_length;
 	uint64_t token, token_address;
-	struct weft_address from;
+	struct weft_address from, to;
 	uint8_t private_data[WEFT_PRIVATE_DATA_MAX];
 };
 
@@ -52,6 +52,9 @@ void weft_shm_connreq_free(struct weft_shm_connreq *connreq);
 
 /* Binds or connects. Returns a descriptor, or a negative error. */
 int weft_socket_open(enum weft_service service, const struct weft_address *address, bool binding);
+
+/* The same for the listener at the peer's address, or else for one on the wildcard address. */
+int weft_socket_connect(const struct weft_connect_params *params);
 
 /* Returns -FI_EACCES if the other end belongs to another user. */
 int weft_socket_check_peer(int socket, pid_t *pid);

@@ -144,6 +144,7 @@ static int send_request(struct weft_shm_lane *lane, const struct weft_connect_pa
 	use_rings(lane, rings, 0, 1);
 	describe(lane, &handshake);
 	handshake.from = *params->from;
+	handshake.to = *params->to;
 	status = weft_handshake_send(lane->socket, &handshake, params->private_data, fds,
 				     WEFT_FD_COUNT);
 	weft_fd_close(fds[WEFT_FD_RINGS]);
@@ -153,7 +154,7 @@ static int send_request(struct weft_shm_lane *lane, const struct weft_connect_pa
 int weft_shm_connect(struct weft_iface *iface, const struct weft_connect_params *params,
 		     struct weft_lane **result)
 {
-	int socket = weft_socket_open(params->service, params->to, false);
+	int socket = weft_socket_connect(params);
 
 	if (socket < 0)
 		return socket;

@@ -12,15 +12,17 @@ struct weft_shm_listener {
 	int socket;
 	int spare_fd; /* Given up to turn a peer away when the process has no descriptor left. */
 	struct weft_list silent_connreqs;
+	struct weft_address address;
+	struct weft_listener *wildcard; /* For those who call at the host's other IPs, or NULL. */
 };
 
-int weft_shm_bind(enum weft_service service, struct weft_address *address,
-		  struct weft_listener **result)
+#define listener_of(pointer) WEFT_CONTAINER(pointer, struct weft_shm_listener, base)
+
+static int bind_socket(enum weft_service service, const struct weft_address *address,
+		       struct weft_listener **result)
 {
-	if (!address->port)
-		address->port =
-			(uint16_t)(FIRST_FREE_PORT + weft_unique_number() % FREE_PORT_COUNT);
 	int socket = weft_socket_open(service, address, true);
+
 	if (socket < 0)
 		return socket;
 	struct weft_shm_listener *listener = malloc(sizeof(*listener));
@@ -28,10 +30,33 @@ int weft_shm_bind(enum weft_service service, struct weft_address *address,
 		weft_socket_close(socket);
 		return -FI_ENOMEM;
 	}
-	*listener = (struct weft_shm_listener){.socket = socket, .spare_fd = -1};
+	*listener =
+		(struct weft_shm_listener){.socket = socket, .spare_fd = -1, .address = *address};
 	weft_list_init(&listener->silent_connreqs);
 	*result = &listener->base;
 	return 0;
+}
+
+int weft_shm_bind(enum weft_service service, struct weft_address *address,
+		  struct weft_listener **result)
+{
+	struct weft_listener *listener;
+
+	if (!address->port)
+		address->port =
+			(uint16_t)(FIRST_FREE_PORT + weft_unique_number() % FREE_PORT_COUNT);
+	struct weft_address wildcard = {.family = address->family, .port = address->port};
+	int status = bind_socket(service, address, &listener);
+	if (status)
+		return status;
+	/* Where the loopback address is the domain's, callers put it in place of every other. */
+	if (address->host && !weft_address_is_loopback(address))
+		status = bind_socket(service, &wildcard, &listener_of(listener)->wildcard);
+	if (status)
+		weft_shm_unbind(listener);
+	else
+		*result = listener;
+	return status;
 }
 
 static void keep_spare_fd(struct weft_shm_listener *listener)
@@ -49,16 +74,23 @@ void weft_shm_connreq_free(struct weft_shm_connreq *connreq)
 	free(connreq);
 }
 
-void weft_shm_unbind(struct weft_listener *base)
+static void close_listener(struct weft_shm_listener *listener)
 {
-	struct weft_shm_listener *listener = WEFT_CONTAINER(base, struct weft_shm_listener, base);
-
 	WEFT_FOREACH(struct weft_shm_connreq, connreq, &listener->silent_connreqs, node)
 		weft_shm_connreq_free(connreq);
-	weft_watch_stop(&base->watch);
+	weft_watch_stop(&listener->base.watch);
 	weft_fd_close(listener->spare_fd);
 	weft_socket_close(listener->socket);
 	free(listener);
+}
+
+void weft_shm_unbind(struct weft_listener *base)
+{
+	struct weft_shm_listener *listener = listener_of(base);
+
+	if (listener->wildcard)
+		close_listener(listener_of(listener->wildcard));
+	close_listener(listener);
 }
 
 /* A connection left in the queue would keep the socket readable, and its peer waiting. */
@@ -81,6 +113,19 @@ void weft_shm_reject(struct weft_connreq *rejected, const struct weft_private_da
 	weft_shm_connreq_free(connreq);
 }
 
+/* Whoever has found the socket is on this host, whatever digest it has worked out. */
+static void note_addresses(struct weft_shm_connreq *connreq)
+{
+	const struct weft_address *own = &connreq->listener->address;
+	struct weft_address *from = &connreq->connreq.from, *to = &connreq->connreq.to;
+
+	*from = connreq->handshake.from;
+	*to = weft_address_identity(own);
+	from->host = to->host;
+	if (weft_address_is_wildcard(own))
+		memcpy(to->ip, connreq->handshake.to.ip, sizeof(to->ip));
+}
+
 static bool receive_handshake(struct weft_watch *watch, void *event)
 {
 	struct weft_shm_connreq *connreq = WEFT_CONTAINER(watch, struct weft_shm_connreq, watch);
@@ -95,7 +140,7 @@ static bool receive_handshake(struct weft_watch *watch, void *event)
 		return false;
 	weft_watch_stop(&connreq->watch);
 	weft_list_remove(&connreq->node);
-	connreq->connreq.from = connreq->handshake.from;
+	note_addresses(connreq);
 	*(struct weft_lane_event *)event =
 		(struct weft_lane_event){.type = WEFT_LANE_CONNREQ,
 					 .owner = connreq->listener->base.owner,
@@ -139,12 +184,21 @@ static bool serve_listener(struct weft_watch *watch, void *event)
 	return connreq && receive_handshake(&connreq->watch, event);
 }
 
-int weft_shm_listen(struct weft_listener *base, struct weft_poller *poller)
+static int start(struct weft_shm_listener *listener, struct weft_poller *poller)
 {
-	struct weft_shm_listener *listener = WEFT_CONTAINER(base, struct weft_shm_listener, base);
-
 	if (listen(listener->socket, SOMAXCONN))
 		return weft_failed(FI_LOG_EP_CTRL, "listen");
 	keep_spare_fd(listener);
-	return weft_watch_start(&base->watch, poller, serve_listener, listener->socket);
+	return weft_watch_start(&listener->base.watch, poller, serve_listener, listener->socket);
+}
+
+int weft_shm_listen(struct weft_listener *base, struct weft_poller *poller)
+{
+	struct weft_shm_listener *listener = listener_of(base);
+	int status = start(listener, poller);
+
+	if (status || !listener->wildcard)
+		return status;
+	listener->wildcard->owner = base->owner;
+	return start(listener_of(listener->wildcard), poller);
 }

@@ -40,6 +40,17 @@ int weft_socket_open(enum weft_service service, const struct weft_address *addre
 	return weft_negative(-error);
 }
 
+int weft_socket_connect(const struct weft_connect_params *params)
+{
+	struct weft_address wildcard = {.family = params->to->family, .port = params->to->port};
+	int socket = weft_socket_open(params->service, params->to, false);
+
+	if (socket != -FI_ECONNREFUSED || !params->to_this_host ||
+	    weft_address_is_loopback(params->to))
+		return socket;
+	return weft_socket_open(params->service, &wildcard, false);
+}
+
 int weft_socket_check_peer(int socket, pid_t *pid)
 {
 	struct ucred peer;

@@ -27,15 +27,6 @@ static struct rdma_conn_param conn_param(const struct weft_verbs *verbs,
 		.rnr_retry_count = NOT_READY_RETRY_FOR_EVER};
 }
 
-static int check_device(const struct weft_verbs_lane *lane)
-{
-	if (lane->id->verbs == lane->verbs->md->context)
-		return 0;
-	return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL,
-			   "the route to a peer does not go through %s",
-			   lane->verbs->md->port.name);
-}
-
 /*
  * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to half
  * the timeout, which leaves room for devices that wait twice as long as they are told.
@@ -73,8 +64,8 @@ static int start_resolving(struct weft_verbs_lane *lane, const struct weft_conne
 	union weft_sockaddr from, to;
 
 	any_port.port = 0;
-	weft_address_export(&any_port, &from);
-	weft_address_export(params->to, &to);
+	weft_address_export_bare(&any_port, &from);
+	weft_address_export_bare(params->to, &to);
 	if (rdma_create_id(lane->verbs->connection_channel, &lane->id, lane,
 			   weft_verbs_port_space(params->service)))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
@@ -112,7 +103,7 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 		      const struct weft_private_data *reply)
 {
 	struct rdma_conn_param param = conn_param(lane->verbs, reply);
-	int status = check_device(lane);
+	int status = weft_verbs_check_device(lane->verbs->md, lane->id);
 
 	lane->id->context = lane;
 	if (status)
@@ -155,7 +146,7 @@ int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *accepted,
 
 static int on_address(struct weft_verbs_lane *lane)
 {
-	int status = check_device(lane);
+	int status = weft_verbs_check_device(lane->verbs->md, lane->id);
 
 	if (!status && rdma_resolve_route(lane->id, RESOLVE_TIMEOUT_MS))
 		status = weft_failed(FI_LOG_EP_CTRL, "rdma_resolve_route");

@@ -155,6 +155,9 @@ static inline uint32_t weft_buffer_key(const void *entry)
 int weft_verbs_register_pool_region(void *md, struct weft_pool_region *region);
 void weft_verbs_deregister_pool_region(void *md, struct weft_pool_region *region);
 
+/* Refuses a connection that rdma_cm has put on another device. */
+int weft_verbs_check_device(const struct weft_verbs_md *md, const struct rdma_cm_id *id);
+
 /* rq.c. Starting creates the queues that all lanes share, unless that has been done. */
 int weft_verbs_start(struct weft_verbs *verbs);
 void weft_verbs_stop(struct weft_verbs *verbs);

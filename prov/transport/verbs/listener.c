@@ -51,14 +51,20 @@ void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
 static int claim(struct weft_verbs_listener *listener, enum weft_service service,
 		 struct weft_address *address)
 {
+	struct weft_address wildcard = {.family = address->family, .port = address->port};
 	union weft_sockaddr sockaddr;
+	int yes = 1;
 
 	listener->channel = weft_verbs_open_channel();
 	if (!listener->channel)
 		return weft_negative(-errno);
 	if (rdma_create_id(listener->channel, &listener->id, NULL, weft_verbs_port_space(service)))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
-	weft_address_export(address, &sockaddr);
+	/* IPv6's wildcard would take IPv4's callers and ports too. */
+	if (address->host &&
+	    rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &yes, sizeof(yes)))
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_set_option");
+	weft_address_export_bare(address->host ? &wildcard : address, &sockaddr);
 	if (rdma_bind_addr(listener->id, &sockaddr.any))
 		return weft_negative(-errno);
 	address->port = ntohs(rdma_get_src_port(listener->id));
@@ -134,6 +140,8 @@ static struct weft_verbs_connreq *new_connreq(struct weft_verbs_listener *listen
 	weft_verbs_copy_private_data(request, &connreq->connreq.private_data);
 	weft_address_import(&connreq->connreq.from, rdma_get_peer_addr(request->id),
 			    sizeof(union weft_sockaddr));
+	weft_address_import(&connreq->connreq.to, rdma_get_local_addr(request->id),
+			    sizeof(union weft_sockaddr));
 	return connreq;
 }
 
@@ -181,7 +189,10 @@ void weft_verbs_accept_ud(struct weft_connreq *accepted, struct weft_lane *ud_la
 					.private_data_len = (uint8_t)reply->length,
 					.qp_num = weft_verbs_lane(ud_lane)->qp->number};
 
-	if (rdma_accept(connreq->id, &param))
+	/* On another device, the number would be that of somebody else's queue pair. */
+	if (weft_verbs_check_device(weft_verbs_lane(ud_lane)->verbs->md, connreq->id))
+		rdma_reject(connreq->id, NULL, 0);
+	else if (rdma_accept(connreq->id, &param))
 		weft_warn(FI_LOG_EP_CTRL, "rdma_accept: %s", strerror(errno));
 	weft_verbs_connreq_free(connreq);
 }

@@ -99,6 +99,14 @@ static int find_device(struct weft_verbs_md *md)
 		       : weft_refuse(FI_ENODEV, FI_LOG_DOMAIN, "cannot open %s", md->port.device);
 }
 
+int weft_verbs_check_device(const struct weft_verbs_md *md, const struct rdma_cm_id *id)
+{
+	if (id->verbs == md->context)
+		return 0;
+	return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL,
+			   "the route to a peer does not go through %s", md->port.name);
+}
+
 static int read_limits(struct weft_verbs_md *md, const struct weft_settings *settings)
 {
 	struct ibv_port_attr port;

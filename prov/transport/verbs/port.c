@@ -67,7 +67,7 @@ static bool describe_port(struct rdma_event_channel *channel, struct rtnl_addr *
 		return false;
 	if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP))
 		return false;
-	weft_address_export(&port->address, &sockaddr);
+	weft_address_export_bare(&port->address, &sockaddr);
 	bool usable = !rdma_bind_addr(id, &sockaddr.any) && describe_device(id, port);
 	rdma_destroy_id(id);
 	return usable;
