@@ -19,6 +19,7 @@ libweft_la_SOURCES = \
 	include/weft/base/lock.h \
 	include/weft/base/log.h \
 	include/weft/base/loop.h \
+	include/weft/base/parse.h \
 	include/weft/base/poller.h \
 	include/weft/base/settings.h \
 	include/weft/base/thread.h \
@@ -109,6 +110,7 @@ libweft_la_SOURCES = \
 	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/loop.c \
+	prov/base/parse.c \
 	prov/base/poller.c \
 	prov/base/settings.c \
 	prov/base/thread.c \
@@ -130,6 +132,7 @@ libweft_la_SOURCES = \
 	prov/core/keys.c \
 	prov/core/match.c \
 	prov/core/match_unexpected.c \
+	prov/core/report.c \
 	prov/core/wire.c \
 	prov/mem/cache.c \
 	prov/mem/mappings.c \

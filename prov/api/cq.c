@@ -1,9 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Completion queues. Every read drives progress; the size asked for is no limit. */
+#include <errno.h>
+
 #include "objects.h"
 
 /* Set in a prov_errno whose error data was written, so that fi_cq_strerror reads no other. */
 #define NAMES_PEER 0x100
+
+/*
+ * An MPI takes an error entry's context for a request, and crashes on NULL. It does cope with a
+ * read that fails, so that is how it gets an anonymous error. MPICH words its message from errno.
+ */
+static WEFT_NOINLINE ssize_t announce_error(struct weft_cq *cq, size_t count)
+{
+	struct weft_cq_entry error = cq->ring[cq->head];
+
+	if (!error.anonymous || !cq->reader_needs_contexts)
+		return -FI_EAVAIL;
+	if (count)
+		weft_cq_pop_error(cq, &error);
+	/* These would pass for a read that found nothing. */
+	int code = error.failure.error;
+	errno = code == FI_EAGAIN || code == FI_EINTR || code == FI_ETIMEDOUT ? FI_EIO : code;
+	return -errno;
+}
 
 WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count,
 				 fi_addr_t *sources)
@@ -20,7 +40,7 @@ WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count
 	if (!result && !cq->count)
 		result = -FI_EAGAIN;
 	else if (!result && weft_cq_error_is_next(cq))
-		result = -FI_EAVAIL;
+		result = announce_error(cq, count);
 	weft_worker_leave(worker);
 	return result;
 }

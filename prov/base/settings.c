@@ -1,16 +1,16 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/base/settings.h"
 
-#include <ctype.h>
-#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "weft/base/hash.h"
 #include "weft/base/log.h"
+#include "weft/base/parse.h"
+
+#define NS_PER_MS 1000000
 
 struct setting {
 	const char *name;
@@ -26,10 +26,10 @@ struct setting {
 static const struct setting table[] = {
 	{"TRANSPORTS", WEFT_SETTING_TRANSPORTS, FIELD(transports), "shm,verbs", 0,
 	 "The transports that may carry data to other endpoints"},
-	{"TIMEOUT", WEFT_SETTING_DURATION, FIELD(timeout_ms), "10s", 0,
+	{"TIMEOUT", WEFT_SETTING_TIME_LIMIT, FIELD(timeout_ms), "10s", 0,
 	 "How long a peer may be absent, or its host silent, before operations on it fail"},
 	{"LINGER", WEFT_SETTING_DURATION, FIELD(linger_ms), "5s", 0,
-	 "How long closing an endpoint may wait to deliver what it has accepted"},
+	 "How long closing an endpoint may wait to deliver what it has accepted; 0 does not wait"},
 	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,
 	 "The memory that an endpoint spends on messages that no receive has matched"},
 	{"JOB_KEY", WEFT_SETTING_KEY, FIELD(job_key), "", 0,
@@ -43,7 +43,7 @@ static const struct setting table[] = {
 	{"CACHE_ENTRIES", WEFT_SETTING_COUNT, FIELD(cache_entries), "1024", 0,
 	 "The buffers that a domain keeps registered after their use; 0 turns the cache off"},
 	{"CACHE_SIZE", WEFT_SETTING_BYTES, FIELD(cache_size), "4GiB", 0,
-	 "The memory that a domain keeps registered after its use"},
+	 "The memory that a domain keeps registered after its use; 0 turns the cache off"},
 	{"STATS", WEFT_SETTING_SWITCH, FIELD(stats), "no", 0,
 	 "Log a summary of each endpoint's statistics when it is closed"},
 };
@@ -53,93 +53,54 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_COUNT] = "a number such as 0, 1024 or 4K",
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
+	[WEFT_SETTING_TIME_LIMIT] = "a time such as 10, 10s or 500ms, or 0 for no limit",
 	[WEFT_SETTING_TRANSPORTS] = "shm, verbs, or both with a comma between them",
 	[WEFT_SETTING_KEY] = "any text",
 };
 
-struct word {
-	const char *spelling;
-	size_t value;
-};
-
-static const struct word switches[] = {{"yes", 1},   {"y", 1},	{"on", 1}, {"true", 1},
-				       {"1", 1},     {"no", 0}, {"n", 0},  {"off", 0},
-				       {"false", 0}, {"0", 0},	{NULL, 0}};
-
-static const struct word byte_units[] = {{"", 1},	  {"b", 1},	    {"k", 1 << 10},
-					 {"kb", 1 << 10}, {"kib", 1 << 10}, {"m", 1 << 20},
-					 {"mb", 1 << 20}, {"mib", 1 << 20}, {"g", 1 << 30},
-					 {"gb", 1 << 30}, {"gib", 1 << 30}, {NULL, 0}};
-
-static const struct word count_units[] = {{"", 1}, {"k", 1 << 10}, {"m", 1 << 20}, {NULL, 0}};
-static const struct word time_units[] = {
-	{"", 1000}, {"s", 1000}, {"ms", 1}, {"min", 60000}, {NULL, 0}};
-
-static const struct word transport_names[] = {{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {NULL, 0}};
+static const struct weft_word transport_names[] = {
+	{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {NULL, 0}};
 
 static struct fi_provider *owner;
 
-/* Looks up the first `length` bytes of the text, ignoring case and the space around them. */
-static bool parse_word(const struct word *words, const char *text, size_t length, size_t *value)
+static bool parse_milliseconds(struct weft_span text, uint64_t *milliseconds)
 {
-	for (; length && isspace((unsigned char)*text); length--)
-		text++;
-	while (length && isspace((unsigned char)text[length - 1]))
-		length--;
-	for (; words->spelling; words++) {
-		if (strlen(words->spelling) == length &&
-		    !strncasecmp(words->spelling, text, length)) {
-			*value = words->value;
-			return true;
-		}
-	}
-	return false;
-}
+	uint64_t nanoseconds;
 
-static bool parse_quantity(const struct word *units, const char *text, size_t *value)
-{
-	size_t number, unit;
-	char *rest;
-
-	text += strspn(text, " \t");
-	if (!isdigit((unsigned char)*text))
+	if (!weft_parse_time(text, &nanoseconds))
 		return false;
-	errno = 0;
-	number = strtoull(text, &rest, 10);
-	/* The bound leaves room to add a value to a clock, or to hold it in a signed count. */
-	return !errno && parse_word(units, rest, strlen(rest), &unit) &&
-	       !__builtin_mul_overflow(number, unit, value) && *value <= SIZE_MAX / 4;
+	*milliseconds = (nanoseconds + NS_PER_MS - 1) / NS_PER_MS;
+	return true;
 }
 
-static bool parse_transports(const char *text, size_t *value)
+static bool parse_time_limit(struct weft_span text, uint64_t *milliseconds)
 {
-	for (*value = 0;; text++) {
-		size_t length = strcspn(text, ","), transport;
-
-		if (!parse_word(transport_names, text, length, &transport))
-			return false;
-		*value |= transport;
-		text += length;
-		if (!*text)
-			return true;
-	}
+	if (!parse_milliseconds(text, milliseconds))
+		return false;
+	if (!*milliseconds)
+		*milliseconds = WEFT_NO_TIME_LIMIT_MS;
+	return true;
 }
 
 bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value)
 {
+	struct weft_span span = weft_span_of(text);
+
 	switch (kind) {
 	case WEFT_SETTING_SWITCH:
-		return parse_word(switches, text, strlen(text), value);
+		return weft_parse_switch(span, value);
 	case WEFT_SETTING_COUNT:
-		return parse_quantity(count_units, text, value);
+		return weft_parse_count(span, value);
 	case WEFT_SETTING_BYTES:
-		return parse_quantity(byte_units, text, value);
+		return weft_parse_bytes(span, value);
 	case WEFT_SETTING_DURATION:
-		return parse_quantity(time_units, text, value);
+		return parse_milliseconds(span, value);
+	case WEFT_SETTING_TIME_LIMIT:
+		return parse_time_limit(span, value);
 	case WEFT_SETTING_TRANSPORTS:
-		return parse_transports(text, value);
+		return weft_parse_set(transport_names, span, value);
 	case WEFT_SETTING_KEY:
-		*value = weft_hash_bytes(text, strlen(text));
+		*value = weft_hash_bytes(span.start, span.length);
 		return true;
 	}
 	return false;
@@ -155,12 +116,22 @@ void weft_settings_declare(struct fi_provider *provider)
 				*setting->fallback ? setting->fallback : "none");
 }
 
+/* libfabric logs each value that it is asked for, so a secret is read past it. */
+static const char *secret_of(const struct setting *setting)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "FI_WEFT_%s", setting->name);
+	return getenv(name);
+}
+
 static const char *text_of(const struct setting *setting)
 {
-	const char *text = NULL;
+	const char *text = setting->kind == WEFT_SETTING_KEY ? secret_of(setting) : NULL;
 
-	return fi_param_get(owner, setting->name, &text) || !text || !*text ? setting->fallback
-									    : text;
+	if (!text && fi_param_get(owner, setting->name, &text))
+		return setting->fallback;
+	return text && *text ? text : setting->fallback;
 }
 
 /* Nobody would ask for the log of a provider that is not listed, so this is always said. */

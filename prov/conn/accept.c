@@ -26,14 +26,19 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, enum we
 	    !weft_sockaddr_size(connreq->from.family))
 		return object(connreq, WEFT_REJECT_VERSION, " that does not speak weft's protocol");
 	if (hello->version != WEFT_WIRE_VERSION) {
-		weft_warn(FI_LOG_EP_CTRL,
-			  "refusing a request from %s: it speaks wire version %u, and we speak %u",
-			  weft_address_ip_text(&connreq->from).text, hello->version,
-			  WEFT_WIRE_VERSION);
+		weft_alert(FI_LOG_EP_CTRL,
+			   "refusing a request from %s: it speaks wire version %u, and we speak %u",
+			   weft_address_ip_text(&connreq->from).text, hello->version,
+			   WEFT_WIRE_VERSION);
 		return WEFT_REJECT_VERSION;
 	}
-	if (hello->job_key != job_key)
-		return object(connreq, WEFT_REJECT_JOB_KEY, ": its job key is not ours");
+	if (hello->job_key != job_key) {
+		weft_alert(FI_LOG_EP_CTRL,
+			   "refusing a request from %s: its job key is not ours; "
+			   "give every process the same FI_WEFT_JOB_KEY or auth_key",
+			   weft_address_ip_text(&connreq->from).text);
+		return WEFT_REJECT_JOB_KEY;
+	}
 	if (hello->service != service)
 		return object(connreq, WEFT_REJECT_REFUSED, ": it is another type of endpoint");
 	/* Other types of endpoint connect back. */

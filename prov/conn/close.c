@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Ends lanes, so that all the work that depended on one ends exactly once. */
 #include "internal.h"
+#include "weft/core/report.h"
 
 static void on_fin_delivered(struct weft_completion *completion)
 {
@@ -66,6 +67,14 @@ static bool deserves_own_attempt(const struct weft_conn *conn)
 	       weft_conn_oldest(conn, WEFT_Q_ORDERED);
 }
 
+/* A peer may be absent, decline or die in a healthy job, as long as no operation fails with it. */
+static bool is_fault_by_itself(enum weft_cause cause)
+{
+	return cause == WEFT_CAUSE_JOB_KEY || cause == WEFT_CAUSE_VERSION ||
+	       cause == WEFT_CAUSE_NO_ROUTE || cause == WEFT_CAUSE_MALFORMED ||
+	       cause == WEFT_CAUSE_RESOURCES;
+}
+
 static unsigned give_up(struct weft_conn *conn)
 {
 	bool routine = weft_failure_is_routine(conn->failure);
@@ -73,6 +82,8 @@ static unsigned give_up(struct weft_conn *conn)
 	weft_log(routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL,
 		 "no connection to %s: %s (%s)", weft_address_text(&conn->address).text,
 		 weft_cause_text(conn->failure.cause), fi_strerror(conn->failure.error));
+	if (is_fault_by_itself(conn->failure.cause))
+		weft_report_to_user(conn->failure, &conn->address);
 	conn->local->stats.connection_errors += !routine;
 	cancel_queue(conn, WEFT_Q_ORDERED);
 	conn->state = conn->local->service == WEFT_CONNECTED ? WEFT_CONN_FINISHED : WEFT_CONN_IDLE;

@@ -184,8 +184,8 @@ int weft_pool_grow(struct weft_pool *pool)
 	struct weft_pool_region *region = calloc(1, sizeof(*region));
 	if (!region || !map_region(region, pool->first_offset + count * pool->stride)) {
 		free(region);
-		return weft_refuse(FI_ENOMEM, FI_LOG_CORE, "no memory for pool \"%s\"",
-				   pool->attr.name);
+		weft_alert(FI_LOG_CORE, "no memory for pool \"%s\"", pool->attr.name);
+		return -FI_ENOMEM;
 	}
 	region->pool = pool;
 	if (pool->attr.region_added)

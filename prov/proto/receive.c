@@ -92,8 +92,11 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_source *sourc
 			 const struct weft_envelope *envelope, struct weft_failure failure)
 {
 	struct weft_cq_entry outcome = {weft_receive_entry(receive->context, envelope),
-					weft_source_index(source), 0, failure,
-					source->identity->conn.address};
+					weft_source_index(source),
+					0,
+					failure,
+					source->identity->conn.address,
+					false};
 	struct weft_receive *whole = receive->whole;
 
 	if (failure.error) {

@@ -7,13 +7,15 @@ static void report(const struct weft_request *request, struct weft_failure failu
 	const struct weft_reporter *reporter = weft_send_reporter(ep, request->flags);
 	struct fi_cq_tagged_entry entry = weft_send_entry(request->flags, request->context);
 	const struct weft_source *peer = weft_conn_source(request->conn)->identity;
+	bool anonymous = !request->context && !(request->flags & FI_COMPLETION);
 
 	ep->local.stats.operation_errors += failure.error && failure.cause != WEFT_CAUSE_CANCELED;
 	if (ep->local.closing & FI_SEND)
 		weft_report_nothing(reporter);
 	else if (failure.error)
-		weft_report_failure(reporter, &(struct weft_cq_entry){entry, FI_ADDR_NOTAVAIL, 0,
-								      failure, peer->conn.address});
+		weft_report_failure(reporter,
+				    &(struct weft_cq_entry){entry, FI_ADDR_NOTAVAIL, 0, failure,
+							    peer->conn.address, anonymous});
 	else
 		weft_report_success(reporter, request->flags, &entry, FI_ADDR_NOTAVAIL);
 }

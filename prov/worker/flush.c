@@ -11,13 +11,30 @@ static bool drain_all(void *endpoint)
 	return drained;
 }
 
+static bool is_flushed(void *endpoint)
+{
+	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
+		if (peer->source.conn.unflushed)
+			return false;
+	return true;
+}
+
+/* What is on its way may yet arrive. What has not left is lost, and a peer may wait for it. */
+static void warn_of_loss(struct weft_endpoint *endpoint)
+{
+	static struct weft_throttle throttle;
+
+	weft_log_from(
+		__func__, __LINE__, !is_flushed(endpoint) && weft_throttle_passes(&throttle),
+		FI_LOG_WARN, FI_LOG_EP_CTRL,
+		"%s is closing before its peers have taken all that it sent; FI_WEFT_LINGER sets the wait",
+		weft_address_text(weft_endpoint_address(endpoint)).text);
+}
+
 void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
 {
 	if (!weft_domain_linger(endpoint->worker->domain, drain_all, endpoint))
-		weft_warn(
-			FI_LOG_EP_CTRL,
-			"%s is closing before its peers have taken all that it sent; FI_WEFT_LINGER sets the wait",
-			weft_address_text(weft_endpoint_address(endpoint)).text);
+		warn_of_loss(endpoint);
 	weft_listeners_close(&endpoint->listeners);
 	WEFT_FOR_PEERS(peer, endpoint) {
 		struct weft_conn *conn = &peer->source.conn;
@@ -29,14 +46,6 @@ void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
 		conn->failure = WEFT_CANCELED;
 	}
 	weft_worker_control(endpoint->worker);
-}
-
-static bool is_flushed(void *endpoint)
-{
-	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
-		if (peer->source.conn.unflushed)
-			return false;
-	return true;
 }
 
 static bool carries_work(const struct weft_peer *peer, uint64_t half)

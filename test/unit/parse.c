@@ -18,6 +18,16 @@ Test(settings, take_what_people_type)
 		{WEFT_SETTING_BYTES, " 64 KiB ", 65536},
 		{WEFT_SETTING_BYTES, "1m", 1048576},
 		{WEFT_SETTING_BYTES, "8GB", 8589934592},
+		{WEFT_SETTING_BYTES, "1.5M", 1572864},
+		{WEFT_SETTING_BYTES, "1e6", 1000000},
+		{WEFT_SETTING_COUNT, "4k\r", 4096},
+		{WEFT_SETTING_DURATION, "0", 0},
+		{WEFT_SETTING_DURATION, "0.5", 500},
+		{WEFT_SETTING_DURATION, "1us", 1},
+		{WEFT_SETTING_TIME_LIMIT, "0", WEFT_NO_TIME_LIMIT_MS},
+		{WEFT_SETTING_TIME_LIMIT, "0ms", WEFT_NO_TIME_LIMIT_MS},
+		{WEFT_SETTING_TIME_LIMIT, "1e-12", 1},
+		{WEFT_SETTING_TIME_LIMIT, "1 h", 3600000},
 		{WEFT_SETTING_DURATION, "10", 10000},
 		{WEFT_SETTING_DURATION, "250ms", 250},
 		{WEFT_SETTING_DURATION, "2min", 120000},
@@ -39,7 +49,9 @@ Test(settings, take_what_people_type)
 
 Test(settings, refuse_what_they_would_misread)
 {
-	const char *sizes[] = {"-1",	      "1.5M", "K", "12Q", "0x10", "99999999999999999999",
+	const char *sizes[] = {"-1",	      "1.5",  "64.000",
+			       "1,024",	      "nan",  "K",
+			       "12Q",	      "0x10", "99999999999999999999",
 			       "17179869184G"};
 	const char *transports[] = {"tcp", "shm,", "shm verbs", ",", "sh"};
 	size_t value;
@@ -51,6 +63,7 @@ Test(settings, refuse_what_they_would_misread)
 		cr_expect_not(weft_setting_parse(WEFT_SETTING_TRANSPORTS, transports[i], &value),
 			      "%s", transports[i]);
 	cr_expect_not(weft_setting_parse(WEFT_SETTING_SWITCH, "maybe", &value));
+	cr_expect_not(weft_setting_parse(WEFT_SETTING_DURATION, "2m", &value));
 }
 
 Test(address, both_families_survive_text_and_socket_forms)

@@ -5,6 +5,7 @@
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
 #include <rdma/providers/fi_prov.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 /* Names the provider that messages are logged under. Nothing is logged before this call. */
@@ -24,10 +25,28 @@ __attribute__((cold, format(printf, 6, 7))) void weft_log_from(const char *funct
 #define weft_warn(subsystem, ...) weft_log(FI_LOG_WARN, subsystem, __VA_ARGS__)
 #define weft_info(subsystem, ...) weft_log(FI_LOG_INFO, subsystem, __VA_ARGS__)
 
+/* Keeps a message that ignores FI_LOG_LEVEL to once a minute in a process. It starts as zero. */
+struct weft_throttle {
+	_Atomic uint64_t quiet_until_ms;
+};
+
+bool weft_throttle_passes(struct weft_throttle *throttle);
+
+/* For a fault that can end a job: told as often as its throttle allows, and otherwise a warning. */
+#define weft_alert(subsystem, ...)                                                               \
+	do {                                                                                     \
+		static struct weft_throttle throttle_;                                           \
+		weft_log_from(__func__, __LINE__, weft_throttle_passes(&throttle_), FI_LOG_WARN, \
+			      subsystem, __VA_ARGS__);                                           \
+	} while (0)
+
 /* Says why a call is refused, and evaluates to the negative error code that it returns. */
 #define weft_refuse(code, subsystem, ...) (weft_warn(subsystem, __VA_ARGS__), -(code))
 
-/* Logs that a call failed with errno, and returns that as a negative code, never as zero. */
+/*
+ * Logs that a call failed with errno, and returns that as a negative code, never as zero.
+ * A lack of memory or descriptors is an alert.
+ */
 int weft_log_errno(enum fi_log_subsys subsystem, const char *function, int line, const char *call);
 
 static inline int weft_negative(int code)

@@ -11,6 +11,9 @@
 #define WEFT_SHM (1U << FI_WEFT_SHM)
 #define WEFT_VERBS (1U << FI_WEFT_VERBS)
 
+/* A century: no deadline needs a case for "never", and none overflows, even in nanoseconds. */
+#define WEFT_NO_TIME_LIMIT_MS ((size_t)100 * 365 * 24 * 3600 * 1000)
+
 struct weft_settings {
 	size_t transports;
 	size_t timeout_ms;
@@ -29,6 +32,7 @@ enum weft_setting_kind {
 	WEFT_SETTING_COUNT,
 	WEFT_SETTING_BYTES,
 	WEFT_SETTING_DURATION,
+	WEFT_SETTING_TIME_LIMIT, /* A duration of which 0 gives WEFT_NO_TIME_LIMIT_MS. */
 	WEFT_SETTING_TRANSPORTS,
 	WEFT_SETTING_KEY,
 };

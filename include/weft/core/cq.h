@@ -19,6 +19,7 @@ struct weft_cq_entry {
 	size_t overflow;
 	struct weft_failure failure;
 	struct weft_address peer; /* Of a failed operation, if it has one. */
+	bool anonymous; /* Its operation had no context and asked for no entry, as an inject. */
 };
 
 /* A reader's arrays. Every CQ format is a prefix of the tagged one. */
@@ -44,6 +45,7 @@ struct weft_cq {
 	struct weft_waitable waitable;
 	atomic_uint signals, signals_seen;
 	union weft_sockaddr last_error_data;
+	bool reader_needs_contexts; /* So a read returns an anonymous error as its own. */
 	atomic_size_t users;
 };
 

@@ -40,9 +40,13 @@ WEFT_INLINE void weft_report_success(const struct weft_reporter *reporter, uint6
 	weft_report_count(reporter);
 }
 
+/* Logs a fault at any log level, once a minute for each cause. Expected outcomes are left out. */
+void weft_report_to_user(struct weft_failure failure, const struct weft_address *peer);
+
 static inline void weft_report_failure(const struct weft_reporter *reporter,
 				       const struct weft_cq_entry *error)
 {
+	weft_report_to_user(error->failure, &error->peer);
 	if (reporter->cq)
 		weft_cq_push_error(reporter->cq, error);
 	if (reporter->counter) {

@@ -35,6 +35,10 @@ static int bind_cq(struct weft_ep *ep, struct weft_cq *cq, uint64_t flags)
 				   "a completion queue is bound for FI_TRANSMIT, FI_RECV or both");
 	if ((flags & FI_TRANSMIT && ep->tx.cq) || (flags & FI_RECV && ep->rx.cq))
 		return refuse_second("a completion queue");
+	/* The MPIs bind like this. Their injects are the only operations without a request. */
+	if (flags & FI_TRANSMIT && flags & FI_SELECTIVE_COMPLETION &&
+	    ep->tx.op_flags & FI_COMPLETION)
+		cq->reader_needs_contexts = true;
 	if (flags & FI_TRANSMIT)
 		use_cq(&ep->tx, cq, flags);
 	if (flags & FI_RECV)

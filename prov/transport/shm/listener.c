@@ -96,7 +96,7 @@ void weft_shm_unbind(struct weft_listener *base)
 /* A connection left in the queue would keep the socket readable, and its peer waiting. */
 static void turn_away(struct weft_shm_listener *listener)
 {
-	weft_warn(FI_LOG_EP_CTRL, "no descriptor left for a local peer; raise ulimit -n");
+	weft_alert(FI_LOG_EP_CTRL, "no descriptor left for a local peer; raise ulimit -n");
 	weft_fd_close(listener->spare_fd);
 	weft_socket_close(accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC));
 	keep_spare_fd(listener);

@@ -110,9 +110,11 @@ static int check_descriptors(void)
 
 	while (count < DESCRIPTORS_TO_LIST_DEVICES && (fds[count] = eventfd(0, EFD_CLOEXEC)) >= 0)
 		count++;
-	if (count < DESCRIPTORS_TO_LIST_DEVICES)
-		status = weft_refuse(FI_EMFILE, FI_LOG_FABRIC,
-				     "too few descriptors left to list devices; raise ulimit -n");
+	if (count < DESCRIPTORS_TO_LIST_DEVICES) {
+		weft_alert(FI_LOG_FABRIC,
+			   "too few descriptors left to list devices; raise ulimit -n");
+		status = -FI_EMFILE;
+	}
 	while (count)
 		weft_fd_close(fds[--count]);
 	return status;

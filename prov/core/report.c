@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Tells the user why a job fails. An MPI passes on an error's number at best. */
+#include "weft/core/report.h"
+
+#include "weft/base/log.h"
+
+/* The causes that are missing here are outcomes that correct programs expect. */
+static const char *const advice[] = {
+	[WEFT_CAUSE_NO_ANSWER] = "check that it runs, or raise FI_WEFT_TIMEOUT for a slow start",
+	[WEFT_CAUSE_NO_ROUTE] = "run weft_info with the peer's host",
+	[WEFT_CAUSE_REJECTED] = "check that it is the same type of endpoint, and is not closing",
+	[WEFT_CAUSE_VERSION] = "install the same weft on every host",
+	[WEFT_CAUSE_JOB_KEY] = "give every process the same FI_WEFT_JOB_KEY or auth_key",
+	[WEFT_CAUSE_PEER_CLOSED] = "see why that process ended early",
+	[WEFT_CAUSE_PEER_LOST] = "see whether that process or its host has failed",
+	[WEFT_CAUSE_MALFORMED] = "check that its program does not overwrite weft's memory",
+	[WEFT_CAUSE_RESOURCES] = "check ulimit -l, -n and -v on both hosts",
+	[WEFT_CAUSE_WRONG_KEY] = "check the key, and that its region is still open",
+	[WEFT_CAUSE_NOT_PERMITTED] = "check the region's access flags and key",
+	[WEFT_CAUSE_OUT_OF_RANGE] = "check the remote address and length",
+	[WEFT_CAUSE_REGION_CLOSED] = "close a region only after the operations on it",
+	[WEFT_CAUSE_NOT_STARTED] = "check the operation's arguments",
+};
+
+/* A connected endpoint's posted receives end with its connection, however orderly that is. */
+static bool is_expected(struct weft_failure failure)
+{
+	return (size_t)failure.cause >= WEFT_COUNT(advice) || !advice[failure.cause] ||
+	       (failure.error == FI_ECANCELED && failure.cause == WEFT_CAUSE_PEER_CLOSED);
+}
+
+void weft_report_to_user(struct weft_failure failure, const struct weft_address *peer)
+{
+	static struct weft_throttle throttles[WEFT_COUNT(advice)];
+
+	if (is_expected(failure) || !weft_throttle_passes(&throttles[failure.cause]))
+		return;
+	weft_tell(FI_LOG_WARN, FI_LOG_EP_DATA, "communication with %s failed: %s; %s",
+		  peer->family ? weft_address_text(peer).text : "a peer",
+		  weft_cause_text(failure.cause), advice[failure.cause]);
+}
