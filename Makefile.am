@@ -212,13 +212,21 @@ bin_PROGRAMS = weft_bench weft_info
 dist_bin_SCRIPTS = util/weft_check
 dist_noinst_SCRIPTS = dev
 
+command_sources = \
+	util/common/command.c \
+	util/common/command.h \
+	util/common/json.c \
+	util/common/json.h
+
 # It runs weft's own code, so that it reports what weft would choose.
 weft_info_CPPFLAGS = $(AM_CPPFLAGS) -DPROVIDER_FOLDER='"$(providerdir)"'
 weft_info_LDADD = libweft.la -ldl
 weft_info_SOURCES = \
+	$(command_sources) \
 	util/info/access.c \
 	util/info/findings.c \
 	util/info/findings.h \
+	util/info/leftovers.c \
 	util/info/main.c \
 	util/info/plug_in.c \
 	util/info/ports.c \
@@ -229,10 +237,12 @@ weft_info_SOURCES = \
 	util/info/survey.h \
 	util/info/variables.c
 
-# It sees only libfabric, so that it runs any provider.
-weft_bench_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
+# It sees only libfabric and the settings' parser, so that it runs any provider.
+weft_bench_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
 weft_bench_LDADD = $(FABRIC_LIBS)
 weft_bench_SOURCES = \
+	$(command_sources) \
+	prov/base/parse.c \
 	util/bench/footprint.c \
 	util/bench/idle.c \
 	util/bench/latency.c \
@@ -254,7 +264,9 @@ weft_bench_SOURCES = \
 	util/bench/tests.h \
 	util/bench/throughput.c \
 	util/bench/timing.c \
-	util/bench/timing.h
+	util/bench/timing.h \
+	util/bench/values.c \
+	util/bench/values.h
 
 dist_man_MANS = \
 	man/fi_weft.7 \

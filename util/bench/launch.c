@@ -23,19 +23,13 @@
 /* Differs between hosts that would read a plan differently. */
 static const uint64_t greeting = 0x7765667401000000 + sizeof(struct plan);
 
-static struct addrinfo *resolve(const char *place)
+static struct addrinfo *resolve(const struct place *place)
 {
 	struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
-	const char *colon = strrchr(place, ':');
-	char host[NI_MAXHOST];
-	int bracket = *place == '[', status;
+	int status = getaddrinfo(place->host, place->service, &hints, &found);
 
-	if (!colon || colon - place <= 2 * (ptrdiff_t)bracket || !colon[1])
-		fail_usage("\"%s\" is not of the form HOST:PORT", place);
-	snprintf(host, sizeof(host), "%.*s", (int)(colon - place) - 2 * bracket, place + bracket);
-	status = getaddrinfo(host, colon + 1, &hints, &found);
 	if (status)
-		fail("cannot resolve %s: %s", place, gai_strerror(status));
+		fail("cannot resolve %s: %s", place->text, gai_strerror(status));
 	return found;
 }
 
@@ -46,7 +40,7 @@ static bool start_listening(int fd, const struct addrinfo *address)
 }
 
 /* Returns -1 with errno set if none of the place's addresses works. */
-static int open_socket(const char *place, bool listening)
+static int open_socket(const struct place *place, bool listening)
 {
 	struct addrinfo *found = resolve(place);
 	int fd = -1;
@@ -68,14 +62,14 @@ static int open_socket(const char *place, bool listening)
 }
 
 /* Keeps trying, so that the two hosts can be started in either order. */
-static int call(const char *place, uint64_t timeout_ns)
+static int call(const struct place *place, uint64_t timeout_ns)
 {
 	uint64_t deadline = now_ns() + timeout_ns;
 	int fd;
 
 	while ((fd = open_socket(place, false)) < 0) {
 		if (errno != ECONNREFUSED || now_ns() > deadline)
-			fail("cannot connect to %s: %s", place, strerror(errno));
+			fail("cannot connect to %s: %s", place->text, strerror(errno));
 		usleep(50000);
 	}
 	return fd;
@@ -143,20 +137,20 @@ static void form_as_client(struct team *team, const struct options *options)
 {
 	size_team(team, &options->plan);
 	team->local_ranks = 1;
-	add_link(team, call(options->connect, options->timeout_ns));
+	add_link(team, call(&options->connect, options->timeout_ns));
 	team_broadcast(team, &(uint64_t){greeting}, sizeof(greeting));
 	team_send(team->links[0].fd, &options->plan, sizeof(options->plan));
 	for (size_t rank = 2; rank < team->size; rank++)
-		add_link(team, call(options->connect, options->timeout_ns));
+		add_link(team, call(&options->connect, options->timeout_ns));
 }
 
 static void form_as_server(struct team *team, struct options *options)
 {
-	int listener = open_socket(options->listen, true), first;
+	int listener = open_socket(&options->listen, true), first;
 	uint64_t heard;
 
 	if (listener < 0)
-		fail("cannot listen on %s: %s", options->listen, strerror(errno));
+		fail("cannot listen on %s: %s", options->listen.text, strerror(errno));
 	first = answer(listener);
 	team_receive(team, first, &heard, sizeof(heard));
 	if (heard != greeting)
@@ -173,7 +167,7 @@ static void form_as_server(struct team *team, struct options *options)
 	close(listener);
 }
 
-static void choose_cpus(struct list *cpus)
+static void choose_cpus(struct cpus *cpus)
 {
 	bool given = cpus->length;
 	cpu_set_t allowed;
@@ -183,12 +177,12 @@ static void choose_cpus(struct list *cpus)
 	for (size_t i = 0; i < cpus->length; i++)
 		if (!CPU_ISSET(cpus->items[i], &allowed))
 			fail_usage("this process may not run on CPU %zu", (size_t)cpus->items[i]);
-	for (size_t cpu = 0; !given && cpu < CPU_SETSIZE && cpus->length < LIST_LIMIT; cpu++)
+	for (size_t cpu = 0; !given && cpu < CPU_SETSIZE; cpu++)
 		if (CPU_ISSET(cpu, &allowed))
 			cpus->items[cpus->length++] = cpu;
 }
 
-static void pin(struct team *team, const struct list *cpus)
+static void pin(struct team *team, const struct cpus *cpus)
 {
 	cpu_set_t set;
 
@@ -197,7 +191,7 @@ static void pin(struct team *team, const struct list *cpus)
 		CPU_SET(cpus->items[i], &set);
 	team->cpus = (size_t)CPU_COUNT(&set);
 	CPU_ZERO(&set);
-	CPU_SET(cpus->items[team->rank % clamp(cpus->length, 1, LIST_LIMIT)], &set);
+	CPU_SET(cpus->items[team->rank % clamp(cpus->length, 1, CPU_SETSIZE)], &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
 		fail("cannot pin rank %zu: %s", team->rank, strerror(errno));
 }
@@ -213,28 +207,14 @@ static void allow_many_files(void)
 	setrlimit(RLIMIT_NOFILE, &files);
 }
 
-/*
- * libinfinipath, which Debian's libfabric links, catches these as it is loaded, and calls exit().
- * That hangs if the signal has interrupted libfabric with a lock held.
- */
-static void let_signals_end_the_process(void)
-{
-	static const int signals[] = {SIGINT, SIGTERM};
-
-	for (size_t i = 0; i < COUNT(signals); i++)
-		if (signal(signals[i], SIG_DFL) == SIG_IGN)
-			signal(signals[i], SIG_IGN);
-}
-
 void team_form(struct team *team, struct options *options)
 {
 	*team = (struct team){.timeout_ns = options->timeout_ns};
-	let_signals_end_the_process();
 	allow_many_files();
 	choose_cpus(&options->cpus);
-	if (options->listen)
+	if (options->listen.text)
 		form_as_server(team, options);
-	else if (options->connect)
+	else if (options->connect.text)
 		form_as_client(team, options);
 	else
 		form_here(team, options);

@@ -126,18 +126,20 @@ int main(int argc, char **argv)
 	struct bench bench = {.plan = &options.plan};
 	struct fi_info *info;
 
+	command_restore_signals();
 	options_parse(&options, argc, argv);
+	report_prepare(&options);
 	team_form(&bench.team, &options);
 	info = choose_provider(&bench.team, &options);
 	set_up(&bench, info);
 	if (!bench.team.rank)
 		report_begin(&bench.report, &options, info);
 	tests[options.plan.test].run(&bench);
-	if (!bench.team.rank)
-		report_end(&bench.report);
 	tear_down(&bench);
 	fi_freeinfo(info);
 	if (!team_disband(&bench.team))
 		fail("another rank failed while closing");
+	if (!bench.team.rank)
+		report_end(&bench.report);
 	return EXIT_SUCCESS;
 }

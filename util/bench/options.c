@@ -2,21 +2,20 @@
 /* The command line. */
 #include "options.h"
 
-#include <ctype.h>
 #include <getopt.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include <strings.h>
 
 #include "support.h"
 #include "tests.h"
+#include "values.h"
 
 static const char help[] =
 	"\nOptions:\n"
 	"  -p, --provider NAME     such as weft, shm or 'tcp;ofi_rxm' (default: libfabric's first)\n"
 	"  -d, --domain NAME       a domain that fi_info lists (default: the first)\n"
-	"  -s, --sizes LIST        bytes, such as 8,4K or 8..1M, which doubles\n"
+	"  -s, --sizes LIST        bytes, such as 8,4KiB or 8..1M, which doubles\n"
 	"  -t, --duration TIME     for each line of results, such as 2s (default: 250ms)\n"
 	"  -w, --window N          operations in flight (default: 64)\n"
 	"  -n, --ranks N           processes, for many-to-one, first-message and memory\n"
@@ -26,12 +25,13 @@ static const char help[] =
 	"      --unexpected        match: the messages arrive before their receives\n"
 	"      --masked            match: receives ignore a tag bit, as Open MPI's do\n"
 	"      --count N           addresses to insert (100000), or messages to step through (200)\n"
-	"  -c, --cpus LIST         pin ranks to these in turn (default: all that are allowed)\n"
+	"  -c, --cpus LIST         pin ranks to these in turn, such as 0,2 or 0-3 (default: all)\n"
 	"  -l, --listen HOST:PORT  serve one run of --connect, which chooses the test\n"
 	"  -C, --connect HOST:PORT run against --listen there, instead of forking here\n"
-	"      --timeout TIME      give up when nothing happens for so long (default: 60s)\n"
+	"      --timeout TIME      give up when nothing happens for so long (default: 60s; 0: never)\n"
 	"  -j, --json              print JSON instead of a table\n"
-	"  -h, --help\n";
+	"  -h, --help              print this text\n"
+	"  -V, --version           print the version\n";
 
 enum {
 	MORE = 256,
@@ -62,6 +62,7 @@ static const struct option long_options[] = {
 	{"timeout", required_argument, NULL, TIMEOUT},
 	{"json", no_argument, NULL, 'j'},
 	{"help", no_argument, NULL, 'h'},
+	{"version", no_argument, NULL, 'V'},
 	{0},
 };
 
@@ -72,82 +73,7 @@ static _Noreturn void print_help(void)
 	for (size_t i = 0; i < test_count; i++)
 		printf("  %-15s%s\n", tests[i].name, tests[i].summary);
 	fputs(help, stdout);
-	exit(EXIT_SUCCESS);
-}
-
-/* Reads a number with an optional K, M or G, and moves the cursor past it. */
-static bool scan_number(const char **cursor, uint64_t *value)
-{
-	static const char units[] = "KMG";
-	const char *unit;
-	char *rest;
-
-	if (!isdigit((unsigned char)**cursor))
-		return false;
-	*value = strtoull(*cursor, &rest, 10);
-	if (*value > UINT32_MAX)
-		return false;
-	unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-	if (unit)
-		*value <<= 10 * (unit - units + 1);
-	*cursor = unit ? rest + 1 : rest;
-	return true;
-}
-
-static uint64_t parse_number(const char *option, const char *text)
-{
-	const char *cursor = text;
-	uint64_t value;
-
-	if (!scan_number(&cursor, &value) || *cursor)
-		fail_usage("%s takes a number, not \"%s\"", option, text);
-	return value;
-}
-
-static bool scan_range(const char **cursor, struct list *list)
-{
-	uint64_t first, last;
-
-	if (!scan_number(cursor, &first))
-		return false;
-	last = first;
-	if (!strncmp(*cursor, "..", 2)) {
-		*cursor += 2;
-		if (!scan_number(cursor, &last) || last < first)
-			return false;
-	}
-	for (uint64_t item = first; item <= last; item = item ? 2 * item : 1) {
-		if (list->length == LIST_LIMIT)
-			fail_usage("a list holds at most %d numbers", LIST_LIMIT);
-		list->items[list->length++] = item;
-	}
-	return true;
-}
-
-static void parse_list(const char *option, const char *text, struct list *list)
-{
-	list->length = 0;
-	for (const char *cursor = text; scan_range(&cursor, list); cursor++) {
-		if (!*cursor)
-			return;
-		if (*cursor != ',')
-			break;
-	}
-	fail_usage("%s takes a list such as 1,8,4K or 8..1M, not \"%s\"", option, text);
-}
-
-static uint64_t parse_time(const char *option, const char *text)
-{
-	char *unit;
-	double seconds = strtod(text, &unit);
-
-	if (!strcmp(unit, "ms"))
-		seconds /= 1000;
-	else if (*unit && strcmp(unit, "s") != 0)
-		seconds = 0;
-	if (!(seconds >= 1e-3 && seconds <= 86400))
-		fail_usage("%s takes a time from 1ms to 86400s, not \"%s\"", option, text);
-	return (uint64_t)(seconds * 1e9);
+	command_exit_after_printing();
 }
 
 /* Returns the feature that the test must have for the option to mean anything. */
@@ -155,25 +81,25 @@ static unsigned set_in_plan(struct plan *plan, int option, const char *value)
 {
 	switch (option) {
 	case 's':
-		parse_list("--sizes", value, &plan->sizes);
+		value_sizes("--sizes", value, &plan->sizes);
 		return TAKES_SIZES;
 	case 't':
-		plan->duration_ns = parse_time("--duration", value);
+		plan->duration_ns = value_duration("--duration", value);
 		return TAKES_DURATION;
 	case 'w':
-		plan->window = parse_number("--window", value);
+		plan->window = value_number("--window", value);
 		return TAKES_WINDOW;
 	case 'n':
-		plan->ranks = parse_number("--ranks", value);
+		plan->ranks = value_number("--ranks", value);
 		return TAKES_RANKS;
 	case MORE:
 		plan->more = true;
 		return TAKES_MORE;
 	case IDLE:
-		plan->idle = parse_number("--idle", value);
+		plan->idle = value_number("--idle", value);
 		return TAKES_IDLE;
 	case DEPTHS:
-		parse_list("--depths", value, &plan->depths);
+		value_numbers("--depths", value, &plan->depths);
 		return TAKES_DEPTHS;
 	case UNEXPECTED:
 		plan->unexpected = true;
@@ -182,7 +108,7 @@ static unsigned set_in_plan(struct plan *plan, int option, const char *value)
 		plan->masked = true;
 		return TAKES_DEPTHS;
 	default:
-		plan->count = parse_number("--count", value);
+		plan->count = value_number("--count", value);
 		return TAKES_COUNT;
 	}
 }
@@ -197,16 +123,16 @@ static bool set_for_host(struct options *options, int option, const char *value)
 		options->domain = value;
 		return true;
 	case 'c':
-		parse_list("--cpus", value, &options->cpus);
+		value_cpus("--cpus", value, &options->cpus);
 		return true;
 	case 'l':
-		options->listen = value;
+		value_place("--listen", value, &options->listen);
 		return true;
 	case 'C':
-		options->connect = value;
+		value_place("--connect", value, &options->connect);
 		return true;
 	case TIMEOUT:
-		options->timeout_ns = parse_time("--timeout", value);
+		options->timeout_ns = value_time_limit("--timeout", value);
 		return true;
 	case 'j':
 		options->json = true;
@@ -216,26 +142,33 @@ static bool set_for_host(struct options *options, int option, const char *value)
 	}
 }
 
-static int next_option(int argc, char **argv)
-{
-	int option = getopt_long(argc, argv, ":p:d:s:t:w:n:c:l:C:jh", long_options, NULL);
-
-	if (option == 'h')
-		print_help();
-	if (option == ':')
-		fail_usage("%s needs a value", argv[optind - 1]);
-	if (option == '?')
-		fail_usage("unknown option: %s", argv[optind - 1]);
-	return option;
-}
-
+/* NULL if there is no such option. */
 static const char *option_name(int option)
 {
 	const struct option *entry = long_options;
 
-	while (entry->val != option)
+	while (entry->name && entry->val != option)
 		entry++;
 	return entry->name;
+}
+
+static int next_option(int argc, char **argv)
+{
+	int option = getopt_long(argc, argv, ":p:d:s:t:w:n:c:l:C:jhV", long_options, NULL);
+
+	if (option == 'h')
+		print_help();
+	if (option == 'V')
+		command_print_version("weft_bench");
+	if (option == ':')
+		fail_usage("%s needs a value", argv[optind - 1]);
+	if (option == '?' && option_name(optopt))
+		fail_usage("--%s takes no value", option_name(optopt));
+	if (option == '?' && optopt)
+		fail_usage("unknown option: -%c", optopt);
+	if (option == '?')
+		fail_usage("unknown option: %s", argv[optind - 1]);
+	return option;
 }
 
 /* Returns the name of the test, or NULL, so that its defaults can come before the options. */
@@ -256,14 +189,14 @@ static void set_defaults(struct plan *plan, const char *name)
 {
 	const struct test *test;
 
-	while (strcmp(tests[plan->test].name, name) != 0)
+	while (strcasecmp(tests[plan->test].name, name) != 0)
 		if (++plan->test == test_count)
 			fail_usage("no test is called \"%s\"", name);
 	test = &tests[plan->test];
-	parse_list("--sizes", test->sizes, &plan->sizes);
-	parse_list("--depths", test->features & TAKES_DEPTHS ? "1,10,100,1000" : "1",
-		   &plan->depths);
-	plan->duration_ns = parse_time("--duration", "250ms");
+	value_sizes("--sizes", test->sizes, &plan->sizes);
+	value_numbers("--depths", test->features & TAKES_DEPTHS ? "1,10,100,1000" : "1",
+		      &plan->depths);
+	plan->duration_ns = value_duration("--duration", "250ms");
 	plan->window = test->features & TAKES_WINDOW ? 64 : 1;
 	plan->ranks = test->ranks;
 	plan->count = test->count ? test->count : 1;
@@ -275,7 +208,7 @@ void options_parse(struct options *options, int argc, char **argv)
 	const struct test *test;
 	int option;
 
-	*options = (struct options){.timeout_ns = parse_time("--timeout", "60s")};
+	*options = (struct options){.timeout_ns = value_time_limit("--timeout", "60s")};
 	set_defaults(&options->plan, name ? name : tests[0].name);
 	test = &tests[options->plan.test];
 	while ((option = next_option(argc, argv)) != -1) {
@@ -285,9 +218,9 @@ void options_parse(struct options *options, int argc, char **argv)
 			fail_usage("--%s does not apply to %s", option_name(option), test->name);
 		name = test->name;
 	}
-	if (options->listen && (name || options->connect))
+	if (options->listen.text && (name || options->connect.text))
 		fail_usage("with --listen, the other host chooses the test and its options");
-	if (options->connect && test->ranks == 1)
+	if (options->connect.text && test->ranks == 1)
 		fail_usage("%s runs in one process, so it takes no --connect", test->name);
 	plan_validate(&options->plan);
 }

@@ -2,6 +2,8 @@
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 
+#include <netdb.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -11,6 +13,16 @@ enum {
 
 struct list {
 	uint64_t length, items[LIST_LIMIT];
+};
+
+struct cpus {
+	uint64_t length, items[CPU_SETSIZE];
+};
+
+/* HOST:PORT. The text is NULL if the option was not given. */
+struct place {
+	const char *text;
+	char host[NI_MAXHOST], service[NI_MAXSERV];
 };
 
 /* What to measure. It travels to the other host as it is, so every member has the same width. */
@@ -24,8 +36,9 @@ struct plan {
 /* Apart from the plan, each host has its own. */
 struct options {
 	struct plan plan;
-	const char *provider, *domain, *listen, *connect;
-	struct list cpus;
+	const char *provider, *domain;
+	struct place listen, connect;
+	struct cpus cpus;
 	uint64_t timeout_ns;
 	bool json;
 };

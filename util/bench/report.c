@@ -3,12 +3,16 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "../common/json.h"
 #include "support.h"
 #include "tests.h"
+
+#define AFTER_RESULTS "\n], "
 
 static bool progress_is_shown;
 
@@ -30,14 +34,9 @@ void progress_clear(void)
 
 static void print_json_text(const char *key, const char *text)
 {
-	printf("\"%s\": \"", key);
-	for (; *text; text++) {
-		if (*text == '"' || *text == '\\' || (unsigned char)*text < ' ')
-			printf("\\u%04x", *text);
-		else
-			putchar(*text);
-	}
-	fputs("\", ", stdout);
+	printf("\"%s\": ", key);
+	json_print_string(text);
+	fputs(", ", stdout);
 }
 
 static void print_setting(const struct report *report, const char *name, uint64_t value)
@@ -62,6 +61,12 @@ static void print_plan(const struct report *report, const struct plan *plan)
 		fputs(report->json ? "\"masked\": true, " : ", masked", stdout);
 }
 
+void report_prepare(const struct options *options)
+{
+	if (options->json && !options->listen.text)
+		json_start("{\"results\": [], ");
+}
+
 void report_begin(struct report *report, const struct options *options, const struct fi_info *info)
 {
 	const char *test = tests[options->plan.test].name, *provider = info->fabric_attr->prov_name;
@@ -81,12 +86,19 @@ void report_begin(struct report *report, const struct options *options, const st
 	}
 	print_plan(report, &options->plan);
 	puts(report->json ? "\"results\": [" : "");
+	if (report->json)
+		json_commit(AFTER_RESULTS);
 }
 
 static void print_json_row(const struct figure *figures, size_t count)
 {
-	for (size_t i = 0; i < count; i++)
-		printf("%s\"%s\": %.10g", i ? ", " : "  {", figures[i].name, figures[i].value);
+	for (size_t i = 0; i < count; i++) {
+		printf("%s\"%s\": ", i ? ", " : "  {", figures[i].name);
+		if (isfinite(figures[i].value))
+			printf("%.10g", figures[i].value);
+		else
+			fputs("null", stdout);
+	}
 	putchar('}');
 }
 
@@ -115,6 +127,7 @@ void report_row(struct report *report, const struct figure *figures, size_t coun
 	if (report->json) {
 		fputs(report->rows ? ",\n" : "", stdout);
 		print_json_row(figures, count);
+		json_commit(AFTER_RESULTS);
 	} else {
 		if (!report->rows)
 			print_headings(figures, count);
@@ -126,8 +139,10 @@ void report_row(struct report *report, const struct figure *figures, size_t coun
 
 void report_end(const struct report *report)
 {
-	if (report->json)
+	if (report->json) {
 		puts("\n]}");
+		json_commit(NULL);
+	}
 	if (fflush(stdout) || ferror(stdout))
 		fail("cannot write the results: %s", strerror(errno));
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Prints results as they come, as a table or as one JSON object. Only rank 0 calls these. */
+/* Prints results as they come, as a table or as one JSON object. Only rank 0 prints. */
 #ifndef BENCH_REPORT_H
 #define BENCH_REPORT_H
 
@@ -18,6 +18,9 @@ struct report {
 	bool json;
 	size_t rows;
 };
+
+/* Before the ranks start. From here on, JSON is ended properly whatever happens. */
+void report_prepare(const struct options *options);
 
 void report_begin(struct report *report, const struct options *options, const struct fi_info *info);
 void report_row(struct report *report, const struct figure *figures, size_t count);

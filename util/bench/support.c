@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "../common/json.h"
 #include "report.h"
 
 /* One write, so that the messages of several ranks do not mix. */
@@ -17,6 +18,7 @@ static void complain(const char *advice, const char *format, va_list arguments)
 	vsnprintf(message, sizeof(message), format, arguments);
 	progress_clear();
 	fprintf(stderr, "weft_bench: %s\n%s", message, advice);
+	json_fail(message);
 }
 
 void fail(const char *format, ...)

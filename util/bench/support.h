@@ -6,13 +6,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "../common/command.h"
+
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-enum {
-	EXIT_USAGE = 2
-};
-
-/* Both print one message, and exit. */
+/* Both print one message, end any JSON with it, and exit. */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 _Noreturn void fail_usage(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

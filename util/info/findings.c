@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../common/json.h"
 #include "report.h"
 
 static struct finding {
@@ -21,8 +22,10 @@ void diagnose(enum severity severity, const char *id, const char *format, ...)
 	va_list arguments;
 
 	findings = reallocarray(findings, count + 1, sizeof(*findings));
-	if (!findings)
+	if (!findings) {
+		json_fail("out of memory");
 		errx(EXIT_FAILURE, "out of memory");
+	}
 	findings[count] = (struct finding){.severity = severity, .id = id};
 	va_start(arguments, format);
 	vsnprintf(findings[count++].problem, sizeof(findings->problem), format, arguments);

@@ -5,22 +5,66 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../common/command.h"
 #include "findings.h"
 #include "report.h"
 #include "survey.h"
 
-#define EXIT_USAGE 2
+static const char usage[] =
+	"Usage: weft_info [--json] [HOST]\n"
+	"Shows what weft sees on this host, and the cure for what stands in its way.\n\n"
+	"  HOST                     also show the route, domain and transport for this destination\n"
+	"  -j, --json               print one JSON object\n"
+	"      --milliseconds TIME  only print a time such as 2min in milliseconds, for scripts\n"
+	"  -h, --help               print this text\n"
+	"  -V, --version            print the version\n\n"
+	"The exit status is 0 if weft is usable, and 1 if not.\n";
 
-static _Noreturn void usage(int status)
+static _Noreturn void fail_usage(void)
 {
-	fputs("Usage: weft_info [--json] [HOST]\n"
-	      "Shows what weft sees on this host, and the cure for what stands in its way.\n\n"
-	      "  HOST        also show the route, domain and transport for this destination\n"
-	      "  -j, --json  print one JSON object\n"
-	      "  -h, --help  print this text\n\n"
-	      "The exit status is 0 if weft is usable, and 1 if not.\n",
-	      status ? stderr : stdout);
-	exit(status);
+	fputs(usage, stderr);
+	exit(EXIT_USAGE);
+}
+
+static _Noreturn void print_milliseconds(const char *text)
+{
+	size_t milliseconds;
+
+	if (!weft_setting_parse(WEFT_SETTING_DURATION, text, &milliseconds))
+		errx(EXIT_USAGE, "\"%s\" is not a time such as 10, 10s or 500ms", text);
+	printf("%zu\n", milliseconds);
+	command_exit_after_printing();
+}
+
+/* Returns whether the report is to be JSON. */
+static bool parse_options(int argc, char **argv)
+{
+	static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+						{"milliseconds", required_argument, NULL, 'm'},
+						{"help", no_argument, NULL, 'h'},
+						{"version", no_argument, NULL, 'V'},
+						{0}};
+	bool json = false;
+
+	for (int option; (option = getopt_long(argc, argv, "jhV", options, NULL)) != -1;) {
+		switch (option) {
+		case 'j':
+			json = true;
+			break;
+		case 'm':
+			print_milliseconds(optarg);
+		case 'h':
+			fputs(usage, stdout);
+			command_exit_after_printing();
+		case 'V':
+			command_print_version("weft_info");
+		default:
+			fail_usage();
+		}
+	}
+	if (argc - optind > 1)
+		fail_usage();
+	return json;
 }
 
 static void survey(const char *host)
@@ -50,18 +94,8 @@ static void survey(const char *host)
 
 int main(int argc, char **argv)
 {
-	static const struct option options[] = {
-		{"json", no_argument, NULL, 'j'}, {"help", no_argument, NULL, 'h'}, {0}};
-	bool json = false;
-
-	for (int option; (option = getopt_long(argc, argv, "jh", options, NULL)) != -1;) {
-		if (option != 'j')
-			usage(option == 'h' ? EXIT_SUCCESS : EXIT_USAGE);
-		json = true;
-	}
-	if (argc - optind > 1)
-		usage(EXIT_USAGE);
-	report_start(json);
+	command_restore_signals();
+	report_start(parse_options(argc, argv));
 	survey(argv[optind]);
 	report_findings();
 	report_flag("usable", !found_error());

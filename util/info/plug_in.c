@@ -82,6 +82,16 @@ static const char *find_load_error(const char *path)
 	return error;
 }
 
+/* The folders that are there already may hold an MPI's own providers. */
+static void advise_path(const char *path)
+{
+	if (path && *path == '@')
+		advise("export FI_PROVIDER_PATH=@%s:${FI_PROVIDER_PATH#@}", PROVIDER_FOLDER);
+	else
+		advise("export FI_PROVIDER_PATH=%s%s", PROVIDER_FOLDER,
+		       path && *path ? ":$FI_PROVIDER_PATH" : "");
+}
+
 static void diagnose_absence(void)
 {
 	const char *path = getenv("FI_PROVIDER_PATH"), *error = find_load_error(path);
@@ -94,9 +104,9 @@ static void diagnose_absence(void)
 	diagnose(ERROR, "plug-in-not-found", "libfabric loads no libweft-fi.so from %s%s",
 		 path ? "FI_PROVIDER_PATH, which is " : "its own folder", path ? path : "");
 	if (access(PROVIDER_FOLDER PLUG_IN, R_OK))
-		advise("Set FI_PROVIDER_PATH to the folder that holds it.");
+		advise("Add the folder that holds it to FI_PROVIDER_PATH.");
 	else
-		advise("export FI_PROVIDER_PATH=%s", PROVIDER_FOLDER);
+		advise_path(path);
 }
 
 void survey_plug_in(void)

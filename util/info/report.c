@@ -3,6 +3,8 @@
 
 #include <stdio.h>
 
+#include "../common/json.h"
+
 #define MAX_DEPTH 8
 
 static struct level {
@@ -11,19 +13,6 @@ static struct level {
 
 static int depth;
 static bool json;
-
-/* Bytes outside ASCII are escaped too, since a variable's value need not be UTF-8. */
-static void print_quoted(const char *text)
-{
-	putchar('"');
-	for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-		if (*byte < ' ' || *byte > '~')
-			printf("\\u%04x", *byte);
-		else
-			printf(*byte == '"' || *byte == '\\' ? "\\%c" : "%c", *byte);
-	}
-	putchar('"');
-}
 
 static void start_json_member(const struct level *level, const char *key)
 {
@@ -65,13 +54,16 @@ static void open_level(const char *key, bool is_list)
 void report_start(bool as_json)
 {
 	json = as_json;
-	if (json)
-		putchar('{');
+	if (!json)
+		return;
+	json_start("{\"usable\": false, ");
+	putchar('{');
 }
 
 void report_finish(void)
 {
 	puts(json ? "\n}" : "");
+	json_commit(NULL);
 }
 
 void report_group(const char *key)
@@ -100,7 +92,7 @@ void report_text(const char *key, const char *text)
 {
 	if (json && text) {
 		start_member(key);
-		print_quoted(text);
+		json_print_string(text);
 	} else {
 		print_word(key, "null", text ? text : "none");
 	}

@@ -17,6 +17,9 @@ void survey_offers(void);
 bool load_settings(struct weft_settings *settings);
 void survey_variables(void);
 
+/* leftovers.c. Takes the name of any variable. */
+void check_leftover(const char *name);
+
 /* ports.c. Returns whether weft has a port to use. */
 bool survey_ports(const struct weft_settings *settings);
 

@@ -79,6 +79,8 @@ static void check_names(void)
 		snprintf(name, sizeof(name), "%.*s", (int)strcspn(*entry, "="), *entry);
 		if (strcasestr(name, "WEFT"))
 			check_name(name);
+		else
+			check_leftover(name);
 	}
 }
 
