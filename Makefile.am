@@ -288,6 +288,7 @@ EXTRA_DIST = \
 	debian \
 	docs \
 	test/bench \
+	test/commands \
 	test/common.sh \
 	test/compile \
 	test/fabtests \
