@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The input's first byte chooses the side and the descriptors, and the rest is the handshake
- * that a local process sends. Its hello is the same as the one that comes over verbs.
+ * The input's first byte chooses the side and the descriptors. The rest says which bits to flip in
+ * a local process's handshake, so one corpus suits every type of endpoint and wire version. The
+ * hello in it is the same as the one that comes over verbs.
  */
 #include <sys/socket.h>
 
@@ -13,6 +14,15 @@ enum choice {
 	WITH_DOORBELL = 1 << 1,
 	WITH_RINGS = 1 << 2,
 	SHORT_RINGS = 1 << 3,
+	RESIZED = 1 << 4, /* It is as long as the input's rest. */
+};
+
+#define SOUND_REQUEST (WITH_DOORBELL | WITH_RINGS)
+#define SOUND_REPLY (REPLY | WITH_DOORBELL)
+
+union forgery {
+	struct weft_handshake handshake;
+	uint8_t bytes[2 * sizeof(struct weft_handshake)];
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length);
@@ -48,37 +58,80 @@ static void send_handshake(int socket, unsigned choices, const uint8_t *bytes, s
 	weft_fd_close(fds[1]);
 }
 
-static int listen_somewhere(struct weft_address *address)
+static int listen_somewhere(enum weft_service service, struct weft_address *address)
 {
 	int listener;
 
-	*address = weft_address_loopback(AF_INET);
 	do
 		address->port++;
-	while ((listener = weft_socket_open(WEFT_RELIABLE, address, true)) == -FI_EADDRINUSE);
+	while ((listener = weft_socket_open(service, address, true)) == -FI_EADDRINUSE);
 	REQUIRE(!listen(listener, 8));
 	return listener;
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
+/* With the highest incarnation, its request wins over the victim's own. */
+static void make_sound(struct weft_handshake *handshake, enum weft_service service,
+		       const struct weft_address *from)
 {
-	struct weft_address address;
-	struct victim victim;
-	int listener, socket;
+	struct weft_hello hello = {
+		.service = service, .port = from->port, .incarnation = UINT64_MAX, .attempts = 1};
+	struct weft_private_data encoded;
 
-	if (!length)
-		return 0;
-	victim_open(&victim);
-	listener = listen_somewhere(&address);
-	victim_start_work(&victim, &address);
-	socket = *input & REPLY ? accept(listener, NULL, NULL)
-				: weft_socket_open(WEFT_RELIABLE,
-						   weft_endpoint_address(victim.endpoint), false);
-	send_handshake(socket, *input, input + 1, length - 1);
-	weft_worker_control(victim.worker);
-	weft_worker_progress(victim.worker);
-	victim_close(&victim);
+	weft_wire_encode_hello(&hello, &encoded);
+	handshake->magic = WEFT_HANDSHAKE_MAGIC;
+	handshake->accepted = true;
+	handshake->from = *from;
+	handshake->private_data_length = (uint8_t)encoded.length;
+	memcpy(handshake->private_data, encoded.bytes, encoded.length);
+}
+
+static size_t flip_bits(union forgery *forgery, unsigned choices, const uint8_t *flips,
+			size_t count)
+{
+	count = weft_min(count, sizeof(forgery->bytes));
+	for (size_t i = 0; i < count; i++)
+		forgery->bytes[i] ^= flips[i];
+	return choices & RESIZED ? count : sizeof(forgery->handshake);
+}
+
+static bool is_connected(const struct victim *victim)
+{
+	const struct weft_peer *peer = weft_peer_named(victim->endpoint, 0);
+
+	return peer && peer->source.conn.state == WEFT_CONN_CONNECTED;
+}
+
+static void feed(struct victim *victim, const uint8_t *input, size_t length)
+{
+	struct weft_address address = victim->domain.port.address;
+	int listener = listen_somewhere(victim->service, &address);
+	union forgery forgery = {.bytes = {0}};
+	unsigned choices = *input;
+
+	/* A connected endpoint either calls or is called. The others' requests cross. */
+	if (choices & REPLY || victim->service != WEFT_CONNECTED)
+		victim_call(victim, &address);
+	int socket = choices & REPLY
+			     ? accept(listener, NULL, NULL)
+			     : weft_socket_open(victim->service,
+						victim_address(victim, victim->endpoint), false);
+	make_sound(&forgery.handshake, victim->service, &address);
+	send_handshake(socket, choices, forgery.bytes,
+		       flip_bits(&forgery, choices, input + 1, length - 1));
+	if (victim_accept(victim, victim->endpoint))
+		victim_start_work(victim);
+	weft_worker_control(victim->worker);
+	weft_worker_progress(victim->worker);
+	/* Otherwise all inputs would stop at the first check, and nothing would show it. */
+	if (length == 1 && (choices == SOUND_REQUEST || choices == SOUND_REPLY))
+		REQUIRE(is_connected(victim));
 	weft_socket_close(socket);
 	weft_socket_close(listener);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
+{
+	if (length)
+		for_each_service(feed, input, length);
 	return 0;
 }

@@ -16,26 +16,28 @@ static void on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
 		weft_peer_dispatch(peer, header, payload);
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
+static void feed(struct victim *victim, const uint8_t *input, size_t length)
 {
-	struct weft_endpoint *stand_in;
-	struct victim victim;
-	struct weft_peer *peer;
+	struct weft_endpoint *stand_in = victim_add_endpoint(victim);
+	struct weft_peer *peer = victim_call(victim, victim_address(victim, stand_in));
 
-	victim_open(&victim);
-	stand_in = victim_add_endpoint(&victim);
-	peer = victim_start_work(&victim, weft_endpoint_address(stand_in));
 	/* Control alone connects the two, and polls no ring, so the stand-in never answers. */
-	while (peer->source.conn.state != WEFT_CONN_CONNECTED)
-		weft_worker_control(victim.worker);
+	while (peer->source.conn.state != WEFT_CONN_CONNECTED) {
+		victim_accept(victim, stand_in);
+		weft_worker_control(victim->worker);
+	}
 	weft_unpack(peer, (const char *)input, length, on_packet);
-	weft_cm_flush(&victim.worker->cm);
+	weft_cm_flush(&victim->worker->cm);
 
 	WEFT_FOR_PEERS(sender, stand_in) {
 		sender->source.conn.rx_disabled = true;
 		sender->plain = false;
 	}
 	weft_endpoint_close(stand_in);
-	victim_close(&victim);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
+{
+	for_each_service(feed, input, length);
 	return 0;
 }

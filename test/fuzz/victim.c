@@ -20,19 +20,24 @@ static struct iovec new_buffer(struct victim *victim, size_t length)
 
 struct weft_endpoint *victim_add_endpoint(struct victim *victim)
 {
-	struct weft_endpoint_attr attr = {.service = WEFT_RELIABLE,
-					  .max_message = SIZE_MAX,
+	bool connected = victim->service == WEFT_CONNECTED;
+	bool datagram = victim->service == WEFT_DATAGRAM;
+	struct weft_endpoint_attr attr = {.service = victim->service,
+					  .max_message = datagram ? WEFT_INJECT_SIZE : SIZE_MAX,
 					  .send_depth = 64,
-					  .directed = true,
-					  .reports_source = true,
-					  .remote_access = FI_REMOTE_READ | FI_REMOTE_WRITE};
+					  .directed = victim->service == WEFT_RELIABLE,
+					  .reports_source = !connected,
+					  .remote_access =
+						  datagram ? 0 : FI_REMOTE_READ | FI_REMOTE_WRITE};
+	struct weft_endpoint_bindings bindings = {.av = connected ? NULL : &victim->av,
+						  .eq = victim->eq,
+						  .fid = victim->endpoint ? NULL : &victim->fid};
 	struct weft_reporter reporter = {.cq = &victim->cq};
 	struct weft_endpoint *endpoint;
 
 	REQUIRE(!weft_endpoint_open(&victim->domain, &attr, &endpoint));
-	REQUIRE(!weft_endpoint_set_address(endpoint, &victim->av.home));
-	REQUIRE(!weft_endpoint_enable(endpoint,
-				      &(struct weft_endpoint_bindings){.av = &victim->av}));
+	REQUIRE(!weft_endpoint_set_address(endpoint, &victim->domain.port.address));
+	REQUIRE(!weft_endpoint_enable(endpoint, &bindings));
 	weft_endpoint_bind(
 		endpoint,
 		&(struct weft_reporters){
@@ -52,16 +57,44 @@ static void start_domain(struct weft_domain *domain)
 	domain->workers[0]->loop.async.running = true;
 }
 
-void victim_open(struct victim *victim)
+static void start_listening(struct victim *victim)
+{
+	victim->eq = calloc(1, sizeof(*victim->eq));
+	REQUIRE(victim->eq && !weft_poller_open(&victim->poller));
+	weft_eq_init(victim->eq);
+	REQUIRE(!weft_listeners_bind(&victim->listeners, WEFT_SHM, WEFT_CONNECTED,
+				     &victim->domain.port.address));
+	REQUIRE(!weft_listeners_start(&victim->listeners, &victim->poller, victim));
+}
+
+const struct weft_address *victim_address(const struct victim *victim,
+					  const struct weft_endpoint *endpoint)
+{
+	return victim->eq ? &victim->listeners.address : weft_endpoint_address(endpoint);
+}
+
+bool victim_accept(struct victim *victim, struct weft_endpoint *endpoint)
+{
+	struct weft_hello hello;
+	struct weft_connreq *connreq =
+		victim->eq ? weft_connreq_next(&victim->poller, 0, &hello) : NULL;
+
+	return connreq && !weft_accept(endpoint, connreq, hello.data, hello.data_length);
+}
+
+static void open_victim(struct victim *victim, enum weft_service service)
 {
 	struct iovec window;
 
-	*victim = (struct victim){.cq.entry_size = sizeof(struct fi_cq_tagged_entry),
+	*victim = (struct victim){.service = service,
+				  .cq.entry_size = sizeof(struct fi_cq_tagged_entry),
 				  .mr.fid.key = MR_KEY};
 	start_domain(&victim->domain);
 	victim->worker = victim->domain.workers[0];
 	weft_av_init(&victim->av, 0);
 	weft_home_init(&victim->cq.home, &victim->domain);
+	if (service == WEFT_CONNECTED)
+		start_listening(victim);
 	victim->endpoint = victim_add_endpoint(victim);
 	window = new_buffer(victim, LONG_LENGTH);
 	REQUIRE(!weft_keys_insert(&victim->domain.keys, &victim->mr, &window,
@@ -85,30 +118,59 @@ static void post(struct victim *victim, uint64_t flags, size_t length)
 		.datatype = FI_UINT64,
 		.op = FI_ATOMIC_READ,
 	};
+	ssize_t status;
 
 	if (flags & FI_RECV)
-		REQUIRE(!weft_receive(victim->endpoint, &rma.local));
+		status = weft_receive(victim->endpoint, &rma.local);
 	else if (flags & FI_SEND)
-		REQUIRE(!weft_send(victim->endpoint, &rma.local));
+		status = weft_send(victim->endpoint, &rma.local);
 	else
-		REQUIRE(!weft_rma(victim->endpoint, &rma));
-	victim->accepted++;
+		status = weft_rma(victim->endpoint, &rma);
+	REQUIRE(!status || (status == -FI_ENOTCONN && victim->service == WEFT_CONNECTED));
+	victim->accepted += !status;
 }
 
-struct weft_peer *victim_start_work(struct victim *victim, const struct weft_address *address)
+static void start_datagram_work(struct victim *victim)
+{
+	static const uint64_t kinds[] = {FI_RECV | FI_MSG, FI_SEND | FI_MSG};
+
+	for (size_t i = 0; i < WEFT_COUNT(kinds); i++) {
+		post(victim, kinds[i], 16);
+		post(victim, kinds[i], WEFT_INJECT_SIZE);
+	}
+}
+
+static void start_reliable_work(struct victim *victim)
 {
 	static const uint64_t kinds[] = {FI_RECV | FI_TAGGED,
 					 FI_SEND | FI_TAGGED | FI_DELIVERY_COMPLETE,
 					 FI_RMA | FI_READ, FI_RMA | FI_WRITE};
-	fi_addr_t index;
 
-	REQUIRE(!weft_av_insert(&victim->av, address, address, &index));
 	for (size_t i = 0; i < WEFT_COUNT(kinds); i++) {
 		post(victim, kinds[i], 16);
 		post(victim, kinds[i], LONG_LENGTH);
 	}
 	post(victim, FI_RECV | FI_MSG | FI_MULTI_RECV, 200);
 	post(victim, FI_ATOMIC | FI_READ, 16);
+}
+
+void victim_start_work(struct victim *victim)
+{
+	if (victim->service == WEFT_DATAGRAM)
+		start_datagram_work(victim);
+	else
+		start_reliable_work(victim);
+}
+
+struct weft_peer *victim_call(struct victim *victim, const struct weft_address *address)
+{
+	fi_addr_t index = 0;
+
+	if (victim->service == WEFT_CONNECTED)
+		REQUIRE(!weft_connect(victim->endpoint, address, "hello", 5));
+	else
+		REQUIRE(!weft_av_insert(&victim->av, address, address, &index));
+	victim_start_work(victim);
 	return weft_peer_named(victim->endpoint, index);
 }
 
@@ -143,7 +205,30 @@ static void end_all_work(struct victim *victim)
 	REQUIRE(victim->cq.unreserved == victim->cq.capacity);
 }
 
-void victim_close(struct victim *victim)
+/* A connection is reported at most once, and then so is its end. */
+static void check_events(struct victim *victim)
+{
+	unsigned beginnings = 0, ends = 0;
+
+	WEFT_FOREACH(struct weft_event, event, &victim->eq->queue, node) {
+		if (event->fid != &victim->fid)
+			continue;
+		REQUIRE(!ends && event->length <= WEFT_CONNECTION_DATA_SIZE);
+		beginnings += event->type == FI_CONNECTED;
+		ends += event->type == FI_SHUTDOWN;
+	}
+	REQUIRE(beginnings <= ends);
+}
+
+static void stop_listening(struct victim *victim)
+{
+	check_events(victim);
+	weft_listeners_close(&victim->listeners);
+	weft_fd_close(victim->poller.fd);
+	weft_eq_destroy(victim->eq);
+}
+
+static void close_victim(struct victim *victim)
 {
 	struct fi_weft_stats stats;
 
@@ -157,10 +242,24 @@ void victim_close(struct victim *victim)
 		!weft_gauge_read(&victim->worker->loop.unflushed));
 	REQUIRE(!victim->endpoint->base.budget.promised && !victim->worker->pools.open_buffers);
 	weft_endpoint_close(victim->endpoint);
+	if (victim->eq)
+		stop_listening(victim);
 	weft_av_destroy(&victim->av);
 	free(victim->cq.ring);
 	victim->worker->loop.async.running = false;
 	weft_domain_stop(&victim->domain);
 	for (size_t i = 0; i < victim->buffer_count; i++)
 		free(victim->buffers[i]);
+}
+
+void for_each_service(void (*feed)(struct victim *, const uint8_t *, size_t), const uint8_t *input,
+		      size_t length)
+{
+	for (enum weft_service service = WEFT_RELIABLE; service <= WEFT_DATAGRAM; service++) {
+		struct victim victim;
+
+		open_victim(&victim, service);
+		feed(&victim, input, length);
+		close_victim(&victim);
+	}
 }
