@@ -13,6 +13,7 @@ libweft_la_SOURCES = \
 	include/weft/base/autotune.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
+	include/weft/base/fork.h \
 	include/weft/base/hash.h \
 	include/weft/base/iov.h \
 	include/weft/base/list.h \
@@ -105,6 +106,7 @@ libweft_la_SOURCES = \
 	prov/api/wait.h \
 	prov/base/async.c \
 	prov/base/autotune.c \
+	prov/base/fork.c \
 	prov/base/hash.c \
 	prov/base/iov.c \
 	prov/base/lock.c \
@@ -387,6 +389,7 @@ test_api_tests_SOURCES = \
 	test/api/peers/crowd.c \
 	test/api/peers/death.c \
 	test/api/peers/delay.c \
+	test/api/peers/fork.c \
 	test/api/peers/impostor.c \
 	test/api/peers/peer.c \
 	test/api/rma/atomic.c \

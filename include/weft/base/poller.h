@@ -6,6 +6,7 @@
 
 struct weft_poller {
 	int fd;
+	unsigned fork_generation;
 };
 
 struct weft_watch;

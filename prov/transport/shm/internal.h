@@ -56,10 +56,13 @@ int weft_socket_open(enum weft_service service, const struct weft_address *addre
 /* The same for the listener at the peer's address, or else for one on the wildcard address. */
 int weft_socket_connect(const struct weft_connect_params *params);
 
+/* Returns a descriptor, or -1 and sets errno. */
+int weft_socket_accept(int listener);
+
 /* Returns -FI_EACCES if the other end belongs to another user. */
 int weft_socket_check_peer(int socket, pid_t *pid);
 
-/* Ends the connection even if a forked child holds a copy of the descriptor. */
+/* Ends the connection even if a child that is about to exec holds a copy of the descriptor. */
 void weft_socket_close(int socket);
 
 /* Fills in the magic and the private data, and sends. */

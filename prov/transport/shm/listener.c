@@ -61,7 +61,7 @@ int weft_shm_bind(enum weft_service service, struct weft_address *address,
 
 static void keep_spare_fd(struct weft_shm_listener *listener)
 {
-	listener->spare_fd = fcntl(listener->socket, F_DUPFD_CLOEXEC, 0);
+	listener->spare_fd = open("/", O_PATH | O_CLOEXEC);
 }
 
 void weft_shm_connreq_free(struct weft_shm_connreq *connreq)
@@ -98,7 +98,7 @@ static void turn_away(struct weft_shm_listener *listener)
 {
 	weft_alert(FI_LOG_EP_CTRL, "no descriptor left for a local peer; raise ulimit -n");
 	weft_fd_close(listener->spare_fd);
-	weft_socket_close(accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC));
+	weft_socket_close(weft_socket_accept(listener->socket));
 	keep_spare_fd(listener);
 }
 
@@ -150,7 +150,7 @@ static bool receive_handshake(struct weft_watch *watch, void *event)
 
 static struct weft_shm_connreq *accept_socket(struct weft_shm_listener *listener)
 {
-	int socket = accept4(listener->socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	int socket = weft_socket_accept(listener->socket);
 
 	if (socket < 0) {
 		if (errno == EMFILE || errno == ENFILE)

@@ -78,7 +78,7 @@ static void destroy(struct weft_iface *iface)
 	if (verbs->completion_channel)
 		ibv_destroy_comp_channel(verbs->completion_channel);
 	if (verbs->connection_channel)
-		rdma_destroy_event_channel(verbs->connection_channel);
+		weft_verbs_close_channel(verbs->connection_channel);
 	free(verbs);
 }
 

@@ -193,6 +193,7 @@ uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
 
 /* listener.c */
 struct rdma_event_channel *weft_verbs_open_channel(void);
+void weft_verbs_close_channel(struct rdma_event_channel *channel);
 enum rdma_port_space weft_verbs_port_space(enum weft_service service);
 void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
 				  struct weft_private_data *data);

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 
 #include "internal.h"
+#include "weft/base/fork.h"
 
 #define BACKLOG 1024
 
@@ -15,17 +16,31 @@ struct weft_verbs_listener {
 
 #define listener_of(pointer) WEFT_CONTAINER(pointer, struct weft_verbs_listener, base)
 
+void weft_verbs_close_channel(struct rdma_event_channel *channel)
+{
+	weft_fork_block();
+	weft_fork_forget(channel->fd);
+	rdma_destroy_event_channel(channel);
+	weft_fork_unblock();
+}
+
+/* The kernel disconnects a channel's peers and frees its ports when the last copy closes. */
 struct rdma_event_channel *weft_verbs_open_channel(void)
 {
+	weft_fork_block();
 	struct rdma_event_channel *channel = rdma_create_event_channel();
-
+	if (channel && weft_fork_withhold(channel->fd)) {
+		rdma_destroy_event_channel(channel);
+		channel = NULL;
+	}
+	weft_fork_unblock();
 	if (!channel) {
 		weft_warn(FI_LOG_FABRIC, "cannot open /dev/infiniband/rdma_cm: %s",
 			  strerror(errno));
 		return NULL;
 	}
 	if (weft_fd_set_nonblocking(channel->fd)) {
-		rdma_destroy_event_channel(channel);
+		weft_verbs_close_channel(channel);
 		return NULL;
 	}
 	return channel;
@@ -92,7 +107,7 @@ static void release(struct weft_verbs_listener *listener)
 	if (--listener->references)
 		return;
 	if (listener->channel)
-		rdma_destroy_event_channel(listener->channel);
+		weft_verbs_close_channel(listener->channel);
 	free(listener);
 }
 

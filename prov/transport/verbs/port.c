@@ -83,7 +83,7 @@ static int describe_ports(struct nl_cache *addresses, struct weft_port **ports, 
 	for (struct nl_object *entry = nl_cache_get_first(addresses); entry && *ports;
 	     entry = nl_cache_get_next(entry))
 		*count += describe_port(channel, (struct rtnl_addr *)entry, &(*ports)[*count]);
-	rdma_destroy_event_channel(channel);
+	weft_verbs_close_channel(channel);
 	if (!*ports)
 		return -FI_ENOMEM;
 	if (!*count)

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Descriptors that a forked child does not inherit. Peers learn of a death when the last copy of a
+ * socket closes, and an address is free again only then, so no worker may hold one.
+ */
+#pragma once
+
+/* Other threads cannot fork between these two, which enclose each of the calls below. */
+void weft_fork_block(void);
+void weft_fork_unblock(void);
+
+/* Takes a descriptor that was opened since weft_fork_block. Returns 0, or -1 and sets errno. */
+int weft_fork_withhold(int fd);
+
+/* For one that will be closed before weft_fork_unblock. It need not have been withheld. */
+void weft_fork_forget(int fd);
+
+/* Counts the forks, among this process's ancestors, that have withheld something from it. */
+unsigned weft_fork_generation(void);
