@@ -11,6 +11,7 @@ libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic
 libweft_la_SOURCES = \
 	include/weft/base/autotune.h \
+	include/weft/base/bitset.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
 	include/weft/base/fork.h \
@@ -24,6 +25,7 @@ libweft_la_SOURCES = \
 	include/weft/base/poller.h \
 	include/weft/base/settings.h \
 	include/weft/base/thread.h \
+	include/weft/base/trim.h \
 	include/weft/base/waitq.h \
 	include/weft/conn/conn.h \
 	include/weft/conn/txq.h \
@@ -45,6 +47,7 @@ libweft_la_SOURCES = \
 	include/weft/mem/cache.h \
 	include/weft/mem/memory.h \
 	include/weft/mem/monitor.h \
+	include/weft/mem/pages.h \
 	include/weft/mem/pool.h \
 	include/weft/mem/pool_set.h \
 	include/weft/mem/region.h \
@@ -106,6 +109,7 @@ libweft_la_SOURCES = \
 	prov/api/wait.h \
 	prov/base/async.c \
 	prov/base/autotune.c \
+	prov/base/bitset.c \
 	prov/base/fork.c \
 	prov/base/hash.c \
 	prov/base/iov.c \
@@ -116,6 +120,7 @@ libweft_la_SOURCES = \
 	prov/base/poller.c \
 	prov/base/settings.c \
 	prov/base/thread.c \
+	prov/base/trim.c \
 	prov/base/waitq.c \
 	prov/conn/accept.c \
 	prov/conn/close.c \
@@ -140,6 +145,7 @@ libweft_la_SOURCES = \
 	prov/mem/mappings.c \
 	prov/mem/memory.c \
 	prov/mem/monitor.c \
+	prov/mem/pages.c \
 	prov/mem/pool.c \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
@@ -361,6 +367,7 @@ test_api_tests_SOURCES = \
 	test/api/device/faults.c \
 	test/api/device/iwarp.c \
 	test/api/memory/allocation.c \
+	test/api/memory/burst.c \
 	test/api/memory/cache.c \
 	test/api/memory/remap.c \
 	test/api/memory/scarcity.c \

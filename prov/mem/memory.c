@@ -8,7 +8,7 @@ void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t c
 	pthread_mutex_init(&memory->mutex, NULL);
 	weft_cache_init(&memory->cache, cache_entries, cache_bytes);
 	memory->backend_count = 0;
-	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region);
+	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region, NULL);
 }
 
 void weft_memory_destroy(struct weft_memory *memory)

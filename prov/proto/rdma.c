@@ -29,14 +29,16 @@ static void deregister_pool_region(WEFT_UNUSED void *nic, struct weft_pool_regio
 	weft_mrs_release(&(struct weft_mrs){1, {region->context}});
 }
 
-void weft_rdma_init_pool(struct weft_pool *pool, struct weft_backend *nic)
+void weft_rdma_init_pool(struct weft_pool *pool, struct weft_backend *nic,
+			 struct weft_trimmer *trimmer)
 {
 	weft_pool_init(pool, &(struct weft_pool_attr){.name = "RDMA transfers",
 						      .entry_size = sizeof(struct transfer),
 						      .region_entries = 64,
 						      .region_added = register_pool_region,
 						      .region_released = deregister_pool_region,
-						      .context = nic});
+						      .context = nic,
+						      .trimmer = trimmer});
 }
 
 /* An endpoint that counts what peers do, or forbids some of it, must see every operation. */

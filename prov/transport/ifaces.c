@@ -29,7 +29,8 @@ int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop, struct 
 
 	ifaces->all[FI_WEFT_SHM] = &ifaces->shm.iface;
 	return status || !nic ? status
-			      : weft_verbs_open(nic, &loop->poller, &ifaces->all[FI_WEFT_VERBS]);
+			      : weft_verbs_open(nic, &loop->poller, &loop->trimmer,
+						&ifaces->all[FI_WEFT_VERBS]);
 }
 
 /* Runs the body for each open iface whose transport has the operation. */

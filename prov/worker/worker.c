@@ -5,20 +5,21 @@
 #define SMALLEST_BUFFER 128
 #define BUFFER_REGION_SIZE (256 * WEFT_KIB)
 
-static void init_pools(struct weft_pools *pools, struct weft_backend *nic)
+static void init_pools(struct weft_pools *pools, struct weft_backend *nic,
+		       struct weft_trimmer *trimmer)
 {
 	struct weft_pool_attr buffers = {.name = "message buffers",
-					 .entry_size =
-						 sizeof(struct weft_message) + WEFT_EAGER_MAX};
+					 .entry_size = sizeof(struct weft_message) + WEFT_EAGER_MAX,
+					 .trimmer = trimmer};
 
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RECEIVES], struct weft_receive);
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_SENDS], struct weft_send);
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_BULK_SENDS], struct weft_bulk_send);
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_BULK_GETS], struct weft_bulk_get);
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMAS], struct weft_rma);
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMA_TARGETS], struct weft_rma_target);
-	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_PEERS], struct weft_peer);
-	weft_rdma_init_pool(&pools->of[WEFT_POOL_RDMAS], nic);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RECEIVES], struct weft_receive, trimmer);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_SENDS], struct weft_send, trimmer);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_BULK_SENDS], struct weft_bulk_send, trimmer);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_BULK_GETS], struct weft_bulk_get, trimmer);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMAS], struct weft_rma, trimmer);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMA_TARGETS], struct weft_rma_target, trimmer);
+	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_PEERS], struct weft_peer, trimmer);
+	weft_rdma_init_pool(&pools->of[WEFT_POOL_RDMAS], nic, trimmer);
 	weft_pool_set_init(&pools->buffers, &buffers, SMALLEST_BUFFER, BUFFER_REGION_SIZE);
 }
 
@@ -41,7 +42,7 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 				      .settings = &domain->settings};
 	weft_cm_init(&worker->cm);
 	weft_list_init(&worker->triggering);
-	init_pools(&worker->pools, domain->nic);
+	init_pools(&worker->pools, domain->nic, &worker->loop.trimmer);
 	weft_lock_acquire(&worker->loop.lock);
 	if (!status)
 		status = weft_ifaces_open(&worker->ifaces, &worker->loop, domain->nic,

@@ -8,9 +8,10 @@
 #include "weft/mem/pool_set.h"
 
 static struct weft_pool pool;
+static struct weft_trimmer trimmer;
 
 static struct {
-	size_t regions, entries;
+	size_t regions, entries, attempts_to_report;
 	int status;
 } hooks;
 
@@ -19,6 +20,7 @@ static int region_added(void *context, struct weft_pool_region *region)
 	cr_assert_eq(context, &hooks);
 	region->context = region->base;
 	hooks.regions += !hooks.status;
+	hooks.attempts_to_report += !region->quiet;
 	return hooks.status;
 }
 
@@ -37,9 +39,11 @@ static void entry_added(void *context, void *entry)
 
 static void open_pool(size_t size, size_t alignment, size_t max_entries, enum weft_pool_order order)
 {
-	weft_pool_init(&pool, &(struct weft_pool_attr){"test", size, alignment, 8, max_entries,
-						       order, region_added, region_released,
-						       entry_added, &hooks});
+	weft_trimmer_init(&trimmer);
+	weft_pool_init(&pool,
+		       &(struct weft_pool_attr){"test", size, alignment, 8, max_entries, order,
+						region_added, region_released, entry_added, &hooks,
+						order == WEFT_POOL_LAST_FREED ? &trimmer : NULL});
 }
 
 Test(pool, grows_a_region_at_a_time_up_to_its_maximum)
@@ -88,7 +92,122 @@ Test(pool, a_failed_growth_leaves_no_trace)
 	cr_assert(!weft_pool_destroy(&pool) && !hooks.regions);
 }
 
-Test(pool, a_large_region_works_with_or_without_huge_pages)
+Test(pool, only_the_first_failure_in_a_row_is_reported)
+{
+	open_pool(40, 0, 0, WEFT_POOL_LAST_FREED);
+	hooks.status = -FI_ENOMEM;
+	for (int i = 0; i < 5; i++)
+		cr_assert_null(weft_pool_get(&pool));
+	cr_assert_eq(hooks.attempts_to_report, 1);
+	weft_pool_destroy(&pool);
+}
+
+/* Runs the trimmer when it is next due, and says whether it will then be due again. */
+static bool trim_once(void)
+{
+	static uint64_t now_ms;
+	uint64_t due_ms = weft_trimmer_run(&trimmer, now_ms);
+
+	if (due_ms == WEFT_NEVER)
+		return false;
+	now_ms = due_ms;
+	return weft_trimmer_run(&trimmer, now_ms) != WEFT_NEVER;
+}
+
+enum {
+	BURST = 3000
+};
+
+static void *burst[BURST];
+
+static void take(size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		cr_assert((burst[i] = weft_pool_get(&pool)));
+}
+
+static void give_back(size_t count)
+{
+	while (count--)
+		weft_pool_put(burst[count]);
+}
+
+Test(pool, a_large_one_grows_by_aligned_huge_pages)
+{
+	open_pool(4096, 0, 0, WEFT_POOL_LAST_FREED);
+	take(BURST);
+	const struct weft_pool_region *last = weft_pool_region(burst[BURST - 1]);
+	cr_assert_lt(weft_pool_region(burst[0])->size, 64 * WEFT_KIB);
+	cr_assert(last->size == 2 * WEFT_MIB && (uintptr_t)last->base % last->size == 0);
+	cr_assert_gt(last->entries * 4096, last->size / 100 * 95, "much of the page is wasted");
+	give_back(BURST);
+	cr_assert_eq(weft_pool_destroy(&pool), 0);
+}
+
+Test(pool, after_a_burst_only_the_first_regions_and_those_in_use_stay)
+{
+	open_pool(4096, 0, 0, WEFT_POOL_LAST_FREED);
+	take(BURST);
+	give_back(BURST - 1);
+	cr_assert(trim_once() && !trim_once());
+	cr_assert_eq(hooks.regions, 8 + 1);
+	cr_assert_eq(weft_pool_resolve(&pool, weft_pool_handle(burst[BURST - 1])),
+		     burst[BURST - 1]);
+	weft_pool_put(burst[BURST - 1]);
+	cr_assert(weft_trimmer_must_resume(&trimmer));
+	cr_assert(trim_once() && !trim_once());
+	cr_assert(hooks.regions == 8 && pool.entry_count == 64 &&
+		  weft_list_empty(&trimmer.members));
+	cr_assert_eq(weft_pool_destroy(&pool), 0);
+}
+
+Test(pool, bursts_that_recur_keep_their_regions_and_a_trickle_does_not)
+{
+	open_pool(4096, 0, 0, WEFT_POOL_LAST_FREED);
+	for (size_t round = 0, entries = 0; round < 5; round++, entries = hooks.entries) {
+		take(BURST);
+		give_back(BURST);
+		trim_once();
+		cr_assert(!round || hooks.entries == entries, "a region was made again");
+	}
+	take(10);
+	give_back(10);
+	trim_once();
+	cr_assert_eq(hooks.regions, 8);
+	cr_assert_eq(weft_pool_destroy(&pool), 0);
+}
+
+/* Each slot holds an entry, or the handle that its last one had. */
+Test(pool, handles_stay_safe_while_regions_come_and_go)
+{
+	static weft_handle handles[BURST];
+	unsigned seed = 1;
+
+	open_pool(4096, 0, BURST - 5, WEFT_POOL_LAST_FREED);
+	for (unsigned round = 0; round < 200; round++) {
+		size_t kept = (size_t)rand_r(&seed) % BURST >> rand_r(&seed) % 8;
+
+		for (size_t i = 0; i < BURST; i++) {
+			bool wanted = i < kept || rand_r(&seed) % 1000 == 0;
+
+			cr_assert_eq(weft_pool_resolve(&pool, handles[i]), burst[i]);
+			if (burst[i] && !wanted) {
+				weft_pool_put(burst[i]);
+				burst[i] = NULL;
+			} else if (!burst[i] && wanted && (burst[i] = weft_pool_get(&pool))) {
+				handles[i] = weft_pool_handle(burst[i]);
+				cr_assert_eq(*(size_t *)burst[i], weft_pool_index(burst[i]));
+			}
+		}
+		for (int trims = rand_r(&seed) % 3; trims--;)
+			trim_once();
+	}
+	cr_assert_gt(hooks.entries, 5 * (size_t)BURST, "few regions were given back");
+	weft_pool_destroy(&pool);
+	cr_assert_eq(hooks.regions, 0);
+}
+
+Test(pool, an_entry_may_be_larger_than_half_a_huge_page)
 {
 	char *entry;
 

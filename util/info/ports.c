@@ -94,7 +94,7 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 	weft_memory_init(&memory, 0, 0);
 	status = weft_verbs_open_md(port, settings, &memory, &md);
 	if (!status)
-		status = weft_verbs_open(md, &poller, &iface);
+		status = weft_verbs_open(md, &poller, NULL, &iface);
 	if (!status)
 		status = weft_verbs_probe(iface, limits);
 	if (iface)

@@ -8,6 +8,7 @@
 #include "weft/base/clock.h"
 #include "weft/base/lock.h"
 #include "weft/base/poller.h"
+#include "weft/base/trim.h"
 #include "weft/base/waitq.h"
 
 /* A count that the lock guards, but that the progress thread also glances at without it. */
@@ -51,6 +52,7 @@ struct weft_loop {
 	struct weft_poller poller;
 	struct weft_watch timer;
 	uint64_t timer_due_ms;
+	struct weft_trimmer trimmer;
 	bool has_membarrier;
 	struct weft_async async;
 };

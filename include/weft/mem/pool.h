@@ -4,11 +4,13 @@
  *
  * Each entry has a stable index and a generation count, which together make a handle. A handle can
  * go to a device or a peer and come back: a stale or forged one then resolves to NULL.
+ * A large pool grows by huge pages, and one with a trimmer gives back the regions that go unused.
  * A pool has no lock of its own.
  */
 #pragma once
 
-#include "weft/base/compiler.h"
+#include "weft/base/bitset.h"
+#include "weft/base/trim.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
@@ -27,6 +29,16 @@ struct weft_pool_region {
 	void *base;
 	size_t size;
 	void *context; /* For the hooks; a NIC's registration goes here. */
+	bool quiet; /* If adding it fails, that is no news, and a hook should log nothing. */
+	bool kept; /* No trim takes it. */
+	size_t entries, resting;
+	struct weft_list node;
+};
+
+/* A run of indices that one region has, or that is vacant. */
+struct weft_pool_block {
+	char *first; /* NULL if vacant. */
+	uint32_t generation; /* The latest that any earlier entry with one of its indices had. */
 };
 
 enum weft_pool_order {
@@ -38,7 +50,7 @@ struct weft_pool_attr {
 	const char *name;
 	size_t entry_size;
 	size_t alignment; /* A power of two up to the page size; at least 16 is given. */
-	size_t region_entries; /* Rounded up to a power of two. */
+	size_t region_entries; /* While the pool is small. Rounded up to a power of two. */
 	size_t max_entries; /* 0 for no limit. */
 	enum weft_pool_order order;
 
@@ -48,6 +60,8 @@ struct weft_pool_attr {
 	/* What this writes lasts: the pool never stores anything in a free entry. */
 	void (*entry_added)(void *context, void *entry);
 	void *context;
+
+	struct weft_trimmer *trimmer; /* Optional, and only for WEFT_POOL_LAST_FREED. */
 };
 
 /* Stands directly before each entry. */
@@ -58,20 +72,28 @@ struct weft_pool_label {
 };
 
 struct weft_pool {
-	size_t free_count;
+	size_t free_count; /* Without those that rest. */
 	void **free_stack; /* For WEFT_POOL_LAST_FREED. */
 	struct weft_pool_attr attr;
 
-	/* For WEFT_POOL_LOWEST_INDEX: a bit for each free entry, and one for each word of those. */
-	uint64_t *free_bits, *free_words;
-
-	struct weft_pool_region **regions;
-	size_t entry_count;
-	size_t table_capacity; /* In entries. */
+	/* An index is a block's number, then a position in that block. */
+	struct weft_pool_block *blocks;
+	size_t entry_count; /* All indices are below this, though some may be vacant. */
 	size_t first_offset, stride;
-	/* An index is a region's number, then a position in that region. */
-	unsigned region_shift;
+	unsigned block_shift;
 	size_t position_mask;
+
+	struct weft_list regions; /* Oldest first. */
+	size_t capacity; /* The entries in those. */
+	size_t stack_size, block_count;
+	size_t next_block; /* None before it is vacant. */
+	bool starved; /* The last attempt to grow failed, and has been logged. */
+
+	/* The free entries under WEFT_POOL_LOWEST_INDEX; otherwise, those resting since a trim. */
+	struct weft_bitset free_set;
+	size_t resting;
+	bool has_spare_region; /* The last trim left one with all its entries at rest. */
+	struct weft_trimmable trimmable;
 };
 
 /* Allocates nothing. The pool must stay where it is from here on. */
@@ -80,7 +102,7 @@ void weft_pool_init(struct weft_pool *pool, const struct weft_pool_attr *attr);
 /* Frees all memory. Entries still in use are logged as leaks, and their number is returned. */
 size_t weft_pool_destroy(struct weft_pool *pool);
 
-/* Adds a region. On failure the pool is as it was. */
+/* Raises free_count, with a new region if no entry rests. On failure the pool is as it was. */
 int weft_pool_grow(struct weft_pool *pool);
 
 /* The entry with this index if it is in use, else NULL. */
@@ -116,7 +138,7 @@ static inline weft_handle weft_pool_handle(const void *entry)
 
 static inline size_t weft_pool_in_use(const struct weft_pool *pool)
 {
-	return pool->entry_count - pool->free_count;
+	return pool->capacity - pool->free_count - pool->resting;
 }
 
 struct weft_pool_use {
@@ -125,7 +147,7 @@ struct weft_pool_use {
 
 static inline void weft_pool_add_use(const struct weft_pool *pool, struct weft_pool_use *use)
 {
-	use->bytes += pool->entry_count * pool->stride;
+	use->bytes += pool->capacity * pool->stride;
 	use->bytes_in_use += weft_pool_in_use(pool) * pool->stride;
 }
 
@@ -183,8 +205,9 @@ WEFT_INLINE void weft_pool_put(void *entry)
 }
 
 /* A plain pool of one type of structure. */
-#define WEFT_POOL_INIT_FOR(pool, type)                                              \
+#define WEFT_POOL_INIT_FOR(pool, type, its_trimmer)                                 \
 	weft_pool_init(pool, &(struct weft_pool_attr){.name = #type,                \
 						      .entry_size = sizeof(type),   \
 						      .alignment = WEFT_CACHE_LINE, \
-						      .region_entries = 64})
+						      .region_entries = 64,         \
+						      .trimmer = (its_trimmer)})

@@ -18,7 +18,8 @@ struct weft_key_table {
 };
 
 /* The pool registers its memory with the domain's NIC. */
-void weft_rdma_init_pool(struct weft_pool *pool, struct weft_backend *nic);
+void weft_rdma_init_pool(struct weft_pool *pool, struct weft_backend *nic,
+			 struct weft_trimmer *trimmer);
 
 /* Tells a new peer where our key table is, if it may use one. */
 void weft_rdma_on_up(struct weft_conn *conn);

@@ -11,7 +11,7 @@ static void prepare_rq_buffer(WEFT_UNUSED void *context, void *entry)
 	buffer->request = (struct ibv_recv_wr){.sg_list = &buffer->piece, .num_sge = 1};
 }
 
-static void init_pools(struct weft_verbs *verbs)
+static void init_pools(struct weft_verbs *verbs, struct weft_trimmer *trimmer)
 {
 	struct weft_pool_attr registered = {.name = "staging buffers",
 					    .entry_size = WEFT_VERBS_BUFFER_SIZE,
@@ -20,7 +20,8 @@ static void init_pools(struct weft_verbs *verbs)
 					    .max_entries = WEFT_WR_RECEIVE,
 					    .region_added = weft_verbs_register_pool_region,
 					    .region_released = weft_verbs_deregister_pool_region,
-					    .context = verbs->md};
+					    .context = verbs->md,
+					    .trimmer = trimmer};
 
 	weft_pool_init(&verbs->staging_buffers, &registered);
 	registered.name = "receive buffers";
@@ -28,7 +29,7 @@ static void init_pools(struct weft_verbs *verbs)
 	registered.region_entries = 64;
 	registered.entry_added = prepare_rq_buffer;
 	weft_pool_init(&verbs->rq_buffers, &registered);
-	WEFT_POOL_INIT_FOR(&verbs->signals, struct weft_signal);
+	WEFT_POOL_INIT_FOR(&verbs->signals, struct weft_signal, trimmer);
 }
 
 static bool serve_completion_channel(struct weft_watch *watch, WEFT_UNUSED void *event)
@@ -82,7 +83,8 @@ static void destroy(struct weft_iface *iface)
 	free(verbs);
 }
 
-int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller, struct weft_iface **result)
+int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
+		    struct weft_trimmer *trimmer, struct weft_iface **result)
 {
 	struct weft_verbs *verbs = calloc(1, sizeof(*verbs));
 
@@ -101,7 +103,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller, struct 
 	weft_list_init(&verbs->due_rqs);
 	weft_list_init(&verbs->failed_qps);
 	weft_list_init(&verbs->closed_lanes);
-	init_pools(verbs);
+	init_pools(verbs, trimmer);
 	int status = open_channels(verbs, poller);
 	if (status)
 		destroy(&verbs->iface);

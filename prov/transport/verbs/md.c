@@ -46,7 +46,9 @@ int weft_verbs_register_pool_region(void *context, struct weft_pool_region *regi
 	pthread_mutex_lock(&md->backend.memory->mutex);
 	region->context = pin(md, region->base, region->size, IBV_ACCESS_LOCAL_WRITE);
 	pthread_mutex_unlock(&md->backend.memory->mutex);
-	return region->context ? 0 : explain_failure(true, region->size);
+	if (region->context)
+		return 0;
+	return region->quiet ? weft_negative(-errno) : explain_failure(true, region->size);
 }
 
 void weft_verbs_deregister_pool_region(WEFT_UNUSED void *context, struct weft_pool_region *region)
