@@ -25,6 +25,7 @@ libweft_la_SOURCES = \
 	include/weft/base/poller.h \
 	include/weft/base/settings.h \
 	include/weft/base/thread.h \
+	include/weft/base/tree.h \
 	include/weft/base/trim.h \
 	include/weft/base/waitq.h \
 	include/weft/conn/conn.h \
@@ -120,6 +121,7 @@ libweft_la_SOURCES = \
 	prov/base/poller.c \
 	prov/base/settings.c \
 	prov/base/thread.c \
+	prov/base/tree.c \
 	prov/base/trim.c \
 	prov/base/waitq.c \
 	prov/conn/accept.c \
@@ -356,7 +358,8 @@ test_unit_tests_SOURCES = \
 	test/unit/parse.c \
 	test/unit/pool.c \
 	test/unit/region.c \
-	test/unit/ring.c
+	test/unit/ring.c \
+	test/unit/tree.c
 
 # These see only libfabric, which loads the plug-in. They cover poll sets and wait sets, which the
 # headers of libfabric 2 deprecate.

@@ -43,6 +43,7 @@ static int change(struct fid_cntr *fid, bool errors, bool adding, uint64_t value
 	else
 		counter->adjustment = value + (adding ? counter->adjustment : -counter->successes);
 	weft_subscriptions_notify(&worker->loop.waiters);
+	weft_counter_check_triggers(counter);
 	weft_worker_fire_triggers(worker);
 	weft_worker_leave(worker);
 	return 0;
@@ -127,7 +128,7 @@ static int cntr_close(struct fid *fid)
 	int status = weft_check_unused(&counter->users, FI_LOG_CNTR, "counter");
 
 	weft_domain_lock(counter->domain);
-	bool triggering = !weft_list_empty(&counter->triggers);
+	bool triggering = counter->triggers.root;
 	weft_domain_unlock(counter->domain);
 	if (!status && triggering)
 		status = weft_refuse(FI_EBUSY, FI_LOG_CNTR,
@@ -173,8 +174,7 @@ int weft_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	counter->fid = (struct fid_cntr){{FI_CLASS_CNTR, context, &weft_counter_ops}, &cntr_calls};
 	counter->domain = weft_domain_of(&domain->fid);
 	weft_home_init(&counter->home, counter->domain);
-	weft_list_init(&counter->triggers);
-	weft_list_init(&counter->triggering_node);
+	weft_list_init(&counter->due_node);
 	counter->waitable.member =
 		(struct weft_wait_member){.domain = counter->domain, .has_news = cntr_has_news};
 	status = weft_waitable_open(&counter->waitable, attr->wait_obj, attr->wait_set);

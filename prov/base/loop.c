@@ -29,6 +29,7 @@ int weft_loop_open(struct weft_loop *loop, bool locked)
 
 	weft_lock_init(&loop->lock, locked);
 	weft_list_init(&loop->waiters);
+	weft_list_init(&loop->due_counters);
 	weft_trimmer_init(&loop->trimmer);
 	loop->has_membarrier = weft_fence_enrol();
 	loop->timer_due_ms = WEFT_NEVER;

@@ -85,7 +85,7 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 	if (weft_trimmer_must_resume(&loop->trimmer))
 		weft_loop_hurry(loop);
 	if (!loop->control_interval || worker->domain->memory.cache.count || loop->async.finished ||
-	    !weft_list_empty(&worker->triggering) || weft_poller_next(&loop->poller))
+	    !weft_list_empty(&loop->due_counters) || weft_poller_next(&loop->poller))
 		serve_all(worker);
 	if (worker->domain->worker_count > 1)
 		forget_other_readers(worker);

@@ -3,17 +3,14 @@
 #include "internal.h"
 
 struct trigger {
-	struct weft_list node; /* In its counter's list, by threshold and then by age. */
+	struct weft_tree_node node; /* In its counter's tree. Its start is the threshold. */
 	struct weft_list endpoint_node;
 	struct weft_endpoint *endpoint;
 	struct weft_counter *counter;
-	uint64_t threshold;
 	struct weft_rma_operation operation; /* A send uses only the local part. */
 	struct iovec iov[WEFT_IOV_LIMIT];
 	void *descriptors[WEFT_IOV_LIMIT];
 };
-
-#define trigger_at(pointer) WEFT_CONTAINER(pointer, struct trigger, node)
 
 static bool is_message(const struct weft_operation *operation)
 {
@@ -27,15 +24,15 @@ static const struct weft_reporter *reporter_of(const struct trigger *trigger)
 
 static void note_next_threshold(struct weft_counter *counter)
 {
-	if (weft_list_empty(&counter->triggers))
-		weft_list_remove(&counter->triggering_node);
-	else
-		counter->next_threshold = trigger_at(counter->triggers.next)->threshold;
+	if (counter->triggers.root)
+		counter->next_threshold = weft_tree_first(&counter->triggers)->start;
+	if (!weft_counter_is_due(counter))
+		weft_list_remove(&counter->due_node);
 }
 
 static void release(struct trigger *trigger)
 {
-	weft_list_remove(&trigger->node);
+	weft_tree_remove(&trigger->counter->triggers, &trigger->node);
 	weft_list_remove(&trigger->endpoint_node);
 	note_next_threshold(trigger->counter);
 	weft_pool_put(trigger);
@@ -66,16 +63,21 @@ static bool start(struct trigger *trigger)
 	return status != -FI_EAGAIN;
 }
 
+/* A counter stays due while its next operation has to wait for room. */
 static bool fire_due(struct weft_counter *counter)
 {
 	bool fired = false;
 
-	WEFT_FOREACH(struct trigger, trigger, &counter->triggers, node) {
-		if (trigger->threshold > weft_counter_value(counter) || !start(trigger))
-			break;
+	while (weft_counter_is_due(counter)) {
+		struct trigger *trigger =
+			WEFT_CONTAINER(weft_tree_first(&counter->triggers), struct trigger, node);
+
+		if (!start(trigger))
+			return fired;
 		release(trigger);
 		fired = true;
 	}
+	weft_list_remove(&counter->due_node);
 	return fired;
 }
 
@@ -84,7 +86,7 @@ void weft_worker_fire_triggers(struct weft_worker *worker)
 {
 	for (bool fired = true; fired;) {
 		fired = false;
-		WEFT_FOREACH(struct weft_counter, counter, &worker->triggering, triggering_node)
+		WEFT_FOREACH(struct weft_counter, counter, &worker->loop.due_counters, due_node)
 			fired |= fire_due(counter);
 	}
 }
@@ -120,16 +122,10 @@ static void copy_operation(struct trigger *trigger, const struct weft_operation 
 
 static void insert(struct trigger *trigger)
 {
-	struct weft_counter *counter = trigger->counter;
-	struct weft_list *successor = &counter->triggers;
-
-	while (successor->prev != &counter->triggers &&
-	       trigger_at(successor->prev)->threshold > trigger->threshold)
-		successor = successor->prev;
-	weft_list_append(successor, &trigger->node);
+	weft_tree_insert(&trigger->counter->triggers, &trigger->node);
 	weft_list_append(&trigger->endpoint->triggers, &trigger->endpoint_node);
-	weft_list_include(&weft_home_worker(&counter->home)->triggering, &counter->triggering_node);
-	note_next_threshold(counter);
+	note_next_threshold(trigger->counter);
+	weft_counter_check_triggers(trigger->counter);
 }
 
 ssize_t weft_defer(struct weft_endpoint *endpoint, const struct weft_operation *operation,
@@ -143,7 +139,7 @@ ssize_t weft_defer(struct weft_endpoint *endpoint, const struct weft_operation *
 		return status ? status : -FI_ENOMEM;
 	trigger->endpoint = endpoint;
 	trigger->counter = counter;
-	trigger->threshold = threshold;
+	trigger->node.start = threshold;
 	copy_operation(trigger, operation);
 	if (!weft_report_reserve(reporter_of(trigger))) {
 		weft_pool_put(trigger);

@@ -42,6 +42,7 @@ struct weft_async {
 struct weft_loop {
 	struct weft_lock lock;
 	struct weft_list waiters; /* The subscriptions that any change must wake. */
+	struct weft_list due_counters; /* Those at home here that have reached a threshold. */
 	struct weft_gauge rounds; /* Of progress. */
 	struct weft_gauge unflushed; /* What must leave although nobody waits for it. */
 

@@ -13,7 +13,6 @@ struct weft_worker {
 	struct weft_loop loop;
 	struct weft_cm cm;
 	struct weft_pools pools;
-	struct weft_list triggering; /* The counters at home here that operations wait for. */
 	struct weft_domain *domain;
 	size_t endpoints;
 };

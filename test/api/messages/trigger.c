@@ -4,7 +4,7 @@
 #include <rdma/fi_rma.h>
 #include <rdma/fi_trigger.h>
 
-#include "../support/harness.h"
+#include "../support/cost.h"
 
 SUITE(trigger);
 
@@ -113,3 +113,77 @@ Test(trigger, one_that_waits_can_be_canceled_and_holds_its_counter)
 	cr_assert_eq(expect_error(a.tx, FI_ECANCELED).op_context, trigger);
 	OK(fi_close(&counter->fid));
 }
+
+Test(trigger, a_counter_that_is_set_back_holds_its_operations_again)
+{
+	open_pair((struct options){TRIGGERED});
+	OK(fi_recv(b.ep, blank(1), 1, NULL, 0, NULL));
+	OK(fi_cntr_set(a.reads, 9));
+	OK(send_on(at(a.reads, 10), "a"));
+	OK(fi_cntr_set(a.reads, 0));
+	OK(fi_cntr_add(a.reads, 9));
+	expect_rx_silence(&a, &b);
+	OK(fi_cntr_add(a.reads, 1));
+	expect_entry(b.rx);
+}
+
+#if !SANITIZED
+
+static struct fi_triggered_context *triggers;
+
+static ssize_t defer(size_t slot, struct fid_cntr *counter, size_t threshold)
+{
+	triggers[slot] = (struct fi_triggered_context){.event_type = FI_TRIGGER_THRESHOLD,
+						       .trigger.threshold = {counter, threshold}};
+	return send_on(&triggers[slot], "x");
+}
+
+static void defer_in_falling_order(size_t count)
+{
+	ssize_t status = 0;
+
+	open_pair((struct options){TRIGGERED});
+	triggers = blank(count * sizeof(*triggers));
+	for (size_t i = count - 1; i; i--)
+		OK(defer(i, a.reads, 1 + i));
+	COUNTED
+		status = defer(0, a.reads, 1);
+	OK(status);
+	OK(fi_cntr_add(a.reads, 1));
+	cr_assert_eq(expect_entry(a.tx).op_context, triggers);
+	expect_transport(a.ep);
+}
+
+Test(trigger, over_shm_a_low_threshold_costs_the_same_among_many_higher_ones)
+{
+	expect_flat_cost(defer_in_falling_order, 1000);
+}
+
+static void set_off_one_of_many_counters(size_t count)
+{
+	struct fid_cntr **counters = blank(count * sizeof(void *));
+	int status = 0;
+
+	open_pair((struct options){TRIGGERED});
+	triggers = blank(count * sizeof(*triggers));
+	for (size_t i = 0; i < count; i++) {
+		OK(fi_cntr_open(a.domain, &(struct fi_cntr_attr){0}, &counters[i], NULL));
+		OK(defer(i, counters[i], 1));
+	}
+	COUNTED
+		status = fi_cntr_add(counters[0], 1);
+	OK(status);
+	cr_assert_eq(expect_entry(a.tx).op_context, triggers);
+	expect_transport(a.ep);
+	for (size_t i = 0; i < count; i++) {
+		OK(fi_cancel(&a.ep->fid, &triggers[i]));
+		OK(fi_close(&counters[i]->fid));
+	}
+}
+
+Test(trigger, over_shm_starting_one_costs_the_same_among_many_counters)
+{
+	expect_flat_cost(set_off_one_of_many_counters, 100);
+}
+
+#endif
