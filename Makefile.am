@@ -314,6 +314,7 @@ EXTRA_DIST = \
 	test/mpi/application \
 	test/mpi/atomics.c \
 	test/mpi/build \
+	test/mpi/bystander \
 	test/mpi/check \
 	test/mpi/check.h \
 	test/mpi/collectives.c \
@@ -384,6 +385,7 @@ test_api_tests_SOURCES = \
 	test/api/messages/progress.c \
 	test/api/messages/tagged.c \
 	test/api/messages/trigger.c \
+	test/api/objects/as_tcp.c \
 	test/api/objects/av.c \
 	test/api/objects/connected.c \
 	test/api/objects/cq.c \
@@ -399,6 +401,7 @@ test_api_tests_SOURCES = \
 	test/api/peers/crowd.c \
 	test/api/peers/death.c \
 	test/api/peers/delay.c \
+	test/api/peers/foreign.c \
 	test/api/peers/fork.c \
 	test/api/peers/impostor.c \
 	test/api/peers/peer.c \
@@ -419,6 +422,8 @@ test_api_tests_SOURCES = \
 	test/api/support/ledger.c \
 	test/api/support/ledger.h \
 	test/api/support/node.c \
+	test/api/support/namespace.c \
+	test/api/support/namespace.h \
 	test/api/support/remote.c \
 	test/api/support/remote.h \
 	test/api/support/traffic.c \

@@ -41,6 +41,10 @@ static void insert_next(struct insertion *insertion, const struct weft_address *
 	struct weft_domain *domain = insertion->av->domain;
 	fi_addr_t index = FI_ADDR_NOTAVAIL;
 
+	if (!status && !name->port)
+		status = weft_refuse(FI_EINVAL, FI_LOG_AV,
+				     "cannot insert %s: no endpoint has port 0",
+				     weft_address_text(name).text);
 	if (!status) {
 		struct weft_address address =
 			weft_port_localize_among(&domain->port, name, &insertion->host_ips);

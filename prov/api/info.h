@@ -55,19 +55,24 @@ struct weft_address weft_port_localize_among(const struct weft_port *port,
 					     const struct weft_address *name,
 					     struct weft_host_ips *ips);
 
+/* Whether a name stands for the port's own IP. */
+bool weft_port_has(const struct weft_port *port, const struct weft_address *name);
+
+/* The address of an endpoint of this type. Connected ones keep their IP in any domain. */
+struct weft_address weft_port_place(const struct weft_port *port, enum fi_ep_type type,
+				    const struct weft_address *name);
+
 /* The same for an info's two addresses, which keep it in the host's digest that any IP will do. */
-struct weft_address weft_port_source(const struct weft_port *port, const struct weft_address *name);
-struct weft_address weft_port_destination(const struct weft_port *port,
+struct weft_address weft_port_source(const struct weft_port *port, enum fi_ep_type type,
+				     const struct weft_address *name);
+struct weft_address weft_port_destination(const struct weft_port *port, enum fi_ep_type type,
 					  const struct weft_address *name);
 
-/* Whether a localized address is one of this host's. */
-bool weft_port_shares_host(const struct weft_port *port, const struct weft_address *address);
-
-/* Names as they pass from and to the application. */
+/* Names as they pass from and to the application. A peer's is that of a passive endpoint. */
 int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
 		      struct weft_address *address);
-int weft_own_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
-		     struct weft_address *address);
+int weft_own_name_in(const struct weft_port *port, enum fi_ep_type type, const void *sockaddr,
+		     size_t length, struct weft_address *address);
 int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
 
 /* The address to give an endpoint on this port. */

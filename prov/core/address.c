@@ -108,6 +108,18 @@ static bool exceeds_ports(const char *service)
 	return strtoull(service, &end, 10) > UINT16_MAX && !*end;
 }
 
+/* To a socket, ::ffff:a.b.c.d is the IPv4 address. */
+static void unmap(struct weft_address *address)
+{
+	static const uint8_t prefix[12] = {[10] = 0xff, 0xff};
+	struct weft_address plain = {.family = AF_INET, .port = address->port};
+
+	if (address->family != AF_INET6 || memcmp(address->ip, prefix, sizeof(prefix)) != 0)
+		return;
+	memcpy(plain.ip, address->ip + sizeof(prefix), sizeof(plain.ip) - sizeof(prefix));
+	*address = plain;
+}
+
 static int look_up(struct weft_address *address, const char *node, const char *service, int family,
 		   bool numeric)
 {
@@ -130,6 +142,8 @@ static int look_up(struct weft_address *address, const char *node, const char *s
 			best = entry;
 	status = weft_address_import(address, best->ai_addr, best->ai_addrlen);
 	freeaddrinfo(found);
+	if (!status && family != AF_INET6)
+		unmap(address);
 	return status;
 }
 
@@ -150,13 +164,32 @@ static void split_authority(char *authority, const char **node, const char **ser
 	*node = *host ? host : NULL;
 }
 
+static bool starts_with(const char *text, const char *start)
+{
+	return !strncmp(text, start, strlen(start));
+}
+
 /* Other keys are for other providers. */
 static uint32_t host_in_query(const char *uri)
 {
 	for (const char *key = strchr(uri, '?'); key; key = strchr(key + 1, '&'))
-		if (!strncmp(key + 1, HOST_KEY, strlen(HOST_KEY)))
+		if (starts_with(key + 1, HOST_KEY))
 			return (uint32_t)strtoul(key + 1 + strlen(HOST_KEY), NULL, 16);
 	return 0;
+}
+
+/* Narrows the family to what the format allows. False if that leaves none. */
+static bool heed_format(const char *uri, int *family)
+{
+	int named = starts_with(uri, "fi_sockaddr_in://")    ? AF_INET
+		    : starts_with(uri, "fi_sockaddr_in6://") ? AF_INET6
+							     : AF_UNSPEC;
+
+	if (!named)
+		return starts_with(uri, "fi_sockaddr://");
+	if (!*family)
+		*family = named;
+	return *family == named;
 }
 
 /* The form is "format://node:service/field?key=value&key=value", and every part is optional. */
@@ -176,8 +209,9 @@ int weft_address_resolve(struct weft_address *address, const char *node, const c
 	memcpy(authority, rest, length);
 	authority[length] = '\0';
 	split_authority(authority, &node, &service);
-	if (!family && !strncmp(uri, "fi_sockaddr_in6:", strlen("fi_sockaddr_in6:")))
-		family = AF_INET6;
+	if (!heed_format(uri, &family))
+		return weft_refuse(FI_EINVAL, FI_LOG_CORE,
+				   "\"%.60s\" is not a socket address of the right family", uri);
 	int status = look_up(address, node, service, family, numeric);
 	if (!status)
 		address->host = host_in_query(uri);

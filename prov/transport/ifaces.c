@@ -2,6 +2,7 @@
 #include "weft/transport/ifaces.h"
 
 #include "weft/base/log.h"
+#include "weft/core/host.h"
 
 unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings)
 {
@@ -83,6 +84,15 @@ static bool is_on_this_host(const struct weft_address *from, const struct weft_a
 	return weft_address_same_ip(from, to) || (!weft_route_find(to, &route) && route.local);
 }
 
+/* Connected endpoints of one host also call between loopback and its other IPs. */
+static bool is_in_reach(const struct weft_address *from, const struct weft_address *to)
+{
+	if (weft_address_is_loopback(from) == weft_address_is_loopback(to))
+		return weft_address_in_reach(from, to);
+	return weft_address_is_loopback(to) ? !weft_hosts_differ(to->host, weft_host_digest())
+					    : is_on_this_host(from, to);
+}
+
 /* A peer is on this host exactly if its socket is, so asking shared memory first decides it. */
 int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
 			const struct weft_connect_params *params, struct weft_lane **lane)
@@ -90,7 +100,7 @@ int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
 	struct weft_connect_params located = *params;
 	int status = -FI_ECONNREFUSED;
 
-	if (!weft_address_in_reach(params->from, params->to))
+	if (!is_in_reach(params->from, params->to))
 		return -FI_EHOSTUNREACH;
 	if (params->service != WEFT_CONNECTED && weft_address_equal(params->from, params->to))
 		return weft_shm_loop(&ifaces->shm, params->owner, lane);
@@ -120,8 +130,7 @@ void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *la
 bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,
 				  const struct weft_address *to)
 {
-	return !weft_address_in_reach(from, to) ||
-	       (!(transports & WEFT_VERBS) && !is_on_this_host(from, to));
+	return !is_in_reach(from, to) || (!(transports & WEFT_VERBS) && !is_on_this_host(from, to));
 }
 
 const char *weft_transport_name(enum fi_weft_transport transport)

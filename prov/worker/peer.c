@@ -43,6 +43,7 @@ static struct weft_peer *create(struct weft_endpoint *endpoint, const struct wef
 	weft_conn_init(&peer->source.conn, &endpoint->base.local, address);
 	/* A receive that names such a peer has nothing to wait for. */
 	peer->source.lost =
+		endpoint->base.local.service != WEFT_CONNECTED &&
 		!weft_address_in_reach(&endpoint->worker->domain->port.address, address);
 	weft_acks_init(&peer->acks);
 	weft_list_append(&endpoint->peers, &peer->endpoint_node);

@@ -14,7 +14,7 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_ep *ep = named_ep(fid);
 	struct weft_address address;
-	int status = weft_own_name_in(&ep->domain->port, sockaddr, length, &address);
+	int status = weft_own_name_in(&ep->domain->port, ep->type, sockaddr, length, &address);
 
 	if (status)
 		return status;

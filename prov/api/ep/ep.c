@@ -140,7 +140,7 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 	ep->type = info->ep_attr->type;
 	ep->caps = weft_attributes_caps(ep->type, info->caps);
 	if (!weft_address_import(&ep->wanted_peer, info->dest_addr, info->dest_addrlen))
-		ep->wanted_peer = weft_port_localize(&ep->domain->port, &ep->wanted_peer);
+		ep->wanted_peer = weft_port_place(&ep->domain->port, ep->type, &ep->wanted_peer);
 	ep->tx = (struct weft_ep_side){
 		.op_flags = info->tx_attr ? info->tx_attr->op_flags : 0,
 		.size = weft_max(WEFT_SEND_DEPTH, info->tx_attr ? info->tx_attr->size : 0),

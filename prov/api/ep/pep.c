@@ -108,7 +108,7 @@ static int pep_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_pep *pep = pep_of(fid);
 	struct weft_address address;
-	int status = weft_own_name_in(&pep->port, sockaddr, length, &address);
+	int status = weft_own_name_in(&pep->port, FI_EP_MSG, sockaddr, length, &address);
 
 	if (status)
 		return status;

@@ -69,13 +69,6 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 	return 0;
 }
 
-static bool is_on_port(const struct weft_port *port, const struct weft_address *address)
-{
-	struct weft_address local = weft_port_localize(port, address);
-
-	return weft_address_same_ip(&local, &port->address) && local.host == port->address.host;
-}
-
 static bool leads_to(const struct weft_port *port, const struct query *query)
 {
 	struct weft_address destination = weft_port_localize(port, &query->destination);
@@ -100,7 +93,7 @@ static bool suits(const struct weft_port *port, const struct query *query)
 	return (!query->family || query->family == port->address.family) &&
 	       (!query->domain_name || !strcmp(query->domain_name, port->name)) &&
 	       (!query->fabric_name || !strcmp(query->fabric_name, fabric)) &&
-	       (!query->source.family || is_on_port(port, &query->source)) &&
+	       (!query->source.family || weft_port_has(port, &query->source)) &&
 	       (!query->destination.family || leads_to(port, query));
 }
 
@@ -206,11 +199,24 @@ static int read_query(const char *node, const char *service, uint64_t flags,
 	return 0;
 }
 
+/* Like a socket, an endpoint calls one of its host's IPs from that IP. */
+static struct weft_address choose_source(const struct weft_port *port, enum fi_ep_type type,
+					 const struct query *query)
+{
+	if (query->source.family)
+		return weft_port_source(port, type, &query->source);
+	if (*port->device || !query->destination.family)
+		return port->address;
+	struct weft_address source = weft_port_place(port, type, &query->destination);
+	source.port = 0;
+	return source;
+}
+
 static int fill_places(struct fi_info *info, const struct weft_port *port,
 		       const struct query *query)
 {
-	struct weft_address source =
-		query->source.family ? weft_port_source(port, &query->source) : port->address;
+	enum fi_ep_type type = info->ep_attr->type;
+	struct weft_address source = choose_source(port, type, query);
 	char fabric[FI_NAME_MAX];
 
 	name_fabric(port, fabric, sizeof(fabric));
@@ -224,7 +230,7 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 		return -FI_ENOMEM;
 	if (!query->destination.family)
 		return 0;
-	struct weft_address destination = weft_port_destination(port, &query->destination);
+	struct weft_address destination = weft_port_destination(port, type, &query->destination);
 	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
 }
 

@@ -32,9 +32,25 @@ struct weft_address weft_port_localize(const struct weft_port *port,
 	return address;
 }
 
-struct weft_address weft_port_source(const struct weft_port *port, const struct weft_address *name)
+bool weft_port_has(const struct weft_port *port, const struct weft_address *name)
 {
-	struct weft_address source = weft_port_localize(port, name);
+	struct weft_address local = weft_port_localize(port, name);
+
+	return weft_address_same_ip(&local, &port->address) && local.host == port->address.host;
+}
+
+/* Other types are looked up by their sender's address, so each may have only one. */
+struct weft_address weft_port_place(const struct weft_port *port, enum fi_ep_type type,
+				    const struct weft_address *name)
+{
+	return type == FI_EP_MSG && !says_this_host(name) ? weft_address_identity(name)
+							  : weft_port_localize(port, name);
+}
+
+struct weft_address weft_port_source(const struct weft_port *port, enum fi_ep_type type,
+				     const struct weft_address *name)
+{
+	struct weft_address source = weft_port_place(port, type, name);
 
 	if (weft_address_is_wildcard(name) ||
 	    (name->host == port->host && !weft_address_is_loopback(name)))
@@ -42,24 +58,24 @@ struct weft_address weft_port_source(const struct weft_port *port, const struct 
 	return source;
 }
 
-struct weft_address weft_port_destination(const struct weft_port *port,
+struct weft_address weft_port_destination(const struct weft_port *port, enum fi_ep_type type,
 					  const struct weft_address *name)
 {
-	struct weft_address destination = weft_port_localize(port, name);
+	struct weft_address destination = weft_port_place(port, type, name);
 
 	if (says_this_host(name))
 		destination.host = port->host;
 	return destination;
 }
 
-bool weft_port_shares_host(const struct weft_port *port, const struct weft_address *address)
+static bool is_of_this_host(const struct weft_port *port, const struct weft_address *name)
 {
 	struct weft_route route;
 
-	if (!weft_address_in_reach(&port->address, address))
-		return false;
-	return weft_address_same_ip(address, &port->address) ||
-	       (!weft_route_find(address, &route) && route.local);
+	if (weft_port_has(port, name))
+		return true;
+	return *port->device && !says_this_host(name) && !weft_route_find(name, &route) &&
+	       route.local;
 }
 
 static int import_name(const struct weft_port *port, const void *sockaddr, size_t length,
@@ -78,20 +94,20 @@ int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t
 	int status = import_name(port, sockaddr, length, &name);
 
 	if (!status)
-		*address = weft_port_localize(port, &name);
+		*address = weft_port_place(port, FI_EP_MSG, &name);
 	return status;
 }
 
-int weft_own_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
-		     struct weft_address *address)
+int weft_own_name_in(const struct weft_port *port, enum fi_ep_type type, const void *sockaddr,
+		     size_t length, struct weft_address *address)
 {
 	struct weft_address name;
 	int status = import_name(port, sockaddr, length, &name);
 
 	if (status)
 		return status;
-	*address = weft_port_source(port, &name);
-	if (weft_port_shares_host(port, address))
+	*address = weft_port_source(port, type, &name);
+	if (is_of_this_host(port, &name))
 		return 0;
 	return weft_refuse(FI_EADDRNOTAVAIL, FI_LOG_EP_CTRL,
 			   "cannot bind %s: it is another host's address",
@@ -106,9 +122,12 @@ int weft_name_out(const struct weft_address *address, void *buffer, size_t *leng
 int weft_info_source(const struct fi_info *info, const struct weft_port *port,
 		     struct weft_address *address)
 {
+	enum fi_ep_type type = info->ep_attr->type;
+
 	if (info->src_addr)
-		return weft_own_name_in(port, info->src_addr, info->src_addrlen, address);
-	*address = weft_port_source(port, &(struct weft_address){.family = port->address.family});
+		return weft_own_name_in(port, type, info->src_addr, info->src_addrlen, address);
+	*address = weft_port_source(port, type,
+				    &(struct weft_address){.family = port->address.family});
 	return 0;
 }
 

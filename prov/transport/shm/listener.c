@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes connection requests from local peers. A socket becomes one once its handshake has come. */
 #include <fcntl.h>
+#include <ifaddrs.h>
 
 #include "internal.h"
+#include "weft/core/host.h"
 
 #define FIRST_FREE_PORT 32768
 #define FREE_PORT_COUNT 28000
@@ -37,11 +39,43 @@ static int bind_socket(enum weft_service service, const struct weft_address *add
 	return 0;
 }
 
+/* It calls, since binding would make one who binds at the same moment fail. */
+static bool has_listener(struct weft_address ip, uint16_t port)
+{
+	ip.port = port;
+	int socket = weft_socket_open(WEFT_CONNECTED, &ip, false);
+
+	weft_socket_close(socket);
+	return socket >= 0 || socket == -FI_EAGAIN;
+}
+
+/* A passive endpoint at the loopback address has its port at all of the host's IPs. */
+static bool overlaps_listener(const struct weft_address *address)
+{
+	struct ifaddrs *list;
+	bool found = false;
+
+	if (!weft_address_is_loopback(address))
+		return has_listener(weft_address_loopback(address->family), address->port);
+	if (getifaddrs(&list))
+		return false;
+	for (const struct ifaddrs *entry = list; entry && !found; entry = entry->ifa_next) {
+		struct weft_address ip;
+
+		found = !weft_address_import(&ip, entry->ifa_addr, sizeof(union weft_sockaddr)) &&
+			ip.family == address->family && has_listener(ip, address->port);
+	}
+	freeifaddrs(list);
+	return found;
+}
+
 int weft_shm_bind(enum weft_service service, struct weft_address *address,
 		  struct weft_listener **result)
 {
 	struct weft_listener *listener;
 
+	if (service == WEFT_CONNECTED && address->port && overlaps_listener(address))
+		return -FI_EADDRINUSE;
 	if (!address->port)
 		address->port =
 			(uint16_t)(FIRST_FREE_PORT + weft_unique_number() % FREE_PORT_COUNT);
@@ -121,9 +155,12 @@ static void note_addresses(struct weft_shm_connreq *connreq)
 
 	*from = connreq->handshake.from;
 	*to = weft_address_identity(own);
-	from->host = to->host;
-	if (weft_address_is_wildcard(own))
+	from->host = 0;
+	if (weft_address_is_loopback(from))
+		from->host = to->host ? to->host : weft_host_digest();
+	if (weft_address_is_wildcard(own) || weft_address_is_loopback(own))
 		memcpy(to->ip, connreq->handshake.to.ip, sizeof(to->ip));
+	*to = weft_address_identity(to);
 }
 
 static bool receive_handshake(struct weft_watch *watch, void *event)

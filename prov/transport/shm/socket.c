@@ -65,12 +65,18 @@ int weft_socket_open(enum weft_service service, const struct weft_address *addre
 int weft_socket_connect(const struct weft_connect_params *params)
 {
 	struct weft_address wildcard = {.family = params->to->family, .port = params->to->port};
+	struct weft_address loopback = weft_address_loopback(params->to->family);
 	int socket = weft_socket_open(params->service, params->to, false);
 
 	if (socket != -FI_ECONNREFUSED || !params->to_this_host ||
 	    weft_address_is_loopback(params->to))
 		return socket;
-	return weft_socket_open(params->service, &wildcard, false);
+	socket = weft_socket_open(params->service, &wildcard, false);
+	if (socket != -FI_ECONNREFUSED || params->service != WEFT_CONNECTED)
+		return socket;
+	/* In a domain without a device, that is where a passive endpoint takes all callers. */
+	loopback.port = params->to->port;
+	return weft_socket_open(params->service, &loopback, false);
 }
 
 int weft_socket_check_peer(int socket, pid_t *pid)

@@ -63,11 +63,25 @@ void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
 		memcpy(private_data->bytes, peer->private_data, private_data->length);
 }
 
+/* The kernel calls a port that the wildcard has, or cannot have, an address that is missing. */
+static int bind_id(struct rdma_cm_id *id, struct weft_address address)
+{
+	union weft_sockaddr sockaddr;
+
+	weft_address_export_bare(&address, &sockaddr);
+	if (!rdma_bind_addr(id, &sockaddr.any))
+		return 0;
+	if (errno != EADDRNOTAVAIL || !address.port)
+		return weft_negative(-errno);
+	address.port = 0;
+	weft_address_export_bare(&address, &sockaddr);
+	return rdma_bind_addr(id, &sockaddr.any) ? -FI_EADDRNOTAVAIL : -FI_EADDRINUSE;
+}
+
 static int claim(struct weft_verbs_listener *listener, enum weft_service service,
 		 struct weft_address *address)
 {
 	struct weft_address wildcard = {.family = address->family, .port = address->port};
-	union weft_sockaddr sockaddr;
 	int yes = 1;
 
 	listener->channel = weft_verbs_open_channel();
@@ -79,11 +93,10 @@ static int claim(struct weft_verbs_listener *listener, enum weft_service service
 	if (address->host &&
 	    rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &yes, sizeof(yes)))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_set_option");
-	weft_address_export_bare(address->host ? &wildcard : address, &sockaddr);
-	if (rdma_bind_addr(listener->id, &sockaddr.any))
-		return weft_negative(-errno);
-	address->port = ntohs(rdma_get_src_port(listener->id));
-	return 0;
+	int status = bind_id(listener->id, address->host ? wildcard : *address);
+	if (!status)
+		address->port = ntohs(rdma_get_src_port(listener->id));
+	return status;
 }
 
 int weft_verbs_bind(enum weft_service service, struct weft_address *address,

@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#include "../support/harness.h"
+#include "../support/namespace.h"
 
 SUITE(naming);
 
@@ -110,4 +110,167 @@ Test(naming, an_endpoint_takes_the_name_of_a_passive_one)
 	a.info->handle = &a.pep->fid;
 	open_endpoint(&a, NULL);
 	cr_assert_arr_eq(name_of(&a.ep->fid).bytes, name.bytes, name.length);
+}
+
+static struct name accept_from(struct node *client)
+{
+	struct name peer = {.length = sizeof(peer.bytes)};
+	struct fi_info *request;
+
+	open_node(client, (struct options){.type = FI_EP_MSG});
+	OK(fi_connect(client->ep, name_of(&b.pep->fid).bytes, NULL, 0));
+	expect_event(&b, FI_CONNREQ, &request, NULL);
+	open_endpoint(&b, request);
+	OK(fi_accept(b.ep, NULL, 0));
+	expect_event(&b, FI_CONNECTED, NULL, NULL);
+	expect_event(client, FI_CONNECTED, NULL, NULL);
+	await_arrival(client, &b);
+	expect_transport(b.ep);
+	OK(fi_getpeer(b.ep, peer.bytes, &peer.length));
+	cr_assert_arr_eq(peer.bytes, request->dest_addr, peer.length);
+	cr_assert_arr_eq(peer.bytes, name_of(&client->ep->fid).bytes, peer.length);
+	fi_freeinfo(request);
+	return peer;
+}
+
+Test(naming, a_server_tells_two_clients_apart)
+{
+	static struct node second;
+	char ports[2][8];
+
+	open_domain(&b, (struct options){.type = FI_EP_MSG});
+	start_listening(&b);
+	port_of(accept_from(&a), ports[0]);
+	struct fid_ep *first = b.ep;
+	port_of(accept_from(&second), ports[1]);
+	OK(fi_close(&first->fid));
+	cr_assert_str_neq(ports[0], ports[1]);
+}
+
+/* The caller is in the default domain, and learns the listener's address only afterwards. */
+static void call_at(const char *listener, const char *ip)
+{
+	struct fi_info *hints = hints_for((struct options){.type = FI_EP_MSG}), *info;
+	struct sockaddr_in address;
+
+	OK(fi_getinfo(api_version(), listener, NULL, FI_SOURCE, hints, &info));
+	open_domain(&b, (struct options){.type = FI_EP_MSG, .info = info});
+	fi_freeinfo(hints);
+	fi_freeinfo(info);
+	start_listening(&b);
+	memcpy(&address, name_of(&b.pep->fid).bytes, sizeof(address));
+	address.sin_addr.s_addr = inet_addr(ip);
+	open_node(&a, (struct options){.type = FI_EP_MSG});
+	connect_pair_at(&address);
+	await_arrival(&a, &b);
+	await_arrival(&b, &a);
+	expect_transport(a.ep);
+	cr_assert_arr_eq(name_of(&b.ep->fid).bytes, &address,
+			 offsetof(struct sockaddr_in, sin_zero));
+	close_all();
+}
+
+static void call_the_second_ip(int socket)
+{
+	(void)socket;
+	take_two_ips();
+	call_at("0.0.0.0", SECOND_IP);
+	call_at(SECOND_IP, SECOND_IP);
+}
+
+Test(naming, a_listener_on_the_wildcard_takes_a_call_at_the_second_ip)
+{
+	await_child(start_child(call_the_second_ip));
+}
+
+static void send_to_both_ips(enum fi_ep_type type, const char *port)
+{
+	const char *const ips[] = {SECOND_IP, FIRST_IP};
+
+	open_node(&b, (struct options){.type = type, .port = port});
+	open_node(&a, (struct options){.type = type});
+	for (size_t i = 0; i < COUNT(ips); i++) {
+		char in[16] = "";
+
+		EXPECT_RESULT(fi_av_insertsvc(a.av, ips[i], port, &a.peer, 0, NULL), 1);
+		OK(fi_recv(b.ep, in, sizeof(in), NULL, FI_ADDR_UNSPEC, NULL));
+		OK(fi_send(a.ep, ips[i], strlen(ips[i]), NULL, a.peer, NULL));
+		expect_entry(a.tx);
+		expect_entry(b.rx);
+		cr_assert_str_eq(in, ips[i]);
+	}
+	expect_transport(a.ep);
+	close_all();
+}
+
+static void reach_unconnected_endpoints(int socket)
+{
+	(void)socket;
+	take_two_ips();
+	send_to_both_ips(FI_EP_RDM, "7410");
+	if (!over_iwarp())
+		send_to_both_ips(FI_EP_DGRAM, "7410");
+}
+
+Test(naming, an_unconnected_endpoint_on_the_wildcard_is_reached_at_each_ip)
+{
+	await_child(start_child(reach_unconnected_endpoints));
+}
+
+/* Returns what the node and the service resolve to as a destination, or a zeroed address. */
+static struct sockaddr_in resolve(const char *node, const char *service)
+{
+	struct fi_info *hints = hints_for((struct options){0}), *info = NULL;
+	struct sockaddr_in address = {0};
+
+	if (!fi_getinfo(api_version(), node, service, FI_NUMERICHOST, hints, &info))
+		memcpy(&address, info->dest_addr, sizeof(address));
+	fi_freeinfo(hints);
+	fi_freeinfo(info);
+	return address;
+}
+
+Test(naming, every_spelling_of_an_address_resolves_alike)
+{
+	const char *const spellings[][2] = {{"::ffff:127.0.0.1", "7000"},
+					    {NULL, "7000"},
+					    {"fi_sockaddr://127.0.0.1:7000/field?qos=3"},
+					    {"fi_sockaddr_in://:7000"}};
+	struct sockaddr_in plain = resolve("127.0.0.1", "7000");
+
+	cr_assert_eq(ntohs(plain.sin_port), 7000);
+	for (size_t i = 0; i < COUNT(spellings); i++) {
+		struct sockaddr_in found = resolve(spellings[i][0], spellings[i][1]);
+
+		cr_assert_arr_eq(&found, &plain, sizeof(plain), "spelling %zu differs", i);
+	}
+}
+
+Test(naming, what_names_no_endpoint_is_refused)
+{
+	const char *const names[][2] = {{"127.0.0.1", "99999"},
+					{"fi_sockaddr_in://127.0.0.1:65536"},
+					{"fi_sockaddr_in://[::1]:7000"},
+					{"fi_addr_psmx://127.0.0.1:7000"}};
+	fi_addr_t indices[2];
+
+	open_domain(&a, (struct options){0});
+	for (size_t i = 0; i < COUNT(names); i++) {
+		cr_assert_eq(resolve(names[i][0], names[i][1]).sin_family, 0, "name %zu", i);
+		EXPECT_RESULT(fi_av_insertsvc(a.av, names[i][0], names[i][1], indices, 0, NULL), 0);
+	}
+	EXPECT_RESULT(fi_av_insertsvc(a.av, "127.0.0.1", NULL, indices, 0, NULL), 0);
+	cr_assert(LOGGED("port 0"));
+	EXPECT_RESULT(fi_av_insertsym(a.av, "127.0.0.1", 1, "65535", 2, indices, 0, NULL), 1);
+	cr_assert_eq(indices[1], FI_ADDR_NOTAVAIL);
+}
+
+Test(naming, a_range_of_nodes_carries_into_the_next_byte)
+{
+	struct sockaddr_in address;
+
+	open_domain(&a, (struct options){0});
+	EXPECT_RESULT(fi_av_insertsym(a.av, "198.18.0.255", 2, "7000", 1, NULL, 0, NULL), 2);
+	OK(fi_av_lookup(a.av, 1, &address, &(size_t){sizeof(address)}));
+	cr_assert_str_eq(inet_ntoa(address.sin_addr), "198.18.1.0");
 }

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 
 #include "../support/ledger.h"
+#include "../support/namespace.h"
 #include "../support/remote.h"
 
 SUITE(container);
@@ -42,36 +43,13 @@ Test(container, over_shm_long_messages_arrive_where_process_vm_readv_is_denied)
 	close_remote(&free_one);
 }
 
-static void write_file(const char *path, const char *text)
-{
-	int file = open(path, O_WRONLY);
-
-	EXPECT_RESULT(write(file, text, strlen(text)), strlen(text));
-	close(file);
-}
-
-/* Without the privilege, a user namespace in which we keep our ids gives it. */
-static void enter(int namespaces)
-{
-	char user[32], group[32];
-
-	if (!unshare(namespaces))
-		return;
-	snprintf(user, sizeof(user), "%u %u 1", geteuid(), geteuid());
-	snprintf(group, sizeof(group), "%u %u 1", getegid(), getegid());
-	cr_assert(!unshare(CLONE_NEWUSER | namespaces), "this test needs root or user namespaces");
-	write_file("/proc/self/uid_map", user);
-	write_file("/proc/self/setgroups", "deny");
-	write_file("/proc/self/gid_map", group);
-}
-
 /* Only children are in a new namespace of process ids, so this process just relays the status. */
 static void become_process_1(void)
 {
 	int status = 0;
 	pid_t inner;
 
-	enter(CLONE_NEWPID);
+	enter_namespaces(CLONE_NEWPID);
 	inner = fork();
 	if (!inner) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -109,7 +87,7 @@ static void mount_empty(const char *folder)
 
 static void keep_mounts_private(void)
 {
-	enter(CLONE_NEWNS);
+	enter_namespaces(CLONE_NEWNS);
 	/* This fails only in a chroot to a folder that is no mount, as nothing is shared there. */
 	cr_assert(!mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) || errno == EINVAL);
 }

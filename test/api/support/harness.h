@@ -153,6 +153,9 @@ fi_addr_t introduce(struct node *node, struct node *other);
 
 void start_listening(struct node *node);
 
+/* Has a call an address at which b listens, and b accept. */
+void connect_pair_at(const void *address);
+
 /* The caller frees the info of a request. Returns the length of the connection data. */
 size_t expect_event(struct node *node, uint32_t type, struct fi_info **info, void *data);
 

@@ -82,7 +82,7 @@ void open_domain(struct node *node, struct options options)
 		OK(fi_getinfo(api_version(), NULL, options.port, options.port ? FI_SOURCE : 0,
 			      hints, &node->info));
 	fi_freeinfo(hints);
-	cr_assert_str_eq(node->info->fabric_attr->prov_name, "weft");
+	cr_assert(options.info || !strcmp(node->info->fabric_attr->prov_name, "weft"));
 	OK(fi_fabric(node->info->fabric_attr, &node->fabric, NULL));
 	OK(fi_domain(node->fabric, node->info, &node->domain, NULL));
 	open_queues(node);
@@ -209,12 +209,11 @@ size_t expect_event(struct node *node, uint32_t type, struct fi_info **info, voi
 	return (size_t)size - sizeof(event.entry);
 }
 
-static void connect_pair(void)
+void connect_pair_at(const void *address)
 {
 	struct fi_info *request;
 
-	start_listening(&b);
-	OK(fi_connect(a.ep, name_of(&b.pep->fid).bytes, NULL, 0));
+	OK(fi_connect(a.ep, address, NULL, 0));
 	expect_event(&b, FI_CONNREQ, &request, NULL);
 	open_endpoint(&b, request);
 	fi_freeinfo(request);
@@ -228,7 +227,8 @@ void open_strangers(struct options options)
 	open_node(&a, options);
 	open_domain(&b, options);
 	if (options.type == FI_EP_MSG) {
-		connect_pair();
+		start_listening(&b);
+		connect_pair_at(name_of(&b.pep->fid).bytes);
 		return;
 	}
 	open_endpoint(&b, NULL);
