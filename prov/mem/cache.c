@@ -1,52 +1,29 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/mem/cache.h"
 
-#include <stdlib.h>
-#include <string.h>
+#define region_at(node) WEFT_CONTAINER(node, struct weft_region, cache_range)
 
 static struct weft_range range_of(const void *base, size_t length)
 {
 	return (struct weft_range){(uintptr_t)base, (uintptr_t)base + length};
 }
 
-/* The position of the first entry that starts beyond the address. */
-static size_t position_after(const struct weft_cache *cache, const void *address)
-{
-	size_t low = 0, high = cache->count;
-
-	while (low < high) {
-		size_t middle = low + (high - low) / 2;
-
-		if ((uintptr_t)cache->by_base[middle]->base <= (uintptr_t)address)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
-}
-
 /* An operation that still uses the region keeps it registered until it ends. */
 static void drop(struct weft_cache *cache, struct weft_region *region)
 {
-	size_t position = position_after(cache, region->base) - 1;
-
-	while (cache->by_base[position] != region)
-		position--;
 	cache->count--;
-	memmove(&cache->by_base[position], &cache->by_base[position + 1],
-		(cache->count - position) * sizeof(void *));
 	cache->bytes -= region->length;
-	if (!cache->count)
-		cache->longest = 0;
+	weft_tree_remove(&cache->by_range, &region->cache_range);
 	weft_list_remove(&region->cache_node);
 	weft_region_release(region);
 }
 
 static void forget(struct weft_cache *cache, struct weft_range gone)
 {
-	WEFT_FOREACH(struct weft_region, region, &cache->by_age, cache_node)
-		if (weft_ranges_overlap(gone, range_of(region->base, region->length)))
-			drop(cache, region);
+	struct weft_tree_query overlapping = {0, gone.end - 1, gone.start + 1, UINT64_MAX};
+
+	WEFT_TREE_FOREACH(node, &cache->by_range, &overlapping)
+		drop(cache, region_at(node));
 	for (size_t i = 0; i < WEFT_CACHE_MAPPINGS; i++)
 		if (weft_ranges_overlap(gone, cache->watched[i]))
 			cache->watched[i] = (struct weft_range){0};
@@ -61,7 +38,6 @@ void weft_cache_init(struct weft_cache *cache, size_t max_entries, size_t max_by
 void weft_cache_destroy(struct weft_cache *cache)
 {
 	forget(cache, (struct weft_range){0, UINTPTR_MAX});
-	free(cache->by_base);
 }
 
 void weft_cache_refresh(struct weft_cache *cache)
@@ -75,15 +51,13 @@ void weft_cache_refresh(struct weft_cache *cache)
 static struct weft_region *search(struct weft_cache *cache, const void *base, size_t length,
 				  unsigned access)
 {
-	for (size_t position = position_after(cache, base); position--;) {
-		struct weft_region *region = cache->by_base[position];
+	struct weft_range buffer = range_of(base, length);
+	struct weft_tree_query covering = {0, buffer.start, buffer.end, UINT64_MAX};
+	struct weft_tree_node *node = weft_tree_last_match(&cache->by_range, &covering);
 
-		if (weft_region_covers(region, base, length, access))
-			return region;
-		if ((uintptr_t)base - (uintptr_t)region->base >= cache->longest)
-			break;
-	}
-	return NULL;
+	while (node && !weft_region_covers(region_at(node), base, length, access))
+		node = weft_tree_previous_match(node, &covering);
+	return node ? region_at(node) : NULL;
 }
 
 static bool watch(struct weft_cache *cache, struct weft_range range)
@@ -119,27 +93,29 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 
 static void make_room(struct weft_cache *cache, const struct weft_region *newcomer)
 {
-	WEFT_FOREACH(struct weft_region, region, &cache->by_age, cache_node)
-		if (cache->count >= cache->max_entries ||
-		    cache->bytes + newcomer->length > cache->max_bytes ||
-		    weft_region_covers(newcomer, region->base, region->length, region->access))
-			drop(cache, region);
+	struct weft_range range = range_of(newcomer->base, newcomer->length);
+	struct weft_tree_query covered = {range.start, range.end, 0, range.end};
+
+	WEFT_TREE_FOREACH(node, &cache->by_range, &covered)
+		if (!(region_at(node)->access & ~newcomer->access))
+			drop(cache, region_at(node));
+	WEFT_FOREACH(struct weft_region, region, &cache->by_age, cache_node) {
+		if (cache->count < cache->max_entries &&
+		    cache->bytes + newcomer->length <= cache->max_bytes)
+			break;
+		drop(cache, region);
+	}
 }
 
 void weft_cache_insert(struct weft_cache *cache, struct weft_region *region)
 {
-	if (!cache->by_base)
-		cache->by_base = calloc(cache->max_entries, sizeof(void *));
-	if (!cache->by_base)
-		return;
-	make_room(cache, region);
-	size_t position = position_after(cache, region->base);
-	memmove(&cache->by_base[position + 1], &cache->by_base[position],
-		(cache->count - position) * sizeof(void *));
-	cache->by_base[position] = weft_region_hold(region);
+	struct weft_range range = range_of(region->base, region->length);
+
+	make_room(cache, weft_region_hold(region));
 	cache->count++;
 	cache->bytes += region->length;
-	cache->longest = weft_max(cache->longest, region->length);
+	region->cache_range = (struct weft_tree_node){.start = range.start, .end = range.end};
+	weft_tree_insert(&cache->by_range, &region->cache_range);
 	weft_list_append(&cache->by_age, &region->cache_node);
 }
 

@@ -1,9 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The registration cache, with a back end that only counts, and the kernel's own userfaultfd. */
 #include <criterion/criterion.h>
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <rdma/fi_errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -180,6 +186,48 @@ Test(cache, neither_shared_memory_nor_a_failed_registration_is_kept)
 	refusal = -FI_ENOMEM;
 	cr_assert_null(acquire(4, 1, 0));
 	cr_assert_eq(memory.cache.count, 0);
+}
+
+static bool is_anonymous(size_t first, size_t count)
+{
+	struct weft_range range = {(uintptr_t)pages + first * UNIT,
+				   (uintptr_t)pages + (first + count) * UNIT};
+
+	return weft_find_anonymous_mappings(&range);
+}
+
+static void refuse_ioctl_as_an_old_kernel_does(void)
+{
+	struct sock_filter filter[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+
+	cr_assert(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) &&
+		  !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+			 &(struct sock_fprog){WEFT_COUNT(filter), filter}));
+}
+
+Test(cache, mappings_are_judged_alike_whether_or_not_the_kernel_can_be_asked)
+{
+	FILE *file = tmpfile();
+
+	map_units(pages + UNIT, 1, MAP_SHARED);
+	cr_assert_eq(mprotect(pages + 4 * UNIT, UNIT, PROT_READ), 0);
+	cr_assert_neq(
+		mmap(pages + 6 * UNIT, UNIT, PROT_READ, MAP_PRIVATE | MAP_FIXED, fileno(file), 0),
+		MAP_FAILED);
+	cr_assert_eq(munmap(pages + 8 * UNIT, UNIT), 0);
+	for (int round = 0; round < 2; round++, refuse_ioctl_as_an_old_kernel_does()) {
+		uintptr_t base = (uintptr_t)pages;
+		struct weft_range range = {base + 3 * UNIT, base + 5 * UNIT + 1};
+
+		cr_assert(weft_find_anonymous_mappings(&range));
+		cr_assert(range.start == base + 2 * UNIT && range.end == base + 6 * UNIT);
+		cr_assert(!is_anonymous(0, 2) && !is_anonymous(5, 2) && !is_anonymous(7, 3));
+	}
+	fclose(file);
 }
 
 static bool child_starts_afresh(void)

@@ -14,10 +14,9 @@
 
 struct weft_cache {
 	size_t max_entries, max_bytes;
-	struct weft_region **by_base;
+	struct weft_tree by_range;
 	_Atomic size_t count; /* Workers glance at it without the mutex. */
 	size_t bytes;
-	size_t longest; /* No entry is longer, which bounds a search. */
 	struct weft_list by_age;
 
 	uint64_t cursor; /* In the monitor's log. */
@@ -41,7 +40,7 @@ void weft_cache_refresh(struct weft_cache *cache);
 struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, size_t length,
 				    unsigned access, bool *cacheable);
 
-/* Takes a reference of its own, unless it has no memory. */
+/* Takes a reference of its own. */
 void weft_cache_insert(struct weft_cache *cache, struct weft_region *region);
 
 /* Drops the entries that nobody else uses. Returns true if there were any. */

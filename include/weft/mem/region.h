@@ -7,6 +7,7 @@
 #pragma once
 
 #include "weft/base/list.h"
+#include "weft/base/tree.h"
 #include "weft/mem/pool.h"
 
 #define WEFT_MAX_BACKENDS 4
@@ -42,6 +43,7 @@ struct weft_region {
 	size_t references;
 	struct weft_registration slots[WEFT_MAX_BACKENDS];
 	struct weft_list cache_node;
+	struct weft_tree_node cache_range;
 };
 
 /* Returns a region with one reference and no slot filled, or NULL without memory. */

@@ -6,6 +6,7 @@
 #include <sys/wait.h>
 
 #include "../support/buffers.h"
+#include "../support/cost.h"
 #include "../support/remote.h"
 
 SUITE(cache);
@@ -198,3 +199,61 @@ Test(cache, an_unprivileged_user_can_move_more_than_it_may_pin)
 	window = open_window(in, length, READ_WRITE);
 	expect_round_trip(window, BUFFER_SIZE, 3);
 }
+
+#if !SANITIZED
+
+#define JUST_LONG (33 * KIB)
+
+static void count_a_miss(const char *buffer)
+{
+	uint64_t misses = stats_of(a.ep).cache_misses;
+	ssize_t status = 0;
+
+	OK(fi_recv(b.ep, blank(JUST_LONG), JUST_LONG, NULL, FI_ADDR_UNSPEC, NULL));
+	COUNTED
+		status = fi_send(a.ep, buffer, JUST_LONG, NULL, a.peer, NULL);
+	OK(status);
+	EXPECT_RESULT(stats_of(a.ep).cache_misses, misses + 1);
+	expect_entry(b.rx);
+	expect_entry(a.tx);
+	expect_transport(a.ep);
+}
+
+/* Each buffer starts a byte after the last, so none covers another. The receiver reads none of it.
+ */
+static void miss_among_entries(size_t count)
+{
+	char *pages = map_pages(NULL, JUST_LONG + count);
+
+	open_warm_pair((struct options){0});
+	for (size_t i = 0; i < count; i++) {
+		OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+		OK(fi_send(a.ep, pages + i, JUST_LONG, NULL, a.peer, NULL));
+		expect_error(b.rx, FI_ETRUNC);
+		expect_entry(a.tx);
+	}
+	count_a_miss(pages + count);
+}
+
+Test(cache, over_verbs_a_miss_costs_the_same_among_many_entries)
+{
+	expect_flat_cost(miss_among_entries, 60);
+}
+
+static void miss_above_mappings(size_t count)
+{
+	size_t page = (size_t)getpagesize();
+
+	open_warm_pair((struct options){0});
+	char *pages = map_pages(NULL, 2 * count * page + JUST_LONG);
+	for (size_t i = 0; i < count; i++)
+		OK(mprotect(pages + (2 * i + 1) * page, page, PROT_NONE));
+	count_a_miss(pages + 2 * count * page);
+}
+
+Test(cache, over_verbs_a_miss_costs_the_same_among_many_mappings)
+{
+	expect_flat_cost(miss_above_mappings, 20);
+}
+
+#endif
