@@ -23,6 +23,7 @@ libweft_la_SOURCES = \
 	include/weft/base/loop.h \
 	include/weft/base/parse.h \
 	include/weft/base/poller.h \
+	include/weft/base/ready.h \
 	include/weft/base/settings.h \
 	include/weft/base/thread.h \
 	include/weft/base/tree.h \
@@ -119,6 +120,7 @@ libweft_la_SOURCES = \
 	prov/base/loop.c \
 	prov/base/parse.c \
 	prov/base/poller.c \
+	prov/base/ready.c \
 	prov/base/settings.c \
 	prov/base/thread.c \
 	prov/base/tree.c \
@@ -390,6 +392,7 @@ test_api_tests_SOURCES = \
 	test/api/objects/connected.c \
 	test/api/objects/cq.c \
 	test/api/objects/info.c \
+	test/api/objects/many.c \
 	test/api/objects/naming.c \
 	test/api/objects/options.c \
 	test/api/objects/poll_set.c \

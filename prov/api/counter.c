@@ -42,7 +42,7 @@ static int change(struct fid_cntr *fid, bool errors, bool adding, uint64_t value
 		counter->errors = value + (adding ? counter->errors : 0);
 	else
 		counter->adjustment = value + (adding ? counter->adjustment : -counter->successes);
-	weft_subscriptions_notify(&worker->loop.waiters);
+	weft_home_announce(&counter->home);
 	weft_counter_check_triggers(counter);
 	weft_worker_fire_triggers(worker);
 	weft_worker_leave(worker);
@@ -117,9 +117,9 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	return (int)result;
 }
 
-static bool cntr_has_news(struct weft_wait_member *member)
+static bool cntr_has_news(struct weft_waitable *waitable)
 {
-	return take_reading(WEFT_CONTAINER(member, struct weft_counter, waitable.member)).changed;
+	return take_reading(WEFT_CONTAINER(waitable, struct weft_counter, waitable)).changed;
 }
 
 static int cntr_close(struct fid *fid)
@@ -175,8 +175,9 @@ int weft_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 	counter->domain = weft_domain_of(&domain->fid);
 	weft_home_init(&counter->home, counter->domain);
 	weft_list_init(&counter->due_node);
-	counter->waitable.member =
-		(struct weft_wait_member){.domain = counter->domain, .has_news = cntr_has_news};
+	counter->waitable = (struct weft_waitable){.source.domain = counter->domain,
+						   .home = &counter->home,
+						   .has_news = cntr_has_news};
 	status = weft_waitable_open(&counter->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
 		free(counter);

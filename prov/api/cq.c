@@ -169,6 +169,7 @@ static int cq_signal(struct fid_cq *fid)
 		return weft_refuse(FI_EINVAL, FI_LOG_CQ,
 				   "fi_cq_signal needs a queue with a wait object");
 	cq->signals++;
+	weft_interest_mark(&cq->waitable.interest);
 	weft_waitq_wake(waitq);
 	return 0;
 }
@@ -183,9 +184,9 @@ static const char *cq_strerror(WEFT_UNUSED struct fid_cq *cq, int prov_errno, co
 	return weft_describe_error(prov_errno & ~NAMES_PEER, named ? &peer : NULL, buffer, length);
 }
 
-static bool cq_has_news(struct weft_wait_member *member)
+static bool cq_has_news(struct weft_waitable *waitable)
 {
-	struct weft_cq *cq = WEFT_CONTAINER(member, struct weft_cq, waitable.member);
+	struct weft_cq *cq = WEFT_CONTAINER(waitable, struct weft_cq, waitable);
 
 	return cq_readfrom(&cq->fid, NULL, 0, NULL) != -FI_EAGAIN ||
 	       take_signal(cq, cq->signals_seen);
@@ -249,8 +250,8 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	cq->domain = weft_domain_of(&domain->fid);
 	cq->entry_size = entry_sizes[attr->format];
 	weft_home_init(&cq->home, cq->domain);
-	cq->waitable.member =
-		(struct weft_wait_member){.domain = cq->domain, .has_news = cq_has_news};
+	cq->waitable = (struct weft_waitable){
+		.source.domain = cq->domain, .home = &cq->home, .has_news = cq_has_news};
 	status = weft_waitable_open(&cq->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
 		free(cq);

@@ -2,15 +2,29 @@
 /* Event queues. A read that finds nothing moves every bound endpoint forward. */
 #include "objects.h"
 
+static void list_source(struct weft_eq *eq, struct weft_eq_source *source)
+{
+	weft_list_init(&source->node);
+	weft_list_init(&source->siblings);
+	WEFT_FOREACH(struct weft_eq_source, listed, &eq->sources, node) {
+		if (source->wait.domain && listed->wait.domain == source->wait.domain) {
+			weft_list_append(&listed->siblings, &source->siblings);
+			return;
+		}
+	}
+	weft_list_append(&eq->sources, &source->node);
+}
+
 int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source)
 {
-	int status = weft_waitable_add(&eq->waitable, &source->member);
+	int status = weft_waitable_add(&eq->waitable, &source->wait);
 
 	if (status)
 		return status;
 	pthread_mutex_lock(&eq->sources_mutex);
-	weft_list_append(&eq->sources, &source->node);
+	list_source(eq, source);
 	pthread_mutex_unlock(&eq->sources_mutex);
+	weft_interest_mark(&eq->waitable.interest);
 	eq->users++;
 	return 0;
 }
@@ -18,38 +32,41 @@ int weft_eq_add_source(struct weft_eq *eq, struct weft_eq_source *source)
 void weft_eq_remove_source(struct weft_eq *eq, struct weft_eq_source *source)
 {
 	pthread_mutex_lock(&eq->sources_mutex);
+	if (weft_list_linked(&source->node) && weft_list_linked(&source->siblings))
+		weft_list_append(&source->node, &WEFT_CONTAINER(source->siblings.next,
+								struct weft_eq_source, siblings)
+							 ->node);
 	weft_list_remove(&source->node);
+	weft_list_remove(&source->siblings);
 	pthread_mutex_unlock(&eq->sources_mutex);
-	weft_waitable_remove(&eq->waitable, &source->member);
+	weft_waitable_remove(&eq->waitable, &source->wait);
 	eq->users--;
 }
 
 void weft_eq_catch_up(struct weft_eq *eq)
 {
-	const struct weft_domain *last = NULL;
-
 	WEFT_FOREACH(struct weft_eq_source, source, &eq->sources, node) {
-		struct weft_domain *domain = source->member.domain;
+		struct weft_domain *domain = source->wait.domain;
 
-		if (!domain || domain == last)
+		if (!domain)
 			continue;
 		weft_domain_lock(domain);
 		weft_domain_control(domain);
 		weft_domain_unlock(domain);
-		last = domain;
 	}
 }
 
 static void progress(struct weft_eq *eq)
 {
-	const struct weft_domain *last = NULL;
-
 	pthread_mutex_lock(&eq->sources_mutex);
 	WEFT_FOREACH(struct weft_eq_source, source, &eq->sources, node) {
-		/* One round serves all the endpoints of a domain. */
-		if (!last || source->member.domain != last)
-			source->progress(source);
-		last = source->member.domain;
+		if (source->wait.domain) {
+			weft_domain_poll(source->wait.domain);
+			continue;
+		}
+		source->progress(source);
+		/* A wait set polls domains itself, but must keep asking us about a listener. */
+		weft_interest_mark(&eq->waitable.interest);
 	}
 	pthread_mutex_unlock(&eq->sources_mutex);
 }
@@ -89,7 +106,7 @@ static ssize_t take_event(struct weft_eq *eq, uint32_t *type, void *buffer, size
 		*type = event->type;
 	if (!(flags & FI_PEEK)) {
 		event->info = NULL; /* It is the application's now. */
-		weft_event_free(event);
+		weft_eq_drop(eq, event);
 	}
 	return result;
 }
@@ -138,7 +155,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uin
 		copy_error(eq, event, entry);
 		result = sizeof(*entry);
 		if (!(flags & FI_PEEK))
-			weft_event_free(event);
+			weft_eq_drop(eq, event);
 	}
 	pthread_mutex_unlock(&eq->mutex);
 	return result;
@@ -195,9 +212,9 @@ static const char *eq_strerror(WEFT_UNUSED struct fid_eq *eq, int prov_errno,
 	return weft_describe_error(prov_errno, NULL, buffer, length);
 }
 
-static bool eq_has_news(struct weft_wait_member *member)
+static bool eq_has_news(struct weft_waitable *waitable)
 {
-	return eq_read(&WEFT_CONTAINER(member, struct weft_eq, waitable.member)->fid, NULL, NULL, 0,
+	return eq_read(&WEFT_CONTAINER(waitable, struct weft_eq, waitable)->fid, NULL, NULL, 0,
 		       FI_PEEK) != -FI_EAGAIN;
 }
 
@@ -239,7 +256,7 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	eq->fabric = weft_fabric_of(&fabric->fid);
 	eq->writable = attr->flags & FI_WRITE;
 	weft_eq_init(eq);
-	eq->waitable.member = (struct weft_wait_member){.fd = -1, .has_news = eq_has_news};
+	eq->waitable = (struct weft_waitable){.source.fd = -1, .has_news = eq_has_news};
 	status = weft_waitable_open(&eq->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
 		weft_eq_destroy(eq);

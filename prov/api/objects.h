@@ -18,9 +18,11 @@ struct weft_fabric {
 
 /* An endpoint, active or passive, that a read of the event queue must move forward. */
 struct weft_eq_source {
-	struct weft_list node;
-	void (*progress)(struct weft_eq_source *source);
-	struct weft_wait_member member;
+	struct weft_wait_source wait;
+	void (*progress)(struct weft_eq_source *source); /* Only for one without a domain. */
+
+	/* One round serves all the endpoints of a domain, so the queue lists only one of them. */
+	struct weft_list node, siblings;
 };
 
 /* The sending or the receiving half of an endpoint. */

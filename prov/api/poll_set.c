@@ -3,7 +3,7 @@
 #include "objects.h"
 
 struct member {
-	struct weft_list node;
+	struct weft_interest interest;
 	struct fid *fid;
 	uint64_t successes, errors; /* A counter's, when it was last reported. */
 };
@@ -11,11 +11,12 @@ struct member {
 struct poll_set {
 	struct fid_poll fid;
 	struct weft_domain *domain;
-	struct weft_list members; /* Those that were reported longest ago come first. */
+	struct weft_ready_list ready;
 	atomic_size_t member_count;
 };
 
 #define set_of(fid) WEFT_OBJECT(struct poll_set, fid)
+#define member_at(pointer) WEFT_CONTAINER(pointer, struct member, interest)
 
 /* The application's own additions are no news, and are kept apart from the successes. */
 static bool take_news(struct member *member)
@@ -39,25 +40,40 @@ static int set_poll(struct fid_poll *fid, void **contexts, int room)
 				   "fi_poll needs an array for the contexts");
 	weft_domain_lock(set->domain);
 	weft_domain_progress(set->domain);
-	struct weft_list *node = set->members.next;
-	for (size_t left = set->member_count; left && count < room; left--) {
-		struct member *member = WEFT_CONTAINER(node, struct member, node);
+	for (size_t left = set->ready.count; left && count < room; left--) {
+		struct member *member = member_at(weft_ready_take(&set->ready));
 
-		node = node->next;
-		if (take_news(member)) {
-			contexts[count++] = member->fid->context;
-			weft_list_move(&set->members, &member->node);
-		}
+		if (!take_news(member))
+			continue;
+		contexts[count++] = member->fid->context;
+		/* A queue is reported until it is empty, but the others come first. */
+		if (member->fid->fclass == FI_CLASS_CQ)
+			weft_interest_mark(&member->interest);
 	}
 	weft_domain_unlock(set->domain);
 	return count;
 }
 
-static struct member *find(struct poll_set *set, const struct fid *fid)
+/* NULL for what cannot be a member. */
+static struct weft_domain *domain_of(struct fid *fid)
 {
-	WEFT_FOREACH(struct member, member, &set->members, node)
-		if (member->fid == fid)
-			return member;
+	if (weft_fid_is(fid, &weft_cq_ops))
+		return weft_cq_of(fid)->domain;
+	return weft_fid_is(fid, &weft_counter_ops) ? weft_counter_of(fid)->domain : NULL;
+}
+
+static struct weft_interest **interests_in(struct fid *fid)
+{
+	return fid->fclass == FI_CLASS_CQ ? &weft_cq_of(fid)->home.interests
+					  : &weft_counter_of(fid)->home.interests;
+}
+
+static struct member *find(struct poll_set *set, struct fid *fid)
+{
+	for (struct weft_interest *interest = *interests_in(fid); interest;
+	     interest = interest->next)
+		if (interest->list == &set->ready)
+			return member_at(interest);
 	return NULL;
 }
 
@@ -68,12 +84,10 @@ static atomic_size_t *users_of(struct fid *fid)
 
 static int add(struct poll_set *set, struct fid *fid)
 {
-	bool is_cq = weft_fid_is(fid, &weft_cq_ops);
-
-	if (!is_cq && !weft_fid_is(fid, &weft_counter_ops))
+	if (!domain_of(fid))
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
 				   "a poll set takes only completion queues and counters");
-	if ((is_cq ? weft_cq_of(fid)->domain : weft_counter_of(fid)->domain) != set->domain)
+	if (domain_of(fid) != set->domain)
 		return weft_refuse(FI_EDOMAIN, FI_LOG_DOMAIN,
 				   "a poll set takes only objects of its own domain");
 	if (find(set, fid))
@@ -83,7 +97,9 @@ static int add(struct poll_set *set, struct fid *fid)
 	if (!member)
 		return -FI_ENOMEM;
 	member->fid = fid;
-	weft_list_append(&set->members, &member->node);
+	member->interest.list = &set->ready;
+	weft_interests_add(interests_in(fid), &member->interest);
+	weft_interest_mark(&member->interest);
 	set->member_count++;
 	++*users_of(fid);
 	return 0;
@@ -91,11 +107,11 @@ static int add(struct poll_set *set, struct fid *fid)
 
 static int del(struct poll_set *set, struct fid *fid)
 {
-	struct member *member = find(set, fid);
+	struct member *member = domain_of(fid) == set->domain ? find(set, fid) : NULL;
 
 	if (!member)
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN, "the object is not in this poll set");
-	weft_list_remove(&member->node);
+	weft_interests_remove(interests_in(fid), &member->interest);
 	free(member);
 	set->member_count--;
 	--*users_of(fid);
@@ -134,6 +150,7 @@ static int set_close(struct fid *fid)
 	if (status)
 		return status;
 	set->domain->users--;
+	weft_ready_destroy(&set->ready);
 	free(set);
 	return 0;
 }
@@ -156,7 +173,7 @@ int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct 
 		return status ? status : -FI_ENOMEM;
 	set->fid = (struct fid_poll){{FI_CLASS_POLL, NULL, &set_ops}, &set_calls};
 	set->domain = weft_domain_of(&domain->fid);
-	weft_list_init(&set->members);
+	weft_ready_init(&set->ready);
 	set->domain->users++;
 	*result = &set->fid;
 	return 0;

@@ -6,6 +6,15 @@
 
 #define ARMING_ROUNDS 4
 
+/* A domain is watched and armed once, however many of its objects share the wait object. */
+struct watched_domain {
+	struct weft_list node;
+	struct weft_domain *domain;
+	size_t sources;
+	unsigned workers; /* Those that are watched so far. */
+	struct weft_subscription subscriptions[WEFT_MAX_WORKERS];
+};
+
 struct weft_wait {
 	struct fid_wait fid; /* Only a wait set uses this and the fabric. */
 	struct weft_fabric *fabric;
@@ -16,7 +25,9 @@ struct weft_wait {
 	struct weft_waiter *native; /* Stands for the application, with FI_WAIT_FD. */
 
 	pthread_mutex_t members_mutex; /* Taken before any other lock. */
-	struct weft_list members;
+	struct weft_list domains;
+	struct weft_waitable *owner; /* NULL for a wait set. */
+	struct weft_ready_list ready; /* Of a wait set's members. */
 };
 
 static struct fi_ops set_ops;
@@ -37,8 +48,7 @@ static int watch_fd(struct weft_wait *wait, int fd)
 {
 	struct epoll_event event = {.events = EPOLLIN};
 
-	/* Members of one domain share its descriptors. */
-	if (fd < 0 || !epoll_ctl(wait->poller.fd, EPOLL_CTL_ADD, fd, &event) || errno == EEXIST)
+	if (fd < 0 || !epoll_ctl(wait->poller.fd, EPOLL_CTL_ADD, fd, &event))
 		return 0;
 	return weft_failed(FI_LOG_CORE, "adding a descriptor to a wait object");
 }
@@ -50,6 +60,7 @@ static void destroy(struct weft_wait *wait)
 	weft_waitq_destroy(&wait->waitq);
 	weft_fd_close(wait->poller.fd);
 	pthread_mutex_destroy(&wait->members_mutex);
+	weft_ready_destroy(&wait->ready);
 	free(wait);
 }
 
@@ -63,7 +74,8 @@ static int create(enum fi_wait_obj kind, struct weft_wait **result)
 		return -FI_ENOMEM;
 	weft_waitq_init(&wait->waitq);
 	pthread_mutex_init(&wait->members_mutex, NULL);
-	weft_list_init(&wait->members);
+	weft_list_init(&wait->domains);
+	weft_ready_init(&wait->ready);
 	int status = weft_poller_open(&wait->poller);
 	if (!status && kind == FI_WAIT_FD)
 		status = weft_waitq_borrow(&wait->waitq, &wait->native);
@@ -77,67 +89,116 @@ static int create(enum fi_wait_obj kind, struct weft_wait **result)
 }
 
 /* A domain may have gained workers since the last call. */
-static int watch_member(struct weft_wait *wait, struct weft_wait_member *member)
+static int watch_workers(struct weft_wait *wait, struct watched_domain *watched)
 {
-	struct weft_domain *domain = member->domain;
-	int status = domain ? 0 : watch_fd(wait, member->fd);
+	int status = 0;
 
-	while (!status && domain && member->workers < domain->worker_count) {
-		struct weft_subscription *subscription = &member->subscriptions[member->workers];
+	while (!status && watched->workers < watched->domain->worker_count) {
+		struct weft_subscription *subscription = &watched->subscriptions[watched->workers];
 
 		subscription->waitq = &wait->waitq;
 		weft_list_init(&subscription->node);
-		status = watch_fd(wait, domain->workers[member->workers]->loop.poller.fd);
-		member->workers += !status;
+		status = watch_fd(wait, watched->domain->workers[watched->workers]->loop.poller.fd);
+		watched->workers += !status;
 	}
 	return status;
 }
 
-int weft_waitable_add(struct weft_waitable *waitable, struct weft_wait_member *member)
+static struct watched_domain *find_domain(struct weft_wait *wait, const struct weft_domain *domain)
+{
+	WEFT_FOREACH(struct watched_domain, watched, &wait->domains, node)
+		if (watched->domain == domain)
+			return watched;
+	return NULL;
+}
+
+static void release_domain(struct weft_wait *wait, struct watched_domain *watched)
+{
+	if (--watched->sources)
+		return;
+	weft_domain_lock(watched->domain);
+	for (unsigned i = 0; i < watched->workers; i++) {
+		weft_list_remove(&watched->subscriptions[i].node);
+		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL,
+			  watched->domain->workers[i]->loop.poller.fd, NULL);
+	}
+	weft_domain_unlock(watched->domain);
+	weft_list_remove(&watched->node);
+	free(watched);
+}
+
+static int hold_domain(struct weft_wait *wait, struct weft_domain *domain)
+{
+	struct watched_domain *watched = find_domain(wait, domain);
+
+	if (!watched) {
+		watched = calloc(1, sizeof(*watched));
+		if (!watched)
+			return -FI_ENOMEM;
+		watched->domain = domain;
+		weft_list_append(&wait->domains, &watched->node);
+	}
+	watched->sources++;
+	int status = watch_workers(wait, watched);
+	if (status)
+		release_domain(wait, watched);
+	return status;
+}
+
+int weft_waitable_add(struct weft_waitable *waitable, const struct weft_wait_source *source)
 {
 	struct weft_wait *wait = waitable->wait;
 
 	if (!wait)
 		return 0;
 	pthread_mutex_lock(&wait->members_mutex);
-	int status = watch_member(wait, member);
-	if (!status)
-		weft_list_append(&wait->members, &member->node);
+	int status =
+		source->domain ? hold_domain(wait, source->domain) : watch_fd(wait, source->fd);
 	pthread_mutex_unlock(&wait->members_mutex);
-	/* A thread that is asleep already has not armed this member. */
+	/* A thread that is asleep already has not armed this source. */
 	weft_waitq_wake(&wait->waitq);
 	return status;
 }
 
-static void unwatch_member(struct weft_wait *wait, const struct weft_wait_member *member)
-{
-	if (!member->domain) {
-		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, member->fd, NULL);
-		return;
-	}
-	WEFT_FOREACH(struct weft_wait_member, other, &wait->members, node)
-		if (other->domain == member->domain)
-			return;
-	WEFT_FOR_WORKERS(worker, member->domain)
-		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, worker->loop.poller.fd, NULL);
-}
-
-void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_member *member)
+void weft_waitable_remove(struct weft_waitable *waitable, const struct weft_wait_source *source)
 {
 	struct weft_wait *wait = waitable->wait;
 
 	if (!wait)
 		return;
 	pthread_mutex_lock(&wait->members_mutex);
-	weft_list_remove(&member->node);
-	unwatch_member(wait, member);
+	struct watched_domain *watched = find_domain(wait, source->domain);
+	if (watched)
+		release_domain(wait, watched);
+	else
+		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL, source->fd, NULL);
 	pthread_mutex_unlock(&wait->members_mutex);
-	if (!member->domain)
-		return;
-	weft_domain_lock(member->domain);
-	for (unsigned i = 0; i < member->workers; i++)
-		weft_list_remove(&member->subscriptions[i].node);
-	weft_domain_unlock(member->domain);
+}
+
+/* An event queue has no home, and marks its one interest itself. */
+static void change_interest(struct weft_waitable *waitable,
+			    void (*change)(struct weft_interest **chain,
+					   struct weft_interest *interest))
+{
+	struct weft_interest *alone = &waitable->interest;
+
+	pthread_mutex_lock(&waitable->wait->members_mutex);
+	if (waitable->home) {
+		weft_domain_lock(waitable->source.domain);
+		change(&waitable->home->interests, &waitable->interest);
+		weft_domain_unlock(waitable->source.domain);
+	} else {
+		change(&alone, &waitable->interest);
+	}
+	pthread_mutex_unlock(&waitable->wait->members_mutex);
+}
+
+static void join_set(struct weft_waitable *waitable)
+{
+	waitable->wait->users++;
+	waitable->interest.list = &waitable->wait->ready;
+	if (waitable->home)
+		change_interest(waitable, weft_interests_add);
 }
 
 int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set)
@@ -157,17 +218,21 @@ int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, st
 				     "FI_WAIT_SET needs one of weft's wait sets");
 	if (status)
 		return status;
-	status = weft_waitable_add(waitable, &waitable->member);
-	if (!status)
-		waitable->wait->users++;
-	else if (kind != FI_WAIT_SET)
+	status = weft_waitable_add(waitable, &waitable->source);
+	if (status && kind != FI_WAIT_SET)
 		destroy(waitable->wait);
+	else if (kind != FI_WAIT_SET)
+		waitable->wait->owner = waitable;
+	else if (!status)
+		join_set(waitable);
 	return status;
 }
 
 void weft_waitable_close(struct weft_waitable *waitable)
 {
-	weft_waitable_remove(waitable, &waitable->member);
+	if (waitable->kind == FI_WAIT_SET)
+		change_interest(waitable, weft_interests_remove);
+	weft_waitable_remove(waitable, &waitable->source);
 	if (waitable->kind == FI_WAIT_SET)
 		waitable->wait->users--;
 	else if (waitable->wait)
@@ -199,38 +264,51 @@ int weft_wait_control(struct fid *fid, int command, void *argument)
 	return 0;
 }
 
-/* Returns true if the predicate is true of any member, and asks all of them. */
-static bool any_member(struct weft_wait *wait,
-		       bool (*predicate)(struct weft_wait *wait, struct weft_wait_member *member))
+static bool arm_domains(struct weft_wait *wait)
+{
+	bool armed = true;
+
+	pthread_mutex_lock(&wait->members_mutex);
+	WEFT_FOREACH(struct watched_domain, watched, &wait->domains, node) {
+		weft_domain_lock(watched->domain);
+		armed &= !watch_workers(wait, watched);
+		for (unsigned i = 0; i < watched->workers; i++)
+			armed &= weft_worker_arm(watched->domain->workers[i],
+						 &watched->subscriptions[i]);
+		weft_domain_unlock(watched->domain);
+	}
+	pthread_mutex_unlock(&wait->members_mutex);
+	return armed;
+}
+
+/* It asks all that are marked, since asking is what makes a counter's change old news. */
+static bool set_has_news(struct weft_wait *set)
 {
 	bool any = false;
 
-	pthread_mutex_lock(&wait->members_mutex);
-	WEFT_FOREACH(struct weft_wait_member, member, &wait->members, node)
-		any |= predicate(wait, member);
-	pthread_mutex_unlock(&wait->members_mutex);
+	pthread_mutex_lock(&set->members_mutex);
+	WEFT_FOREACH(struct watched_domain, watched, &set->domains, node)
+		weft_domain_poll(watched->domain);
+	for (size_t left = set->ready.count; left; left--) {
+		struct weft_waitable *member = WEFT_CONTAINER(weft_ready_take(&set->ready),
+							      struct weft_waitable, interest);
+
+		if (!member->has_news(member))
+			continue;
+		any = true;
+		weft_interest_mark(&member->interest);
+	}
+	pthread_mutex_unlock(&set->members_mutex);
 	return any;
 }
 
-static bool fails_to_arm(struct weft_wait *wait, struct weft_wait_member *member)
+static bool has_news(struct weft_wait *wait)
 {
-	if (!member->domain)
-		return false;
-	weft_domain_lock(member->domain);
-	bool armed = !watch_member(wait, member);
-	for (unsigned i = 0; i < member->workers; i++)
-		armed &= weft_worker_arm(member->domain->workers[i], &member->subscriptions[i]);
-	weft_domain_unlock(member->domain);
-	return !armed;
-}
-
-static bool has_news(WEFT_UNUSED struct weft_wait *wait, struct weft_wait_member *member)
-{
-	return member->has_news && member->has_news(member);
+	return wait->owner ? wait->owner->has_news(wait->owner) : set_has_news(wait);
 }
 
 /*
- * Leaves the waiter set and all members armed. Arming uses up whatever woke the last waiter,
+ * Leaves the waiter set and all domains armed. Arming uses up whatever woke the last waiter,
  * which rings the wait queue once more, so a second round is usual.
  */
 static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
@@ -240,7 +318,7 @@ static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
 		if (wait->native && wait->native != waiter)
 			weft_waitq_add(&wait->waitq, wait->native);
 		weft_waitq_add(&wait->waitq, waiter);
-		if (!any_member(wait, fails_to_arm) && weft_waitq_has(&wait->waitq, waiter))
+		if (arm_domains(wait) && weft_waitq_has(&wait->waitq, waiter))
 			return true;
 	}
 	return false;
@@ -254,8 +332,7 @@ int weft_trywait(WEFT_UNUSED struct fid_fabric *fabric, struct fid **fids, int c
 		if (!wait || !wait->native)
 			return weft_refuse(FI_EINVAL, FI_LOG_FABRIC,
 					   "object %d was not opened with FI_WAIT_FD", i);
-		if (any_member(wait, has_news) || !arm(wait, wait->native) ||
-		    any_member(wait, has_news))
+		if (has_news(wait) || !arm(wait, wait->native) || has_news(wait))
 			return -FI_EAGAIN;
 	}
 	return 0;
@@ -316,7 +393,7 @@ ssize_t weft_waitable_block(struct weft_waitable *waitable, int timeout_ms,
 
 static ssize_t look_for_news(void *wait)
 {
-	return any_member(wait, has_news) ? 0 : -FI_EAGAIN;
+	return has_news(wait) ? 0 : -FI_EAGAIN;
 }
 
 static int set_wait(struct fid_wait *set, int timeout)

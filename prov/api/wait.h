@@ -7,7 +7,7 @@
 
 #include "weft/core/wait.h"
 
-/* The caller fills in the member's first three fields beforehand. */
+/* The caller fills in the first three fields beforehand. */
 int weft_waitable_open(struct weft_waitable *waitable, enum fi_wait_obj kind, struct fid_wait *set);
 void weft_waitable_close(struct weft_waitable *waitable);
 
@@ -17,9 +17,9 @@ int weft_wait_control(struct fid *fid, int command, void *argument);
 /* NULL for FI_WAIT_NONE. */
 struct weft_waitq *weft_waitable_waitq(struct weft_waitable *waitable);
 
-/* Further members of a waitable's wait object. Both do nothing for FI_WAIT_NONE. */
-int weft_waitable_add(struct weft_waitable *waitable, struct weft_wait_member *member);
-void weft_waitable_remove(struct weft_waitable *waitable, struct weft_wait_member *member);
+/* Further sources for a waitable's wait object. Both do nothing for FI_WAIT_NONE. */
+int weft_waitable_add(struct weft_waitable *waitable, const struct weft_wait_source *source);
+void weft_waitable_remove(struct weft_waitable *waitable, const struct weft_wait_source *source);
 
 /*
  * Repeats the attempt, asleep in between, until it gives something other than -FI_EAGAIN.

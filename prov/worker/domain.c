@@ -76,6 +76,13 @@ void weft_domain_progress(struct weft_domain *domain)
 		progress(worker);
 }
 
+void weft_domain_poll(struct weft_domain *domain)
+{
+	weft_domain_lock(domain);
+	weft_domain_progress(domain);
+	weft_domain_unlock(domain);
+}
+
 void weft_domain_control(struct weft_domain *domain)
 {
 	WEFT_FOR_WORKERS(worker, domain)

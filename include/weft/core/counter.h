@@ -47,5 +47,5 @@ WEFT_INLINE void weft_counter_add(struct weft_counter *counter)
 	counter->successes++;
 	if (weft_counter_check_triggers(counter))
 		weft_loop_hurry(counter->home.loop);
-	weft_subscriptions_notify(&counter->home.loop->waiters);
+	weft_home_announce(&counter->home);
 }

@@ -102,7 +102,7 @@ WEFT_INLINE void weft_cq_emit(struct weft_cq *cq, struct weft_cq_sink *sink,
 
 WEFT_INLINE struct weft_cq_entry *weft_cq_append(struct weft_cq *cq)
 {
-	weft_subscriptions_notify(&cq->home.loop->waiters);
+	weft_home_announce(&cq->home);
 	return &cq->ring[(cq->head + cq->count++) & (cq->capacity - 1)];
 }
 

@@ -2,12 +2,14 @@
 /* Event queues. One has its own lock, as it serves several domains. */
 #pragma once
 
+#include "weft/base/tree.h"
 #include "weft/core/completion.h"
 #include "weft/core/operation.h"
 #include "weft/core/wait.h"
 
 struct weft_event {
 	struct weft_list node;
+	struct weft_tree_node by_fid;
 	uint32_t type;
 	bool written; /* By the application, so `data` is the whole entry. */
 	struct fid *fid;
@@ -22,6 +24,7 @@ struct weft_eq {
 	struct weft_fabric *fabric;
 	pthread_mutex_t mutex;
 	struct weft_list queue;
+	struct weft_tree by_fid;
 	struct weft_waitq *waitq; /* May be NULL. */
 
 	pthread_mutex_t sources_mutex; /* Taken before any worker's lock. */
@@ -42,4 +45,4 @@ int weft_eq_push(struct weft_eq *eq, const struct weft_event *event, const void 
 void weft_eq_forget(struct weft_eq *eq, const struct fid *fid);
 
 /* Unlinks and frees an event. The caller holds the mutex. */
-void weft_event_free(struct weft_event *event);
+void weft_eq_drop(struct weft_eq *eq, struct weft_event *event);

@@ -51,6 +51,6 @@ static inline void weft_report_failure(const struct weft_reporter *reporter,
 		weft_cq_push_error(reporter->cq, error);
 	if (reporter->counter) {
 		reporter->counter->errors++;
-		weft_subscriptions_notify(&reporter->counter->home.loop->waiters);
+		weft_home_announce(&reporter->counter->home);
 	}
 }

@@ -45,6 +45,9 @@ void weft_domain_stop(struct weft_domain *domain);
 void weft_domain_lock(struct weft_domain *domain);
 void weft_domain_unlock(struct weft_domain *domain);
 
+/* Takes the domain for one round of progress on each worker. */
+void weft_domain_poll(struct weft_domain *domain);
+
 /* The rest of these need the whole domain. */
 void weft_domain_progress(struct weft_domain *domain);
 void weft_domain_control(struct weft_domain *domain);

@@ -101,15 +101,6 @@ static int bind_srx(struct weft_ep *ep, struct weft_ep *srx)
 	return status;
 }
 
-static void progress_for_eq(struct weft_eq_source *source)
-{
-	struct weft_domain *domain = source->member.domain;
-
-	weft_domain_lock(domain);
-	weft_domain_progress(domain);
-	weft_domain_unlock(domain);
-}
-
 static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 {
 	if (ep->eq)
@@ -118,8 +109,7 @@ static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 	weft_domain_lock(ep->domain);
 	weft_lock_make_permanent(&ep->domain->workers[0]->loop.lock);
 	weft_domain_unlock(ep->domain);
-	ep->source =
-		(struct weft_eq_source){.progress = progress_for_eq, .member.domain = ep->domain};
+	ep->source = (struct weft_eq_source){.wait.domain = ep->domain};
 	int status = weft_eq_add_source(eq, &ep->source);
 	if (!status)
 		ep->eq = eq;

@@ -170,7 +170,7 @@ static int pep_bind(struct fid *fid, struct fid *other, WEFT_UNUSED uint64_t fla
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
 				   "a passive endpoint binds one event queue, and nothing else");
 	pep->source =
-		(struct weft_eq_source){.progress = progress_for_eq, .member.fd = pep->poller.fd};
+		(struct weft_eq_source){.progress = progress_for_eq, .wait.fd = pep->poller.fd};
 	int status = weft_eq_add_source(weft_eq_of(other), &pep->source);
 	if (!status)
 		pep->eq = weft_eq_of(other);
