@@ -200,7 +200,9 @@ static int cq_close(struct fid *fid)
 	if (status)
 		return status;
 	weft_waitable_close(&cq->waitable);
-	free(cq->ring);
+	weft_domain_lock(cq->domain);
+	weft_cq_free_ring(cq);
+	weft_domain_unlock(cq->domain);
 	cq->domain->users--;
 	free(cq);
 	return 0;

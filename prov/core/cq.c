@@ -4,10 +4,12 @@
 #include <stdlib.h>
 
 #define FIRST_CAPACITY 64
+#define KEPT_CAPACITY 4096
 
-bool weft_cq_grow(struct weft_cq *cq)
+#define cq_of(member) WEFT_CONTAINER(member, struct weft_cq, trimmable)
+
+static bool resize(struct weft_cq *cq, size_t capacity)
 {
-	size_t capacity = weft_max(FIRST_CAPACITY, 2 * cq->capacity);
 	struct weft_cq_entry *ring = reallocarray(NULL, capacity, sizeof(*ring));
 
 	if (!ring)
@@ -20,6 +22,45 @@ bool weft_cq_grow(struct weft_cq *cq)
 	cq->unreserved += capacity - cq->capacity;
 	cq->capacity = capacity;
 	return true;
+}
+
+/* Leaves room for twice what is queued or reserved. */
+static size_t fitting_capacity(const struct weft_cq *cq)
+{
+	size_t wanted = weft_max(KEPT_CAPACITY, 2 * (cq->capacity - cq->unreserved));
+
+	return (size_t)1 << weft_log2_ceil(wanted);
+}
+
+static bool has_slack(const struct weft_trimmable *member)
+{
+	return fitting_capacity(cq_of(member)) < cq_of(member)->capacity;
+}
+
+static void trim(struct weft_trimmable *member)
+{
+	struct weft_cq *cq = cq_of(member);
+
+	if (has_slack(member) && resize(cq, fitting_capacity(cq)) && cq->capacity == KEPT_CAPACITY)
+		weft_list_remove(&member->node);
+}
+
+bool weft_cq_grow(struct weft_cq *cq)
+{
+	if (!resize(cq, weft_max(FIRST_CAPACITY, 2 * cq->capacity)))
+		return false;
+	if (cq->capacity == 2 * KEPT_CAPACITY) {
+		cq->trimmable = (struct weft_trimmable){.trim = trim, .has_slack = has_slack};
+		weft_list_append(&cq->home.loop->trimmer.members, &cq->trimmable.node);
+	}
+	return true;
+}
+
+void weft_cq_free_ring(struct weft_cq *cq)
+{
+	if (cq->capacity > KEPT_CAPACITY)
+		weft_list_remove(&cq->trimmable.node);
+	free(cq->ring);
 }
 
 /* An empty queue starts over, so a large ring that is read promptly stays in the cache. */

@@ -3,12 +3,16 @@
 
 #include <rdma/fi_errno.h>
 
+#define BUSY_RETRY_MS 100
+
 void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes)
 {
 	pthread_mutex_init(&memory->mutex, NULL);
 	weft_cache_init(&memory->cache, cache_entries, cache_bytes);
 	memory->backend_count = 0;
-	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region, NULL);
+	memory->must_trim = false;
+	weft_trimmer_init(&memory->trimmer);
+	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region, &memory->trimmer);
 }
 
 void weft_memory_destroy(struct weft_memory *memory)
@@ -34,6 +38,16 @@ void weft_memory_refresh(struct weft_memory *memory)
 		return;
 	weft_cache_refresh(&memory->cache);
 	pthread_mutex_unlock(&memory->mutex);
+}
+
+uint64_t weft_memory_trim(struct weft_memory *memory, uint64_t now_ms)
+{
+	memory->must_trim = false;
+	if (pthread_mutex_trylock(&memory->mutex))
+		return now_ms + BUSY_RETRY_MS;
+	uint64_t next_ms = weft_trimmer_run(&memory->trimmer, now_ms);
+	pthread_mutex_unlock(&memory->mutex);
+	return next_ms;
 }
 
 static struct weft_region *reuse(struct weft_region *region, const struct weft_backend *backend)

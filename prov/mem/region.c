@@ -46,10 +46,14 @@ int weft_region_attach(struct weft_region *region, unsigned slots)
 
 void weft_region_release(struct weft_region *region)
 {
+	struct weft_memory *memory = region->memory;
+
 	if (--region->references)
 		return;
 	detach(region, region->attached);
 	weft_pool_put(region);
+	if (weft_trimmer_must_resume(&memory->trimmer))
+		memory->must_trim = true;
 }
 
 struct weft_region *weft_region_register(struct weft_memory *memory,

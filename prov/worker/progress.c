@@ -52,6 +52,7 @@ static void serve_timers(struct weft_worker *worker)
 	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));
 	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));
+	next_ms = weft_min(next_ms, weft_memory_trim(&worker->domain->memory, now_ms));
 	weft_loop_set_timer(&worker->loop, next_ms);
 }
 
@@ -82,7 +83,7 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 {
 	struct weft_loop *loop = &worker->loop;
 
-	if (weft_trimmer_must_resume(&loop->trimmer))
+	if (weft_trimmer_must_resume(&loop->trimmer) || worker->domain->memory.must_trim)
 		weft_loop_hurry(loop);
 	if (!loop->control_interval || worker->domain->memory.cache.count || loop->async.finished ||
 	    !weft_list_empty(&loop->due_counters) || weft_poller_next(&loop->poller))

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Gives memory back after a burst. What has grown large joins its worker's trimmer, and is trimmed
+ * Gives memory back after a burst. What has grown large joins its owner's trimmer, and is trimmed
  * once a second while that can achieve something. So an idle worker soon sleeps for good.
  */
 #pragma once
@@ -16,7 +16,7 @@ struct weft_trimmable {
 	bool (*has_slack)(const struct weft_trimmable *member);
 };
 
-/* The worker's lock guards it, and all its members. */
+/* Its owner's lock guards it, and all its members. */
 struct weft_trimmer {
 	struct weft_list members;
 	uint64_t due_ms;

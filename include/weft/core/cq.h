@@ -40,6 +40,7 @@ struct weft_cq {
 
 	struct weft_cq_entry *ring;
 	size_t head, count, capacity;
+	struct weft_trimmable trimmable; /* With its home's trimmer while the ring is large. */
 
 	struct weft_domain *domain;
 	struct weft_waitable waitable;
@@ -50,6 +51,7 @@ struct weft_cq {
 };
 
 bool weft_cq_grow(struct weft_cq *cq);
+void weft_cq_free_ring(struct weft_cq *cq);
 
 /* Moves entries into the sink, up to the first error. If any are left, the sink loses its room. */
 void weft_cq_pop(struct weft_cq *cq, struct weft_cq_sink *sink);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "weft/base/iov.h"
 #include "weft/mem/cache.h"
@@ -10,6 +11,8 @@
 struct weft_memory {
 	pthread_mutex_t mutex; /* Workers share the memory. This is taken after their locks. */
 	struct weft_pool regions;
+	struct weft_trimmer trimmer; /* Any worker may run it. */
+	atomic_bool must_trim; /* It has stopped, and a region has gone since. */
 	struct weft_backend *backends[WEFT_MAX_BACKENDS];
 	unsigned backend_count;
 	struct weft_cache cache;
@@ -45,9 +48,12 @@ WEFT_INLINE void weft_descs_init(struct weft_descs *descs, void *const *given, s
 		descs->regions[i] = given ? (uintptr_t)given[i] : 0;
 }
 
-/* These three take the mutex. The first registers `length` bytes, all or nothing. */
+/* These take the mutex. The first registers `length` bytes, all or nothing. */
 bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 		      const struct weft_iov *buffer, size_t length, const struct weft_descs *descs,
 		      unsigned access);
 void weft_mrs_release(struct weft_mrs *mrs);
 void weft_memory_refresh(struct weft_memory *memory);
+
+/* Returns when to call it next. */
+uint64_t weft_memory_trim(struct weft_memory *memory, uint64_t now_ms);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* How pools grow in a burst, and shrink after it. */
 #include <errno.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/mman.h>
 
@@ -79,6 +80,60 @@ Test(burst, over_shm_under_automatic_progress_memory_goes_back_without_a_call)
 	for (uint64_t end = now_ms() + SHRINKING_MS; !has_shrunk_from(peak); usleep(100000))
 		cr_assert_lt(now_ms(), end, "the pools have kept their regions");
 }
+
+#if !SANITIZED
+
+#define CROWD 50000
+
+static size_t allocated_bytes(void)
+{
+	return mallinfo2().uordblks + mallinfo2().hblkhd;
+}
+
+Test(burst, over_shm_a_completion_queue_shrinks_around_the_entries_that_are_left)
+{
+	struct fi_cq_tagged_entry entry;
+
+	open_pair((struct options){0});
+	for (uintptr_t i = 0; i < CROWD; i++) {
+		OK(fi_trecv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 7, 0, (void *)i));
+		POST(fi_tinject(a.ep, NULL, 0, a.peer, 7));
+	}
+	size_t peak = allocated_bytes();
+	expect_entries(b.rx, CROWD - 100);
+	for (uint64_t end = now_ms() + SHRINKING_MS; allocated_bytes() + 4 * MIB > peak;
+	     usleep(1000)) {
+		cr_assert_lt(now_ms(), end, "the queue has kept its ring");
+		fi_cq_read(b.tx, &entry, 1);
+	}
+	for (uintptr_t i = CROWD - 100; i < CROWD; i++)
+		cr_assert_eq(expect_entry(b.rx).op_context, (void *)i);
+}
+
+static size_t mapped_bytes(void)
+{
+	return process_memory("VmData:") - mallinfo2().arena - mallinfo2().hblkhd;
+}
+
+Test(burst, over_shm_closed_regions_give_their_memory_back)
+{
+	struct fid_mr **regions = blank(CROWD * sizeof(void *));
+	struct fi_cq_tagged_entry entry;
+
+	open_node(&a, (struct options){.mr_mode = FI_MR_ALLOCATED, .wait = FI_WAIT_UNSPEC});
+	size_t before = mapped_bytes();
+	for (size_t i = 0; i < CROWD; i++)
+		OK(fi_mr_reg(a.domain, message, 1, FI_SEND, 0, 0, 0, &regions[i], NULL));
+	cr_assert_gt(mapped_bytes(), before + 4 * MIB);
+	for (size_t i = 0; i < CROWD; i++)
+		OK(fi_close(&regions[i]->fid));
+	for (uint64_t end = now_ms() + SHRINKING_MS; mapped_bytes() > before + MIB;) {
+		cr_assert_lt(now_ms(), end, "the pool has kept its regions");
+		EXPECT_RESULT(fi_cq_sread(a.rx, &entry, 1, NULL, 500), -FI_EAGAIN);
+	}
+}
+
+#endif
 
 /* The bytes in mappings that have reserved huge pages, or have asked for transparent ones. */
 static size_t huge_page_bytes(void)
