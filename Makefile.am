@@ -11,7 +11,6 @@ libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic
 libweft_la_SOURCES = \
 	include/weft/base/autotune.h \
-	include/weft/base/bitset.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
 	include/weft/base/fork.h \
@@ -46,6 +45,7 @@ libweft_la_SOURCES = \
 	include/weft/core/selector.h \
 	include/weft/core/wait.h \
 	include/weft/core/wire.h \
+	include/weft/mem/bitset.h \
 	include/weft/mem/cache.h \
 	include/weft/mem/memory.h \
 	include/weft/mem/monitor.h \
@@ -111,7 +111,6 @@ libweft_la_SOURCES = \
 	prov/api/wait.h \
 	prov/base/async.c \
 	prov/base/autotune.c \
-	prov/base/bitset.c \
 	prov/base/fork.c \
 	prov/base/hash.c \
 	prov/base/iov.c \
@@ -145,6 +144,7 @@ libweft_la_SOURCES = \
 	prov/core/match_unexpected.c \
 	prov/core/report.c \
 	prov/core/wire.c \
+	prov/mem/bitset.c \
 	prov/mem/cache.c \
 	prov/mem/mappings.c \
 	prov/mem/memory.c \

@@ -9,8 +9,8 @@
  */
 #pragma once
 
-#include "weft/base/bitset.h"
 #include "weft/base/trim.h"
+#include "weft/mem/bitset.h"
 
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>

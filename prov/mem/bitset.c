@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/base/bitset.h"
+#include "weft/mem/bitset.h"
 
 #include <stdlib.h>
 #include <string.h>
