@@ -400,6 +400,7 @@ test_api_tests_SOURCES = \
 	test/api/objects/shared.c \
 	test/api/objects/stats.c \
 	test/api/objects/wait.c \
+	test/api/peers/alert.c \
 	test/api/peers/container.c \
 	test/api/peers/crowd.c \
 	test/api/peers/death.c \

@@ -66,6 +66,36 @@ static int family_of(struct fid_av *av)
 	return weft_av_of(&av->fid)->domain->port.address.family;
 }
 
+/* Whether the vector has endpoints, and all of them would be refused by a peer with this mark. */
+static bool is_of_another_job(struct weft_av *av, unsigned mark)
+{
+	weft_domain_lock(av->domain);
+	bool foreign = !weft_list_empty(&av->endpoints);
+	WEFT_FOREACH(struct weft_endpoint, endpoint, &av->endpoints, av_node)
+		foreign &= weft_job_mark(endpoint->base.attr.job_key) != mark;
+	weft_domain_unlock(av->domain);
+	return foreign;
+}
+
+/* The whole call fails, since MPICH and its kin look only at the sign of the result. */
+static int check_jobs(struct weft_av *av, const char *addresses, size_t count, size_t size)
+{
+	for (size_t i = 0; i < count; i++) {
+		struct weft_address name;
+		unsigned mark;
+
+		if (weft_address_import_marked(&name, &mark, addresses + i * size, size) || !mark ||
+		    !is_of_another_job(av, mark))
+			continue;
+		weft_alert(FI_LOG_AV,
+			   "refusing the address %s: its job key is not ours; "
+			   "give every process the same FI_WEFT_JOB_KEY or auth_key",
+			   weft_address_text(&name).text);
+		return -FI_EACCES;
+	}
+	return 0;
+}
+
 static int av_insert(struct fid_av *av, const void *addresses, size_t count, fi_addr_t *indices,
 		     uint64_t flags, void *context)
 {
@@ -78,6 +108,9 @@ static int av_insert(struct fid_av *av, const void *addresses, size_t count, fi_
 	if (count > INT_MAX || (count && !addresses))
 		return weft_refuse(FI_EINVAL, FI_LOG_AV, "cannot insert %zu addresses from %p",
 				   count, addresses);
+	status = check_jobs(insertion.av, addresses, count, size);
+	if (status)
+		return status;
 	for (size_t i = 0; i < count; i++) {
 		struct weft_address name;
 

@@ -12,19 +12,47 @@
 
 #define HOST_KEY "host="
 
+/* A job's mark flips some of a stamp's lowest 12 check bits. The other 20 still tell garbage. */
+#define LAST_MARK 0xfff
+
 /* What fits in sin_zero, or in sin6_flowinfo and sin6_scope_id. */
 struct stamp {
 	uint32_t host, check;
 };
 
 /* The check leaves out the port, which programs edit. */
-static struct stamp stamp_for(const struct weft_address *address, uint32_t host)
+static uint32_t check_for(const struct weft_address *address, uint32_t host)
 {
 	struct weft_address checked = *address;
 
 	checked.port = 0;
 	checked.host = host;
-	return (struct stamp){host, host ? (uint32_t)weft_address_hash(&checked) : 0};
+	return (uint32_t)weft_address_hash(&checked);
+}
+
+static struct stamp read_stamp(const union weft_sockaddr *sockaddr)
+{
+	struct stamp stamp;
+
+	if (sockaddr->any.sa_family == AF_INET6)
+		return (struct stamp){sockaddr->in6.sin6_flowinfo, sockaddr->in6.sin6_scope_id};
+	memcpy(&stamp, sockaddr->in.sin_zero, sizeof(stamp));
+	return stamp;
+}
+
+static void write_stamp(union weft_sockaddr *sockaddr, struct stamp stamp)
+{
+	if (sockaddr->any.sa_family == AF_INET) {
+		memcpy(sockaddr->in.sin_zero, &stamp, sizeof(stamp));
+	} else {
+		sockaddr->in6.sin6_flowinfo = stamp.host;
+		sockaddr->in6.sin6_scope_id = stamp.check;
+	}
+}
+
+unsigned weft_job_mark(uint64_t job_key)
+{
+	return 1 + job_key % LAST_MARK;
 }
 
 size_t weft_sockaddr_size(int family)
@@ -34,10 +62,10 @@ size_t weft_sockaddr_size(int family)
 	return family == AF_INET6 ? sizeof(struct sockaddr_in6) : 0;
 }
 
-int weft_address_import(struct weft_address *address, const void *sockaddr, size_t length)
+int weft_address_import_marked(struct weft_address *address, unsigned *mark, const void *sockaddr,
+			       size_t length)
 {
 	union weft_sockaddr copy = {0};
-	struct stamp stamp;
 
 	if (!sockaddr || length < sizeof(copy.any.sa_family))
 		return -FI_EINVAL;
@@ -51,15 +79,22 @@ int weft_address_import(struct weft_address *address, const void *sockaddr, size
 	if (address->family == AF_INET) {
 		address->port = ntohs(copy.in.sin_port);
 		memcpy(address->ip, &copy.in.sin_addr, sizeof(copy.in.sin_addr));
-		memcpy(&stamp, copy.in.sin_zero, sizeof(stamp));
 	} else {
 		address->port = ntohs(copy.in6.sin6_port);
 		memcpy(address->ip, &copy.in6.sin6_addr, sizeof(copy.in6.sin6_addr));
-		stamp = (struct stamp){copy.in6.sin6_flowinfo, copy.in6.sin6_scope_id};
 	}
-	if (stamp.check == stamp_for(address, stamp.host).check)
-		address->host = stamp.host;
+	struct stamp stamp = read_stamp(&copy);
+	uint32_t flipped = stamp.check ^ check_for(address, stamp.host);
+	bool stamped = (stamp.host || stamp.check) && flipped <= LAST_MARK;
+
+	address->host = stamped ? stamp.host : 0;
+	*mark = stamped ? flipped : 0;
 	return 0;
+}
+
+int weft_address_import(struct weft_address *address, const void *sockaddr, size_t length)
+{
+	return weft_address_import_marked(address, &(unsigned){0}, sockaddr, length);
 }
 
 void weft_address_export_bare(const struct weft_address *address, union weft_sockaddr *sockaddr)
@@ -75,18 +110,19 @@ void weft_address_export_bare(const struct weft_address *address, union weft_soc
 	}
 }
 
+size_t weft_address_export_marked(const struct weft_address *address, unsigned mark,
+				  union weft_sockaddr *sockaddr)
+{
+	weft_address_export_bare(address, sockaddr);
+	if (address->host || mark)
+		write_stamp(sockaddr, (struct stamp){address->host,
+						     check_for(address, address->host) ^ mark});
+	return weft_sockaddr_size(address->family);
+}
+
 size_t weft_address_export(const struct weft_address *address, union weft_sockaddr *sockaddr)
 {
-	struct stamp stamp = stamp_for(address, address->host);
-
-	weft_address_export_bare(address, sockaddr);
-	if (address->family == AF_INET) {
-		memcpy(sockaddr->in.sin_zero, &stamp, sizeof(stamp));
-	} else {
-		sockaddr->in6.sin6_flowinfo = stamp.host;
-		sockaddr->in6.sin6_scope_id = stamp.check;
-	}
-	return weft_sockaddr_size(address->family);
+	return weft_address_export_marked(address, 0, sockaddr);
 }
 
 bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length)

@@ -85,6 +85,29 @@ Test(address, both_families_survive_text_and_socket_forms)
 	}
 }
 
+Test(address, a_job_mark_changes_nothing_else_and_a_scope_is_none)
+{
+	const char *names[] = {"198.51.100.7", "2001:db8::1", "fi_sockaddr_in://127.0.0.1?host=5",
+			       "fi_sockaddr_in6://[::1]?host=5"};
+	const unsigned marks[] = {0, weft_job_mark(0), weft_job_mark(4094), weft_job_mark(~0ULL)};
+	struct weft_address address, copy;
+	union weft_sockaddr sockaddr;
+	unsigned mark;
+
+	for (size_t i = 0; i < WEFT_COUNT(names) * WEFT_COUNT(marks); i++) {
+		unsigned given = marks[i % WEFT_COUNT(marks)];
+
+		cr_assert(!weft_address_resolve(&address, names[i / WEFT_COUNT(marks)], "7",
+						AF_UNSPEC, true));
+		size_t length = weft_address_export_marked(&address, given, &sockaddr);
+		cr_assert(!weft_address_import_marked(&copy, &mark, &sockaddr, length));
+		cr_assert(weft_address_equal(&copy, &address) && mark == given, "case %zu", i);
+	}
+	weft_address_export_bare(&address, &sockaddr);
+	sockaddr.in6.sin6_scope_id = 2;
+	cr_assert(!weft_address_import_marked(&copy, &mark, &sockaddr, sizeof(sockaddr)) && !mark);
+}
+
 Test(wire, a_buffer_must_add_up)
 {
 	struct weft_wire_buffer wire = {

@@ -42,6 +42,13 @@ size_t weft_address_export(const struct weft_address *address, union weft_sockad
 /* The same without the host's digest, whose bytes mean something else to the kernel. */
 void weft_address_export_bare(const struct weft_address *address, union weft_sockaddr *sockaddr);
 
+/* Beside the digest, a name can carry a few bits of its endpoint's job key. A mark of 0 is none. */
+unsigned weft_job_mark(uint64_t job_key);
+size_t weft_address_export_marked(const struct weft_address *address, unsigned mark,
+				  union weft_sockaddr *sockaddr);
+int weft_address_import_marked(struct weft_address *address, unsigned *mark, const void *sockaddr,
+			       size_t length);
+
 /* Copies as much as fits in *length, stores the full length there, and says whether all fitted. */
 bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length);
 

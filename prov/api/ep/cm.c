@@ -27,6 +27,23 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 	return status;
 }
 
+/*
+ * Intel MPI's collectives ignore whatever a queue reports, so a wrong key would hang them. With
+ * this mark, an MPI fails earlier: as it inserts the name.
+ */
+static void mark_job(const struct weft_ep *ep, void *name)
+{
+	uint64_t job_key = ep->endpoint->base.attr.job_key;
+	union weft_sockaddr marked;
+
+	if (!ep->av || !ep->tx.cq || !ep->tx.cq->reader_needs_contexts ||
+	    job_key == weft_hash_bytes("", 0))
+		return;
+	size_t length = weft_address_export_marked(weft_endpoint_address(ep->endpoint),
+						   weft_job_mark(job_key), &marked);
+	memcpy(name, &marked, length);
+}
+
 static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 {
 	struct weft_ep *ep = named_ep(fid);
@@ -35,6 +52,8 @@ static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 	int status = weft_ep_claim_address(ep);
 	if (!status)
 		status = weft_name_out(weft_endpoint_address(ep->endpoint), buffer, length);
+	if (!status)
+		mark_job(ep, buffer);
 	weft_domain_unlock(ep->domain);
 	return status;
 }

@@ -43,12 +43,12 @@ static struct options reserve_address(void)
 	return (struct options){.port = port};
 }
 
-Test(peer, one_that_starts_late_gets_what_was_sent)
+static void send_to_late_starter(const char *timeout)
 {
 	struct options late;
 	char in[8];
 
-	setenv("FI_WEFT_TIMEOUT", "60", 1);
+	setenv("FI_WEFT_TIMEOUT", timeout, 1);
 	late = reserve_address();
 	OK(fi_send(a.ep, "early", 6, NULL, a.peer, NULL));
 	drive_for_ms(300);
@@ -57,6 +57,17 @@ Test(peer, one_that_starts_late_gets_what_was_sent)
 	expect_entry(b.rx);
 	expect_entry(a.tx);
 	cr_assert_str_eq(in, "early");
+	expect_transport(a.ep);
+}
+
+Test(peer, one_that_starts_late_gets_what_was_sent)
+{
+	send_to_late_starter("60");
+}
+
+Test(peer, a_timeout_of_zero_is_no_limit)
+{
+	send_to_late_starter("0");
 }
 
 Test(peer, sends_to_nobody_fail_after_the_timeout)

@@ -24,7 +24,7 @@ struct kept {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct kept *messages, *buffers;
-static bool verbs;
+static bool verbs, default_log_level;
 
 static void *keep(struct kept **list, void *bytes)
 {
@@ -61,7 +61,12 @@ static int log_enabled(const struct fi_provider *provider, enum fi_log_level lev
 	(void)level;
 	(void)subsystem;
 	(void)flags;
-	return !strcmp(provider->name, "weft");
+	return !default_log_level && !strcmp(provider->name, "weft");
+}
+
+void use_default_log_level(void)
+{
+	default_log_level = true;
 }
 
 static int log_ready(const struct fi_provider *provider, enum fi_log_level level,
@@ -75,7 +80,9 @@ static void log_message(const struct fi_provider *provider, enum fi_log_level le
 			enum fi_log_subsys subsystem, const char *function, int line,
 			const char *text)
 {
-	if (!log_enabled(provider, level, subsystem, 0))
+	(void)level;
+	(void)subsystem;
+	if (strcmp(provider->name, "weft") != 0)
 		return;
 	keep(&messages, strdup(text));
 	if (getenv("WEFT_TEST_VERBOSE"))

@@ -212,6 +212,9 @@ void expect_one_lane_for_each_pair(struct node *nodes, size_t count);
 #define LOGGED(...) messages_with((const char *const[]){__VA_ARGS__, NULL})
 size_t messages_with(const char *const tokens[]);
 
+/* From now on weft logs only what it would without FI_LOG_LEVEL. */
+void use_default_log_level(void);
+
 /* Whether weft has logged a bug of its own, such as a leak. */
 bool bug_reported(void);
 
