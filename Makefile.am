@@ -325,6 +325,7 @@ EXTRA_DIST = \
 	test/mpi/main.c \
 	test/mpi/messages.c \
 	test/mpi/pair \
+	test/mpi/recipes \
 	test/mpi/remap.c \
 	test/mpi/remote-shell \
 	test/mpi/run \
