@@ -15,6 +15,7 @@ libweft_la_SOURCES = \
 	include/weft/base/compiler.h \
 	include/weft/base/fork.h \
 	include/weft/base/hash.h \
+	include/weft/base/index.h \
 	include/weft/base/iov.h \
 	include/weft/base/list.h \
 	include/weft/base/lock.h \
@@ -113,6 +114,7 @@ libweft_la_SOURCES = \
 	prov/base/autotune.c \
 	prov/base/fork.c \
 	prov/base/hash.c \
+	prov/base/index.c \
 	prov/base/iov.c \
 	prov/base/lock.c \
 	prov/base/log.c \
@@ -158,6 +160,7 @@ libweft_la_SOURCES = \
 	prov/proto/bulk_send.c \
 	prov/proto/credit.c \
 	prov/proto/eager.c \
+	prov/proto/posted.c \
 	prov/proto/probe.c \
 	prov/proto/rdma.c \
 	prov/proto/receive.c \
@@ -195,6 +198,7 @@ libweft_la_SOURCES = \
 	prov/worker/events.c \
 	prov/worker/flush.c \
 	prov/worker/internal.h \
+	prov/worker/liveness.c \
 	prov/worker/peer.c \
 	prov/worker/progress.c \
 	prov/worker/receive.c \

@@ -39,8 +39,11 @@ void weft_conn_activate(struct weft_conn *conn)
 
 void weft_conn_back_off(struct weft_conn *conn)
 {
+	uint64_t now_ms = weft_clock_ms();
+
 	conn->state = WEFT_CONN_BACKOFF;
-	conn->retry_at_ms = weft_clock_ms() + conn->retry_delay_ms;
+	conn->retry_at_ms = weft_min(now_ms + conn->retry_delay_ms,
+				     now_ms < conn->deadline_ms ? conn->deadline_ms : WEFT_NEVER);
 	conn->retry_delay_ms =
 		weft_min(2 * conn->retry_delay_ms + FIRST_RETRY_MS, LONGEST_RETRY_MS);
 	weft_list_move(&conn->local->cm->retrying, &conn->state_node);

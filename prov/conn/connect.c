@@ -62,6 +62,14 @@ unsigned weft_conn_connect(struct weft_conn *conn)
 	return events | weft_conn_go_up(conn);
 }
 
+unsigned weft_conn_connect_by(struct weft_conn *conn, uint64_t deadline_ms)
+{
+	weft_conn_activate(conn);
+	conn->state = WEFT_CONN_BACKOFF;
+	conn->deadline_ms = deadline_ms;
+	return weft_conn_connect(conn);
+}
+
 static void on_reject(struct weft_conn *conn, const struct weft_hello *reply)
 {
 	if (reply->version != WEFT_WIRE_VERSION || reply->reason == WEFT_REJECT_VERSION) {

@@ -55,12 +55,10 @@ int weft_probe_peek(struct weft_base_ep *ep, const struct weft_operation *probe,
 	report_hit(cq, probe->context, message);
 	if (probe->flags & (FI_CLAIM | FI_DISCARD))
 		weft_match_remove_unexpected(matcher, &message->unexpected);
-	if (probe->flags & FI_DISCARD) {
+	if (probe->flags & FI_DISCARD)
 		weft_message_deliver(message, NULL);
-	} else if (probe->flags & FI_CLAIM) {
-		message->claim.context = probe->context;
-		weft_list_append(&ep->claimed, &message->claim.node);
-	}
+	else if (probe->flags & FI_CLAIM)
+		weft_index_add(&ep->claimed, &message->claim, (uintptr_t)probe->context);
 	return 0;
 }
 
@@ -80,16 +78,18 @@ static int collect(struct weft_base_ep *ep, const struct weft_operation *probe,
 	}
 	if (cq)
 		report_hit(cq, probe->context, message);
-	weft_list_remove(&message->claim.node);
+	weft_index_remove(&message->claim);
 	weft_message_deliver(message, receive);
 	return 0;
 }
 
 int weft_probe_collect(struct weft_base_ep *ep, const struct weft_operation *probe)
 {
-	WEFT_FOREACH(struct weft_message, message, &ep->claimed, claim.node)
-		if (message->claim.context == probe->context)
-			return collect(ep, probe, message);
+	struct weft_index_node *claim =
+		weft_index_find(&ep->claimed, (uintptr_t)probe->context, NULL);
+
+	if (claim)
+		return collect(ep, probe, WEFT_CONTAINER(claim, struct weft_message, claim));
 	return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA, "no message was claimed with context %p",
 			   probe->context);
 }

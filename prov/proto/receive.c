@@ -24,6 +24,13 @@ int weft_receive_create(struct weft_base_ep *ep, const struct weft_operation *op
 	return 0;
 }
 
+/* The flags of a receive, or of a part of one, that this endpoint is to fill. */
+static uint64_t flags_at(const struct weft_base_ep *ep, uint64_t flags)
+{
+	return (flags & ~WEFT_SHARED_RECEIVE) | ep->report.receive_flags |
+	       (flags & WEFT_SHARED_RECEIVE ? WEFT_LENT_RECEIVE : 0);
+}
+
 bool weft_receive_assign(struct weft_receive *receive, struct weft_base_ep *member)
 {
 	if (!(receive->flags & WEFT_SHARED_RECEIVE))
@@ -31,7 +38,7 @@ bool weft_receive_assign(struct weft_receive *receive, struct weft_base_ep *memb
 	if (!weft_report_reserve(&member->report.receive))
 		return false;
 	receive->ep = member;
-	receive->flags = (receive->flags & ~WEFT_SHARED_RECEIVE) | member->report.receive_flags;
+	receive->flags = flags_at(member, receive->flags);
 	return true;
 }
 
@@ -51,6 +58,12 @@ static void prefer(struct weft_base_ep *member)
 		weft_list_move(member->queues->members.next, &member->member_node);
 }
 
+/* Closing discards an endpoint's own receives. One that it was lent belongs to an open context. */
+static bool is_discarded(const struct weft_receive *receive)
+{
+	return receive->ep->local.closing & FI_RECV && !(receive->flags & WEFT_LENT_RECEIVE);
+}
+
 static void end(struct weft_receive *receive, const struct weft_cq_entry *outcome)
 {
 	struct weft_base_ep *ep = receive->ep;
@@ -58,7 +71,7 @@ static void end(struct weft_receive *receive, const struct weft_cq_entry *outcom
 
 	ep->local.stats.operation_errors +=
 		outcome->failure.error && outcome->failure.error != FI_ECANCELED;
-	if (ep->local.closing & FI_RECV)
+	if (is_discarded(receive))
 		weft_report_nothing(reporter);
 	else if (outcome->failure.error)
 		weft_report_failure(reporter, outcome);
@@ -78,7 +91,7 @@ static void release_if_done(struct weft_receive *whole)
 	if (!whole->retired || whole->open_parts)
 		return;
 	assign_to_any(whole);
-	if (release.failure.error || whole->ep->local.closing & FI_RECV) {
+	if (release.failure.error || is_discarded(whole)) {
 		release.entry.flags |= FI_RECV | (whole->flags & (FI_MSG | FI_TAGGED));
 		end(whole, &release);
 		return;
@@ -148,7 +161,7 @@ void weft_receive_retire(struct weft_receive *receive, struct weft_failure failu
 
 	if (receive->posted.selector.source)
 		outcome.peer = receive->posted.selector.source->conn.address;
-	weft_receive_unpost(weft_matcher_for(receive->ep, receive->flags), receive);
+	weft_receive_unpost(receive, weft_matcher_for(receive->ep, receive->flags));
 	if (receive->flags & FI_MULTI_RECV) {
 		receive->retired = true;
 		receive->ending = failure;
@@ -169,13 +182,11 @@ static struct weft_receive *create_part(struct weft_receive *whole, struct weft_
 		weft_pool_put(part);
 		return NULL;
 	}
-	*part = (struct weft_receive){
-		.ep = ep,
-		.flags = (whole->flags & ~(FI_MULTI_RECV | WEFT_SHARED_RECEIVE)) |
-			 ep->report.receive_flags,
-		.context = whole->context,
-		.whole = whole,
-		.descs = whole->descs};
+	*part = (struct weft_receive){.ep = ep,
+				      .flags = flags_at(ep, whole->flags & ~FI_MULTI_RECV),
+				      .context = whole->context,
+				      .whole = whole,
+				      .descs = whole->descs};
 	whole->open_parts++;
 	return part;
 }
@@ -222,30 +233,23 @@ bool weft_receive_match(struct weft_source *source, const struct weft_envelope *
 		}
 		if (!weft_receive_assign(receive, ep))
 			return false;
-		weft_receive_unpost(matcher, receive);
+		weft_receive_unpost(receive, matcher);
 		*result = receive;
 	}
 	return true;
 }
 
-void weft_receive_cancel(struct weft_base_ep *ep, void *context)
-{
-	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++) {
-		WEFT_FOREACH(struct weft_receive, receive, &ep->matchers[i].posted,
-			     posted.in_order) {
-			if (receive->context == context) {
-				weft_receive_retire(receive, WEFT_CANCELED);
-				return;
-			}
-		}
-	}
-}
-
-void weft_receive_fail_posted(struct weft_base_ep *ep, const struct weft_source *source,
-			      struct weft_failure failure)
+void weft_receive_fail_all(struct weft_base_ep *ep, struct weft_failure failure)
 {
 	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
 		WEFT_FOREACH(struct weft_receive, receive, &ep->matchers[i].posted, posted.in_order)
-			if (!source || receive->posted.selector.source == source)
-				weft_receive_retire(receive, failure);
+			weft_receive_retire(receive, failure);
+}
+
+void weft_receive_fail_directed(const struct weft_source *source, struct weft_failure failure)
+{
+	struct weft_receive *receive;
+
+	while ((receive = weft_posted_for_source(source)))
+		weft_receive_retire(receive, failure);
 }

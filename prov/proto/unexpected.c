@@ -69,10 +69,22 @@ void weft_message_deliver(struct weft_message *message, struct weft_receive *rec
 	weft_message_free(message);
 }
 
+static void discard_claim(struct weft_index_node *claim, void *ep)
+{
+	struct weft_message *message = WEFT_CONTAINER(claim, struct weft_message, claim);
+
+	if (weft_message_ep(message) != ep)
+		return;
+	weft_index_remove(claim);
+	weft_message_free(message);
+}
+
 void weft_message_discard_all(struct weft_base_ep *ep)
 {
 	struct weft_base_ep *queues = ep->queues;
 
+	if (!ep->budget.held)
+		return;
 	for (size_t i = 0; i < WEFT_COUNT(queues->matchers); i++) {
 		WEFT_FOREACH(struct weft_message, message, &queues->matchers[i].unexpected,
 			     unexpected.in_order) {
@@ -82,12 +94,7 @@ void weft_message_discard_all(struct weft_base_ep *ep)
 			weft_message_free(message);
 		}
 	}
-	WEFT_FOREACH(struct weft_message, message, &queues->claimed, claim.node) {
-		if (weft_message_ep(message) != ep)
-			continue;
-		weft_list_remove(&message->claim.node);
-		weft_message_free(message);
-	}
+	weft_index_visit(&queues->claimed, discard_claim, ep);
 }
 
 static void post(struct weft_matcher *matcher, struct weft_receive *receive,

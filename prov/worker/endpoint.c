@@ -29,9 +29,20 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 			  .context = attr->context}};
 	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
 		weft_matcher_init(&ep->matchers[i]);
-	weft_list_init(&ep->claimed);
+	weft_index_init(&ep->receives_by_context);
+	weft_index_init(&ep->receives_by_source);
+	weft_index_init(&ep->claimed);
 	weft_list_init(&ep->members);
 	weft_list_init(&ep->member_node);
+}
+
+static void destroy_base(struct weft_base_ep *ep)
+{
+	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
+		weft_matcher_destroy(&ep->matchers[i]);
+	weft_index_destroy(&ep->receives_by_context);
+	weft_index_destroy(&ep->receives_by_source);
+	weft_index_destroy(&ep->claimed);
 }
 
 int weft_endpoint_open(struct weft_domain *domain, const struct weft_endpoint_attr *attr,
@@ -95,6 +106,7 @@ void weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_report
 		report->remote_reads = adopt_counter(endpoint, reporters->remote_reads);
 		report->remote_writes = adopt_counter(endpoint, reporters->remote_writes);
 		report->receive_flags = reporters->receive_flags;
+		endpoint->receive_cq = report->receive.cq;
 	}
 }
 
@@ -104,7 +116,7 @@ static void discard_unstarted(struct weft_endpoint *endpoint, uint64_t halves)
 	if (halves & FI_SEND)
 		weft_trigger_discard_all(endpoint);
 	if (halves & FI_RECV)
-		weft_receive_fail_posted(&endpoint->base, NULL, WEFT_CANCELED);
+		weft_receive_fail_all(&endpoint->base, WEFT_CANCELED);
 }
 
 void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves)
@@ -115,11 +127,20 @@ void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves)
 	endpoint->base.local.closing = 0;
 }
 
-/* Shared queues name sources by their members' vector, and forget it with the last of them. */
-static void leave_shared_queues(struct weft_endpoint *endpoint)
+/* What comes to a member that is closing takes no shared receive. It reports only as a last resort.
+ */
+static void stop_sharing(struct weft_base_ep *member)
 {
-	struct weft_endpoint *queues = weft_local_endpoint(&endpoint->base.queues->local);
+	if (member->queues == member)
+		return;
+	weft_message_discard_all(member);
+	weft_list_move(&member->queues->members, &member->member_node);
+	member->queues = member;
+}
 
+/* Shared queues name sources by their members' vector, and forget it with the last of them. */
+static void leave_shared_queues(struct weft_endpoint *endpoint, struct weft_endpoint *queues)
+{
 	weft_list_remove(&endpoint->base.member_node);
 	if (queues == endpoint || !weft_list_empty(&queues->base.members))
 		return;
@@ -131,18 +152,19 @@ static void leave_shared_queues(struct weft_endpoint *endpoint)
 void weft_endpoint_close(struct weft_endpoint *endpoint)
 {
 	struct weft_base_ep *ep = &endpoint->base;
+	struct weft_endpoint *queues = weft_local_endpoint(&ep->queues->local);
 
+	stop_sharing(ep);
 	discard_unstarted(endpoint, FI_SEND | FI_RECV);
 	weft_endpoint_disconnect(endpoint);
 	if (endpoint->worker->domain->settings.stats && ep->local.address.family)
 		weft_endpoint_log_stats(endpoint);
 	weft_message_discard_all(ep);
 	weft_peer_forget_names(endpoint);
-	leave_shared_queues(endpoint);
+	leave_shared_queues(endpoint, queues);
 	if (ep->local.ud)
 		weft_source_release(weft_conn_source(ep->local.ud));
-	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
-		weft_matcher_destroy(&ep->matchers[i]);
+	destroy_base(ep);
 	weft_list_remove(&endpoint->av_node);
 	weft_hash_destroy(&endpoint->peers_by_address);
 	endpoint->worker->endpoints -= endpoint->placed;
@@ -240,6 +262,9 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 
 void weft_cancel(struct weft_endpoint *endpoint, void *context)
 {
-	if (!weft_trigger_cancel(endpoint, context))
-		weft_receive_cancel(endpoint->base.queues, context);
+	if (weft_trigger_cancel(endpoint, context))
+		return;
+	struct weft_receive *receive = weft_posted_with_context(endpoint->base.queues, context);
+	if (receive)
+		weft_receive_retire(receive, WEFT_CANCELED);
 }

@@ -20,7 +20,9 @@ static void on_up(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &peer->source.conn;
 
-	peer->source.lost = false;
+	peer->up = true;
+	peer->source.identity->lanes++;
+	peer->source.identity->lost = false;
 	report(conn, FI_CONNECTED, WEFT_SUCCESS, &conn->remote);
 	weft_rdma_on_up(conn);
 	weft_conn_flush(conn);
@@ -83,31 +85,39 @@ static void on_down(struct weft_peer *peer, struct weft_failure failure)
 	weft_credit_close(&peer->credit, &weft_conn_ep(conn)->budget);
 	peer->key_table = (struct weft_key_table){0};
 	peer->plain = true;
+	peer->source.identity->lanes -= peer->up;
+	peer->up = false;
 }
 
 static void end_connection(struct weft_conn *conn, bool was_up, struct weft_failure failure)
 {
-	bool canceled = failure.cause == WEFT_CAUSE_CANCELED;
-
-	if (was_up || canceled)
-		weft_receive_fail_posted(weft_conn_ep(conn), NULL,
-					 (struct weft_failure){FI_ECANCELED, failure.cause});
+	weft_local_endpoint(conn->local)->receive_cq = NULL;
+	weft_receive_fail_all(weft_conn_ep(conn),
+			      (struct weft_failure){FI_ECANCELED, failure.cause});
 	/* Both sides of a connection hear of its end, whichever of them ended it. */
-	if (was_up || !canceled)
+	if (was_up || failure.cause != WEFT_CAUSE_CANCELED)
 		report(conn, FI_SHUTDOWN, was_up ? WEFT_SUCCESS : failure,
 		       failure.cause == WEFT_CAUSE_REJECTED ? &conn->remote : NULL);
 }
 
-static void on_dead(struct weft_source *source, bool was_up, struct weft_failure failure)
+/* Failing to reach one of its further contexts says nothing about an endpoint. */
+static bool proves_absence(const struct weft_source *source)
 {
-	if (source->conn.local->service == WEFT_CONNECTED) {
-		end_connection(&source->conn, was_up, failure);
-		return;
-	}
-	source->lost |= was_up && !weft_failure_is_routine(failure);
-	if (source->lost)
-		weft_receive_fail_posted(weft_conn_ep(&source->conn)->queues, source->identity,
-					 failure);
+	return !source->identity->lanes &&
+	       weft_address_equal(&source->conn.address, &source->identity->conn.address);
+}
+
+/* A peer that has closed in good order may open again, and so has the whole timeout. */
+static void settle_receives(struct weft_source *source, bool was_up, struct weft_failure failure)
+{
+	struct weft_source *identity = source->identity;
+	bool gone = !weft_failure_is_routine(failure) && (was_up || proves_absence(source));
+
+	identity->lost |= gone && was_up;
+	if (gone)
+		weft_receive_fail_directed(identity, failure);
+	else if (!identity->lanes)
+		weft_peer_expect(weft_source_peer(identity));
 }
 
 static void reap(struct weft_peer *peer)
@@ -122,8 +132,10 @@ static void reap(struct weft_peer *peer)
 	unsigned events = weft_conn_reap(conn, &failure);
 	if (events & WEFT_CONN_DOWN)
 		on_down(peer, failure);
-	if (events & WEFT_CONN_DEAD)
-		on_dead(&peer->source, was_up, failure);
+	if (events & WEFT_CONN_DEAD && conn->local->service == WEFT_CONNECTED)
+		end_connection(conn, was_up, failure);
+	else if (events & WEFT_CONN_DEAD)
+		settle_receives(&peer->source, was_up, failure);
 	weft_source_release(&peer->source);
 }
 

@@ -23,7 +23,11 @@ struct weft_peer {
 	struct weft_key_table key_table;
 
 	uint32_t names; /* The references that stand for an fi_addr_t. */
+	uint32_t dependents; /* The references of the peers whose identity it is. */
 	bool identified;
+	bool up; /* Its identity counts its lane. */
+	uint64_t absent_since_ms;
+	struct weft_list absent_node;
 	struct weft_list hash_node, endpoint_node;
 };
 
@@ -31,6 +35,7 @@ _Static_assert(offsetof(struct weft_peer, source.conn.lane) <= WEFT_CACHE_LINE,
 	       "a short message touches only the first cache line");
 
 #define weft_conn_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source.conn)
+#define weft_source_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source)
 #define weft_local_endpoint(pointer) WEFT_CONTAINER(pointer, struct weft_endpoint, base.local)
 
 #define WEFT_FOR_PEERS(peer, endpoint) \
@@ -47,6 +52,15 @@ struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
 
 /* Works out the identity of a peer from its first hello. Returns false without memory. */
 bool weft_peer_identify(struct weft_peer *peer);
+
+/* Whether receives or unexpected messages refer to it. */
+static inline bool weft_peer_is_referred_to(const struct weft_peer *peer)
+{
+	return peer->source.references > peer->names + peer->dependents;
+}
+
+/* Has the worker call at an identity that receives name, unless a lane comes up soon. */
+void weft_peer_expect(struct weft_peer *peer);
 
 /* Makes `index` name the peer, and takes over the caller's reference. */
 int weft_peer_name(struct weft_peer *peer, fi_addr_t index);
@@ -81,6 +95,15 @@ void weft_peer_connect(struct weft_peer *peer);
 void weft_peer_on_events(struct weft_peer *peer, unsigned events);
 void weft_worker_on_lane_event(const struct weft_lane_event *event);
 void weft_worker_reap(struct weft_worker *worker);
+
+/* liveness.c */
+void weft_peer_on_directed_receive(struct weft_peer *peer);
+
+/* Calls at the absent peers whose time has come. Returns when the next one's will. */
+uint64_t weft_worker_call_absent(struct weft_worker *worker, uint64_t now_ms);
+
+/* Whether anything would wait for ever if the connection's peer fell silent. */
+bool weft_conn_is_awaited(struct weft_conn *conn);
 
 /* trigger.c */
 bool weft_trigger_cancel(struct weft_endpoint *endpoint, void *context);

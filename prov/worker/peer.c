@@ -20,9 +20,12 @@ static void free_if_inactive(struct weft_source *source)
 	weft_hash_remove(&weft_local_endpoint(source->conn.local)->peers_by_address,
 			 &peer->hash_node);
 	weft_list_remove(&peer->endpoint_node);
+	weft_list_remove(&peer->absent_node);
 	weft_pool_put(peer);
-	if (identity != source)
-		weft_source_release(identity);
+	if (identity == source)
+		return;
+	weft_source_peer(identity)->dependents--;
+	weft_source_release(identity);
 }
 
 void weft_peers_init(struct weft_endpoint *endpoint)
@@ -46,6 +49,7 @@ static struct weft_peer *create(struct weft_endpoint *endpoint, const struct wef
 		endpoint->base.local.service != WEFT_CONNECTED &&
 		!weft_address_in_reach(&endpoint->worker->domain->port.address, address);
 	weft_acks_init(&peer->acks);
+	weft_list_init(&peer->absent_node);
 	weft_list_append(&endpoint->peers, &peer->endpoint_node);
 	weft_hash_insert(&endpoint->peers_by_address, &peer->hash_node, weft_address_hash(address));
 	return peer;
@@ -89,6 +93,14 @@ struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
 	return weft_peer_obtain(endpoint, &address);
 }
 
+static void depend_on(struct weft_peer *peer, struct weft_source *identity)
+{
+	peer->source.identity = weft_source_hold(identity);
+	peer->source.lanes -= peer->up;
+	identity->lanes += peer->up;
+	weft_source_peer(identity)->dependents++;
+}
+
 bool weft_peer_identify(struct weft_peer *peer)
 {
 	struct weft_source *source = &peer->source;
@@ -106,11 +118,24 @@ bool weft_peer_identify(struct weft_peer *peer)
 			return false;
 		/* Identities form no chains, whatever peers claim to be. */
 		if (whole->source.identity != source)
-			source->identity = weft_source_hold(whole->source.identity);
+			depend_on(peer, whole->source.identity);
 		weft_source_release(&whole->source);
 	}
 	peer->identified = true;
 	return true;
+}
+
+void weft_peer_expect(struct weft_peer *peer)
+{
+	struct weft_worker *worker = weft_local_endpoint(peer->source.conn.local)->worker;
+
+	if (weft_list_linked(&peer->absent_node))
+		return;
+	/* Only the oldest sets the timer. */
+	if (weft_list_empty(&worker->absent))
+		weft_loop_hurry(&worker->loop);
+	peer->absent_since_ms = weft_clock_ms();
+	weft_list_append(&worker->absent, &peer->absent_node);
 }
 
 void weft_peer_forget_names(struct weft_endpoint *endpoint)

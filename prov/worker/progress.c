@@ -34,21 +34,12 @@ static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
 	return next_ms;
 }
 
-/* Beyond the names, references are those of directed receives and of unexpected messages. */
-static bool is_awaited(struct weft_conn *conn)
-{
-	const struct weft_peer *peer = weft_conn_peer(conn);
-
-	return peer->sendq.accepted || peer->source.references > peer->names ||
-	       peer->reassembly.received || peer->bulk.gets || peer->bulk.offers ||
-	       conn->local->service == WEFT_CONNECTED;
-}
-
 static void serve_timers(struct weft_worker *worker)
 {
 	uint64_t now_ms = weft_clock_ms();
-	uint64_t next_ms = weft_cm_keepalive(&worker->cm, now_ms, is_awaited);
+	uint64_t next_ms = weft_worker_call_absent(worker, now_ms);
 
+	next_ms = weft_min(next_ms, weft_cm_keepalive(&worker->cm, now_ms, weft_conn_is_awaited));
 	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));
 	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));

@@ -19,19 +19,26 @@ static int select_for(struct weft_endpoint *endpoint, const struct weft_operatio
 	return status;
 }
 
+static bool has_ended(const struct weft_endpoint *endpoint)
+{
+	const struct weft_peer *peer = weft_peer_named(endpoint, 0);
+
+	return peer && peer->source.conn.state == WEFT_CONN_FINISHED;
+}
+
 static WEFT_NOINLINE ssize_t receive_with_care(struct weft_endpoint *endpoint,
 					       const struct weft_operation *operation)
 {
 	struct weft_selector selector;
 	bool posted = false;
 	int status = select_for(endpoint, operation, &selector);
-	struct weft_source *source = selector.source;
 
 	if (!status)
 		status = weft_receive_post(&endpoint->base, operation, &selector, &posted);
-	/* Connecting finds out whether a lost peer is back. If it is not, the receive fails. */
-	if (posted && source && source->lost && source->conn.state == WEFT_CONN_IDLE)
-		weft_peer_connect(weft_conn_peer(&source->conn));
+	if (posted && endpoint->base.attr.service == WEFT_CONNECTED && has_ended(endpoint))
+		weft_receive_fail_all(&endpoint->base, WEFT_CANCELED);
+	else if (posted && selector.source)
+		weft_peer_on_directed_receive(weft_source_peer(selector.source));
 	return status;
 }
 
@@ -42,7 +49,7 @@ WEFT_INLINE bool receive_plainly(struct weft_endpoint *endpoint,
 	struct weft_base_ep *ep = &endpoint->base;
 	struct weft_matcher *matcher = weft_matcher_for(ep, operation->flags);
 	struct weft_pool *pool = &endpoint->worker->pools.of[WEFT_POOL_RECEIVES];
-	struct weft_cq *cq = ep->report.receive.cq;
+	struct weft_cq *cq = endpoint->receive_cq;
 	struct weft_selector selector = {operation->tag, operation->ignore, NULL};
 
 	if (weft_unlikely(operation->count != 1 || operation->flags & FI_MULTI_RECV ||
@@ -52,7 +59,7 @@ WEFT_INLINE bool receive_plainly(struct weft_endpoint *endpoint,
 	if (operation->address != FI_ADDR_UNSPEC && ep->attr.directed) {
 		struct weft_peer *peer = weft_peer_named(endpoint, operation->address);
 
-		if (weft_unlikely(!peer || peer->source.lost))
+		if (weft_unlikely(!peer || !peer->source.lanes))
 			return false;
 		selector.source = weft_source_hold(&peer->source);
 	}

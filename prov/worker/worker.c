@@ -41,6 +41,7 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 				      .buffers = &worker->pools.buffers,
 				      .settings = &domain->settings};
 	weft_cm_init(&worker->cm);
+	weft_list_init(&worker->absent);
 	init_pools(&worker->pools, domain->nic, &worker->loop.trimmer);
 	weft_lock_acquire(&worker->loop.lock);
 	if (!status)

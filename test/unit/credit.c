@@ -333,7 +333,7 @@ static void open_ep(void)
 	mock_local_init(&ep.local, &worker, 1000, 1);
 	for (size_t i = 0; i < WEFT_COUNT(ep.matchers); i++)
 		weft_matcher_init(&ep.matchers[i]);
-	weft_list_init(&ep.claimed);
+	weft_index_init(&ep.claimed);
 	weft_list_init(&ep.members);
 }
 

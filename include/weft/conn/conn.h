@@ -130,6 +130,9 @@ void weft_conn_on_lane_failure(struct weft_lane *lane);
 
 /* connect.c. Starts to connect, or after a backoff tries again. */
 unsigned weft_conn_connect(struct weft_conn *conn);
+
+/* Starts an idle connection with a deadline of the caller's. With 0, it tries once. */
+unsigned weft_conn_connect_by(struct weft_conn *conn, uint64_t deadline_ms);
 unsigned weft_conn_on_lane_event(struct weft_conn *conn, const struct weft_lane_event *event);
 
 /* accept.c. Unless a request is returned to the caller, these use it up. */

@@ -21,8 +21,10 @@
 /* The most contexts of each kind that a scalable endpoint has. Each index takes a port. */
 #define WEFT_MAX_CONTEXTS 64
 
-/* Marks a receive that is posted to shared queues. libfabric leaves this bit to providers. */
-#define WEFT_SHARED_RECEIVE (1ULL << 60)
+/* Marks of a receive, in the bits of its flags that libfabric leaves to providers. */
+#define WEFT_SHARED_RECEIVE (1ULL << 60) /* It is posted to shared queues. */
+#define WEFT_LENT_RECEIVE (1ULL << 61) /* They have given it to a member. */
+#define WEFT_INDEXED_RECEIVE (1ULL << 62) /* See posted.c. */
 
 /* A send or a receive, as the application described it. */
 struct weft_operation {

@@ -2,6 +2,7 @@
 /* What the protocols know of a worker, an endpoint and a peer: the part of each that they share. */
 #pragma once
 
+#include "weft/base/index.h"
 #include "weft/base/log.h"
 #include "weft/conn/txq.h"
 #include "weft/core/av.h"
@@ -60,7 +61,8 @@ struct weft_base_ep {
 	struct weft_budget budget;
 
 	struct weft_matcher matchers[2]; /* Untagged, then tagged. */
-	struct weft_list claimed;
+	struct weft_index receives_by_context, receives_by_source;
+	struct weft_index claimed; /* Messages, by the context of their probe. */
 	size_t min_multi_recv; /* A multi-receive buffer is released when less is left. */
 	struct weft_list members, member_node; /* Of shared queues. The last used comes first. */
 
@@ -73,7 +75,9 @@ struct weft_source {
 	struct weft_source *identity; /* See match.h. Any other than this source is held. */
 	fi_addr_t index; /* In the address vector, or FI_ADDR_NOTAVAIL if not known to be there. */
 	uint32_t references;
-	bool lost; /* Its last lane broke, and no new one has come up. */
+	/* These two are kept in the identity. */
+	uint16_t lanes; /* Those that are up. */
+	bool lost; /* A lane broke, and no new one has come up. */
 	struct weft_conn conn;
 };
 

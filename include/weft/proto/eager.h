@@ -54,14 +54,15 @@ WEFT_INLINE bool weft_eager_on_short(struct weft_source *source, struct weft_cre
 		return false;
 	struct weft_receive *receive = WEFT_CONTAINER(posted, struct weft_receive, posted);
 	if (weft_unlikely(envelope.length > receive->buffer.iov[0].iov_len ||
-			  receive->flags & (FI_MULTI_RECV | FI_SOURCE_ERR | WEFT_SHARED_RECEIVE)))
+			  receive->flags & (FI_MULTI_RECV | FI_SOURCE_ERR | WEFT_SHARED_RECEIVE |
+					    WEFT_INDEXED_RECEIVE)))
 		return false;
 
 	credit->granted = granted;
 	weft_copy(receive->buffer.iov[0].iov_base, payload, envelope.length);
 	struct fi_cq_tagged_entry entry = weft_receive_entry(receive->context, &envelope);
 	weft_report_success(&ep->report.receive, receive->flags, &entry, weft_source_index(source));
-	weft_receive_unpost(matcher, receive);
+	weft_receive_unlink(matcher, receive);
 	weft_pool_push(&ep->pools->of[WEFT_POOL_RECEIVES], receive);
 	return true;
 }

@@ -28,6 +28,7 @@ struct weft_receive {
 	struct weft_receive *whole; /* Of a part of a multi-receive buffer; NULL otherwise. */
 	struct weft_iov buffer;
 	struct weft_descs descs;
+	struct weft_index_node by_context, by_source; /* With WEFT_INDEXED_RECEIVE. */
 
 	/* Each message in a multi-receive buffer gets a receive of its own, for its part. */
 	size_t used, open_parts; /* Of a whole. */
@@ -44,10 +45,7 @@ struct weft_rts {
 struct weft_message {
 	union {
 		struct weft_unexpected unexpected;
-		struct { /* Takes the place of the queue's links. */
-			struct weft_list node;
-			void *context;
-		} claim;
+		struct weft_index_node claim; /* Takes the place of the queue's links. */
 	};
 	uint64_t data;
 	size_t length;
@@ -60,6 +58,13 @@ struct weft_message {
 _Static_assert(sizeof(struct weft_message) <= WEFT_UNEXPECTED_HEAD, "credit covers the head");
 _Static_assert(sizeof(((struct weft_message *)0)->claim) <= offsetof(struct weft_unexpected, tag),
 	       "a claimed message keeps its tag and its source");
+
+/* posted.c. The oldest posted receive with this context, or that names this source, or NULL. */
+struct weft_receive *weft_posted_with_context(struct weft_base_ep *ep, const void *context);
+struct weft_receive *weft_posted_for_source(const struct weft_source *source);
+
+/* Takes a receive out of its queue. */
+void weft_receive_unpost(struct weft_receive *receive, struct weft_matcher *matcher);
 
 /* receive.c */
 
@@ -91,11 +96,10 @@ void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
 
 /* Ends a receive that is still posted. A multi-receive buffer waits for its open parts. */
 void weft_receive_retire(struct weft_receive *receive, struct weft_failure failure);
-void weft_receive_cancel(struct weft_base_ep *ep, void *context);
 
-/* Ends the posted receives that name this source, or all of them if it is NULL. */
-void weft_receive_fail_posted(struct weft_base_ep *ep, const struct weft_source *source,
-			      struct weft_failure failure);
+/* The same for all of an endpoint's receives, and for those that name a source. */
+void weft_receive_fail_all(struct weft_base_ep *ep, struct weft_failure failure);
+void weft_receive_fail_directed(const struct weft_source *source, struct weft_failure failure);
 
 /* unexpected.c */
 
@@ -151,7 +155,8 @@ WEFT_INLINE void weft_receive_describe(struct weft_receive *receive, struct weft
 	weft_descs_init(&receive->descs, operation->descriptors, operation->count);
 }
 
-WEFT_INLINE void weft_receive_unpost(struct weft_matcher *matcher, struct weft_receive *receive)
+/* All that unposting takes, unless the receive is indexed. */
+WEFT_INLINE void weft_receive_unlink(struct weft_matcher *matcher, struct weft_receive *receive)
 {
 	weft_match_remove_posted(matcher, &receive->posted);
 	if (receive->posted.selector.source)

@@ -13,6 +13,7 @@ struct weft_worker {
 	struct weft_loop loop;
 	struct weft_cm cm;
 	struct weft_pools pools;
+	struct weft_list absent; /* Peers that receives name, but no lane reaches. Oldest first. */
 	struct weft_domain *domain;
 	size_t endpoints;
 };
