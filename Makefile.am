@@ -56,6 +56,7 @@ libweft_la_SOURCES = \
 	include/weft/mem/region.h \
 	include/weft/proto/ack.h \
 	include/weft/proto/bulk.h \
+	include/weft/proto/cancel.h \
 	include/weft/proto/context.h \
 	include/weft/proto/credit.h \
 	include/weft/proto/eager.h \
@@ -112,9 +113,10 @@ libweft_la_SOURCES = \
 	prov/api/wait.h \
 	prov/base/async.c \
 	prov/base/autotune.c \
+	prov/base/containers/hash.c \
+	prov/base/containers/index.c \
+	prov/base/containers/tree.c \
 	prov/base/fork.c \
-	prov/base/hash.c \
-	prov/base/index.c \
 	prov/base/iov.c \
 	prov/base/lock.c \
 	prov/base/log.c \
@@ -124,7 +126,6 @@ libweft_la_SOURCES = \
 	prov/base/ready.c \
 	prov/base/settings.c \
 	prov/base/thread.c \
-	prov/base/tree.c \
 	prov/base/trim.c \
 	prov/base/waitq.c \
 	prov/conn/accept.c \
@@ -156,8 +157,10 @@ libweft_la_SOURCES = \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
 	prov/proto/ack.c \
+	prov/proto/bulk_abort.c \
 	prov/proto/bulk_get.c \
 	prov/proto/bulk_send.c \
+	prov/proto/cancel.c \
 	prov/proto/credit.c \
 	prov/proto/eager.c \
 	prov/proto/posted.c \
@@ -191,6 +194,8 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/qp.c \
 	prov/transport/verbs/rq.c \
 	prov/transport/verbs/send.c \
+	prov/transport/verbs/stall.c \
+	prov/worker/cancel.c \
 	prov/worker/connected.c \
 	prov/worker/dispatch.c \
 	prov/worker/domain.c \
@@ -203,6 +208,7 @@ libweft_la_SOURCES = \
 	prov/worker/progress.c \
 	prov/worker/receive.c \
 	prov/worker/send.c \
+	prov/worker/standby.c \
 	prov/worker/stats.c \
 	prov/worker/trigger.c \
 	prov/worker/worker.c
@@ -382,7 +388,10 @@ test_api_tests_SOURCES = \
 	test/api/memory/cache.c \
 	test/api/memory/remap.c \
 	test/api/memory/scarcity.c \
+	test/api/memory/shortage.c \
 	test/api/messages/autotune.c \
+	test/api/messages/backlog.c \
+	test/api/messages/cancel.c \
 	test/api/messages/datagram.c \
 	test/api/messages/depth.c \
 	test/api/messages/flow.c \
@@ -405,6 +414,7 @@ test_api_tests_SOURCES = \
 	test/api/objects/shared.c \
 	test/api/objects/stats.c \
 	test/api/objects/wait.c \
+	test/api/peers/absence.c \
 	test/api/peers/alert.c \
 	test/api/peers/container.c \
 	test/api/peers/crowd.c \
@@ -415,6 +425,7 @@ test_api_tests_SOURCES = \
 	test/api/peers/impostor.c \
 	test/api/peers/peer.c \
 	test/api/rma/atomic.c \
+	test/api/rma/closing.c \
 	test/api/rma/order.c \
 	test/api/rma/reference.c \
 	test/api/rma/reference.h \

@@ -55,7 +55,10 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 	domain->threaded = wanted->threading != FI_THREAD_DOMAIN;
 	domain->automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
 			    wanted->data_progress == FI_PROGRESS_AUTO;
-	return weft_domain_start(domain, weft_attributes_mr_bits(wanted->mr_mode));
+	status = weft_domain_start(domain, weft_attributes_mr_bits(wanted->mr_mode));
+	domain->keys.auth_key =
+		weft_attributes_job_key(&(struct fi_info){.domain_attr = info->domain_attr}, 0);
+	return status;
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,

@@ -85,6 +85,16 @@ static int check_request(const struct fi_mr_attr *attr, uint64_t flags)
 	return 0;
 }
 
+/* A caller from before libfabric 1.5 has no such members. */
+static uint64_t auth_key_for(const struct weft_domain *domain, const struct fi_mr_attr *attr)
+{
+	bool has_own = FI_VERSION_GE(domain->fabric->fid.api_version, FI_VERSION(1, 5)) &&
+		       attr->auth_key && attr->auth_key_size;
+
+	return has_own ? weft_hash_bytes(attr->auth_key, attr->auth_key_size)
+		       : domain->keys.auth_key;
+}
+
 /* Without FI_MR_ALLOCATED the pages may change under the region, so only the cache can pin them. */
 static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 {
@@ -113,6 +123,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		return status ? status : -FI_ENOMEM;
 	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, &mr_ops}, NULL, attr->requested_key};
 	mr->domain = domain;
+	mr->auth_key = auth_key_for(domain, attr);
 	weft_domain_lock(domain);
 	status = describe(mr, attr);
 	weft_domain_unlock(domain);

@@ -144,6 +144,19 @@ static inline bool weft_ep_is_alias(const struct weft_ep *ep)
 	return ep->parent && ep->fid.fid.fclass == FI_CLASS_EP;
 }
 
+/* The worker endpoints that the object stands for: one, or one for each index if it is scalable. */
+static inline size_t weft_ep_endpoint_count(const struct weft_ep *ep)
+{
+	return ep->fid.fid.fclass == FI_CLASS_SEP
+		       ? weft_max(ep->tx.context_count, ep->rx.context_count)
+		       : 1;
+}
+
+static inline struct weft_endpoint *weft_ep_endpoint_at(const struct weft_ep *ep, size_t index)
+{
+	return index ? ep->slots[index].endpoint : ep->endpoint;
+}
+
 /* The halves of its worker endpoint that the object stands for. */
 static inline uint64_t weft_ep_directions(const struct weft_ep *ep)
 {

@@ -47,7 +47,7 @@ static unsigned go_down(struct weft_conn *conn)
 {
 	weft_conn_drop_lane(conn);
 	if (conn->fin_received && conn->failure.cause == WEFT_CAUSE_PEER_LOST)
-		conn->failure = (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED};
+		conn->failure = WEFT_PEER_CLOSED;
 	for (enum weft_queue queue = WEFT_QUEUE_COUNT; queue--;)
 		if (queue != WEFT_Q_ORDERED)
 			cancel_queue(conn, queue);
@@ -55,7 +55,8 @@ static unsigned go_down(struct weft_conn *conn)
 		fail_datagram_lanes(conn);
 	weft_list_remove(&conn->state_node);
 	conn->epoch++;
-	conn->rx_disabled = conn->fin_received = conn->fin_sent = conn->fin_delivered = false;
+	conn->rx_disabled = conn->stalled = false;
+	conn->fin_received = conn->fin_sent = conn->fin_delivered = false;
 	return WEFT_CONN_DOWN;
 }
 

@@ -10,6 +10,7 @@ void weft_cm_init(struct weft_cm *cm)
 	weft_list_init(&cm->due);
 	weft_list_init(&cm->retrying);
 	weft_list_init(&cm->failed);
+	weft_list_init(&cm->unread);
 	weft_list_init(&cm->monitored);
 }
 
@@ -116,6 +117,12 @@ void weft_conn_set_failed(struct weft_conn *conn, int error, enum weft_cause cau
 	weft_loop_hurry(conn->local->cm->loop);
 }
 
+void weft_conn_cut(struct weft_conn *conn, struct weft_failure failure)
+{
+	conn->failure = WEFT_SUCCESS;
+	weft_conn_set_failed(conn, failure.error, failure.cause);
+}
+
 void weft_conn_disable_rx(struct weft_conn *conn, int error, enum weft_cause cause)
 {
 	/* Anyone may send to the UD lane, and datagrams may be dropped. */
@@ -123,6 +130,36 @@ void weft_conn_disable_rx(struct weft_conn *conn, int error, enum weft_cause cau
 		return;
 	conn->rx_disabled = true;
 	weft_conn_set_failed(conn, error, cause);
+}
+
+void weft_conn_stall(struct weft_conn *conn)
+{
+	static struct weft_throttle throttle;
+
+	if (conn->local->service == WEFT_DATAGRAM)
+		return;
+	/* Nobody will receive what comes to an endpoint that is closing. */
+	if (conn->local->closing == (FI_SEND | FI_RECV)) {
+		weft_conn_disable_rx(conn, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
+		return;
+	}
+	conn->stalled = true;
+	if (weft_throttle_passes(&throttle))
+		weft_tell(
+			FI_LOG_WARN, FI_LOG_EP_DATA,
+			"out of memory: all that %s sends must wait until messages are received; check ulimit -v",
+			weft_address_text(&conn->address).text);
+}
+
+bool weft_conn_check_peer(struct weft_conn *conn, uint64_t flags)
+{
+	const struct weft_transport *ops = weft_lane_ops(conn->lane);
+	int error = ops->check_peer ? ops->check_peer(conn->lane, flags & FI_TRANSMIT_COMPLETE) : 0;
+
+	conn->fin_received |= error == FI_ESHUTDOWN;
+	if (error)
+		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	return !error;
 }
 
 WEFT_NOINLINE void weft_conn_on_lane_failure(struct weft_lane *lane)

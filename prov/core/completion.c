@@ -26,7 +26,7 @@ const char *weft_cause_text(int cause)
 			"the peer's region or endpoint does not permit that access",
 		[WEFT_CAUSE_OUT_OF_RANGE] = "the range does not lie within the peer's region",
 		[WEFT_CAUSE_REGION_CLOSED] =
-			"a region was closed while the peer was still using it",
+			"the region was closed while the operation was using it",
 		[WEFT_CAUSE_UNKNOWN_SOURCE] = "the sender is not in the address vector",
 		[WEFT_CAUSE_NOT_STARTED] =
 			"the triggered operation could not start; FI_LOG_LEVEL=warn says why",

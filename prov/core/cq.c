@@ -47,7 +47,8 @@ static void trim(struct weft_trimmable *member)
 
 bool weft_cq_grow(struct weft_cq *cq)
 {
-	if (!resize(cq, weft_max(FIRST_CAPACITY, 2 * cq->capacity)))
+	if ((cq->limit && cq->capacity >= cq->limit) ||
+	    !resize(cq, weft_max(FIRST_CAPACITY, 2 * cq->capacity)))
 		return false;
 	if (cq->capacity == 2 * KEPT_CAPACITY) {
 		cq->trimmable = (struct weft_trimmable){.trim = trim, .has_slack = has_slack};

@@ -72,7 +72,7 @@ static unsigned nic_access(const struct weft_keys *keys, uint64_t access)
 /* Memory that cannot be listed is served by our own processor, like all under the caller's keys. */
 static bool can_list(struct weft_keys *keys, struct weft_mr *mr)
 {
-	return mr->region && mr->length > WEFT_SHORT_RMA &&
+	return mr->region && mr->length > WEFT_SHORT_RMA && mr->auth_key == keys->auth_key &&
 	       weft_pool_index(mr->slot) < WEFT_KEY_TABLE_SIZE && weft_keys_table(keys) &&
 	       !weft_region_attach(mr->region, 1U << keys->nic->slot);
 }

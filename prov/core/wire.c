@@ -9,6 +9,7 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 	wire->handle = buffer->handle;
 	wire->length = buffer->length;
 	wire->will_stream = buffer->will_stream;
+	wire->revocable = buffer->revocable;
 	for (size_t i = 0; i < buffer->pieces.count; i++)
 		wire->iov[i] =
 			(struct weft_rma_iov){(uintptr_t)buffer->pieces.iov[i].iov_base,
@@ -28,6 +29,7 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 	buffer->handle = wire.handle;
 	buffer->length = wire.length;
 	buffer->will_stream = wire.will_stream;
+	buffer->revocable = wire.revocable;
 	pieces->count = (length - BUFFER_HEAD) / sizeof(*wire.iov);
 	pieces->length = 0;
 	for (size_t i = 0; i < pieces->count; i++) {
@@ -47,7 +49,10 @@ static const struct weft_failure refusals[] = {
 	{FI_EACCES, WEFT_CAUSE_WRONG_KEY},
 	{FI_EACCES, WEFT_CAUSE_NOT_PERMITTED},
 	{FI_EACCES, WEFT_CAUSE_OUT_OF_RANGE},
-	{FI_EREMOTEIO, WEFT_CAUSE_RESOURCES},
+	{FI_EACCES, WEFT_CAUSE_REGION_CLOSED},
+	{FI_ECANCELED, WEFT_CAUSE_CANCELED},
+	{FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED},
+	{FI_EREMOTEIO, WEFT_CAUSE_RESOURCES}, /* The last also stands for every other cause. */
 };
 
 uint64_t weft_wire_encode_refusal(enum weft_cause cause)

@@ -76,7 +76,8 @@ bool weft_on_reply(struct weft_conn *conn, const struct weft_header *header, con
 	if (!failure.error) {
 		if (!(request->flags & FI_READ) || header->length != request->buffer.length)
 			return false;
-		weft_iov_write(&request->buffer, 0, payload, header->length);
+		if (!request->orphaned)
+			weft_iov_write(&request->buffer, 0, payload, header->length);
 	}
 	weft_complete(&request->completion, failure);
 	return true;

@@ -32,34 +32,60 @@ static void finish(struct weft_conn *conn, struct weft_pending *pending,
 {
 	struct weft_bulk_get *get = get_of(pending);
 
-	if (!failure.error)
-		weft_bulk_send_ats(conn, get->remote.handle, WEFT_CAUSE_NONE);
+	weft_bulk_send_ats(conn, get->remote.handle, failure.cause);
 	if (!failure.error && get->timed_from)
 		weft_bucket_tuner_record(&get->bulk->tuner, get->streaming ? BY_STREAM : BY_COPY,
 					 get->length, get->timed_from, weft_clock_ticks());
 	weft_mrs_release(&get->mrs);
+	weft_index_remove(&get->by_offer);
 	get->bulk->gets--;
 	weft_list_remove(&pending->node);
 	weft_complete(get->owner, failure);
 	weft_pool_put(get);
 }
 
-static void on_read(struct weft_completion *completion)
-{
-	struct weft_bulk_get *get = WEFT_CONTAINER(completion, struct weft_bulk_get, completion);
-
-	finish(get->conn, &get->pending, completion->status);
-}
-
-static void send_cts(struct weft_bulk_get *get)
+static void send_cts(struct weft_bulk_get *get, uint64_t wanted)
 {
 	struct weft_header header = {.type = WEFT_CTS,
-				     .length = sizeof(uint64_t),
+				     .length = sizeof(wanted),
 				     .first = get->remote.handle,
 				     .second = weft_pool_handle(get)};
 
 	get->streaming = true;
-	weft_conn_control(get->conn, &header, &(uint64_t){get->length});
+	weft_conn_control(get->conn, &header, &wanted);
+}
+
+/* A NIC reads a revoked buffer as well as any. An empty stream shows that it was still valid. */
+static void on_read(struct weft_completion *completion)
+{
+	struct weft_bulk_get *get = WEFT_CONTAINER(completion, struct weft_bulk_get, completion);
+
+	if (get->remote.revocable && !completion->status.error)
+		send_cts(get, 0);
+	else
+		finish(get->conn, &get->pending, completion->status);
+}
+
+void weft_bulk_abort_get(struct weft_bulk_get *get, struct weft_failure failure)
+{
+	if (get->moved && !get->streaming)
+		get->completion.status = failure;
+	else
+		finish(get->conn, &get->pending, failure);
+}
+
+struct weft_bulk_get *weft_bulk_find_get(const struct weft_conn *conn, weft_handle handle)
+{
+	struct weft_index *index = &weft_conn_ep(conn)->pools->gets;
+	struct weft_index_node *node = NULL;
+
+	while ((node = weft_index_find(index, weft_bulk_key(conn, handle), node))) {
+		struct weft_bulk_get *get = WEFT_CONTAINER(node, struct weft_bulk_get, by_offer);
+
+		if (get->conn == conn)
+			return get;
+	}
+	return NULL;
 }
 
 static enum weft_progress get_rest(struct weft_conn *conn, struct weft_pending *pending)
@@ -75,7 +101,7 @@ static enum weft_progress get_rest(struct weft_conn *conn, struct weft_pending *
 	if (!status)
 		finish(conn, pending, WEFT_SUCCESS);
 	else if (status != -FI_EINPROGRESS && !get->streaming)
-		send_cts(get);
+		send_cts(get, get->length);
 	return WEFT_DONE;
 }
 
@@ -100,7 +126,7 @@ static void invite_stream(struct weft_bulk_get *get)
 	get->bulk->data_seen |= !weft_conn_oldest(get->conn, WEFT_Q_POLLED);
 	get->pending.progress = await_stream;
 	weft_conn_enqueue(get->conn, WEFT_Q_POLLED, &get->pending);
-	send_cts(get);
+	send_cts(get, get->length);
 	weft_conn_schedule(get->conn);
 }
 
@@ -133,7 +159,7 @@ static void choose_method(struct weft_bulk_get *get, const struct weft_descs *de
 		weft_conn_enqueue(conn, WEFT_Q_GET, &get->pending);
 		weft_conn_start(conn);
 	} else {
-		send_cts(get);
+		send_cts(get, get->length);
 	}
 }
 
@@ -144,9 +170,8 @@ void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct 
 	struct weft_bulk_get *get = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_BULK_GETS));
 
 	if (!get) {
-		/* Only the end of the lane tells the sender that its transfer has failed. */
-		weft_conn_set_failed(conn, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
-		weft_complete(completion, conn->failure);
+		weft_bulk_send_ats(conn, remote->handle, WEFT_CAUSE_RESOURCES);
+		weft_complete(completion, WEFT_NO_RESOURCES);
 		return;
 	}
 	*get = (struct weft_bulk_get){.pending = {.progress = get_rest, .cancel = finish},
@@ -158,6 +183,8 @@ void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct 
 				      .remote = *remote,
 				      .length = weft_min(remote->length, buffer->length)};
 	bulk->gets++;
+	weft_index_add(&weft_conn_ep(conn)->pools->gets, &get->by_offer,
+		       weft_bulk_key(conn, remote->handle));
 	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &get->pending.node);
 	choose_method(get, descs);
 }
@@ -168,13 +195,15 @@ bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 	struct weft_bulk_get *get =
 		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_GETS), header->first);
 
-	/* Our processor may have copied the rest while this was on its way. */
+	/* We may have copied the rest, or given up, while this was on its way. */
 	if (!get)
-		return !weft_conn_caps(conn)->backend;
-	if (get->conn != conn || !get->streaming || header->second != get->moved ||
+		return true;
+	if (get->conn != conn || !get->streaming ||
+	    (header->length && header->second != get->moved) ||
 	    header->length > get->length - get->moved)
 		return false;
 	get->bulk->data_seen = true;
+	get->bulk->unresponsive = false;
 	weft_iov_write(get->buffer, get->moved, payload, header->length);
 	get->moved += header->length;
 	if (get->moved == get->length)

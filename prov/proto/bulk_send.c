@@ -19,8 +19,44 @@ static void finish(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pend
 	count_open(send, -send->is_open);
 	send->bulk->offers--;
 	weft_list_remove(&pending->node);
-	weft_complete(send->owner, failure);
+	if (send->owner)
+		weft_complete(send->owner, failure);
 	weft_pool_put(send);
+}
+
+void weft_bulk_drop(struct weft_bulk_send *send, struct weft_failure failure)
+{
+	finish(send->conn, &send->pending, failure);
+}
+
+static void send_cancel(struct weft_bulk_send *send, enum weft_cause cause)
+{
+	struct weft_header header = {.type = WEFT_CANCEL,
+				     .first = weft_pool_handle(send),
+				     .second = weft_wire_encode_refusal(cause)};
+
+	weft_conn_control(send->conn, &header, NULL);
+}
+
+void weft_bulk_ask_back(struct weft_bulk_send *send)
+{
+	send_cancel(send, WEFT_CAUSE_NONE);
+}
+
+/* The registrations stay until the ATS, since a NIC that is refused a key breaks the lane. */
+void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
+{
+	struct weft_completion *owner = send->owner;
+	struct weft_lane *lane = send->conn->lane;
+
+	if (weft_lane_ops(lane)->revoke)
+		weft_lane_ops(lane)->revoke(lane);
+	count_open(send, -send->is_open);
+	send->is_open = send->streaming = false;
+	send->owner = NULL;
+	weft_conn_enqueue(send->conn, WEFT_Q_OUTSTANDING, &send->pending);
+	send_cancel(send, failure.cause);
+	weft_complete(owner, failure);
 }
 
 static enum weft_progress stream(struct weft_conn *conn, struct weft_pending *pending)
@@ -60,7 +96,8 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk 
 					.bulk = bulk,
 					.owner = completion,
 					.buffer = buffer,
-					.is_open = direct && !caps->backend};
+					.is_open = direct && !caps->backend,
+					.revocable = weft_conn_ep(conn)->attr.is_scalable};
 	if (direct && caps->backend)
 		weft_mrs_acquire(&send->mrs, caps->backend, buffer, buffer->length, descs,
 				 WEFT_ACCESS_REMOTE_READ);
@@ -81,7 +118,8 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 {
 	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
 					   .length = send->buffer->length,
-					   .will_stream = will_stream(send)};
+					   .will_stream = will_stream(send),
+					   .revocable = send->revocable};
 
 	if (send->is_open || send->mrs.count)
 		offer.pieces = *send->buffer;
@@ -97,7 +135,21 @@ static struct weft_bulk_send *resolve(const struct weft_conn *conn, weft_handle 
 	struct weft_bulk_send *send =
 		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_SENDS), handle);
 
-	return send && send->conn == conn ? send : NULL;
+	if (!send || send->conn != conn)
+		return NULL;
+	send->bulk->unresponsive = false;
+	return send;
+}
+
+static void start_stream(struct weft_bulk_send *send, weft_handle receiver, size_t wanted)
+{
+	weft_mrs_release(&send->mrs);
+	send->streaming = true;
+	send->wanted = wanted;
+	send->sent = 0;
+	send->receiver = receiver;
+	weft_conn_enqueue(send->conn, WEFT_Q_BULK, &send->pending);
+	weft_conn_schedule(send->conn);
 }
 
 bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, const void *payload)
@@ -108,15 +160,17 @@ bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, 
 	if (!send || send->streaming || header->length != sizeof(wanted))
 		return false;
 	memcpy(&wanted, payload, sizeof(wanted));
+	/* The CANCEL that is on its way is the answer. */
+	if (!send->owner)
+		return true;
 	if (wanted > send->buffer->length)
 		return false;
-	weft_mrs_release(&send->mrs);
-	send->streaming = true;
-	send->wanted = wanted;
-	send->sent = 0;
-	send->receiver = header->second;
-	weft_conn_enqueue(conn, WEFT_Q_BULK, &send->pending);
-	weft_conn_schedule(conn);
+	if (wanted)
+		start_stream(send, header->second, wanted);
+	else
+		weft_conn_control(conn,
+				  &(struct weft_header){.type = WEFT_DATA, .first = header->second},
+				  NULL);
 	return true;
 }
 

@@ -27,14 +27,16 @@ void weft_credit_close(struct weft_credit *credit, struct weft_budget *budget)
 /* The window that the peer should have from now on, or 0 if it gets no more. */
 static int32_t next_window(const struct weft_credit *credit, const struct weft_budget *budget)
 {
-	int64_t spare = budget->limit - budget->held - (budget->promised - credit->window);
+	int64_t limit = budget->scarce_at && budget->scarce_at < budget->limit ? budget->scarce_at
+									       : budget->limit;
+	int64_t spare = limit - budget->held - (budget->promised - credit->window);
 	int32_t doubled =
 		credit->window < WEFT_MAX_WINDOW / 2 ? 2 * credit->window : WEFT_MAX_WINDOW;
 
-	if (spare - doubled > budget->limit / 2)
+	if (spare - doubled > limit / 2)
 		return doubled;
 	/* Windows that idle peers merely hold must not turn a large job's messages into RTSs. */
-	if (spare >= WEFT_FIRST_WINDOW || budget->held <= budget->limit / 2)
+	if (spare >= WEFT_FIRST_WINDOW || budget->held <= limit / 2)
 		return credit->granted > WEFT_FIRST_WINDOW ? credit->granted : WEFT_FIRST_WINDOW;
 	return 0;
 }

@@ -24,6 +24,8 @@ enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *c
 	bool awaits_nic = level == FI_TRANSMIT_COMPLETE && !weft_conn_caps(conn)->commit_delivers;
 	bool last;
 
+	if (!weft_conn_check_peer(conn, level))
+		return WEFT_WAIT;
 	do {
 		struct weft_header header = next_header(send);
 
@@ -34,6 +36,7 @@ enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *c
 		if (!send->sent)
 			credit->balance -= weft_wire_cost(request->buffer.length);
 		send->sent += header.length;
+		request->left = true;
 	} while (!last);
 
 	weft_conn_count_sent(conn, FI_WEFT_EAGER, request->buffer.length);
@@ -46,67 +49,79 @@ enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *c
 	return WEFT_DONE;
 }
 
-/* A receive may have been posted while the segments were coming. */
-static void place(struct weft_conn *conn, const struct weft_reassembly *reassembly, bool segmented)
+static void store(struct weft_reassembly *reassembly, const void *payload, size_t length)
 {
-	struct weft_receive *receive = NULL;
+	if (reassembly->receive)
+		weft_iov_write(&reassembly->receive->buffer, reassembly->received, payload, length);
+	else if (reassembly->message)
+		weft_copy(reassembly->message->bytes + reassembly->received, payload, length);
+	reassembly->received += length;
+}
 
-	if (segmented &&
-	    !weft_receive_match(weft_conn_source(conn), &reassembly->envelope, &receive))
-		weft_conn_out_of_memory(conn);
-	if (receive)
-		weft_message_deliver(reassembly->message, receive);
-	else
+static void finish(struct weft_conn *conn, struct weft_reassembly *reassembly,
+		   struct weft_acks *acks, struct weft_receive *late)
+{
+	reassembly->received = 0;
+	if (reassembly->receive)
+		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
+				    &reassembly->envelope, WEFT_SUCCESS);
+	else if (late)
+		weft_message_deliver(reassembly->message, late);
+	else if (reassembly->message)
 		weft_message_keep(reassembly->message);
+	if (reassembly->wants_ack)
+		weft_ack(conn, acks);
 }
 
 bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reassembly,
 			   struct weft_acks *acks, const void *payload, size_t length)
 {
-	if (length > reassembly->envelope.length - reassembly->received)
-		return false;
-	if (reassembly->receive)
-		weft_iov_write(&reassembly->receive->buffer, reassembly->received, payload, length);
-	else
-		weft_copy(reassembly->message->bytes + reassembly->received, payload, length);
-	reassembly->received += length;
-	if (reassembly->received < reassembly->envelope.length)
-		return true;
+	size_t missing = reassembly->envelope.length - reassembly->received;
+	struct weft_receive *late = NULL;
 
-	reassembly->received = 0;
-	if (reassembly->receive)
-		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
-				    &reassembly->envelope, WEFT_SUCCESS);
-	else
-		place(conn, reassembly, length < reassembly->envelope.length);
-	if (reassembly->wants_ack)
-		weft_ack(conn, acks);
+	if (length > missing)
+		return false;
+	/* A receive may have been posted while the segments were coming. */
+	if (length == missing && reassembly->received && reassembly->message &&
+	    !weft_receive_match(weft_conn_source(conn), &reassembly->envelope, &late))
+		return weft_conn_out_of_memory(conn);
+	store(reassembly, payload, length);
+	if (length == missing)
+		finish(conn, reassembly, acks, late);
 	return true;
+}
+
+/* Finds a receive, or else a buffer. A datagram beyond the budget gets neither. */
+static bool find_place(struct weft_source *source, struct weft_reassembly *reassembly,
+		       bool may_drop)
+{
+	const struct weft_budget *budget = &weft_conn_ep(&source->conn)->budget;
+
+	reassembly->message = NULL;
+	if (!weft_receive_match(source, &reassembly->envelope, &reassembly->receive))
+		return false;
+	if (reassembly->receive ||
+	    (may_drop && !weft_budget_can_hold(budget, reassembly->envelope.length)))
+		return true;
+	reassembly->message = weft_message_create(source, &reassembly->envelope, NULL);
+	return reassembly->message;
 }
 
 bool weft_eager_on_first(struct weft_conn *conn, struct weft_reassembly *reassembly,
 			 struct weft_credit *credit, struct weft_acks *acks,
 			 const struct weft_header *header, const void *payload)
 {
-	struct weft_source *source = weft_conn_source(conn);
 	size_t length = header->word;
 
 	if (length > WEFT_EAGER_MAX || header->length > length || (length && !header->length) ||
 	    credit->granted <= 0)
 		return false;
-	weft_conn_charge(conn, credit, weft_wire_cost(length));
-	weft_conn_count_received(conn, FI_WEFT_EAGER, length);
 	reassembly->envelope = weft_envelope_of(header, length);
 	reassembly->wants_ack = header->flags & WEFT_WANTS_ACK;
-	if (!weft_receive_match(source, &reassembly->envelope, &reassembly->receive))
+	if (!find_place(weft_conn_source(conn), reassembly, credit->unmetered))
 		return weft_conn_out_of_memory(conn);
-	if (!reassembly->receive) {
-		if (credit->unmetered && !weft_budget_can_hold(&weft_conn_ep(conn)->budget, length))
-			return true;
-		reassembly->message = weft_message_create(source, &reassembly->envelope, false);
-		if (!reassembly->message)
-			return weft_conn_out_of_memory(conn);
-	}
+	weft_conn_charge(conn, credit, weft_wire_cost(length));
+	weft_conn_count_received(conn, FI_WEFT_EAGER, length);
 	return weft_eager_on_segment(conn, reassembly, acks, payload, header->length);
 }
 
@@ -119,6 +134,15 @@ void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassemb
 	if (reassembly->receive)
 		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
 				    &reassembly->envelope, failure);
-	else
+	else if (reassembly->message)
 		weft_message_free(reassembly->message);
+}
+
+void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly)
+{
+	if (!reassembly->received || !reassembly->receive)
+		return;
+	weft_receive_finish(reassembly->receive, weft_conn_source(conn), &reassembly->envelope,
+			    WEFT_CANCELED);
+	reassembly->receive = NULL;
 }

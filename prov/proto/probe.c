@@ -58,7 +58,7 @@ int weft_probe_peek(struct weft_base_ep *ep, const struct weft_operation *probe,
 	if (probe->flags & FI_DISCARD)
 		weft_message_deliver(message, NULL);
 	else if (probe->flags & FI_CLAIM)
-		weft_index_add(&ep->claimed, &message->claim, (uintptr_t)probe->context);
+		weft_message_claim(ep, message, probe->context);
 	return 0;
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/proto/rdma.h"
 
+#define STALE_NS 1000000
+
 /* It stands for the request from its start. */
 struct transfer {
 	struct weft_key_entry entries[WEFT_IOV_LIMIT]; /* The NIC reads into these. */
@@ -11,6 +13,8 @@ struct transfer {
 	void (*fall_back)(struct weft_rma *rma);
 	struct weft_mrs mrs;
 	size_t entries_posted, bytes_posted;
+	uint64_t round; /* In which the entries were asked for. */
+	bool read_again;
 };
 
 static int register_pool_region(void *nic, struct weft_pool_region *region)
@@ -48,7 +52,8 @@ void weft_rdma_on_up(struct weft_conn *conn)
 	struct weft_header header = {.type = WEFT_KEY_TABLE, .second = ep->attr.remote_access};
 
 	if (!weft_lane_ops(conn->lane)->put || !ep->attr.remote_access || ep->report.remote_reads ||
-	    ep->report.remote_writes)
+	    ep->report.remote_writes ||
+	    (ep->keys->auth_key && ep->keys->auth_key != ep->attr.job_key))
 		return;
 	const struct weft_region *table = weft_keys_table(ep->keys);
 	if (!table)
@@ -169,6 +174,15 @@ static bool is_allowed(const struct transfer *transfer)
 	return true;
 }
 
+/* While we did not poll, the region may have closed. Once is enough, lest we never get further. */
+static bool may_be_stale(const struct transfer *transfer)
+{
+	const struct weft_loop *loop = transfer->rma->request.conn->local->cm->loop;
+
+	return !transfer->read_again && (weft_gauge_read(&loop->rounds) == transfer->round ||
+					 weft_clock_ticks() - loop->last_clock > STALE_NS);
+}
+
 static void on_entries(struct weft_completion *completion)
 {
 	struct transfer *transfer = WEFT_CONTAINER(completion, struct transfer, completion);
@@ -179,8 +193,14 @@ static void on_entries(struct weft_completion *completion)
 		fall_back(dispose(transfer));
 		return;
 	}
-	transfer->completion = (struct weft_completion){.count = 1, .done = on_moved};
-	transfer->pending.progress = move_data;
+	transfer->completion.count = 1;
+	if (may_be_stale(transfer)) {
+		transfer->read_again = true;
+		transfer->entries_posted = 0;
+	} else {
+		transfer->completion.done = on_moved;
+		transfer->pending.progress = move_data;
+	}
 	weft_conn_enqueue(conn, WEFT_Q_RDMA, &transfer->pending);
 	weft_conn_schedule(conn);
 }
@@ -193,6 +213,7 @@ static enum weft_progress read_entries(struct weft_conn *conn, struct weft_pendi
 	for (size_t *next = &transfer->entries_posted; *next < count; ++*next)
 		if (!read_entry(transfer, *next, *next + 1 == count ? &transfer->completion : NULL))
 			return WEFT_NO_ROOM;
+	transfer->round = weft_gauge_read(&conn->local->cm->loop->rounds);
 	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
 	return WEFT_DONE;
 }

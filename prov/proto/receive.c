@@ -141,6 +141,12 @@ static void on_got(struct weft_completion *completion)
 			    completion->status);
 }
 
+bool weft_receive_is_of(const struct weft_completion *owner, const void *ep)
+{
+	return owner->done == on_got &&
+	       WEFT_CONTAINER(owner, struct weft_receive, matched.completion)->ep == ep;
+}
+
 void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
 		      const struct weft_envelope *envelope, const struct weft_rts *rts)
 {

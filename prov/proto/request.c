@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/proto/request.h"
 
+#include <inttypes.h>
+
+#define LONG_WAIT_MS 5000
+
 static void report(const struct weft_request *request, struct weft_failure failure)
 {
 	struct weft_base_ep *ep = weft_conn_ep(request->conn);
@@ -20,15 +24,35 @@ static void report(const struct weft_request *request, struct weft_failure failu
 		weft_report_success(reporter, request->flags, &entry, FI_ADDR_NOTAVAIL);
 }
 
+static void count_announced(struct weft_request *request, int change)
+{
+	int64_t cost = WEFT_RTS_COST + (request->copy ? weft_wire_cost(request->copy_length) : 0);
+
+	request->sendq->announced += (uint32_t)change;
+	weft_conn_ep(request->conn)->announced_bytes += change * cost;
+}
+
+void weft_request_announce(struct weft_request *request)
+{
+	request->left = request->announced = true;
+	count_announced(request, 1);
+	weft_list_remove(&request->pending.node);
+}
+
 static void finish(struct weft_completion *completion)
 {
 	struct weft_request *request = WEFT_CONTAINER(completion, struct weft_request, completion);
 	struct weft_conn *conn = request->conn;
 
-	report(request, completion->status);
+	if (!request->orphaned)
+		report(request, completion->status);
+	weft_index_remove(&request->by_context);
 	request->sendq->accepted--;
+	if (request->announced)
+		count_announced(request, -1);
 	if (request->started) {
 		request->sendq->started--;
+		request->sendq->reply_bytes -= request->reply_cost;
 		conn->barriers -= request->is_barrier;
 		if (request->sendq->fenced || request->is_barrier)
 			weft_conn_schedule(conn);
@@ -39,6 +63,12 @@ static void finish(struct weft_completion *completion)
 	}
 	weft_list_remove(&request->pending.node);
 	weft_pool_put(request);
+}
+
+const struct weft_request *weft_request_owning(const struct weft_completion *owner)
+{
+	return owner->done == finish ? WEFT_CONTAINER(owner, struct weft_request, completion)
+				     : NULL;
 }
 
 static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
@@ -67,13 +97,56 @@ static int check(const struct weft_conn *conn, uint64_t flags, size_t length)
 	return 0;
 }
 
+static void name_limit(const struct weft_conn *conn, bool by_depth)
+{
+	struct weft_base_ep *ep = weft_conn_ep(conn);
+
+	if (by_depth) {
+		weft_warn(
+			FI_LOG_EP_DATA,
+			"sends to %s are held back: it takes nothing, and tx_attr->size lets %zu wait",
+			weft_address_text(&conn->address).text, ep->attr.send_depth);
+	} else if (!ep->told_of_limit) {
+		weft_tell(
+			FI_LOG_WARN, FI_LOG_EP_DATA,
+			"sends to %s are held back: those that no receive has matched fill the limit of %" PRId64
+			" bytes; raise FI_WEFT_UNEXPECTED_LIMIT",
+			weft_address_text(&conn->address).text, ep->budget.limit);
+		ep->told_of_limit = true;
+	}
+}
+
+/* A send that waits for its receive may do so until a later one has arrived, so it takes no slot.
+ */
+static bool is_full(const struct weft_conn *conn, struct weft_sendq *sendq)
+{
+	const struct weft_base_ep *ep = weft_conn_ep(conn);
+	bool by_depth = sendq->accepted - sendq->announced >= ep->attr.send_depth;
+
+	if (sendq->accepted < ep->attr.send_depth ||
+	    (!by_depth && ep->announced_bytes < ep->budget.limit)) {
+		sendq->full_since_ms = 0;
+		return false;
+	}
+	uint64_t now_ms = weft_clock_ms();
+	if (!sendq->full_since_ms) {
+		sendq->full_since_ms = now_ms;
+	} else if (now_ms >= sendq->full_since_ms &&
+		   now_ms - sendq->full_since_ms >=
+			   weft_min(LONG_WAIT_MS, conn->local->cm->settings->timeout_ms)) {
+		name_limit(conn, by_depth);
+		sendq->full_since_ms = WEFT_NEVER;
+	}
+	return true;
+}
+
 int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum weft_pool_id pool,
 			const struct weft_operation *operation, const struct weft_iov *buffer,
 			struct weft_request **result)
 {
 	int status = check(conn, operation->flags, buffer->length);
 
-	if (status || sendq->accepted >= weft_conn_ep(conn)->attr.send_depth)
+	if (status || is_full(conn, sendq))
 		return status ? status : -FI_EAGAIN;
 	struct weft_request *request = weft_pool_get(weft_conn_pool(conn, pool));
 	if (!request)
@@ -89,12 +162,15 @@ int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum w
 	request->buffer = *buffer;
 	weft_descs_init(&request->descs, operation->descriptors, operation->count);
 	request->copy = NULL;
-	request->started = request->is_barrier = request->sent_off = false;
+	request->reply_cost = 0;
+	request->started = request->left = request->announced = request->orphaned = false;
+	request->is_barrier = request->sent_off = false;
 	*result = request;
 	return 0;
 }
 
-static bool keep_copy(struct weft_request *request, const struct weft_iov *parts, size_t count)
+bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov *parts,
+			    size_t count)
 {
 	size_t length = 0;
 
@@ -119,8 +195,10 @@ int weft_request_accept(struct weft_request *request, const struct weft_iov *to_
 		weft_send_reporter(weft_conn_ep(request->conn), request->flags);
 	bool reserved = weft_report_reserve(reporter);
 
-	if (reserved && (!count || keep_copy(request, to_copy, count))) {
+	if (reserved && (!count || weft_request_keep_copy(request, to_copy, count))) {
 		request->sendq->accepted++;
+		weft_index_add(&weft_conn_ep(request->conn)->requests, &request->by_context,
+			       (uintptr_t)request->context);
 		return 0;
 	}
 	if (reserved)
@@ -136,11 +214,13 @@ bool weft_request_start(struct weft_request *request, bool hold)
 
 	if (request->started)
 		return true;
-	sendq->fenced = hold || conn->barriers || (request->flags & FI_FENCE && sendq->started);
+	sendq->fenced = hold || conn->barriers || (request->flags & FI_FENCE && sendq->started) ||
+			sendq->reply_bytes + request->reply_cost > WEFT_REPLY_WINDOW;
 	if (sendq->fenced)
 		return false;
 	request->started = true;
 	sendq->started++;
+	sendq->reply_bytes += request->reply_cost;
 	conn->barriers += request->is_barrier;
 	if (request->flags & (FI_RMA | FI_ATOMIC))
 		weft_conn_count_sent(conn, FI_WEFT_ONE_SIDED, request->buffer.length);

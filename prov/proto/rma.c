@@ -2,6 +2,8 @@
 /* The initiator's half of one-sided operations that the target's processor takes part in. */
 #include "weft/proto/rma.h"
 
+#define LONG_COST 1024
+
 static size_t targets_length(const struct weft_rma *rma)
 {
 	return rma->header.iov_count * sizeof(*rma->targets);
@@ -15,6 +17,15 @@ static struct weft_header header_for(const struct weft_rma *rma, enum weft_packe
 				    .length = (uint16_t)(targets_length(rma) + body_length),
 				    .rma = rma->header,
 				    .second = rma->request.data};
+}
+
+/* The target keeps a result, or the state of a long transfer, until we have polled for it. */
+uint32_t weft_rma_reply_cost(const struct weft_rma *rma)
+{
+	if (rma->request.buffer.length > WEFT_SHORT_RMA)
+		return LONG_COST;
+	return rma->request.flags & FI_READ ? (uint32_t)weft_wire_cost(rma->request.buffer.length)
+					    : 0;
 }
 
 enum weft_progress weft_rma_send_short(struct weft_rma *rma)
@@ -76,7 +87,9 @@ static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
 
 void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk)
 {
-	if (rma->request.flags & FI_READ)
+	if (rma->request.orphaned)
+		weft_complete(&rma->request.completion, WEFT_CANCELED);
+	else if (rma->request.flags & FI_READ)
 		send_long_read(rma);
 	else
 		send_long_write(rma, bulk);
@@ -101,8 +114,13 @@ bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,
 		return false;
 	rma->awaits_rts = false;
 	weft_list_remove(&rma->request.pending.node);
-	weft_bulk_get(conn, bulk, &rma->request.buffer, &rma->request.descs, &remote,
-		      &rma->request.completion);
+	if (rma->request.orphaned) {
+		weft_bulk_send_ats(conn, remote.handle, WEFT_CAUSE_CANCELED);
+		weft_complete(&rma->request.completion, WEFT_CANCELED);
+	} else {
+		weft_bulk_get(conn, bulk, &rma->request.buffer, &rma->request.descs, &remote,
+			      &rma->request.completion);
+	}
 	return true;
 }
 

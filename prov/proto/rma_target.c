@@ -41,17 +41,33 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 
 	if (!piece->length)
 		return WEFT_CAUSE_NONE;
-	struct weft_mr *mr = weft_keys_find(weft_conn_ep(target->conn)->keys, piece->key);
+	const struct weft_base_ep *ep = weft_conn_ep(target->conn);
+	struct weft_mr *mr = weft_keys_find(ep->keys, piece->key);
 	if (!mr)
 		return WEFT_CAUSE_WRONG_KEY;
-	if (access & ~mr->access)
+	/* The peer has the same key as the endpoint, or it could not have connected. */
+	if (access & ~mr->access || (mr->auth_key && mr->auth_key != ep->attr.job_key))
 		return WEFT_CAUSE_NOT_PERMITTED;
 	if (!weft_rma_iov_within(piece, mr->origin, mr->length))
 		return WEFT_CAUSE_OUT_OF_RANGE;
 	target->mrs[index] = mr;
 	target->memory.iov[index] = (struct iovec){
 		(void *)((uintptr_t)mr->base + piece->address - mr->origin), piece->length};
-	target->descs.regions[index] = mr->region ? weft_pool_handle(mr->region) : 0;
+	/* A revoked offer keeps its registration, which must not be one that other peers' NICs use.
+	 */
+	if (mr->region && !(mr->entry && access & FI_REMOTE_READ))
+		target->descs.regions[index] = weft_pool_handle(mr->region);
+	return WEFT_CAUSE_NONE;
+}
+
+static enum weft_cause reserve_entry(struct weft_base_ep *ep, struct weft_rma_target *target)
+{
+	if (ep->local.closing & FI_RECV)
+		return WEFT_CAUSE_PEER_CLOSED;
+	if (!weft_report_reserve(&ep->report.receive))
+		return WEFT_CAUSE_RESOURCES;
+	ep->remote_entries++;
+	target->flags |= FI_REMOTE_CQ_DATA;
 	return WEFT_CAUSE_NONE;
 }
 
@@ -59,7 +75,7 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 static enum weft_cause admit(const struct incoming *in, uint64_t flags,
 			     struct weft_rma_target *target)
 {
-	const struct weft_base_ep *ep = weft_conn_ep(in->conn);
+	struct weft_base_ep *ep = weft_conn_ep(in->conn);
 	uint64_t access = flags & (FI_REMOTE_READ | FI_REMOTE_WRITE);
 	enum weft_cause cause =
 		access & ~ep->attr.remote_access ? WEFT_CAUSE_NOT_PERMITTED : WEFT_CAUSE_NONE;
@@ -70,11 +86,8 @@ static enum weft_cause admit(const struct incoming *in, uint64_t flags,
 					   .memory.length = in->length};
 	for (size_t i = 0; !cause && i < in->iov_count; i++)
 		cause = add_piece(target, &in->iov[i], access);
-	if (!cause && in->header->flags & WEFT_HAS_DATA && ep->report.receive.cq) {
-		target->flags |= FI_REMOTE_CQ_DATA;
-		if (!weft_cq_reserve(ep->report.receive.cq))
-			cause = WEFT_CAUSE_RESOURCES;
-	}
+	if (!cause && in->header->flags & WEFT_HAS_DATA)
+		cause = reserve_entry(ep, target);
 	if (cause)
 		weft_info(FI_LOG_EP_DATA, "refusing a one-sided operation from %s: %s",
 			  weft_address_text(&in->conn->address).text, weft_cause_text(cause));
@@ -109,16 +122,17 @@ static void count(const struct weft_rma_target *target)
 /* The target hears only of what succeeded. */
 static void report(const struct weft_rma_target *target, bool succeeded)
 {
-	const struct weft_base_ep *ep = weft_conn_ep(target->conn);
+	struct weft_base_ep *ep = weft_conn_ep(target->conn);
+	bool has_entry = target->flags & FI_REMOTE_CQ_DATA;
 	struct fi_cq_tagged_entry entry = {
 		.flags = target->flags, .len = target->memory.length, .data = target->data};
 
-	succeeded &= !(ep->local.closing & FI_RECV);
-	if (target->flags & FI_REMOTE_CQ_DATA && succeeded)
+	ep->remote_entries -= has_entry;
+	if (has_entry && succeeded && ep->report.receive.cq)
 		weft_cq_push(ep->report.receive.cq, &entry,
 			     weft_source_index(weft_conn_source(target->conn)));
-	else if (target->flags & FI_REMOTE_CQ_DATA)
-		weft_cq_unreserve(ep->report.receive.cq);
+	else if (has_entry)
+		weft_report_nothing(&ep->report.receive);
 	if (succeeded)
 		count(target);
 }
@@ -256,6 +270,7 @@ static void offer_memory(const struct incoming *in, struct weft_rma_target *targ
 		weft_complete(&target->completion, WEFT_NO_RESOURCES);
 		return;
 	}
+	send->revocable = true;
 	header.length = (uint16_t)weft_bulk_describe(send, &description);
 	weft_conn_control(in->conn, &header, &description);
 }
@@ -291,16 +306,26 @@ bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct 
 	}
 }
 
-void weft_rma_abort(struct weft_pools *pools, const struct weft_mr *mr)
+static const struct weft_rma_target *target_owning(const struct weft_completion *owner)
 {
-	const struct weft_pool *targets = &pools->of[WEFT_POOL_RMA_TARGETS];
+	return owner->done == end_transfer
+		       ? WEFT_CONTAINER(owner, struct weft_rma_target, completion)
+		       : NULL;
+}
 
-	for (size_t index = 0; index < targets->entry_count; index++) {
-		const struct weft_rma_target *target = weft_pool_at(targets, index);
+bool weft_rma_uses_region(const struct weft_completion *owner, const void *mr)
+{
+	const struct weft_rma_target *target = target_owning(owner);
 
-		for (size_t i = 0; target && i < target->memory.count; i++)
-			if (target->mrs[i] == mr)
-				weft_conn_set_failed(target->conn, FI_ECONNABORTED,
-						     WEFT_CAUSE_REGION_CLOSED);
-	}
+	for (size_t i = 0; target && i < target->memory.count; i++)
+		if (target->mrs[i] == mr)
+			return true;
+	return false;
+}
+
+bool weft_rma_reports_to(const struct weft_completion *owner, const void *ep)
+{
+	const struct weft_rma_target *target = target_owning(owner);
+
+	return target && target->flags & FI_REMOTE_CQ_DATA && weft_conn_ep(target->conn) == ep;
 }

@@ -26,8 +26,7 @@ enum weft_progress weft_rndv_send(struct weft_send *send, struct weft_bulk *bulk
 	if (!weft_conn_try_send(request->conn, &header, &description, NULL))
 		return WEFT_NO_ROOM;
 	weft_conn_count_sent(request->conn, FI_WEFT_RENDEZVOUS, request->buffer.length);
-	/* From here on, the bulk transfer stands for the request. */
-	weft_list_remove(&request->pending.node);
+	weft_request_announce(request);
 	return WEFT_DONE;
 }
 
@@ -41,20 +40,19 @@ bool weft_rndv_on_rts(struct weft_conn *conn, struct weft_bulk *bulk, struct wef
 	if (!weft_wire_decode_buffer(payload, header->length, &rts.remote))
 		return false;
 	rts.bulk = bulk;
-	/* It costs nothing, but is the chance to give a starved sender credit again. */
-	weft_conn_charge(conn, credit, 0);
-	weft_conn_count_received(conn, FI_WEFT_RENDEZVOUS, rts.remote.length);
 	struct weft_envelope envelope = weft_envelope_of(header, rts.remote.length);
 	if (!weft_receive_match(source, &envelope, &receive))
 		return weft_conn_out_of_memory(conn);
-	if (receive) {
-		weft_receive_get(receive, source, &envelope, &rts);
-		return true;
-	}
-	struct weft_message *message = weft_message_create(source, &envelope, true);
-	if (!message)
+	struct weft_message *message =
+		receive ? NULL : weft_message_create(source, &envelope, &rts);
+	if (!receive && !message)
 		return weft_conn_out_of_memory(conn);
-	memcpy(message->bytes, &rts, sizeof(rts));
-	weft_message_keep(message);
+	/* It costs nothing, but is the chance to give a starved sender credit again. */
+	weft_conn_charge(conn, credit, 0);
+	weft_conn_count_received(conn, FI_WEFT_RENDEZVOUS, rts.remote.length);
+	if (receive)
+		weft_receive_get(receive, source, &envelope, &rts);
+	else
+		weft_message_keep(message);
 	return true;
 }

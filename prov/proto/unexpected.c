@@ -1,21 +1,88 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Keeps the messages that no receive has matched, and gives them to the receives that come. */
+#include <sys/mman.h>
+
 #include "weft/proto/receive.h"
 
 #define EPOCH_MASK 0x7fffffffU
 
-static size_t stored_size(bool is_rts, size_t length)
+/*
+ * Messages must not take the process's last memory, which it needs in order to receive them. With
+ * less than the first to spare, senders are told to keep their data. With less than the second,
+ * their lanes stall.
+ */
+#define SCARCE_HEADROOM (8 * WEFT_MIB)
+#define LEAST_HEADROOM (4 * WEFT_MIB)
+
+static bool can_map(size_t size)
 {
-	return is_rts ? sizeof(struct weft_rts) : length;
+	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	return pages != MAP_FAILED && !munmap(pages, size);
+}
+
+/* A stalled lane also holds up the peer's answers, and the application may be waiting for one. */
+static bool must_keep_moving(const struct weft_conn *conn)
+{
+	return weft_conn_oldest(conn, WEFT_Q_OUTSTANDING) || weft_conn_oldest(conn, WEFT_Q_UNACKED);
+}
+
+static WEFT_NOINLINE bool may_grow(const struct weft_conn *conn, const struct weft_pool *pool)
+{
+	struct weft_budget *budget = &weft_conn_ep(conn)->budget;
+	bool scarce = !can_map(SCARCE_HEADROOM);
+
+	if (scarce && !budget->scarce_at)
+		weft_alert(
+			FI_LOG_EP_DATA,
+			"memory is short: senders must keep the messages that no receive has matched; check ulimit -v");
+	budget->scarce_at = scarce ? budget->held + 1 : 0;
+	return !scarce || !weft_pool_in_use(pool) || must_keep_moving(conn) ||
+	       can_map(LEAST_HEADROOM);
+}
+
+static struct weft_message *allocate(const struct weft_conn *conn, size_t size)
+{
+	struct weft_pool *pool = weft_pool_set_choose(&weft_conn_ep(conn)->pools->buffers,
+						      sizeof(struct weft_message) + size);
+
+	return pool && (pool->free_count || pool->resting || may_grow(conn, pool))
+		       ? weft_pool_get(pool)
+		       : NULL;
+}
+
+static struct weft_rts *rts_of(struct weft_message *message)
+{
+	return (struct weft_rts *)(void *)message->bytes;
+}
+
+static int32_t cost_of(const struct weft_message *message)
+{
+	return message->is_rts ? WEFT_RTS_COST : weft_wire_cost(message->length);
+}
+
+static bool is_void(const struct weft_message *rts)
+{
+	return rts->epoch != (rts->unexpected.source->conn.epoch & EPOCH_MASK);
+}
+
+static void keep_rts(struct weft_message *message, const struct weft_rts *rts)
+{
+	struct weft_conn *conn = &message->unexpected.source->conn;
+
+	*rts_of(message) = *rts;
+	rts_of(message)->claimed = false;
+	weft_index_add(&weft_conn_ep(conn)->pools->announcements, &rts_of(message)->by_offer,
+		       weft_bulk_key(conn, rts->remote.handle));
 }
 
 struct weft_message *weft_message_create(struct weft_source *source,
-					 const struct weft_envelope *envelope, bool is_rts)
+					 const struct weft_envelope *envelope,
+					 const struct weft_rts *rts)
 {
 	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
-	size_t size = stored_size(is_rts, envelope->length);
 	struct weft_message *message =
-		weft_pool_set_get(&ep->pools->buffers, sizeof(*message) + size);
+		allocate(&source->conn, rts ? sizeof(*rts) : envelope->length);
 
 	if (!message)
 		return NULL;
@@ -25,8 +92,10 @@ struct weft_message *weft_message_create(struct weft_source *source,
 	message->length = envelope->length;
 	message->flags = (uint32_t)envelope->flags;
 	message->epoch = source->conn.epoch & EPOCH_MASK;
-	message->is_rts = is_rts;
-	ep->budget.held += weft_wire_cost(size);
+	message->is_rts = rts != NULL;
+	if (rts)
+		keep_rts(message, rts);
+	ep->budget.held += cost_of(message);
 	ep->local.stats.unexpected_peak =
 		weft_max(ep->local.stats.unexpected_peak, (size_t)ep->budget.held);
 	return message;
@@ -42,8 +111,9 @@ void weft_message_free(struct weft_message *message)
 {
 	struct weft_source *source = message->unexpected.source;
 
-	weft_message_ep(message)->budget.held -=
-		weft_wire_cost(stored_size(message->is_rts, message->length));
+	if (message->is_rts)
+		weft_index_remove(&rts_of(message)->by_offer);
+	weft_message_ep(message)->budget.held -= cost_of(message);
 	weft_pool_put(message);
 	weft_source_release(source);
 }
@@ -52,9 +122,9 @@ void weft_message_deliver(struct weft_message *message, struct weft_receive *rec
 {
 	struct weft_envelope envelope = weft_message_envelope(message);
 	struct weft_source *source = message->unexpected.source;
-	const struct weft_rts *rts = (const void *)message->bytes;
+	const struct weft_rts *rts = rts_of(message);
 
-	if (message->is_rts && message->epoch == (source->conn.epoch & EPOCH_MASK)) {
+	if (message->is_rts && !is_void(message)) {
 		if (receive)
 			weft_receive_get(receive, source, &envelope, rts);
 		else
@@ -67,6 +137,49 @@ void weft_message_deliver(struct weft_message *message, struct weft_receive *rec
 		weft_receive_finish(receive, source, &envelope, WEFT_SUCCESS);
 	}
 	weft_message_free(message);
+}
+
+void weft_message_claim(struct weft_base_ep *ep, struct weft_message *message, void *context)
+{
+	if (message->is_rts)
+		rts_of(message)->claimed = true;
+	weft_index_add(&ep->claimed, &message->claim, (uintptr_t)context);
+}
+
+static struct weft_message *find_rts(const struct weft_conn *conn, weft_handle handle)
+{
+	struct weft_index *index = &weft_conn_ep(conn)->pools->announcements;
+	struct weft_index_node *node = NULL;
+
+	while ((node = weft_index_find(index, weft_bulk_key(conn, handle), node))) {
+		char *bytes = (char *)WEFT_CONTAINER(node, struct weft_rts, by_offer);
+		struct weft_message *message =
+			(void *)(bytes - offsetof(struct weft_message, bytes));
+
+		if (&message->unexpected.source->conn == conn && !is_void(message))
+			return message;
+	}
+	return NULL;
+}
+
+static void discard(struct weft_message *message)
+{
+	weft_match_remove_unexpected(weft_matcher_for(weft_message_ep(message), message->flags),
+				     &message->unexpected);
+	weft_message_free(message);
+}
+
+void weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool revoked)
+{
+	struct weft_message *message = find_rts(conn, handle);
+
+	if (!message || (rts_of(message)->claimed && !revoked))
+		return;
+	weft_bulk_send_ats(conn, handle, WEFT_CAUSE_CANCELED);
+	if (rts_of(message)->claimed)
+		message->epoch--;
+	else
+		discard(message);
 }
 
 static void discard_claim(struct weft_index_node *claim, void *ep)
@@ -85,15 +198,11 @@ void weft_message_discard_all(struct weft_base_ep *ep)
 
 	if (!ep->budget.held)
 		return;
-	for (size_t i = 0; i < WEFT_COUNT(queues->matchers); i++) {
+	for (size_t i = 0; i < WEFT_COUNT(queues->matchers); i++)
 		WEFT_FOREACH(struct weft_message, message, &queues->matchers[i].unexpected,
-			     unexpected.in_order) {
-			if (weft_message_ep(message) != ep)
-				continue;
-			weft_match_remove_unexpected(&queues->matchers[i], &message->unexpected);
-			weft_message_free(message);
-		}
-	}
+			     unexpected.in_order)
+			if (weft_message_ep(message) == ep)
+				discard(message);
 	weft_index_visit(&queues->claimed, discard_claim, ep);
 }
 

@@ -36,6 +36,8 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_ATS:
 		return header->first & WEFT_READ_HANDLE ? weft_rma_on_read_refusal(conn, header)
 							: weft_bulk_on_ats(conn, header);
+	case WEFT_CANCEL:
+		return weft_on_cancel(conn, header);
 	case WEFT_WRITE:
 	case WEFT_READ:
 	case WEFT_ATOMIC:
@@ -68,34 +70,48 @@ static bool on_datagram(struct weft_peer *peer, const struct weft_header *header
 		!(header->flags & WEFT_WANTS_ACK) && on_reliable(peer, header, payload));
 }
 
-WEFT_NOINLINE void weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
-				      const void *payload)
+static void handle(struct weft_peer *peer, const struct weft_header *header, const void *payload)
 {
 	struct weft_conn *conn = &peer->source.conn;
 	bool datagram = conn->local->service == WEFT_DATAGRAM;
 
-	if (conn->rx_disabled)
+	if (payload &&
+	    (datagram ? on_datagram(peer, header, payload) : on_reliable(peer, header, payload)))
 		return;
-	if (!payload ||
-	    !(datagram ? on_datagram(peer, header, payload) : on_reliable(peer, header, payload))) {
-		weft_warn(FI_LOG_EP_DATA, "%s sent a malformed packet of type %u",
-			  weft_address_text(&conn->address).text, header->type);
-		weft_conn_disable_rx(conn, FI_EIO, WEFT_CAUSE_MALFORMED);
-	}
-	peer->plain = !conn->rx_disabled && !peer->reassembly.received;
+	weft_warn(FI_LOG_EP_DATA, "%s sent a malformed packet of type %u",
+		  weft_address_text(&conn->address).text, header->type);
+	weft_conn_disable_rx(conn, FI_EIO, WEFT_CAUSE_MALFORMED);
 }
 
-WEFT_INLINE void on_packet(void *owner, enum fi_weft_transport transport,
+WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
+				      const void *payload)
+{
+	struct weft_conn *conn = &peer->source.conn;
+
+	conn->stalled = false;
+	if (conn->rx_disabled)
+		return true;
+	if (!payload || peer->identified || weft_peer_identify(peer))
+		handle(peer, header, payload);
+	else
+		weft_conn_stall(conn);
+	peer->plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received;
+	return !conn->stalled;
+}
+
+WEFT_INLINE bool on_packet(void *owner, enum fi_weft_transport transport,
 			   const struct weft_header *header, const void *payload)
 {
 	struct weft_peer *peer = weft_conn_peer(owner);
 	struct weft_local *local = peer->source.conn.local;
 
 	if (weft_likely(payload && peer->plain) &&
-	    weft_eager_on_short(&peer->source, &peer->credit, header, payload))
+	    weft_eager_on_short(&peer->source, &peer->credit, header, payload)) {
 		weft_traffic_add(local->stats.received, transport, FI_WEFT_EAGER, header->length);
-	else /* A copy, so that the original can stay in registers. */
-		weft_peer_dispatch(peer, (struct weft_header[]){*header}, payload);
+		return true;
+	}
+	/* A copy, so that the original can stay in registers. */
+	return weft_peer_dispatch(peer, (struct weft_header[]){*header}, payload);
 }
 
 static WEFT_NOINLINE void from_lane(struct weft_lane *lane, size_t limit)

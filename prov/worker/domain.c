@@ -142,20 +142,3 @@ bool weft_domain_linger(struct weft_domain *domain, bool (*done)(void *argument)
 		weft_domain_lock(domain);
 	}
 }
-
-static bool is_unused(void *mr)
-{
-	return !((struct weft_mr *)mr)->transfers;
-}
-
-void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr)
-{
-	weft_keys_remove(&domain->keys, mr);
-	if (!is_unused(mr) && !weft_domain_linger(domain, is_unused, mr)) {
-		WEFT_FOR_WORKERS(worker, domain)
-			weft_rma_abort(&worker->pools, mr);
-		weft_domain_control(domain);
-	}
-	if (mr->region)
-		weft_region_release(mr->region);
-}

@@ -32,6 +32,7 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 	weft_index_init(&ep->receives_by_context);
 	weft_index_init(&ep->receives_by_source);
 	weft_index_init(&ep->claimed);
+	weft_index_init(&ep->requests);
 	weft_list_init(&ep->members);
 	weft_list_init(&ep->member_node);
 }
@@ -43,6 +44,7 @@ static void destroy_base(struct weft_base_ep *ep)
 	weft_index_destroy(&ep->receives_by_context);
 	weft_index_destroy(&ep->receives_by_source);
 	weft_index_destroy(&ep->claimed);
+	weft_index_destroy(&ep->requests);
 }
 
 int weft_endpoint_open(struct weft_domain *domain, const struct weft_endpoint_attr *attr,
@@ -57,7 +59,7 @@ int weft_endpoint_open(struct weft_domain *domain, const struct weft_endpoint_at
 	init_base(&endpoint->base, domain, attr);
 	use_worker(endpoint, domain->workers[0]);
 	weft_peers_init(endpoint);
-	weft_list_init(&endpoint->triggers);
+	weft_index_init(&endpoint->triggers);
 	weft_list_init(&endpoint->av_node);
 	*result = endpoint;
 	return 0;
@@ -91,8 +93,8 @@ static struct weft_reporter adopt(struct weft_endpoint *endpoint, struct weft_re
 	return reporter;
 }
 
-void weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_reporters *reporters,
-			uint64_t halves)
+static void use_reporters(struct weft_endpoint *endpoint, const struct weft_reporters *reporters,
+			  uint64_t halves)
 {
 	struct weft_reporters *report = &endpoint->base.report;
 
@@ -110,6 +112,18 @@ void weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_report
 	}
 }
 
+int weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_reporters *reporters,
+		       uint64_t halves)
+{
+	/* A queue must be at its final home before it grows. */
+	if (halves & FI_RECV)
+		adopt(endpoint, reporters->receive);
+	int status = halves & FI_RECV ? weft_standby_leave(endpoint, reporters) : 0;
+	if (!status)
+		use_reporters(endpoint, reporters, halves);
+	return status;
+}
+
 static void discard_unstarted(struct weft_endpoint *endpoint, uint64_t halves)
 {
 	endpoint->base.local.closing = halves;
@@ -123,7 +137,9 @@ void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves)
 {
 	discard_unstarted(endpoint, halves);
 	weft_endpoint_abandon(endpoint, halves);
-	weft_endpoint_bind(endpoint, &(struct weft_reporters){0}, halves);
+	use_reporters(endpoint, &(struct weft_reporters){0}, halves);
+	if (halves & FI_RECV)
+		weft_standby_enter(endpoint);
 	endpoint->base.local.closing = 0;
 }
 
@@ -165,6 +181,8 @@ void weft_endpoint_close(struct weft_endpoint *endpoint)
 	if (ep->local.ud)
 		weft_source_release(weft_conn_source(ep->local.ud));
 	destroy_base(ep);
+	weft_standby_close(endpoint);
+	weft_index_destroy(&endpoint->triggers);
 	weft_list_remove(&endpoint->av_node);
 	weft_hash_destroy(&endpoint->peers_by_address);
 	endpoint->worker->endpoints -= endpoint->placed;
@@ -251,6 +269,8 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 	use_av(endpoint, bindings->av);
 	if (queues)
 		status = join_shared_queues(&endpoint->base, queues);
+	if (!status && endpoint->base.attr.is_scalable && !endpoint->standby)
+		status = weft_standby_open(endpoint);
 	if (!status && local->service == WEFT_DATAGRAM && !local->ud)
 		status = open_ud(endpoint);
 	if (!status && local->service != WEFT_CONNECTED)
@@ -258,13 +278,4 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 					      endpoint);
 	weft_loop_hurry(&endpoint->worker->loop);
 	return status;
-}
-
-void weft_cancel(struct weft_endpoint *endpoint, void *context)
-{
-	if (weft_trigger_cancel(endpoint, context))
-		return;
-	struct weft_receive *receive = weft_posted_with_context(endpoint->base.queues, context);
-	if (receive)
-		weft_receive_retire(receive, WEFT_CANCELED);
 }

@@ -2,6 +2,9 @@
 /* Hands the events that connections return to the protocols, and to the application. */
 #include "internal.h"
 
+#define EVENTS_PER_PASS 64
+#define UNREAD_RETRY_MS 10
+
 /* Only the application of a connected endpoint is told. The hello may be NULL. */
 static void report(const struct weft_conn *conn, uint32_t type, struct weft_failure failure,
 		   const struct weft_hello *hello)
@@ -35,13 +38,12 @@ void weft_peer_on_events(struct weft_peer *peer, unsigned events)
 	if (events & WEFT_CONN_OPENED)
 		weft_credit_open(&peer->credit, &weft_conn_ep(conn)->budget,
 				 conn->local->service == WEFT_DATAGRAM);
-	/* While we are connecting, we have yet to see the peer's hello. */
-	if (events && conn->state != WEFT_CONN_CONNECTING && !weft_peer_identify(peer)) {
-		weft_conn_out_of_memory(conn);
+	/* We have yet to see the hello while we connect. Without memory, its first packet tries
+	 * again. */
+	if (events && conn->state != WEFT_CONN_CONNECTING && !weft_peer_identify(peer))
 		peer->plain = false;
-	} else if (events & WEFT_CONN_UP) {
+	if (events & WEFT_CONN_UP)
 		on_up(peer);
-	}
 }
 
 void weft_peer_connect(struct weft_peer *peer)
@@ -68,7 +70,7 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 	weft_source_release(&peer->source);
 }
 
-void weft_worker_on_lane_event(const struct weft_lane_event *event)
+static void on_lane_event(const struct weft_lane_event *event)
 {
 	if (event->type == WEFT_LANE_CONNREQ)
 		on_connreq(event->owner, event->connreq);
@@ -120,16 +122,13 @@ static void settle_receives(struct weft_source *source, bool was_up, struct weft
 		weft_peer_expect(weft_source_peer(identity));
 }
 
-static void reap(struct weft_peer *peer)
+static void end_lane(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &weft_source_hold(&peer->source)->conn;
 	bool was_up = conn->state == WEFT_CONN_CONNECTED;
 	struct weft_failure failure;
-
-	/* What has arrived is delivered first. */
-	if (conn->lane && conn->state != WEFT_CONN_CONNECTING)
-		weft_peer_drain(peer);
 	unsigned events = weft_conn_reap(conn, &failure);
+
 	if (events & WEFT_CONN_DOWN)
 		on_down(peer, failure);
 	if (events & WEFT_CONN_DEAD && conn->local->service == WEFT_CONNECTED)
@@ -139,10 +138,46 @@ static void reap(struct weft_peer *peer)
 	weft_source_release(&peer->source);
 }
 
+/* What has arrived was reported as sent, so it is delivered first, unless we have cut the lane. */
+static void reap(struct weft_peer *peer)
+{
+	struct weft_conn *conn = &peer->source.conn;
+	enum weft_cause cause = conn->failure.cause;
+
+	if (conn->lane && conn->state != WEFT_CONN_CONNECTING)
+		weft_peer_drain(peer);
+	if (conn->stalled && cause != WEFT_CAUSE_CANCELED && cause != WEFT_CAUSE_REGION_CLOSED)
+		weft_list_move(&conn->local->cm->unread, &conn->state_node);
+	else
+		end_lane(peer);
+}
+
 void weft_worker_reap(struct weft_worker *worker)
 {
 	struct weft_conn *conn;
 
 	while ((conn = WEFT_LIST_FIRST(&worker->cm.failed, struct weft_conn, state_node)))
 		reap(weft_conn_peer(conn));
+}
+
+uint64_t weft_worker_reap_unread(struct weft_worker *worker, uint64_t now_ms)
+{
+	WEFT_LIST_FOREACH(node, &worker->cm.unread)
+		weft_list_move(&worker->cm.failed, node);
+	weft_worker_reap(worker);
+	return weft_list_empty(&worker->cm.unread) ? WEFT_NEVER : now_ms + UNREAD_RETRY_MS;
+}
+
+void weft_worker_serve_descriptors(struct weft_worker *worker)
+{
+	struct weft_lane_event event;
+	struct weft_watch *watch;
+
+	for (int i = 0; i < EVENTS_PER_PASS && (watch = weft_poller_next(&worker->loop.poller));
+	     i++) {
+		if (watch->serve(watch, &event))
+			on_lane_event(&event);
+		weft_worker_reap(worker);
+		weft_loop_hurry(&worker->loop);
+	}
 }

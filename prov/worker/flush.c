@@ -36,29 +36,8 @@ void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
 	if (!weft_domain_linger(endpoint->worker->domain, drain_all, endpoint))
 		warn_of_loss(endpoint);
 	weft_listeners_close(&endpoint->listeners);
-	WEFT_FOR_PEERS(peer, endpoint) {
-		struct weft_conn *conn = &peer->source.conn;
-
-		if (!weft_conn_is_active(conn))
-			continue;
-		/* One that has failed already must not try again, so the cause is replaced. */
-		weft_conn_set_failed(conn, FI_ECANCELED, WEFT_CAUSE_CANCELED);
-		conn->failure = WEFT_CANCELED;
-	}
-	weft_worker_control(endpoint->worker);
-}
-
-static bool carries_work(const struct weft_peer *peer, uint64_t half)
-{
-	return half == FI_SEND ? peer->sendq.accepted
-			       : peer->reassembly.received || peer->bulk.gets;
-}
-
-void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half)
-{
-	weft_domain_linger(endpoint->worker->domain, is_flushed, endpoint);
 	WEFT_FOR_PEERS(peer, endpoint)
-		if (carries_work(peer, half))
-			weft_conn_set_failed(&peer->source.conn, FI_ECANCELED, WEFT_CAUSE_CANCELED);
+		if (weft_conn_is_active(&peer->source.conn))
+			weft_conn_cut(&peer->source.conn, WEFT_CANCELED);
 	weft_worker_control(endpoint->worker);
 }

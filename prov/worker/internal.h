@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "weft/proto/cancel.h"
 #include "weft/proto/eager.h"
 #include "weft/proto/rdma.h"
 #include "weft/proto/rma.h"
@@ -86,15 +87,18 @@ WEFT_INLINE int weft_peer_resolve(struct weft_endpoint *endpoint, fi_addr_t inde
 bool weft_worker_poll(struct weft_worker *worker);
 void weft_peer_drain(struct weft_peer *peer);
 
-/* Any packet, checked in full. A malformed one fails the connection. */
-void weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
+/* Any packet, checked in full. A malformed one fails the connection. False if it must wait. */
+bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
 			const void *payload);
 
 /* events.c */
 void weft_peer_connect(struct weft_peer *peer);
 void weft_peer_on_events(struct weft_peer *peer, unsigned events);
-void weft_worker_on_lane_event(const struct weft_lane_event *event);
+void weft_worker_serve_descriptors(struct weft_worker *worker);
 void weft_worker_reap(struct weft_worker *worker);
+
+/* Tries again to reap the connections that failed while stalled. Returns when to do so next. */
+uint64_t weft_worker_reap_unread(struct weft_worker *worker, uint64_t now_ms);
 
 /* liveness.c */
 void weft_peer_on_directed_receive(struct weft_peer *peer);
@@ -114,11 +118,19 @@ int weft_worker_open(struct weft_domain *domain);
 void weft_worker_close(struct weft_worker *worker);
 void weft_workers_merge(struct weft_worker *one, struct weft_worker *other);
 
-/* flush.c. Both first wait, in bounded time, until the peers have what they are owed. */
+/* flush.c. It first waits, in bounded time, until the peers have what they are owed. */
 void weft_endpoint_disconnect(struct weft_endpoint *endpoint);
 
-/* Ends only the lanes that carry work of one half of the endpoint. */
+/* cancel.c. Ends what one half of the endpoint has under way, and leaves its lanes to the other. */
 void weft_endpoint_abandon(struct weft_endpoint *endpoint, uint64_t half);
+
+/* standby.c. Entering has the standby take the reports of a receive half that is not bound. */
+int weft_standby_open(struct weft_endpoint *endpoint);
+void weft_standby_enter(struct weft_endpoint *endpoint);
+void weft_standby_close(struct weft_endpoint *endpoint);
+
+/* Hands all that it has taken to the new reporters. Without memory, it changes nothing. */
+int weft_standby_leave(struct weft_endpoint *endpoint, const struct weft_reporters *reporters);
 
 /* stats.c */
 void weft_endpoint_log_stats(const struct weft_endpoint *endpoint);

@@ -3,22 +3,6 @@
 #include "internal.h"
 #include "weft/transport/fastpath.h"
 
-#define EVENTS_PER_PASS 64
-
-static void serve_descriptors(struct weft_worker *worker)
-{
-	struct weft_lane_event event;
-	struct weft_watch *watch;
-
-	for (int i = 0; i < EVENTS_PER_PASS && (watch = weft_poller_next(&worker->loop.poller));
-	     i++) {
-		if (watch->serve(watch, &event))
-			weft_worker_on_lane_event(&event);
-		weft_worker_reap(worker);
-		weft_loop_hurry(&worker->loop);
-	}
-}
-
 /* Returns when the next attempt is due. */
 static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
 {
@@ -41,6 +25,7 @@ static void serve_timers(struct weft_worker *worker)
 
 	next_ms = weft_min(next_ms, weft_cm_keepalive(&worker->cm, now_ms, weft_conn_is_awaited));
 	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
+	next_ms = weft_min(next_ms, weft_worker_reap_unread(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));
 	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));
 	next_ms = weft_min(next_ms, weft_memory_trim(&worker->domain->memory, now_ms));
@@ -50,7 +35,7 @@ static void serve_timers(struct weft_worker *worker)
 static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
 {
 	weft_worker_reap(worker);
-	serve_descriptors(worker);
+	weft_worker_serve_descriptors(worker);
 	weft_worker_fire_triggers(worker);
 	if (!worker->loop.control_interval)
 		serve_timers(worker);

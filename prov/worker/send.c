@@ -35,11 +35,14 @@ static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pendi
 	const struct weft_key_table *table = &weft_conn_peer(conn)->key_table;
 	bool by_nic = weft_rdma_is_possible(rma, table);
 
+	if (!rma->request.started)
+		rma->request.reply_cost = by_nic ? 0 : weft_rma_reply_cost(rma);
 	if (!weft_request_start(&rma->request, by_nic && rma->request.is_barrier &&
 						       weft_conn_oldest(conn, WEFT_Q_UNACKED)))
 		return WEFT_WAIT;
 	if (rma->request.buffer.length <= WEFT_SHORT_RMA)
 		return weft_rma_send_short(rma);
+	rma->request.left = true;
 	if (!by_nic || !weft_rdma_start(rma, table, send_long_rma))
 		send_long_rma(rma);
 	return WEFT_DONE;
@@ -76,16 +79,38 @@ static int submit(struct weft_request *request, const struct weft_iov *to_copy, 
 	return 0;
 }
 
+/*
+ * A lane to a peer that has left must end first, so that the operation goes to its successor, if
+ * there is one. An address that was inserted anew is the likeliest to stand for one.
+ */
+static void notice_departure(struct weft_endpoint *endpoint, struct weft_peer *peer,
+			     bool newly_named, uint64_t flags)
+{
+	struct weft_conn *conn = &peer->source.conn;
+
+	if (newly_named && weft_conn_may_send(conn))
+		weft_worker_serve_descriptors(endpoint->worker);
+	if (weft_conn_may_send(conn))
+		weft_conn_check_peer(conn, flags);
+	if (conn->failure.error)
+		weft_worker_reap(endpoint->worker);
+}
+
 static int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
 		  const struct weft_iov *buffer, enum weft_pool_id pool,
 		  struct weft_request **request)
 {
+	bool was_named = weft_peer_named(endpoint, operation->address);
 	struct weft_peer *peer;
 	int status = weft_peer_resolve(endpoint, operation->address, &peer);
 
-	return status ? status
-		      : weft_request_create(&peer->source.conn, &peer->sendq, pool, operation,
-					    buffer, request);
+	if (status)
+		return status;
+	notice_departure(endpoint, peer,
+			 !was_named && weft_peer_named(endpoint, operation->address),
+			 operation->flags);
+	return weft_request_create(&peer->source.conn, &peer->sendq, pool, operation, buffer,
+				   request);
 }
 
 static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,

@@ -34,6 +34,30 @@ void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_st
 	stats->pool_bytes_in_use = use.bytes_in_use;
 }
 
+static void add_traffic(struct fi_weft_traffic *sums, const struct fi_weft_traffic *parts)
+{
+	for (size_t protocol = 0; protocol < FI_WEFT_PROTOCOL_COUNT; protocol++) {
+		sums[protocol].messages += parts[protocol].messages;
+		sums[protocol].bytes += parts[protocol].bytes;
+	}
+}
+
+void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
+{
+	const struct fi_weft_stats *own = &endpoint->base.local.stats;
+
+	for (size_t transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
+		add_traffic(stats->sent[transport], own->sent[transport]);
+		add_traffic(stats->received[transport], own->received[transport]);
+		stats->connections[transport] += own->connections[transport];
+	}
+	stats->connection_errors += own->connection_errors;
+	stats->operation_errors += own->operation_errors;
+	stats->credit_stalls += own->credit_stalls;
+	stats->unexpected_bytes += (uint64_t)endpoint->base.budget.held;
+	stats->unexpected_peak += own->unexpected_peak;
+}
+
 static void log_traffic(const char *name, const struct fi_weft_stats *stats)
 {
 	static const char *const protocols[] = {"eager", "rendezvous", "one-sided"};

@@ -4,7 +4,7 @@
 
 struct trigger {
 	struct weft_tree_node node; /* In its counter's tree. Its start is the threshold. */
-	struct weft_list endpoint_node;
+	struct weft_index_node by_context;
 	struct weft_endpoint *endpoint;
 	struct weft_counter *counter;
 	struct weft_rma_operation operation; /* A send uses only the local part. */
@@ -33,7 +33,7 @@ static void note_next_threshold(struct weft_counter *counter)
 static void release(struct trigger *trigger)
 {
 	weft_tree_remove(&trigger->counter->triggers, &trigger->node);
-	weft_list_remove(&trigger->endpoint_node);
+	weft_index_remove(&trigger->by_context);
 	note_next_threshold(trigger->counter);
 	weft_pool_put(trigger);
 }
@@ -123,7 +123,8 @@ static void copy_operation(struct trigger *trigger, const struct weft_operation 
 static void insert(struct trigger *trigger)
 {
 	weft_tree_insert(&trigger->counter->triggers, &trigger->node);
-	weft_list_append(&trigger->endpoint->triggers, &trigger->endpoint_node);
+	weft_index_add(&trigger->endpoint->triggers, &trigger->by_context,
+		       (uintptr_t)trigger->operation.local.context);
 	note_next_threshold(trigger->counter);
 	weft_counter_check_triggers(trigger->counter);
 }
@@ -152,20 +153,26 @@ ssize_t weft_defer(struct weft_endpoint *endpoint, const struct weft_operation *
 
 bool weft_trigger_cancel(struct weft_endpoint *endpoint, void *context)
 {
-	WEFT_FOREACH(struct trigger, trigger, &endpoint->triggers, endpoint_node) {
-		if (trigger->operation.local.context != context)
-			continue;
-		fail(trigger, WEFT_CANCELED);
-		release(trigger);
-		return true;
-	}
-	return false;
+	struct weft_index_node *node =
+		weft_index_find(&endpoint->triggers, (uintptr_t)context, NULL);
+
+	if (!node)
+		return false;
+	struct trigger *trigger = WEFT_CONTAINER(node, struct trigger, by_context);
+	fail(trigger, WEFT_CANCELED);
+	release(trigger);
+	return true;
+}
+
+static void discard(struct weft_index_node *node, WEFT_UNUSED void *argument)
+{
+	struct trigger *trigger = WEFT_CONTAINER(node, struct trigger, by_context);
+
+	weft_report_nothing(reporter_of(trigger));
+	release(trigger);
 }
 
 void weft_trigger_discard_all(struct weft_endpoint *endpoint)
 {
-	WEFT_FOREACH(struct trigger, trigger, &endpoint->triggers, endpoint_node) {
-		weft_report_nothing(reporter_of(trigger));
-		release(trigger);
-	}
+	weft_index_visit(&endpoint->triggers, discard, NULL);
 }

@@ -21,6 +21,8 @@ static void init_pools(struct weft_pools *pools, struct weft_backend *nic,
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_PEERS], struct weft_peer, trimmer);
 	weft_rdma_init_pool(&pools->of[WEFT_POOL_RDMAS], nic, trimmer);
 	weft_pool_set_init(&pools->buffers, &buffers, SMALLEST_BUFFER, BUFFER_REGION_SIZE);
+	weft_index_init(&pools->announcements);
+	weft_index_init(&pools->gets);
 }
 
 static bool arm_for_async(struct weft_subscription *subscription)
@@ -75,6 +77,8 @@ void weft_worker_close(struct weft_worker *worker)
 	for (size_t id = 0; id < WEFT_POOL_COUNT; id++)
 		weft_pool_destroy(&worker->pools.of[id]);
 	weft_pool_set_destroy(&worker->pools.buffers);
+	weft_index_destroy(&worker->pools.announcements);
+	weft_index_destroy(&worker->pools.gets);
 	free(worker);
 }
 

@@ -6,14 +6,14 @@
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length);
 
 /* As the worker does with what it polls: the short path first, and then the full one. */
-static void on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
+static bool on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
 		      const struct weft_header *header, const void *payload)
 {
 	struct weft_peer *peer = owner;
 
-	if (!payload || !peer->plain ||
-	    !weft_eager_on_short(&peer->source, &peer->credit, header, payload))
-		weft_peer_dispatch(peer, header, payload);
+	return (payload && peer->plain &&
+		weft_eager_on_short(&peer->source, &peer->credit, header, payload)) ||
+	       weft_peer_dispatch(peer, header, payload);
 }
 
 static void feed(struct victim *victim, const uint8_t *input, size_t length)

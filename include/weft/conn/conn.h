@@ -14,6 +14,8 @@
 struct weft_cm {
 	struct weft_list due; /* They have something to send at the end of this round. */
 	struct weft_list retrying, failed;
+	struct weft_list
+		unread; /* They have failed while stalled, and keep their lanes until it is read. */
 	struct weft_list monitored; /* Their lanes need keepalive. */
 
 	struct weft_loop *loop;
@@ -96,11 +98,12 @@ struct weft_conn {
 	unsigned unflushed; /* What closing must wait for: injects, and control packets. */
 
 	enum weft_conn_state state;
-	struct weft_list state_node; /* In the manager's retrying or failed connections. */
+	struct weft_list state_node; /* In the manager's retrying, failed or unread ones. */
 	struct weft_failure failure; /* Set from the time that it fails until it is reaped. */
 	uint32_t epoch; /* Counts the lanes that have ended. */
 	bool was_up;
 	bool rx_disabled; /* Its packets are ignored. */
+	bool stalled; /* Its next packet waits for memory. */
 	bool fin_received, fin_sent, fin_delivered;
 	struct weft_completion fin;
 
@@ -122,8 +125,18 @@ void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
 /* Has the connection reaped in the next control pass, which makes this safe from anywhere. */
 void weft_conn_set_failed(struct weft_conn *conn, int error, enum weft_cause cause);
 
+/* The same, in place of any earlier failure, for a lane that must end now and not be tried again.
+ */
+void weft_conn_cut(struct weft_conn *conn, struct weft_failure failure);
+
 /* The same for a fault in what it received. Later packets would leave a gap, and are ignored. */
 void weft_conn_disable_rx(struct weft_conn *conn, int error, enum weft_cause cause);
+
+/* For a packet's handler that lacks memory and has changed nothing. The packet will come again. */
+void weft_conn_stall(struct weft_conn *conn);
+
+/* Fails the connection, and returns false, if a packet would now go to a peer that has left. */
+bool weft_conn_check_peer(struct weft_conn *conn, uint64_t flags);
 
 /* For a lane that a poll has found broken. */
 void weft_conn_on_lane_failure(struct weft_lane *lane);

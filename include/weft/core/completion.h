@@ -37,6 +37,7 @@ struct weft_failure {
 
 #define WEFT_SUCCESS ((struct weft_failure){0})
 #define WEFT_CANCELED ((struct weft_failure){FI_ECANCELED, WEFT_CAUSE_CANCELED})
+#define WEFT_PEER_CLOSED ((struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED})
 #define WEFT_NO_RESOURCES ((struct weft_failure){FI_ENOMEM, WEFT_CAUSE_RESOURCES})
 
 /* The count joins the parts of one piece of work, and the status is the first failure of any. */

@@ -16,6 +16,7 @@ struct weft_mr {
 
 	/* The rest is for the operations of peers. */
 	uint64_t access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, or 0 if they have none. */
+	uint64_t auth_key; /* Unless it is 0, only endpoints with this job key serve the region. */
 	char *base;
 	uint64_t origin; /* What peers call the first byte. */
 	size_t length;
@@ -29,6 +30,7 @@ struct weft_mr {
 /* A domain's. It is read under the lock of any worker, and so changed under those of all. */
 struct weft_keys {
 	int mr_mode; /* FI_MR_PROV_KEY, FI_MR_VIRT_ADDR and FI_MR_ALLOCATED, in any mix. */
+	uint64_t auth_key; /* The digest of the domain's own, or 0. Listed regions have it. */
 	struct weft_memory *memory;
 	const struct weft_backend *nic; /* May be NULL. */
 	struct weft_hash by_key;

@@ -45,7 +45,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 1
+#define WEFT_WIRE_VERSION 2
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -98,6 +98,7 @@ enum weft_packet_type {
 	WEFT_LONG_WRITE, /* RMA header, handle, CQ data; RMA iov, then a wire buffer */
 	WEFT_LONG_READ, /* RMA header, handle, -; RMA iov */
 	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
+	WEFT_CANCEL, /* -, the sender's handle, why it has revoked the buffer or 0 to ask; none */
 };
 
 enum weft_packet_flags {
@@ -145,7 +146,8 @@ static inline uint64_t weft_wire_key_digest(uint64_t key)
 struct weft_wire_buffer {
 	weft_handle handle;
 	uint64_t length;
-	uint64_t will_stream; /* The owner expects to be free to, if it is asked. */
+	uint32_t will_stream; /* The owner expects to be free to, if it is asked. */
+	uint32_t revocable; /* What a NIC has read counts only once the owner has confirmed it. */
 	struct weft_rma_iov iov[WEFT_IOV_LIMIT];
 };
 
@@ -171,13 +173,19 @@ static inline int32_t weft_wire_cost(size_t length)
 	return (1 << weft_log2_ceil(WEFT_UNEXPECTED_HEAD + length)) + WEFT_UNEXPECTED_UPKEEP;
 }
 
+/* What each side counts for an RTS that no receive has matched. */
+#define WEFT_RTS_COST weft_wire_cost(128)
+
+/* How much an initiator's operations may make their target keep, while the answers wait. */
+#define WEFT_REPLY_WINDOW (256 * 1024)
+
 /* A buffer in the peer's memory, checked and ready to use. */
 struct weft_remote_buffer {
 	weft_handle handle;
 	size_t length;
 	struct weft_iov pieces; /* Empty if the peer offers no direct access. */
 	uint32_t keys[WEFT_IOV_LIMIT];
-	bool will_stream;
+	bool will_stream, revocable;
 };
 
 /* Both take and give the length of the payload. Decoding checks all that can be checked. */
@@ -185,7 +193,7 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 			       struct weft_wire_buffer *wire);
 bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer);
 
-/* Why a target refused a one-sided operation, or 0. Decoding is false for an unknown number. */
+/* Why an operation was refused or ended early, or 0. Decoding is false for an unknown number. */
 uint64_t weft_wire_encode_refusal(enum weft_cause cause);
 bool weft_wire_decode_refusal(uint64_t refusal, struct weft_failure *failure);
 

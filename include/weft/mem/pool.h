@@ -108,6 +108,16 @@ int weft_pool_grow(struct weft_pool *pool);
 /* The entry with this index if it is in use, else NULL. */
 void *weft_pool_at(const struct weft_pool *pool, size_t index);
 
+/* The first entry in use from *index on, which then moves past it, or NULL. */
+static inline void *weft_pool_next(const struct weft_pool *pool, size_t *index)
+{
+	void *entry = NULL;
+
+	while (!entry && *index < pool->entry_count)
+		entry = weft_pool_at(pool, (*index)++);
+	return entry;
+}
+
 /* The entry that the handle was made for if it has not been released since, else NULL. */
 void *weft_pool_resolve(const struct weft_pool *pool, weft_handle handle);
 

@@ -15,6 +15,8 @@ struct weft_bulk {
 	uint32_t offers, gets; /* Those under way. */
 	uint32_t open_buffers; /* The offers that the peer's processor may copy from. */
 
+	bool unresponsive; /* A transfer was aborted, and the peer has not been heard from since. */
+
 	bool data_seen; /* Since the last look at the clock. */
 	uint64_t data_seen_at; /* In ticks. */
 	struct weft_bucket_tuner tuner;
@@ -24,10 +26,11 @@ struct weft_bulk_send {
 	struct weft_pending pending;
 	struct weft_conn *conn;
 	struct weft_bulk *bulk;
-	struct weft_completion *owner;
+	struct weft_completion *owner; /* NULL once the buffer is revoked. */
 	const struct weft_iov *buffer;
 	struct weft_mrs mrs;
 	bool is_open, streaming;
+	bool revocable; /* The owner sets it before it describes an offer that it may revoke. */
 	size_t wanted, sent;
 	weft_handle receiver;
 };
@@ -41,6 +44,7 @@ struct weft_bulk_get {
 	const struct weft_iov *buffer;
 	struct weft_mrs mrs;
 	struct weft_remote_buffer remote;
+	struct weft_index_node by_offer;
 	size_t length, moved;
 	bool streaming; /* The CTS has been sent. */
 	uint64_t timed_from; /* 0 unless it is a sample for the tuner. */
@@ -55,6 +59,15 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk 
 /* What the owner must tell the peer. Returns its length. */
 size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_buffer *description);
 
+/* Asks the receiver to end the transfer, unless it has begun. */
+void weft_bulk_ask_back(struct weft_bulk_send *send);
+
+/* Ends an offer that the peer has not been told of. */
+void weft_bulk_drop(struct weft_bulk_send *send, struct weft_failure failure);
+
+/* Ends one that it has, at once and without harm to the lane. The peer's half fails likewise. */
+void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure);
+
 bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header,
 		      const void *payload);
 bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header);
@@ -64,8 +77,37 @@ void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct 
 		   const struct weft_descs *descs, const struct weft_remote_buffer *remote,
 		   struct weft_completion *completion);
 
+/* Fails a get and the peer's half: now, or when the NIC has let go of the buffer. */
+void weft_bulk_abort_get(struct weft_bulk_get *get, struct weft_failure failure);
+
+/* The get of the peer's offer with this handle, or NULL. */
+struct weft_bulk_get *weft_bulk_find_get(const struct weft_conn *conn, weft_handle handle);
+
 /* Ends the peer's transfer with this handle, or refuses it. */
 void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_cause cause);
 
 bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 		       const void *payload);
+
+/* bulk_abort.c: for an object that closes while transfers use it. A filter picks them by owner. */
+struct weft_bulk_filter {
+	bool (*selects)(const struct weft_completion *owner, const void *object);
+	const void *object;
+};
+
+/* Changes while the transfers move. It is 0 if there is none that is worth waiting for. */
+uint64_t weft_bulk_remaining(struct weft_pools *pools, struct weft_bulk_filter filter);
+
+/* Afterwards, only those that a NIC is working on are left. Returns whether there are any. */
+bool weft_bulk_abort(struct weft_pools *pools, struct weft_bulk_filter filter,
+		     struct weft_failure failure);
+
+/* The last resort for those: ends their lanes. */
+void weft_bulk_cut(struct weft_pools *pools, struct weft_bulk_filter filter,
+		   struct weft_failure failure);
+
+/* Handles are each peer's own. */
+static inline uint64_t weft_bulk_key(const struct weft_conn *conn, weft_handle handle)
+{
+	return weft_hash_mix((uintptr_t)conn) ^ handle;
+}

@@ -28,6 +28,7 @@ struct weft_pools {
 	struct weft_pool of[WEFT_POOL_COUNT];
 	struct weft_pool_set buffers; /* Unexpected messages, and what had to wait for a lane. */
 	size_t open_buffers; /* The sum over all connections; see bulk.h. */
+	struct weft_index announcements, gets; /* By weft_bulk_key, for a CANCEL to find. */
 };
 
 struct weft_endpoint_attr {
@@ -35,6 +36,8 @@ struct weft_endpoint_attr {
 	bool directed; /* Receives heed their source address. */
 	bool reports_source;
 	bool orders_rma; /* Nothing overtakes a long one-sided operation, nor does it overtake. */
+	bool is_scalable; /* Its halves come and go by themselves. */
+	bool counts_remote; /* It may be given counters of what peers do. */
 	uint8_t traffic_class;
 	uint8_t context; /* The index in a scalable endpoint, or 0. */
 	size_t max_message;
@@ -59,6 +62,11 @@ struct weft_base_ep {
 	struct weft_av *av; /* NULL for a connected endpoint. */
 	struct weft_keys *keys;
 	struct weft_budget budget;
+
+	struct weft_index requests; /* Those that fi_cancel may reach, by their context. */
+	int64_t announced_bytes; /* What its sends cost while they wait for a receive. */
+	bool told_of_limit;
+	size_t remote_entries; /* What peers' operations have reserved in the receive queue. */
 
 	struct weft_matcher matchers[2]; /* Untagged, then tagged. */
 	struct weft_index receives_by_context, receives_by_source;
@@ -136,6 +144,6 @@ static inline void weft_conn_charge(struct weft_conn *conn, struct weft_credit *
 /* For a packet's handler. It returns true, since the packet was not malformed. */
 static inline bool weft_conn_out_of_memory(struct weft_conn *conn)
 {
-	weft_conn_disable_rx(conn, FI_ENOMEM, WEFT_CAUSE_RESOURCES);
+	weft_conn_stall(conn);
 	return true;
 }

@@ -17,6 +17,7 @@ struct weft_budget {
 	int64_t limit;
 	int64_t held; /* By unexpected messages. */
 	int64_t promised; /* The sum of the peers' windows. */
+	int64_t scarce_at; /* A lower limit, from when memory was last found short; or 0. */
 };
 
 /* Both directions of one connection. */

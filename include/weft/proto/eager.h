@@ -5,7 +5,7 @@
 #include "weft/proto/ack.h"
 #include "weft/proto/receive.h"
 
-/* The message that is coming in segments: into a receive, or else into a buffer of ours. */
+/* The message that is coming in segments: into a receive, a buffer of ours, or nowhere. */
 struct weft_reassembly {
 	struct weft_envelope envelope;
 	struct weft_receive *receive;
@@ -25,6 +25,9 @@ bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reass
 /* Ends the message that was coming in when its lane went down. */
 void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassembly,
 			struct weft_failure failure);
+
+/* Cancels the receive that is being filled, if there is one, and drops the rest of its message. */
+void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly);
 
 WEFT_INLINE struct weft_header weft_eager_header(uint64_t flags, uint64_t tag, uint64_t data,
 						 size_t length)

@@ -40,6 +40,8 @@ struct weft_receive {
 struct weft_rts {
 	struct weft_bulk *bulk;
 	struct weft_remote_buffer remote;
+	struct weft_index_node by_offer; /* While it is kept. */
+	bool claimed;
 };
 
 struct weft_message {
@@ -94,6 +96,9 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_source *sourc
 void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
 		      const struct weft_envelope *envelope, const struct weft_rts *rts);
 
+/* A filter of bulk transfers: those that fill one of this endpoint's receives. */
+bool weft_receive_is_of(const struct weft_completion *owner, const void *ep);
+
 /* Ends a receive that is still posted. A multi-receive buffer waits for its open parts. */
 void weft_receive_retire(struct weft_receive *receive, struct weft_failure failure);
 
@@ -103,11 +108,21 @@ void weft_receive_fail_directed(const struct weft_source *source, struct weft_fa
 
 /* unexpected.c */
 
-/* A message with room for its bytes or its RTS, charged to the budget but in no queue. */
+/* A message with a copy of the RTS, or else room for its bytes. It is charged, but in no queue. */
 struct weft_message *weft_message_create(struct weft_source *source,
-					 const struct weft_envelope *envelope, bool is_rts);
+					 const struct weft_envelope *envelope,
+					 const struct weft_rts *rts);
 void weft_message_keep(struct weft_message *message);
 void weft_message_free(struct weft_message *message);
+
+/* Sets a message that is in no queue aside, for a later receive with this context. */
+void weft_message_claim(struct weft_base_ep *ep, struct weft_message *message, void *context);
+
+/*
+ * Gives back the peer's RTS with this handle, if we keep it. One that was claimed is given back
+ * only if its buffer is revoked, and its receive will then fail.
+ */
+void weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool revoked);
 
 /* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);

@@ -13,6 +13,10 @@
 /* The count of a connection's requests. */
 struct weft_sendq {
 	uint32_t accepted, started;
+	uint32_t
+		announced; /* Those whose RTS has left, and that may wait for a receive for long. */
+	uint32_t reply_bytes; /* What the started ones have used of WEFT_REPLY_WINDOW. */
+	uint64_t full_since_ms; /* 0 unless the last one was refused. */
 	bool fenced; /* The oldest queued one waits for started ones to end. */
 };
 
@@ -29,8 +33,14 @@ struct weft_request {
 	struct weft_descs descs;
 	char *copy; /* Of an inject's bytes, or an atomic's operands. */
 	size_t copy_length;
+	struct weft_index_node by_context;
+	uint32_t reply_cost;
 
 	bool started;
+	bool left; /* The peer may have heard of it. */
+	bool announced;
+	bool orphaned; /* Its context has closed, so it is not reported and has no buffer to fill.
+			*/
 	bool is_barrier; /* Nothing may overtake it. */
 	bool sent_off; /* It needs no further step from us to arrive. */
 };
@@ -39,7 +49,7 @@ struct weft_send {
 	struct weft_request request;
 	uint64_t tag;
 	size_t sent;
-	struct weft_bulk_send *bulk; /* While its RTS waits for room. */
+	struct weft_bulk_send *bulk; /* Of a rendezvous. */
 };
 
 struct weft_rma {
@@ -57,13 +67,23 @@ int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum w
 /* Reserves its entry, and copies the buffers that the caller may reuse. A failure frees it. */
 int weft_request_accept(struct weft_request *request, const struct weft_iov *to_copy, size_t count);
 
-/* Returns false while a fence, a barrier or the caller's own `hold` keeps the request back. */
+/* Returns false while a fence, a barrier, the reply window or `hold` keeps the request back. */
 bool weft_request_start(struct weft_request *request, bool hold);
+
+/* A send's RTS has left. From here on, its bulk transfer stands for it. */
+void weft_request_announce(struct weft_request *request);
+
+/* Moves bytes that have yet to leave into a buffer of ours. Returns false without memory. */
+bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov *parts,
+			    size_t count);
+
+/* The request that a bulk transfer's owner is, or NULL if that is something else. */
+const struct weft_request *weft_request_owning(const struct weft_completion *owner);
 
 /* Leaves the request to the NIC or to the peer's answer. */
 static inline void weft_request_send_off(struct weft_request *request, enum weft_queue queue)
 {
-	request->sent_off = true;
+	request->left = request->sent_off = true;
 	weft_conn_enqueue(request->conn, queue, &request->pending);
 }
 

@@ -23,6 +23,7 @@ struct weft_rma_target {
 };
 
 /* rma.c: the initiator. */
+uint32_t weft_rma_reply_cost(const struct weft_rma *rma);
 enum weft_progress weft_rma_send_short(struct weft_rma *rma);
 void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk);
 
@@ -35,5 +36,6 @@ bool weft_rma_on_read_refusal(struct weft_conn *conn, const struct weft_header *
 bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct weft_bulk *bulk,
 			 const struct weft_header *header, const void *payload);
 
-/* Fails the connections whose long transfers use this region. */
-void weft_rma_abort(struct weft_pools *pools, const struct weft_mr *mr);
+/* Filters of bulk transfers: those that use a region, and those that owe an endpoint an entry. */
+bool weft_rma_uses_region(const struct weft_completion *owner, const void *mr);
+bool weft_rma_reports_to(const struct weft_completion *owner, const void *ep);

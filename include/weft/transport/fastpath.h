@@ -22,7 +22,8 @@ WEFT_INLINE bool weft_ring_send(struct weft_shm_lane *lane, const struct weft_he
 {
 	struct weft_packet packet;
 
-	if (weft_unlikely(!weft_ring_reserve(&lane->out, length, &packet)))
+	if (weft_unlikely(weft_ring_is_closed(lane->out.ring) ||
+			  !weft_ring_reserve(&lane->out, length, &packet)))
 		return false;
 	weft_fill(&lane->filler, packet.payload, payload, length);
 	*packet.header = *header;
@@ -43,6 +44,8 @@ WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_la
 	struct weft_packet packet;
 
 	if (lane->transport == FI_WEFT_SHM) {
+		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE) && weft_shm_check_peer(lane, true))
+			return false;
 		if (!weft_ring_send(weft_shm_lane(lane), header, payload, length))
 			return false;
 		weft_traffic_add(stats->sent, FI_WEFT_SHM, FI_WEFT_EAGER, length);
@@ -62,8 +65,11 @@ WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_la
 	return true;
 }
 
-/* Takes a packet for the lane's owner. The payload is NULL if its length is impossible. */
-typedef void weft_packet_fn(void *owner, enum fi_weft_transport transport,
+/*
+ * Takes a packet for the lane's owner. The payload is NULL if its length is impossible. A false
+ * result stalls the lane: each poll offers that packet again, and none that came after it.
+ */
+typedef bool weft_packet_fn(void *owner, enum fi_weft_transport transport,
 			    const struct weft_header *header, const void *payload);
 
 /* Takes up to `limit` packets from a lane that has one of its own ready. */
@@ -79,15 +85,18 @@ WEFT_INLINE void weft_lane_receive(struct weft_lane *generic, size_t limit,
 
 		if (limit > 1)
 			weft_ring_read_ahead(&lane->in);
-		on_packet(owner, FI_WEFT_SHM, &header, payload);
+		if (weft_unlikely(!on_packet(owner, FI_WEFT_SHM, &header, payload))) {
+			weft_ring_put_back(&lane->in, header.length);
+			return;
+		}
 		if (weft_unlikely(weft_ring_report_due(&lane->in)))
 			weft_shm_report(lane);
 	} while (--limit && weft_ring_ready(&lane->in));
 }
 
-/* Takes the packets that came in one send of a NIC. */
-WEFT_INLINE void weft_unpack(void *owner, const char *bytes, size_t length,
-			     weft_packet_fn *on_packet)
+/* Takes the packets that came in one send of a NIC. Returns the first that was left, or NULL. */
+WEFT_INLINE const void *weft_unpack(void *owner, const char *bytes, size_t length,
+				    weft_packet_fn *on_packet)
 {
 	for (size_t offset = 0; offset < length;
 	     offset = weft_align_up(offset, WEFT_VERBS_PACKET_ALIGNMENT)) {
@@ -96,11 +105,23 @@ WEFT_INLINE void weft_unpack(void *owner, const char *bytes, size_t length,
 		offset += sizeof(*header);
 		if (weft_unlikely(offset > length || header->length > length - offset)) {
 			on_packet(owner, FI_WEFT_VERBS, &(struct weft_header){0}, NULL);
-			return;
+			break;
 		}
-		on_packet(owner, FI_WEFT_VERBS, header, header + 1);
+		if (weft_unlikely(!on_packet(owner, FI_WEFT_VERBS, header, header + 1)))
+			return header;
 		offset += header->length;
 	}
+	return NULL;
+}
+
+WEFT_INLINE void weft_nic_deliver(const struct weft_work *work, weft_packet_fn *on_packet)
+{
+	const void *left = weft_unpack(work->lane->owner, work->bytes.iov_base, work->bytes.iov_len,
+				       on_packet);
+
+	if (weft_unlikely(left))
+		weft_verbs_stall(work->lane, left,
+				 (char *)work->bytes.iov_base + work->bytes.iov_len);
 }
 
 /* Takes what a poll of the NIC has found for all its lanes. */
@@ -115,8 +136,7 @@ WEFT_INLINE void weft_nic_receive(struct weft_ifaces *ifaces, weft_packet_fn *on
 		else if (weft_unlikely(!work.lane->owner))
 			continue;
 		else if (weft_likely(work.type == WEFT_WORK_RECEIVED))
-			weft_unpack(work.lane->owner, work.bytes.iov_base, work.bytes.iov_len,
-				    on_packet);
+			weft_nic_deliver(&work, on_packet);
 		else
 			on_failure(work.lane);
 	}

@@ -47,6 +47,7 @@ struct weft_shm_lane {
 	bool peer_has_membarrier;
 
 	struct weft_watch watch;
+	uint64_t socket_checked_at; /* In ticks. */
 	int socket;
 	int wake_socket; /* The same as `socket`, except in a loop. */
 	struct weft_ring *rings;
@@ -54,6 +55,7 @@ struct weft_shm_lane {
 
 	/* For direct copies. The token proves that the process behind the id is still the peer. */
 	bool direct_copy;
+	uint32_t revocations_noted;
 	pid_t peer_pid;
 	uint64_t token, peer_token, peer_token_address;
 };
@@ -65,6 +67,8 @@ int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 
 /* A lane from an endpoint to itself. It is up at once. */
 int weft_shm_loop(struct weft_shm *shm, void *owner, struct weft_lane **lane);
+
+int weft_shm_check_peer(struct weft_lane *lane, bool thorough);
 
 /* Activates the lanes whose producers have rung. */
 void weft_shm_read_doorbell(struct weft_shm *shm);

@@ -52,7 +52,8 @@ struct weft_ring_position {
 struct weft_ring {
 	/* Rarely written, so both sides keep the line cached. */
 	alignas(WEFT_RING_APART) _Atomic uint32_t polled; /* The producer may skip the doorbell. */
-	_Atomic uint32_t closed; /* The producer has left, and may be reusing its buffers. */
+	_Atomic uint32_t closed; /* A side has left: it reads no more, and may reuse its buffers. */
+	_Atomic uint32_t revocations; /* The buffers that it has taken back without asking. */
 
 	alignas(WEFT_RING_APART) _Atomic struct weft_ring_position consumed;
 	_Atomic uint32_t wants_room; /* The producer sleeps until `consumed` moves. */
@@ -99,6 +100,11 @@ WEFT_INLINE bool weft_ring_fits(const struct weft_ring_writer *writer, uint32_t 
 {
 	return writer->written.slots - writer->consumed.slots < WEFT_RING_SLOTS &&
 	       bytes_after - writer->consumed.bytes <= WEFT_RING_BULK;
+}
+
+WEFT_INLINE bool weft_ring_is_closed(const struct weft_ring *ring)
+{
+	return atomic_load_explicit(&ring->closed, memory_order_relaxed);
 }
 
 /* Finds room for a packet, which the caller must then fill and commit. */
@@ -181,6 +187,14 @@ WEFT_INLINE const void *weft_ring_take(struct weft_ring_reader *reader, struct w
 	if (weft_unlikely(header->length > WEFT_RING_MAX_PAYLOAD))
 		return NULL;
 	return reader->ring->bulk + weft_ring_place(&reader->read.bytes, header->length);
+}
+
+/* Makes the packet that was just taken the next again. */
+static inline void weft_ring_put_back(struct weft_ring_reader *reader, size_t length)
+{
+	reader->read.slots--;
+	if (length > WEFT_RING_SHORT_PAYLOAD)
+		reader->read.bytes -= (uint32_t)weft_align_up(length, WEFT_CACHE_LINE);
 }
 
 /* Space goes back a quarter of a lap at a time. A producer that is stuck has filled far more. */

@@ -142,6 +142,17 @@ struct weft_transport {
 		   struct weft_completion *completion);
 	int (*put)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
+	/*
+	 * ? For a transport whose processor copies. From a revocation on, the peer's gets fail
+	 * until it has been told which buffer was meant, and has called the second.
+	 */
+	void (*revoke)(struct weft_lane *lane);
+	void (*note_revocation)(struct weft_lane *lane);
+	/*
+	 * ? Where committing delivers: the error that an event will bring if the peer has left, or
+	 * 0. Only a thorough look, which may take a system call, finds one that was killed.
+	 */
+	int (*check_peer)(struct weft_lane *lane, bool thorough);
 	/* ? Has the peer's NIC acknowledge something. If it does not, the lane fails. */
 	void (*keepalive)(struct weft_lane *lane);
 

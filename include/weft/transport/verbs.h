@@ -57,6 +57,9 @@ bool weft_verbs_poll(struct weft_verbs *verbs);
 bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work);
 void weft_verbs_recycle(struct weft_verbs *verbs);
 
+/* Keeps this part of the bytes that were just received, and all that follows, for the next poll. */
+void weft_verbs_stall(struct weft_lane *lane, const void *start, const void *end);
+
 /* Whether the last poll emptied the completion queue, and how many full polls always would. */
 bool weft_verbs_drained(const struct weft_verbs *verbs);
 size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs);

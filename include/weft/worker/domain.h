@@ -55,7 +55,7 @@ void weft_domain_control(struct weft_domain *domain);
 /* Makes progress until `done` says so, or for the linger time. Others may enter meanwhile. */
 bool weft_domain_linger(struct weft_domain *domain, bool (*done)(void *argument), void *argument);
 
-/* Closes a region to peers. Their transfers finish, or after the linger time lose their lanes. */
+/* cancel.c. Closes a region to peers. Their transfers may finish while they move, and then fail. */
 void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr);
 
 /* worker.c. A worker for an endpoint that shares nothing: its own, as far as the limit allows. */

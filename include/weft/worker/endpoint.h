@@ -19,8 +19,10 @@ struct weft_endpoint {
 
 	bool placed;
 	struct weft_hash peers_by_address;
-	struct weft_list peers, triggers, av_node;
+	struct weft_list peers, av_node;
+	struct weft_index triggers; /* By their context. */
 	struct weft_listeners listeners;
+	struct weft_standby *standby; /* Of a scalable endpoint's index. */
 
 	struct weft_eq *eq; /* Of a connected endpoint, with the fid that the events name. */
 	struct fid *fid;
@@ -56,12 +58,12 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 			 const struct weft_endpoint_bindings *bindings);
 
 /* `halves` is FI_SEND, FI_RECV or both. Unbinding one discards its operations, as closing does. */
-void weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_reporters *reporters,
-			uint64_t halves);
+int weft_endpoint_bind(struct weft_endpoint *endpoint, const struct weft_reporters *reporters,
+		       uint64_t halves);
 void weft_endpoint_unbind(struct weft_endpoint *endpoint, uint64_t halves);
 
-/* Cancels one unmatched receive or triggered operation with this context, if there is any. */
-void weft_cancel(struct weft_endpoint *endpoint, void *context);
+/* cancel.c. Acts on one operation of these halves with this context. False if it finds none. */
+bool weft_cancel(struct weft_endpoint *endpoint, uint64_t halves, void *context);
 
 /* peer.c. Takes an address out of the vector, and from all the endpoints that use that. */
 void weft_forget_address(struct weft_av *av, fi_addr_t index);
@@ -86,8 +88,9 @@ int weft_shutdown(struct weft_endpoint *endpoint);
 /* NULL before weft_connect or weft_accept. */
 const struct weft_address *weft_connected_address(const struct weft_endpoint *endpoint);
 
-/* stats.c */
+/* stats.c. The second adds the endpoint's own figures to those of another in its domain. */
 void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats);
+void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats);
 
 /* Its family is AF_UNSPEC until it has been set. */
 static inline const struct weft_address *weft_endpoint_address(const struct weft_endpoint *endpoint)

@@ -175,7 +175,7 @@ int weft_ep_claim_address(struct weft_ep *ep)
 		       : weft_ep_set_address(ep, &ep->wanted_address);
 }
 
-static void bind_reporters(const struct weft_ep *ep)
+static int bind_reporters(const struct weft_ep *ep)
 {
 	struct weft_reporters reporters = {.send = {ep->tx.cq, weft_ep_counter(ep, FI_SEND)},
 					   .read = {ep->tx.cq, weft_ep_counter(ep, FI_READ)},
@@ -185,7 +185,7 @@ static void bind_reporters(const struct weft_ep *ep)
 					   .remote_writes = weft_ep_counter(ep, FI_REMOTE_WRITE),
 					   .receive_flags = ep->rx.implied_flags};
 
-	weft_endpoint_bind(ep->endpoint, &reporters, weft_ep_directions(ep));
+	return weft_endpoint_bind(ep->endpoint, &reporters, weft_ep_directions(ep));
 }
 
 /* The home of the first of its queues and counters that another endpoint uses, or NULL. */
@@ -223,10 +223,10 @@ static int enable_alone(struct weft_ep *ep)
 	int status = check_bindings(ep);
 	if (!status && !ep->slot)
 		status = start_worker_endpoint(ep);
+	if (!status && !ep->slots)
+		status = bind_reporters(ep);
 	if (status)
 		return status;
-	if (!ep->slots)
-		bind_reporters(ep);
 	/* A scalable endpoint transfers nothing itself. */
 	ep->usable_caps = ep->slots ? FI_LOCAL_COMM : ep->caps & ~(ep->srx ? FI_RECV : 0);
 	WEFT_FOREACH(struct weft_ep, alias, &ep->aliases, alias_node) {

@@ -161,6 +161,8 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.directed = ep->caps & FI_DIRECTED_RECV,
 		.reports_source = ep->caps & FI_SOURCE,
 		.orders_rma = info->tx_attr && info->tx_attr->msg_order & WEFT_COSTLY_ORDERS,
+		.is_scalable = ep->fid.fid.fclass == FI_CLASS_SEP,
+		.counts_remote = ep->caps & FI_RMA_EVENT,
 		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)};
 	return weft_info_source(info, &ep->domain->port, &ep->wanted_address);
 }

@@ -12,6 +12,8 @@ static int read_stats(struct fid_ep *fid, struct fi_weft_stats *stats, size_t si
 	struct weft_ep *ep = weft_ep_of(&fid->fid);
 	weft_domain_lock(ep->domain);
 	weft_endpoint_stats(ep->endpoint, &known);
+	for (size_t i = 1; i < weft_ep_endpoint_count(ep); i++)
+		weft_endpoint_add_stats(weft_ep_endpoint_at(ep, i), &known);
 	weft_domain_unlock(ep->domain);
 	memset(stats, 0, size);
 	memcpy(stats, &known, weft_min(size, sizeof(known)));

@@ -83,9 +83,9 @@ static int set_size(struct weft_ep *ep, int name, const void *value, size_t leng
 	if (!value || length != sizeof(size))
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "option %d is a size_t", name);
 	memcpy(&size, value, sizeof(size));
-	if (name == FI_OPT_MIN_MULTI_RECV)
-		ep->endpoint->base.queues->min_multi_recv = size;
-	else if (size > limit_of(ep, name))
+	for (size_t i = 0; name == FI_OPT_MIN_MULTI_RECV && i < weft_ep_endpoint_count(ep); i++)
+		weft_ep_endpoint_at(ep, i)->base.queues->min_multi_recv = size;
+	if (name != FI_OPT_MIN_MULTI_RECV && size > limit_of(ep, name))
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
 				   "option %d can be at most %zu, not %zu", name,
 				   limit_of(ep, name), size);
@@ -101,7 +101,7 @@ static int set_permission(struct weft_ep *ep, int name, const void *value, size_
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "option %d is a bool", name);
 	if (name != OPT_SHARED_MEMORY_PERMITTED)
 		return 0;
-	if (ep->usable_caps)
+	if (ep->usable_caps || (ep->parent && ep->parent->usable_caps))
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "an endpoint's transports are fixed once it is enabled");
 	if (!*(const bool *)value)
@@ -109,7 +109,10 @@ static int set_permission(struct weft_ep *ep, int name, const void *value, size_
 	if (!transports)
 		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
 				   "shared memory is this domain's only transport");
-	return weft_endpoint_set_transports(ep->endpoint, transports);
+	int status = 0;
+	for (size_t i = 0; !status && i < weft_ep_endpoint_count(ep); i++)
+		status = weft_endpoint_set_transports(weft_ep_endpoint_at(ep, i), transports);
+	return status;
 }
 
 static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t length)
@@ -134,7 +137,9 @@ static ssize_t ep_cancel(struct fid *fid, void *context)
 	struct weft_ep *ep = weft_ep_of(fid);
 
 	weft_domain_lock(ep->domain);
-	weft_cancel(ep->endpoint, context);
+	for (size_t i = 0; i < weft_ep_endpoint_count(ep); i++)
+		if (weft_cancel(weft_ep_endpoint_at(ep, i), weft_ep_directions(ep), context))
+			break;
 	weft_domain_unlock(ep->domain);
 	return 0;
 }

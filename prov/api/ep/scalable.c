@@ -7,18 +7,13 @@
 
 #define BIND_ATTEMPTS 64
 
-static size_t slot_count(const struct weft_ep *sep)
-{
-	return weft_max(sep->tx.context_count, sep->rx.context_count);
-}
-
 static int claim_ports(struct weft_ep *sep, const struct weft_address *wanted)
 {
 	int status = weft_endpoint_set_address(sep->endpoint, wanted);
 	struct weft_address address = *wanted;
 
 	address.port = weft_endpoint_address(sep->endpoint)->port;
-	for (size_t i = 1; !status && i < slot_count(sep); i++)
+	for (size_t i = 1; !status && i < weft_ep_endpoint_count(sep); i++)
 		status = ++address.port
 				 ? weft_endpoint_set_address(sep->slots[i].endpoint, &address)
 				 : -FI_EADDRINUSE;
@@ -31,7 +26,7 @@ int weft_sep_set_address(struct weft_ep *sep, const struct weft_address *wanted)
 
 	for (int i = 1; status == -FI_EADDRINUSE && !wanted->port && i < BIND_ATTEMPTS; i++)
 		status = claim_ports(sep, wanted);
-	for (size_t i = 0; status && i < slot_count(sep); i++)
+	for (size_t i = 0; status && i < weft_ep_endpoint_count(sep); i++)
 		weft_endpoint_clear_address(sep->slots[i].endpoint);
 	return status;
 }
@@ -40,7 +35,7 @@ int weft_sep_enable(struct weft_ep *sep)
 {
 	int status = 0;
 
-	for (size_t i = 0; !status && i < slot_count(sep); i++)
+	for (size_t i = 0; !status && i < weft_ep_endpoint_count(sep); i++)
 		status = weft_endpoint_enable(sep->slots[i].endpoint,
 					      &(struct weft_endpoint_bindings){.av = sep->av});
 	return status;
@@ -51,21 +46,22 @@ int weft_sep_open_contexts(struct weft_ep *sep, const struct weft_endpoint_attr 
 	struct weft_endpoint_attr attr = *first;
 	int status = 0;
 
-	if (sep->type != FI_EP_RDM || slot_count(sep) > WEFT_MAX_CONTEXTS)
+	if (sep->type != FI_EP_RDM || weft_ep_endpoint_count(sep) > WEFT_MAX_CONTEXTS)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
 				   "a scalable endpoint is FI_EP_RDM, and shares no context");
-	sep->slots = calloc(slot_count(sep), sizeof(*sep->slots));
+	sep->slots = calloc(weft_ep_endpoint_count(sep), sizeof(*sep->slots));
 	if (!sep->slots)
 		return -FI_ENOMEM;
 	sep->slots[0].endpoint = sep->endpoint;
-	for (attr.context = 1; !status && attr.context < slot_count(sep); attr.context++)
+	for (attr.context = 1; !status && attr.context < weft_ep_endpoint_count(sep);
+	     attr.context++)
 		status = weft_endpoint_open(sep->domain, &attr, &sep->slots[attr.context].endpoint);
 	return status;
 }
 
 void weft_sep_close_contexts(struct weft_ep *sep)
 {
-	for (size_t i = 1; i < slot_count(sep); i++)
+	for (size_t i = 1; i < weft_ep_endpoint_count(sep); i++)
 		if (sep->slots[i].endpoint)
 			weft_endpoint_close(sep->slots[i].endpoint);
 	free(sep->slots);
@@ -75,7 +71,8 @@ void weft_context_close(struct weft_ep *context)
 {
 	uint64_t direction = weft_ep_directions(context);
 
-	weft_endpoint_unbind(context->endpoint, direction);
+	if (context->usable_caps)
+		weft_endpoint_unbind(context->endpoint, direction);
 	context->slot->open &= ~direction;
 }
 

@@ -36,7 +36,7 @@ static bool read_with_token(const struct weft_shm_lane *lane, const struct weft_
 	       token == lane->peer_token;
 }
 
-static bool copy_across(struct weft_shm_lane *lane, const struct weft_iov *here,
+static bool copy_across(const struct weft_shm_lane *lane, const struct weft_iov *here,
 			const struct weft_iov *there)
 {
 	for (size_t done = 0; done < here->length; done += MAX_COPY) {
@@ -45,34 +45,56 @@ static bool copy_across(struct weft_shm_lane *lane, const struct weft_iov *here,
 		weft_iov_slice(here, done, MAX_COPY, &local);
 		weft_iov_slice(there, done, MAX_COPY, &remote);
 		errno = ESRCH;
-		if (!read_with_token(lane, &local, &remote)) {
-			weft_info(FI_LOG_EP_DATA,
-				  "no direct copies with process %d (%s); using the ring",
-				  lane->peer_pid, strerror(errno));
-			lane->direct_copy = false;
+		if (!read_with_token(lane, &local, &remote))
 			return false;
-		}
 	}
 	return true;
 }
 
-/* It also fails if the peer has left the lane. */
+void weft_shm_revoke(struct weft_lane *lane)
+{
+	/* Pairs with the fence in buffers_are_in_doubt: it is visible before the buffer is reused.
+	 */
+	atomic_fetch_add(&weft_shm_lane(lane)->out.ring->revocations, 1);
+}
+
+void weft_shm_note_revocation(struct weft_lane *lane)
+{
+	weft_shm_lane(lane)->revocations_noted++;
+}
+
+static bool buffers_are_in_doubt(const struct weft_shm_lane *lane)
+{
+	const struct weft_ring *ring = lane->in.ring;
+
+	/* Pairs with weft_shm_close and weft_shm_revoke: if we copied reused memory, we see why. */
+	atomic_thread_fence(memory_order_acquire);
+	return weft_ring_is_closed(ring) ||
+	       atomic_load_explicit(&ring->revocations, memory_order_relaxed) !=
+		       lane->revocations_noted;
+}
+
 int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t *offset,
 		 WEFT_UNUSED struct weft_completion *completion)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
 	struct weft_iov here, there;
 
+	if (!lane->direct_copy || buffers_are_in_doubt(lane))
+		return -FI_EOPNOTSUPP;
 	weft_iov_slice(rdma->local, *offset, rdma->length - *offset, &here);
 	weft_iov_slice(&rdma->remote->pieces, *offset, rdma->length - *offset, &there);
 	if (generic->is_loop) {
 		copy_within_process(&here, &there);
 		return 0;
 	}
-	if (!lane->direct_copy || !copy_across(lane, &here, &there))
-		return -FI_EOPNOTSUPP;
-	/* Pairs with weft_shm_close's exchange: if we copied reused memory, we see `closed`. */
-	atomic_thread_fence(memory_order_acquire);
-	return atomic_load_explicit(&lane->in.ring->closed, memory_order_relaxed) ? -FI_ESHUTDOWN
-										  : 0;
+	bool copied = copy_across(lane, &here, &there);
+	if (buffers_are_in_doubt(lane))
+		return -FI_ESHUTDOWN;
+	if (copied)
+		return 0;
+	weft_info(FI_LOG_EP_DATA, "no direct copies with process %d (%s); using the ring",
+		  lane->peer_pid, strerror(errno));
+	lane->direct_copy = false;
+	return -FI_EOPNOTSUPP;
 }

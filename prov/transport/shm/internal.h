@@ -14,7 +14,7 @@ int weft_segment_create(const char *name, size_t size, int *fd, void **mapping);
 int weft_segment_map(int fd, size_t size, void **mapping);
 void weft_segment_unmap(void *mapping, size_t size);
 
-#define WEFT_HANDSHAKE_MAGIC 0x316d6877 /* "whm1": it changes with the layout of the rings. */
+#define WEFT_HANDSHAKE_MAGIC 0x326d6877 /* "whm2": it changes with the layout of the rings. */
 
 /* The one message that each side sends over the socket. All that follow only wake a waiter. */
 struct weft_handshake {
@@ -87,6 +87,8 @@ int weft_shm_accept(struct weft_iface *iface, struct weft_connreq *connreq,
 void weft_shm_close(struct weft_lane *lane);
 int weft_shm_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		 struct weft_completion *completion);
+void weft_shm_revoke(struct weft_lane *lane);
+void weft_shm_note_revocation(struct weft_lane *lane);
 bool weft_shm_arm(struct weft_iface *iface);
 
 #define weft_shm_of(pointer) WEFT_CONTAINER(pointer, struct weft_shm, iface)

@@ -1,10 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The life of a lane. The active side creates both rings and writes to the first. */
+#include <poll.h>
 #include <sys/mman.h>
 
 #include "internal.h"
 
 #define PAIR_SIZE (2 * sizeof(struct weft_ring))
+
+/* Less than a process takes to die, so a sender that knows of a death also finds it. */
+#define SOCKET_TRUSTED_NS 50000
 
 static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 {
@@ -30,9 +34,12 @@ void weft_shm_close(struct weft_lane *generic)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
 
-	/* Pairs with the fence in weft_shm_get: this is visible before any buffer is reused. */
-	if (lane->out.ring)
+	/* Pairs with the fence in buffers_are_in_doubt: this is visible before any buffer is
+	 * reused. */
+	if (lane->rings) {
 		atomic_exchange(&lane->out.ring->closed, 1);
+		atomic_exchange(&lane->in.ring->closed, 1);
+	}
 	weft_list_remove(&lane->active_node);
 	weft_list_remove(&lane->bit_node);
 	weft_watch_stop(&lane->watch);
@@ -106,6 +113,21 @@ static int receive_wake_up(struct weft_shm_lane *lane)
 	if (length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR)))
 		return -FI_EAGAIN;
 	return atomic_load(&lane->in.ring->closed) ? -FI_ESHUTDOWN : -FI_ECONNRESET;
+}
+
+WEFT_NOINLINE int weft_shm_check_peer(struct weft_lane *generic, bool thorough)
+{
+	struct weft_shm_lane *lane = weft_shm_lane(generic);
+	struct pollfd socket = {.fd = lane->socket, .events = POLLRDHUP};
+
+	if (weft_ring_is_closed(lane->out.ring))
+		return FI_ESHUTDOWN;
+	if (!thorough || weft_clock_ticks() - lane->socket_checked_at < SOCKET_TRUSTED_NS)
+		return 0;
+	if (poll(&socket, 1, 0) > 0)
+		return weft_ring_is_closed(lane->out.ring) ? FI_ESHUTDOWN : FI_ECONNRESET;
+	lane->socket_checked_at = weft_clock_ticks();
+	return 0;
 }
 
 static bool serve_socket(struct weft_watch *watch, void *result)

@@ -102,6 +102,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 	weft_hash_init(&verbs->qps, weft_qp_hash);
 	weft_list_init(&verbs->due_rqs);
 	weft_list_init(&verbs->failed_qps);
+	weft_list_init(&verbs->stalled_qps);
 	weft_list_init(&verbs->closed_lanes);
 	init_pools(verbs, trimmer);
 	int status = open_channels(verbs, poller);

@@ -41,6 +41,10 @@ struct weft_rq_buffer {
 	struct weft_rq *rq;
 	struct weft_rq_buffer *sibling;
 	char bytes[WEFT_VERBS_BUFFER_SIZE];
+
+	/* While a stalled lane holds it. */
+	struct weft_list held_node;
+	uint32_t held_from, held_to;
 };
 
 /* A queue pair and its accounts. */
@@ -60,7 +64,9 @@ struct weft_qp {
 	bool failed;
 
 	struct weft_rq rq; /* Empty if the shared one serves. */
-	struct weft_list hash_node, failed_node;
+	struct weft_list held; /* What has come while the lane is stalled, oldest first. */
+	bool stalled_again; /* In this poll. */
+	struct weft_list hash_node, failed_node, stalled_node;
 };
 
 /* A work request that asked for a completion. */
@@ -126,7 +132,7 @@ struct weft_verbs {
 
 	struct weft_hash qps; /* By number. */
 	struct weft_qp *recent_qp;
-	struct weft_list due_rqs, failed_qps, closed_lanes;
+	struct weft_list due_rqs, failed_qps, stalled_qps, closed_lanes;
 	/* Of the last batch of completions. `polled` is negative after an error. */
 	int polled, taken;
 	struct ibv_wc batch[WEFT_VERBS_BATCH];
@@ -147,6 +153,17 @@ struct weft_verbs {
 static inline uint32_t weft_buffer_key(const void *entry)
 {
 	return ((struct ibv_mr *)weft_pool_region(entry)->context)->lkey;
+}
+
+/* Has a buffer posted again after this poll. */
+WEFT_INLINE void weft_rq_spend(struct weft_verbs *verbs, struct weft_rq_buffer *buffer)
+{
+	struct weft_rq *rq = buffer->rq;
+
+	buffer->request.next = rq->spent;
+	rq->spent = &buffer->request;
+	if (++rq->spent_count >= rq->refill_at)
+		weft_list_include(&verbs->due_rqs, &rq->due_node);
 }
 
 /* Each file below calls only those before it. */
@@ -183,6 +200,11 @@ int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t 
 int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
 void weft_verbs_keepalive(struct weft_lane *lane);
+
+/* stall.c. The first holds the work that was just received behind what is held already. */
+void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);
+bool weft_verbs_next_held(struct weft_verbs *verbs, struct weft_work *work);
+void weft_qp_drop_held(struct weft_qp *qp);
 
 /* lane.c */
 int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **lane);

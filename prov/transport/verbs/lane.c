@@ -49,8 +49,10 @@ void weft_verbs_close(struct weft_lane *generic)
 	lane->lane.owner = NULL;
 	if (lane->qp)
 		abandon_completions(lane);
-	if (lane->own_qp.ibv)
+	if (lane->own_qp.ibv) {
 		weft_qp_stop(&lane->own_qp);
+		weft_qp_drop_held(&lane->own_qp);
+	}
 	if (lane->id) {
 		/* This tells the peer and frees the port now. The queue pair is ours to destroy. */
 		lane->id->qp = NULL;

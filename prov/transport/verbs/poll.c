@@ -15,13 +15,8 @@ WEFT_INLINE struct weft_rq_buffer *spend_buffer(struct weft_verbs *verbs, const 
 	struct weft_rq_buffer *buffer =
 		weft_pool_resolve(&verbs->rq_buffers, wc->wr_id & ~WEFT_WR_RECEIVE);
 
-	if (weft_unlikely(!buffer))
-		return NULL;
-	struct weft_rq *rq = buffer->rq;
-	buffer->request.next = rq->spent;
-	rq->spent = &buffer->request;
-	if (++rq->spent_count >= rq->refill_at)
-		weft_list_include(&verbs->due_rqs, &rq->due_node);
+	if (weft_likely(buffer))
+		weft_rq_spend(verbs, buffer);
 	return buffer;
 }
 
@@ -47,7 +42,10 @@ WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	work->type = WEFT_WORK_RECEIVED;
 	work->lane = &qp->lane->lane;
 	work->bytes = (struct iovec){buffer->bytes + routing_header, length - routing_header};
-	return true;
+	if (weft_likely(weft_list_empty(&qp->held)))
+		return true;
+	weft_qp_hold_behind(qp, work->bytes);
+	return false;
 }
 
 WEFT_INLINE bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *wc,
@@ -91,7 +89,8 @@ static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)
 WEFT_HOT bool weft_verbs_poll(struct weft_verbs *verbs)
 {
 	verbs->polled = ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
-	return verbs->polled || !weft_list_empty(&verbs->failed_qps);
+	return verbs->polled || !weft_list_empty(&verbs->failed_qps) ||
+	       !weft_list_empty(&verbs->stalled_qps);
 }
 
 WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work)
@@ -105,7 +104,8 @@ WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *w
 						     : on_signal(verbs, wc, work))
 			return true;
 	}
-	if (take_failure(verbs, work))
+	if (take_failure(verbs, work) || (weft_unlikely(!weft_list_empty(&verbs->stalled_qps)) &&
+					  weft_verbs_next_held(verbs, work)))
 		return true;
 	verbs->taken = 0;
 	return false;

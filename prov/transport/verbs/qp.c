@@ -71,7 +71,9 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 			       .credits = INT64_MAX / 2,
 			       .rq.qp = qp};
 	weft_list_init(&qp->signals);
+	weft_list_init(&qp->held);
 	weft_list_init(&qp->failed_node);
+	weft_list_init(&qp->stalled_node);
 	weft_hash_insert(&verbs->qps, &qp->hash_node, weft_hash_mix(qp->number));
 	lane->qp = qp;
 	return 0;

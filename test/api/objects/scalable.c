@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Scalable endpoints and their named receive contexts. */
-#include "../support/harness.h"
+#include "../support/window.h"
 
 SUITE(scalable);
 
@@ -19,7 +19,7 @@ static struct side {
 static void open_side(struct side *side, struct node *node)
 {
 	open_domain(node, (struct options){.caps = FI_TAGGED | FI_NAMED_RX_CTX | FI_DIRECTED_RECV |
-						   FI_SOURCE});
+						   FI_SOURCE | FI_RMA | FI_RMA_EVENT});
 	cr_assert_geq(node->info->domain_attr->max_ep_rx_ctx, CONTEXTS);
 	node->info->ep_attr->tx_ctx_cnt = node->info->ep_attr->rx_ctx_cnt = CONTEXTS;
 	OK(fi_av_open(node->domain, &(struct fi_av_attr){.rx_ctx_bits = CONTEXT_BITS}, &side->av,
@@ -109,5 +109,104 @@ Test(scalable, a_context_does_only_its_own_half_and_outlives_the_other)
 	OK(fi_tinject(left.tx[1], "still", 6, left.peer, 0));
 	expect_entry(right.received[0]);
 	cr_assert_str_eq(in, "still");
+	close_sides();
+}
+
+/* Closes a receive context of the right side, and opens it again without enabling it. */
+static void reopen_receive_context(int index)
+{
+	OK(fi_close(&right.rx[index]->fid));
+	OK(fi_rx_context(right.sep, index, NULL, &right.rx[index], NULL));
+	OK(fi_ep_bind(right.rx[index], &right.received[index]->fid, FI_RECV));
+}
+
+Test(scalable, remote_data_and_counts_wait_for_their_context_to_be_enabled)
+{
+	const size_t lengths[] = {8, LONG_LENGTH};
+	char *memory = blank(LONG_LENGTH);
+
+	open_sides();
+	uint64_t key = fi_mr_key(register_memory(&b, memory, LONG_LENGTH, READ_WRITE));
+	reopen_receive_context(1);
+	for (unsigned i = 0; i < COUNT(lengths); i++) {
+		OK(fi_writedata(left.tx[0], patterned(lengths[i], i), lengths[i], NULL, 7 + i,
+				fi_rx_addr(left.peer, 1, CONTEXT_BITS), 0, key, NULL));
+		expect_entry(a.tx);
+	}
+	OK(fi_cntr_open(b.domain, &(struct fi_cntr_attr){0}, &b.remote_writes, NULL));
+	OK(fi_ep_bind(right.rx[1], &b.remote_writes->fid, FI_REMOTE_WRITE));
+	OK(fi_enable(right.rx[1]));
+	for (unsigned i = 0; i < COUNT(lengths); i++)
+		cr_assert_eq(expect_entry(right.received[1]).data, 7 + i);
+	EXPECT_RESULT(fi_cntr_read(b.remote_writes), COUNT(lengths));
+	expect_marker_next(left.tx[0], left.peer, a.tx, FI_DELIVERY_COMPLETE);
+	close_sides();
+}
+
+Test(scalable, its_options_statistics_and_cancel_cover_every_context)
+{
+	size_t value = 4321, size = sizeof(value);
+
+	open_sides();
+	OK(fi_setopt(&right.sep->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, size));
+	for (int i = 0; i < CONTEXTS; i++) {
+		OK(fi_getopt(&right.rx[i]->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value,
+			     &size));
+		EXPECT_RESULT(value, 4321);
+		expect_marker_next(left.tx[i], fi_rx_addr(left.peer, i, CONTEXT_BITS), a.tx,
+				   FI_DELIVERY_COMPLETE);
+		OK(fi_trecv(right.rx[i], NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, &value));
+		OK(fi_cancel(&right.sep->fid, &value));
+		expect_error(right.received[i], FI_ECANCELED);
+	}
+	EXPECT_RESULT(stats_of(right.sep).received[tested_transport()][FI_WEFT_EAGER].messages,
+		      CONTEXTS);
+	close_sides();
+}
+
+Test(scalable, closing_a_transmit_context_spares_the_lane_and_gives_its_buffers_back)
+{
+	char *out = patterned(MIB, 1), *read = blank(MIB), *in = blank(MIB);
+
+	open_sides();
+	uint64_t key = fi_mr_key(register_memory(&b, patterned(MIB, 2), MIB, READ_WRITE));
+	expect_marker_next(left.tx[0], left.peer, a.tx, FI_DELIVERY_COMPLETE);
+	OK(fi_trecv(left.rx[0], NULL, 0, NULL, left.peer, 3, 0, &left));
+	OK(fi_trecv(right.rx[0], in, MIB, NULL, right.peer, 1, 0, in));
+	OK(fi_trecv(right.rx[0], NULL, 0, NULL, right.peer, 2, 0, &right));
+	OK(fi_tsend(left.tx[0], out, MIB, NULL, left.peer, 1, NULL));
+	OK(fi_read(left.tx[0], read, 8, NULL, left.peer, 0, key, NULL));
+	OK(fi_read(left.tx[0], read, MIB, NULL, left.peer, 0, key, NULL));
+	OK(fi_tinject(left.tx[0], NULL, 0, left.peer, 2));
+	OK(fi_close(&left.tx[0]->fid));
+	left.tx[0] = NULL;
+	memset(out, 0, MIB);
+	cr_assert_eq(expect_entry(right.received[0]).op_context, &right);
+	cr_assert_eq(expect_error(right.received[0], FI_ECONNRESET).op_context, in);
+	OK(fi_tinject(right.tx[0], NULL, 0, right.peer, 3));
+	cr_assert_eq(expect_entry(left.received[0]).op_context, &left);
+	expect_blank(read, MIB);
+	expect_no_entry(a.tx);
+	expect_connections(left.rx[0], 1);
+	close_sides();
+}
+
+Test(scalable, closing_a_receive_context_fails_only_the_send_that_it_was_taking)
+{
+	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
+	open_sides();
+	OK(fi_tsend(left.tx[0], blank(MIB), MIB, NULL, left.peer, 1, &left));
+	OK(fi_tsend(right.tx[0], patterned(MIB, 1), MIB, NULL, right.peer, 2, &right));
+	expect_marker_next(left.tx[0], left.peer, a.tx, FI_DELIVERY_COMPLETE);
+	OK(fi_trecv(right.rx[0], blank(MIB), MIB, NULL, right.peer, 1, 0, NULL));
+	reopen_receive_context(0);
+	cr_assert_eq(expect_error(a.tx, FI_ECONNRESET).op_context, &left);
+	char *in = blank(MIB);
+	OK(fi_trecv(left.rx[0], in, MIB, NULL, left.peer, 2, 0, NULL));
+	expect_entry(left.received[0]);
+	expect_pattern(in, MIB, 1);
+	cr_assert_eq(expect_entry(b.tx).op_context, &right);
+	expect_no_entry(right.received[0]);
+	expect_connections(right.tx[0], 1);
 	close_sides();
 }

@@ -133,6 +133,53 @@ Test(shared, closing_a_member_drops_its_messages_and_keeps_the_receives)
 	close_group();
 }
 
+Test(shared, a_message_to_a_member_that_closes_before_any_poll_takes_no_receive)
+{
+	char in[8] = "";
+
+	open_group();
+	expect_marker_next(a.ep, members[0].from_a, a.tx, FI_DELIVERY_COMPLETE);
+	OK(fi_trecv(srx, in, sizeof(in), NULL, FI_ADDR_UNSPEC, 1, 0, in));
+	b.paused = true;
+	OK(fi_tinject(a.ep, "lost", 5, members[0].from_a, 1));
+	expect_marker_next(a.ep, members[0].from_a, a.tx, FI_TRANSMIT_COMPLETE);
+	close_member(&members[0]);
+	b.paused = false;
+	expect_blank(in, sizeof(in));
+	OK(fi_tinject(a.ep, "kept", 5, members[1].from_a, 1));
+	cr_assert_eq(expect_entry(members[1].rx).op_context, in);
+	cr_assert_str_eq(in, "kept");
+	close_group();
+}
+
+Test(shared, over_shm_a_receive_that_a_closing_member_was_filling_is_reported)
+{
+	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
+	open_group();
+	OK(fi_tsend(a.ep, blank(MIB), MIB, NULL, members[0].from_a, 1, NULL));
+	expect_marker_next(a.ep, members[0].from_a, a.tx, FI_DELIVERY_COMPLETE);
+	OK(fi_trecv(srx, blank(MIB), MIB, NULL, FI_ADDR_UNSPEC, 1, 0, &b));
+	OK(fi_close(&members[0].ep->fid));
+	members[0].ep = NULL;
+	cr_assert_eq(expect_error(members[0].rx, FI_ECANCELED).op_context, &b);
+	OK(fi_close(&members[0].rx->fid));
+	close_group();
+}
+
+Test(shared, a_receive_that_names_a_peer_that_is_gone_fails)
+{
+	static struct node gone;
+
+	setenv("FI_WEFT_TIMEOUT", over_verbs() ? "1s" : "200ms", 1);
+	open_group();
+	expect_marker_next(a.ep, members[0].from_a, a.tx, FI_DELIVERY_COMPLETE);
+	open_node(&gone, a.options);
+	OK(fi_trecv(srx, NULL, 0, NULL, introduce(&b, &gone), 1, 0, &gone));
+	close_node(&gone);
+	cr_assert_eq(expect_error(members[0].rx, FI_ECONNREFUSED).op_context, &gone);
+	close_group();
+}
+
 Test(shared, a_connected_member_leaves_the_receives_when_it_is_shut_down)
 {
 	struct fi_info *request;

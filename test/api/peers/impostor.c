@@ -12,7 +12,7 @@
 SUITE(impostor);
 
 /* A connect's private data starts with "wf" and the version, in every version. */
-static const char private_data_head[] = {0x77, 0x66, 1};
+static const char private_data_head[] = {0x77, 0x66, 2};
 
 static ssize_t (*real_sendmsg)(int socket, const struct msghdr *message, int flags);
 static int (*real_rdma_connect)(void *id, void *parameters);
@@ -71,7 +71,7 @@ static void expect_refusal(size_t byte, const char *message)
 
 Test(impostor, with_another_wire_version_is_refused_with_a_message)
 {
-	expect_refusal(2, "it speaks wire version 2, and we speak 1");
+	expect_refusal(2, "it speaks wire version 3, and we speak 2");
 }
 
 Test(impostor, with_another_protocol_is_refused_with_a_message)
@@ -98,6 +98,14 @@ static void *remembered_mmap(void *address, size_t size, int access, int flags, 
 	return pages;
 }
 
+static int remembered_munmap(void *address, size_t size)
+{
+	for (size_t i = 0; i < mapping_count; i++)
+		if (mappings[i].iov_base == address)
+			mappings[i] = mappings[--mapping_count];
+	return munmap(address, size);
+}
+
 /* The search passes over free entries, which are poisoned for AddressSanitizer. */
 __attribute__((no_sanitize_address)) static size_t spoil_packets(void)
 {
@@ -119,6 +127,7 @@ __attribute__((no_sanitize_address)) static size_t spoil_packets(void)
 Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 {
 	redirect("mmap", remembered_mmap);
+	redirect("munmap", remembered_munmap);
 	open_cast();
 	exchange_with_b(8);
 	OK(fi_trecv(a.ep, NULL, 0, NULL, a.peer, 1, 0, &b));

@@ -150,6 +150,37 @@ Test(refusal, of_one_rma_iov_leaves_the_others_untouched_and_unreported)
 	}
 }
 
+static struct window open_keyed_window(const char *auth_key)
+{
+	struct iovec memory = {patterned(SIZE, 1), SIZE};
+	struct fi_mr_attr attr = {.mr_iov = &memory,
+				  .iov_count = 1,
+				  .access = READ_WRITE,
+				  .requested_key = *auth_key,
+				  .auth_key = (uint8_t *)auth_key,
+				  .auth_key_size = strlen(auth_key)};
+	struct window window = {.bytes = memory.iov_base};
+
+	OK(fi_mr_regattr(target->domain, &attr, 0, &window.mr));
+	window.address = target->options.mr_mode ? (uintptr_t)window.bytes : 0;
+	window.key = fi_mr_key(window.mr);
+	return window;
+}
+
+Test(refusal, of_a_region_with_another_auth_key)
+{
+	FOR_ALL_ROUTES(.auth_key = "ours") {
+		struct window ours = open_keyed_window("ours"),
+			      theirs = open_keyed_window("theirs");
+
+		expect_refusals_both_ways(theirs, SIZE, NOT_PERMITTED);
+		expect_round_trip(ours, SIZE, 2);
+		expect_lane_intact();
+		OK(fi_close(&ours.mr->fid));
+		OK(fi_close(&theirs.mr->fid));
+	}
+}
+
 Test(refusal, among_other_operations_fails_only_its_own)
 {
 	FOR_BOTH_KEYS(0) {

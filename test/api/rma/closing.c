@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A region that closes under an operation whose initiator has stopped polling. */
+#include "../support/window.h"
+
+SUITE(closing);
+
+#define LENGTH (SHORT_LENGTH + 1)
+
+/* Returns the operation's error, or 0. The region's memory is reused as soon as it has closed. */
+static int close_under(char *local, size_t length, uint64_t direction)
+{
+	struct window window = open_window(patterned(length, 1), length, READ_WRITE);
+	uint64_t seen = stats_of(b.ep).received[tested_transport()][FI_WEFT_ONE_SIDED].messages;
+	struct fi_cq_err_entry error = {0};
+	struct fi_cq_tagged_entry entry;
+	ssize_t count;
+
+	post_rma(local, length, window, 0, direction);
+	a.paused = true;
+	if (route_bypasses_target())
+		drive_for_ms(20);
+	else
+		AWAIT(stats_of(b.ep).received[tested_transport()][FI_WEFT_ONE_SIDED].messages >
+		      seen);
+	close_window(window);
+	memset(window.bytes, 0, length);
+	a.paused = false;
+	AWAIT((count = fi_cq_read(a.tx, &entry, 1)) != -FI_EAGAIN);
+	if (count != 1)
+		EXPECT_RESULT(fi_cq_readerr(a.tx, &error, 0), 1);
+	await_arrival(&a, &b);
+	expect_blank(window.bytes, length);
+	return error.err;
+}
+
+static void expect_only_the_operation_to_fail(size_t length, uint64_t direction)
+{
+	fi_addr_t source = b.options.type == FI_EP_RDM ? b.peer : FI_ADDR_UNSPEC;
+
+	OK(fi_trecv(b.ep, NULL, 0, NULL, source, 1, 0, &b));
+	int error = close_under(blank(length), length, direction);
+	/* A target that can get a write's bytes by itself finishes it. */
+	cr_assert(error == FI_EACCES || (!error && direction == FI_WRITE), "it gave %d", error);
+	OK(fi_tinject(a.ep, NULL, 0, a.peer, 1));
+	cr_assert_eq(expect_entry(b.rx).op_context, &b);
+	expect_round_trip(open_window(blank(length), length, READ_WRITE), length, 2);
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
+}
+
+Test(closing, a_region_under_a_read_spares_a_directed_receive)
+{
+	open_route(RDM_CALLER_KEYS, (struct options){.caps = ONE_SIDED_CAPS | FI_DIRECTED_RECV});
+	expect_only_the_operation_to_fail(LENGTH, FI_READ);
+}
+
+static void try_each_kind(void)
+{
+	setenv("FI_WEFT_LINGER", "1s", 1);
+	FOR_ROUTES_TO_B(0) {
+		expect_only_the_operation_to_fail(LENGTH, FI_READ);
+		expect_only_the_operation_to_fail(MIB, FI_READ);
+		expect_only_the_operation_to_fail(LONG_LENGTH, FI_WRITE);
+	}
+}
+
+Test(closing, a_region_fails_only_the_operation_that_uses_it)
+{
+	try_each_kind();
+}
+
+Test(closing, over_shm_does_so_without_direct_copies_too)
+{
+	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
+	try_each_kind();
+}
