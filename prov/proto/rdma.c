@@ -2,6 +2,7 @@
 #include "weft/proto/rdma.h"
 
 #define STALE_NS 1000000
+#define MOST_REREADS 3
 
 /* It stands for the request from its start. */
 struct transfer {
@@ -14,7 +15,7 @@ struct transfer {
 	struct weft_mrs mrs;
 	size_t entries_posted, bytes_posted;
 	uint64_t round; /* In which the entries were asked for. */
-	bool read_again;
+	unsigned rereads;
 };
 
 static int register_pool_region(void *nic, struct weft_pool_region *region)
@@ -174,13 +175,15 @@ static bool is_allowed(const struct transfer *transfer)
 	return true;
 }
 
-/* While we did not poll, the region may have closed. Once is enough, lest we never get further. */
+/* While we did not poll, the region may have closed. A caller that polls rarely must get further in
+ * the end. */
 static bool may_be_stale(const struct transfer *transfer)
 {
 	const struct weft_loop *loop = transfer->rma->request.conn->local->cm->loop;
 
-	return !transfer->read_again && (weft_gauge_read(&loop->rounds) == transfer->round ||
-					 weft_clock_ticks() - loop->last_clock > STALE_NS);
+	return transfer->rereads < MOST_REREADS &&
+	       ((!transfer->rereads && weft_gauge_read(&loop->rounds) == transfer->round) ||
+		weft_clock_ticks() - loop->last_clock > STALE_NS);
 }
 
 static void on_entries(struct weft_completion *completion)
@@ -195,7 +198,7 @@ static void on_entries(struct weft_completion *completion)
 	}
 	transfer->completion.count = 1;
 	if (may_be_stale(transfer)) {
-		transfer->read_again = true;
+		transfer->rereads++;
 		transfer->entries_posted = 0;
 	} else {
 		transfer->completion.done = on_moved;

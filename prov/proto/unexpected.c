@@ -192,6 +192,21 @@ static void discard_claim(struct weft_index_node *claim, void *ep)
 	weft_message_free(message);
 }
 
+static void refuse_claim(struct weft_index_node *claim, void *ep)
+{
+	struct weft_message *message = WEFT_CONTAINER(claim, struct weft_message, claim);
+
+	if (message->is_rts && !is_void(message))
+		weft_bulk_send_ats(&message->unexpected.source->conn,
+				   rts_of(message)->remote.handle, WEFT_CAUSE_PEER_CLOSED);
+	discard_claim(claim, ep);
+}
+
+void weft_message_refuse_claimed(struct weft_base_ep *ep)
+{
+	weft_index_visit(&ep->claimed, refuse_claim, ep);
+}
+
 void weft_message_discard_all(struct weft_base_ep *ep)
 {
 	struct weft_base_ep *queues = ep->queues;

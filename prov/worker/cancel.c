@@ -86,6 +86,7 @@ static void abandon_receives(struct weft_endpoint *endpoint)
 
 	WEFT_FOR_PEERS(peer, endpoint)
 		weft_eager_skip_rest(&peer->source.conn, &peer->reassembly);
+	weft_message_refuse_claimed(&endpoint->base);
 	abort_all(&ending, WEFT_CANCELED);
 }
 

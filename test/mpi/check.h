@@ -34,6 +34,7 @@ void *patterned(int length, int seed);
 bool has_pattern(const void *buffer, int length, int seed);
 
 void check_point_to_point(void);
+void check_backlog(void);
 void check_probes(void);
 void check_synchronous_probes(void);
 void check_cancel(void);

@@ -14,6 +14,7 @@ static const struct part {
 	void (*check)(void);
 } parts[] = {
 	{"point-to-point", check_point_to_point},
+	{"backlog", check_backlog},
 	{"probes", check_probes},
 	{"synchronous-probes", check_synchronous_probes},
 	{"cancel", check_cancel},

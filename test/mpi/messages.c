@@ -165,3 +165,26 @@ void check_cancel(void)
 		     &status);
 	CHECK(number == previous && unused == -1);
 }
+
+/* The barrier's messages must pass more unmatched sends than a transmit queue is deep. */
+void check_backlog(void)
+{
+	enum {
+		SENDS = 5000,
+		LENGTH = 64 * KIB
+	};
+	static MPI_Request requests[SENDS];
+	char *out = patterned(LENGTH, 0), *in = allocate(LENGTH);
+
+	for (int i = 0; !rank && i < SENDS; i++)
+		MPI_Isend(out, LENGTH, MPI_BYTE, size - 1, i, MPI_COMM_WORLD, &requests[i]);
+	MPI_Barrier(MPI_COMM_WORLD);
+	for (int i = 0; rank == size - 1 && i < SENDS; i++) {
+		MPI_Recv(in, LENGTH, MPI_BYTE, 0, i, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+		CHECK(i % 100 || has_pattern(in, LENGTH, 0));
+	}
+	for (int i = 0; !rank && i < SENDS; i++)
+		MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+	free(out);
+	free(in);
+}

@@ -12,7 +12,7 @@
 /* A one-sided operation up to this size is one packet each way. Atomics are never longer. */
 #define WEFT_SHORT_RMA 4096
 
-/* The sends that may be outstanding to each peer, unless the application asks for more. */
+/* The requests to each peer that need not wait for a receive, unless the application wants more. */
 #define WEFT_SEND_DEPTH 4096
 
 /* What the private data leaves for the application's connection data. */

@@ -127,6 +127,9 @@ void weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool rev
 /* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);
 
+/* Frees the messages that nobody will collect any more, and fails the sends that wait for that. */
+void weft_message_refuse_claimed(struct weft_base_ep *ep);
+
 /* Frees the messages that came to this endpoint, also from shared queues. */
 void weft_message_discard_all(struct weft_base_ep *ep);
 

@@ -39,8 +39,7 @@ struct weft_request {
 	bool started;
 	bool left; /* The peer may have heard of it. */
 	bool announced;
-	bool orphaned; /* Its context has closed, so it is not reported and has no buffer to fill.
-			*/
+	bool orphaned; /* Its context has closed: it reports nothing, and fills no buffer. */
 	bool is_barrier; /* Nothing may overtake it. */
 	bool sent_off; /* It needs no further step from us to arrive. */
 };

@@ -62,6 +62,8 @@ int weft_socket_accept(int listener);
 /* Returns -FI_EACCES if the other end belongs to another user. */
 int weft_socket_check_peer(int socket, pid_t *pid);
 
+bool weft_socket_has_hung_up(int socket);
+
 /* Ends the connection even if a child that is about to exec holds a copy of the descriptor. */
 void weft_socket_close(int socket);
 

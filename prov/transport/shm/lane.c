@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The life of a lane. The active side creates both rings and writes to the first. */
-#include <poll.h>
 #include <sys/mman.h>
 
 #include "internal.h"
@@ -118,13 +117,12 @@ static int receive_wake_up(struct weft_shm_lane *lane)
 WEFT_NOINLINE int weft_shm_check_peer(struct weft_lane *generic, bool thorough)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
-	struct pollfd socket = {.fd = lane->socket, .events = POLLRDHUP};
 
 	if (weft_ring_is_closed(lane->out.ring))
 		return FI_ESHUTDOWN;
 	if (!thorough || weft_clock_ticks() - lane->socket_checked_at < SOCKET_TRUSTED_NS)
 		return 0;
-	if (poll(&socket, 1, 0) > 0)
+	if (weft_socket_has_hung_up(lane->socket))
 		return weft_ring_is_closed(lane->out.ring) ? FI_ESHUTDOWN : FI_ECONNRESET;
 	lane->socket_checked_at = weft_clock_ticks();
 	return 0;

@@ -169,6 +169,10 @@ static bool receive_handshake(struct weft_watch *watch, void *event)
 	int status = weft_handshake_receive(connreq->socket, &connreq->handshake,
 					    &connreq->connreq.private_data, connreq->fds);
 
+	/* The request of an endpoint that has left would end the lane of one that took its place.
+	 */
+	if (!status && weft_socket_has_hung_up(connreq->socket))
+		status = -FI_ECONNRESET;
 	if (status == -FI_ENOPROTOOPT)
 		weft_shm_reject(&connreq->connreq, &(struct weft_private_data){0});
 	else if (status && status != -FI_EAGAIN)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The abstract Unix sockets over which peers find each other and pass their shared memory. */
+#include <poll.h>
 #include <stdio.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -92,6 +93,11 @@ int weft_socket_check_peer(int socket, pid_t *pid)
 				   peer.pid, peer.uid);
 	*pid = peer.pid;
 	return 0;
+}
+
+bool weft_socket_has_hung_up(int socket)
+{
+	return poll(&(struct pollfd){.fd = socket, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
 void weft_socket_close(int socket)

@@ -210,3 +210,19 @@ Test(scalable, closing_a_receive_context_fails_only_the_send_that_it_was_taking)
 	expect_connections(right.tx[0], 1);
 	close_sides();
 }
+
+Test(scalable, closing_a_receive_context_fails_the_send_that_it_had_claimed)
+{
+	struct fi_context claim;
+
+	open_sides();
+	OK(fi_tsend(left.tx[0], blank(MIB), MIB, NULL, left.peer, 1, &left));
+	expect_marker_next(left.tx[0], left.peer, a.tx, FI_DELIVERY_COMPLETE);
+	OK(fi_trecvmsg(right.rx[0],
+		       &(struct fi_msg_tagged){.addr = right.peer, .tag = 1, .context = &claim},
+		       FI_PEEK | FI_CLAIM));
+	expect_entry(right.received[0]);
+	reopen_receive_context(0);
+	cr_assert_eq(expect_error(a.tx, FI_ECONNRESET).op_context, &left);
+	close_sides();
+}
