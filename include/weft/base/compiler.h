@@ -52,7 +52,12 @@ static inline unsigned weft_log2_ceil(size_t value)
 	return value <= 1 ? 0 : 64 - (unsigned)__builtin_clzll(value - 1);
 }
 
-/* The index of the lowest set bit of a word that is not zero. */
+/* The indices of the highest and of the lowest set bit of a word that is not zero. */
+static inline unsigned weft_highest_bit(uint64_t word)
+{
+	return 63 ^ (unsigned)__builtin_clzll(word);
+}
+
 static inline unsigned weft_lowest_bit(uint64_t word)
 {
 	return (unsigned)__builtin_ctzll(word);

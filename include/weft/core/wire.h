@@ -170,7 +170,7 @@ static inline uint8_t weft_wire_flags(uint64_t flags)
 /* The credit that an eager message uses: the memory that it takes if nothing matches it. */
 static inline int32_t weft_wire_cost(size_t length)
 {
-	return (1 << weft_log2_ceil(WEFT_UNEXPECTED_HEAD + length)) + WEFT_UNEXPECTED_UPKEEP;
+	return (2 << weft_highest_bit(WEFT_UNEXPECTED_HEAD + length - 1)) + WEFT_UNEXPECTED_UPKEEP;
 }
 
 /* What each side counts for an RTS that no receive has matched. */
