@@ -200,7 +200,7 @@ static void end_all_work(struct victim *victim)
 	/* Whatever is still unmatched must be safe to receive. */
 	post(victim, FI_RECV | FI_MSG, 8);
 	weft_endpoint_disconnect(victim->endpoint);
-	weft_receive_fail_posted(&victim->endpoint->base, NULL, WEFT_CANCELED);
+	weft_receive_fail_all(&victim->endpoint->base, WEFT_CANCELED);
 	REQUIRE(count_endings(&victim->cq) == victim->accepted);
 	REQUIRE(victim->cq.unreserved == victim->cq.capacity);
 }

@@ -29,7 +29,7 @@ static inline void post(const struct pair *pair)
 }
 
 /* The empty statement keeps the call from becoming a jump, which would hide the function's end. */
-#define COUNTED(name, call, ...)                                             \
+#define DEFINE_COUNTED(name, call, ...)                                      \
 	static __attribute__((noinline)) ssize_t counted_##name(__VA_ARGS__) \
 	{                                                                    \
 		ssize_t result = call;                                       \
@@ -37,13 +37,15 @@ static inline void post(const struct pair *pair)
 		return result;                                               \
 	}
 
-COUNTED(receive, fi_trecv(node->ep, buffer, size, node->descriptor, FI_ADDR_UNSPEC, 0, 0, context),
-	struct node *node, void *buffer, size_t size, void *context)
-COUNTED(send, fi_tsend(node->ep, buffer, size, node->descriptor, peer, 0, context),
-	struct node *node, void *buffer, size_t size, fi_addr_t peer, void *context)
-COUNTED(inject, fi_tinject(node->ep, buffer, size, peer, 0), struct node *node, void *buffer,
-	size_t size, fi_addr_t peer)
-COUNTED(read, fi_cq_read(node->cq, entries, count), struct node *node, void *entries, size_t count)
+DEFINE_COUNTED(receive,
+	       fi_trecv(node->ep, buffer, size, node->descriptor, FI_ADDR_UNSPEC, 0, 0, context),
+	       struct node *node, void *buffer, size_t size, void *context)
+DEFINE_COUNTED(send, fi_tsend(node->ep, buffer, size, node->descriptor, peer, 0, context),
+	       struct node *node, void *buffer, size_t size, fi_addr_t peer, void *context)
+DEFINE_COUNTED(inject, fi_tinject(node->ep, buffer, size, peer, 0), struct node *node, void *buffer,
+	       size_t size, fi_addr_t peer)
+DEFINE_COUNTED(read, fi_cq_read(node->cq, entries, count), struct node *node, void *entries,
+	       size_t count)
 
 static void post_counted(const struct pair *pair)
 {
