@@ -477,10 +477,17 @@ test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)
 test_stress_test_SOURCES = \
 	test/stress/choice.c \
+	test/stress/connections.c \
+	test/stress/episodes.c \
+	test/stress/ledger.c \
+	test/stress/ledger.h \
 	test/stress/main.c \
-	test/stress/messages.c \
 	test/stress/one_sided.c \
+	test/stress/operation.c \
 	test/stress/rank.c \
+	test/stress/receive.c \
+	test/stress/send.c \
+	test/stress/slots.c \
 	test/stress/stress.h
 
 # Without -rpath, libtool would make no shared library of something that is not installed.

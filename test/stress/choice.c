@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Seeded choices and payloads, and the contexts that hold them. */
+/* Seeded choices and payloads. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "stress.h"
+
+#define POISON ((char)0xee)
 
 static unsigned short state[3];
 
@@ -18,12 +20,23 @@ uint64_t below(uint64_t limit)
 	return (uint64_t)nrand48(state) / 16 % limit;
 }
 
+int some_rank(void)
+{
+	return (int)below(RANKS);
+}
+
 /* Most are short, and many lie next to a power of two, where protocols change. */
 size_t some_length(void)
 {
 	size_t power = (size_t)1 << below(below(4) ? 14 : 19);
 
 	return below(2) ? power + below(3) - 1 : below(power + 1);
+}
+
+/* About as long as a few connections take, which is far longer in an emulated guest. */
+unsigned some_pause_us(void)
+{
+	return (unsigned)below(plan.verbs ? 100000 : 5000);
 }
 
 size_t scatter(char *bytes, size_t length, struct iovec pieces[4])
@@ -49,33 +62,12 @@ void fill(char *bytes, size_t length, uint64_t seed)
 	}
 }
 
-struct pending *new_pending(void (*end)(struct pending *, const struct fi_cq_err_entry *), int peer,
-			    size_t length, bool awaited)
+void poison(char *bytes, size_t length)
 {
-	struct pending *pending = malloc(sizeof(*pending));
-
-	CHECK(pending);
-	*pending = (struct pending){.end = end,
-				    .awaited = awaited,
-				    .peer = peer,
-				    .length = length,
-				    .bytes = malloc(length ? length : 1)};
-	CHECK(pending->bytes);
-	self.awaited += awaited;
-	return pending;
+	memset(bytes, POISON, length);
 }
 
-/* A second end of one operation is then a use after free, or finds no function to call. */
-void free_pending(struct pending *pending)
+bool is_poison(const char *bytes, size_t length)
 {
-	self.awaited -= pending->awaited;
-	pending->end = NULL;
-	free(pending->bytes);
-	free(pending->expected);
-	free(pending);
-}
-
-bool may_fail(int peer)
-{
-	return self.plan.kills && (peer == VICTIM || self.id == VICTIM);
+	return !length || (*bytes == POISON && !memcmp(bytes, bytes + 1, length - 1));
 }

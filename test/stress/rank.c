@@ -1,154 +1,169 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The life of one rank. */
-#include <netinet/in.h>
-#include <sched.h>
-#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "stress.h"
 
-#define MAX_AWAITED 48
+#define MAX_TRANSMITS 48
 
-static struct fi_info *info;
-static struct fid_fabric *fabric;
-static struct fid_domain *domain;
-static struct fid_av *av;
-static struct fid_cq *cq;
-static struct fid_mr *mr;
-static bool sleeps;
+/* Whether each rank that is not gone for good has this flag on its card. */
+#define ALL_ARE(flag) all_have(offsetof(struct card, flag))
 
-/* All ranks must agree on the kind of key, so the seed alone decides it. */
-static void open_domain(void)
+struct rank self = {.id = NOBODY};
+
+static struct fi_info *choose_hints(void)
 {
 	struct fi_info *hints = fi_allocinfo();
+	bool has_thread = !below(4) && self.id != plan.sleeper;
 
 	CHECK(hints);
-	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV |
-		      FI_FENCE;
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_MULTI_RECV | FI_FENCE;
+	hints->caps |= is_connected_shape() ? 0 : FI_DIRECTED_RECV;
+	hints->caps |= plan.shape == SCALABLE ? FI_NAMED_RX_CTX : 0;
+	hints->ep_attr->type = is_connected_shape() ? FI_EP_MSG : FI_EP_RDM;
 	hints->fabric_attr->prov_name = strdup("weft");
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->data_progress = below(4) ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO;
+	hints->domain_attr->threading = below(2) ? FI_THREAD_DOMAIN : FI_THREAD_SAFE;
+	hints->domain_attr->data_progress = has_thread ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode =
-		self.plan.seed % 2 ? FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED : 0;
-	self.ordered = below(2);
+		plan.provider_keys ? FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED : 0;
 	hints->tx_attr->msg_order = self.ordered ? FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW : 0;
-	CHECK(!fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
-	fi_freeinfo(hints);
-	CHECK(!fi_fabric(info->fabric_attr, &fabric, NULL) &&
-	      !fi_domain(fabric, info, &domain, NULL));
-	CHECK(!fi_av_open(domain, &(struct fi_av_attr){.type = FI_AV_TABLE}, &av, NULL));
-	CHECK(!fi_cq_open(
-		domain,
-		&(struct fi_cq_attr){.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC},
-		&cq, NULL));
+	return hints;
 }
 
-static void open_endpoint(bool reborn)
+static void open_all(void)
 {
-	struct card *card = &self.ledger->cards[self.id];
+	struct fi_info *hints = choose_hints();
+	struct fi_cq_attr attr = {.format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_UNSPEC};
 
-	self.window = calloc(1, sizeof(*self.window));
-	CHECK(self.window && !fi_mr_reg(domain, self.window, sizeof(*self.window),
-					FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 1, 0, &mr, NULL));
-	CHECK(!fi_endpoint(domain, info, &self.ep, NULL));
-	CHECK(!fi_ep_bind(self.ep, &av->fid, 0) &&
-	      !fi_ep_bind(self.ep, &cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(!reborn || !fi_setname(&self.ep->fid, card->name, sizeof(struct sockaddr_in)));
-	CHECK(!fi_enable(self.ep) &&
-	      !fi_getname(&self.ep->fid, card->name, &(size_t){sizeof(card->name)}));
-	card->key = fi_mr_key(mr);
-	card->base = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)self.window : 0;
-	card->ready = true;
-	for (int id = 0; id < RANKS; id++) {
-		while (!self.ledger->cards[id].ready)
-			sched_yield();
-		CHECK(fi_av_insert(av, self.ledger->cards[id].name, 1, NULL, 0, NULL) == 1);
-	}
+	CHECK(!fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &self.info));
+	fi_freeinfo(hints);
+	CHECK(!fi_fabric(self.info->fabric_attr, &self.fabric, NULL) &&
+	      !fi_domain(self.fabric, self.info, &self.domain, NULL) &&
+	      !fi_cq_open(self.domain, &attr, &self.cq, NULL));
+	open_regions();
+	open_slots();
 }
 
 static void close_all(void)
 {
-	struct fid *objects[] = {&self.ep->fid, &mr->fid,     &cq->fid,
-				 &av->fid,	&domain->fid, &fabric->fid};
-
-	for (size_t i = 0; i < sizeof(objects) / sizeof(void *); i++)
-		CHECK(!fi_close(objects[i]));
-	fi_freeinfo(info);
-	free(self.window);
+	close_slots();
+	close_regions();
+	CHECK(!fi_close(&self.cq->fid) && !fi_close(&self.domain->fid) &&
+	      !fi_close(&self.fabric->fid));
+	fi_freeinfo(self.info);
+	free_operations();
 }
 
-void poll_once(void)
+void serve(void)
 {
-	struct fi_cq_err_entry outcome = {0};
-	ssize_t count =
-		sleeps ? fi_cq_sread(cq, &outcome, 1, NULL, 1) : fi_cq_read(cq, &outcome, 1);
-	struct pending *pending;
+	if (is_connected_shape())
+		tend_connections();
+	poll_once();
+}
 
-	if (count == -FI_EAGAIN) {
-		sched_yield();
-		return;
-	}
-	CHECK(count == 1 || (count == -FI_EAVAIL && fi_cq_readerr(cq, &outcome, 0) == 1));
-	pending = outcome.op_context;
-	/* Only an inject has no context, and only its failure is reported. */
-	CHECK(pending || (outcome.err && self.plan.kills));
-	if (pending)
-		pending->end(pending, &outcome);
+void serve_briefly(void)
+{
+	for (uint64_t end = now_us() + some_pause_us() / 2; now_us() < end;)
+		serve();
+}
+
+static void nap(void)
+{
+	usleep(some_pause_us());
+}
+
+static void upset_something(void)
+{
+	static void (*const upsets[])(void) = {
+		reopen_something, reopen_something, replace_region, replace_region, nap, nap};
+
+	if (!below(16))
+		fork_worker();
+	else if (plan.closes)
+		upsets[below(COUNT(upsets))]();
 }
 
 static void take_step(void)
 {
-	static void (*const actions[])(int peer) = {send_message,  send_message, send_message,
-						    send_message,  write_slice,	 read_slice,
-						    add_atomically};
+	static void (*const transmits[])(struct link) = {
+		send_something, send_something, send_something, send_something,
+		access_slice,	access_slice,	access_region};
+	struct link link;
 
-	if (!below(40))
-		use_wrong_key((int)below(RANKS));
-	else if (!below(40))
-		cancel_receive();
-	else
-		actions[below(sizeof(actions) / sizeof(*actions))]((int)below(RANKS));
+	if (!below(20))
+		upset_something();
+	else if (!below(12))
+		cancel_something();
+	else if (choose_link(some_rank(), &link))
+		transmits[below(COUNT(transmits))](link);
 	for (uint64_t polls = below(4) ? 0 : below(8); polls; polls--)
-		poll_once();
-	self.ledger->steps[self.id]++;
+		serve();
 }
 
-static bool all_of(const atomic_bool flags[RANKS])
+/* A later life goes on where the last one stopped. Returns false if the rank quits. */
+static bool take_steps(struct card *card)
 {
-	for (int id = 0; id < RANKS; id++)
-		if (!flags[id])
+	while (card->steps < plan.steps) {
+		bool in_episode = card->steps++ == plan.episode_step;
+
+		ledger->activity++;
+		if (in_episode && self.id == plan.quitter)
+			return false;
+		if (in_episode && self.id == plan.flooder)
+			flood();
+		AWAIT(self.transmits <= MAX_TRANSMITS);
+		take_step();
+	}
+	return true;
+}
+
+static bool all_have(size_t flag)
+{
+	for (struct card *card = ledger->cards; card < ledger->cards + RANKS; card++)
+		if (!card->gone && !*(atomic_bool *)((char *)card + flag))
 			return false;
 	return true;
 }
 
-static void serve(void)
+static void settle_up(struct card *card)
 {
-	claim_message();
-	poll_once();
+	AWAIT(!self.transmits);
+	card->done = true;
+	STAND_BY(serve(), ledger->faults_over && ALL_ARE(done));
+	AWAIT(!owed_message());
+	AWAIT(has_missed_the_gone());
+	check_total();
+	card->satisfied = true;
+	STAND_BY(serve(), ALL_ARE(satisfied));
+	if (plan.starved != NOBODY)
+		play_famine();
+	card->finished = true;
+	STAND_BY(serve(), ALL_ARE(finished));
+	AWAIT(!owed_message());
+	stop_receiving();
+	card->stopped = true;
+	STAND_BY(serve(), ALL_ARE(stopped));
 }
 
-void run_rank(int id, bool reborn, struct plan plan, struct ledger *ledger)
+void run_rank(int id, unsigned life)
 {
-	self = (struct rank){.id = id, .sender = id + reborn, .plan = plan, .ledger = ledger};
-	seed_choices(((uint64_t)plan.seed << 8) + (uint64_t)self.sender + 1);
-	sleeps = below(2);
-	open_domain();
-	open_endpoint(reborn);
-	start_receiving();
-	for (unsigned step = 0; step < plan.steps; step++) {
-		while (self.awaited > MAX_AWAITED)
-			serve();
-		take_step();
+	struct card *card = &ledger->cards[id];
+
+	seed_choices(((uint64_t)plan.seed << 8) + (uint64_t)life * RANKS + (uint64_t)id + 1);
+	self.id = id;
+	self.sleeps = below(2);
+	self.ordered = below(2);
+	open_all();
+	if (!life) {
+		card->opened = true;
+		STAND_BY(usleep(200), ALL_ARE(opened));
+		play_opening();
 	}
-	while (self.awaited)
-		serve();
-	ledger->done[id] = true;
-	while (!ledger->faults_over || !all_of(ledger->done) || !has_all_messages())
-		serve();
-	CHECK(may_fail(id) || self.window->total == ledger->added[id]);
-	ledger->finished[id] = true;
-	while (!all_of(ledger->finished))
-		serve();
+	enable_receive_contexts();
+	start_receiving();
+	if (take_steps(card))
+		settle_up(card);
 	close_all();
+	card->gone = !card->stopped;
 }
