@@ -80,7 +80,7 @@ static void make_sound(struct weft_handshake *handshake, enum weft_service servi
 	weft_wire_encode_hello(&hello, &encoded);
 	handshake->magic = WEFT_HANDSHAKE_MAGIC;
 	handshake->accepted = true;
-	handshake->from = *from;
+	handshake->from = handshake->to = *from;
 	handshake->private_data_length = (uint8_t)encoded.length;
 	memcpy(handshake->private_data, encoded.bytes, encoded.length);
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "weft/core/atomic.h"
+#include "weft/core/host.h"
 
 #define LONG_LENGTH (40 * WEFT_KIB)
 #define MR_KEY 1
@@ -49,6 +50,7 @@ struct weft_endpoint *victim_add_endpoint(struct victim *victim)
 static void start_domain(struct weft_domain *domain)
 {
 	domain->port.address = weft_address_loopback(AF_INET);
+	domain->port.address.host = domain->port.host = weft_host_digest();
 	/* No direct copies: the addresses in a forged packet would be this very process's. */
 	domain->settings =
 		(struct weft_settings){.transports = WEFT_SHM, .unexpected_limit = 256 * WEFT_KIB};

@@ -130,27 +130,25 @@ Test(absence, a_connected_endpoint_reports_nothing_as_sent_to_a_peer_that_has_cl
 	cr_assert(status == -FI_ENOTCONN || status == -FI_EAVAIL, "the send gave %zd", status);
 }
 
-/* Which of two requests wins is chance, so it is tried several times. */
+/* Requests are read in turn with other events, so of several one comes after the lane is up. */
 Test(absence, over_shm_the_request_of_a_peer_that_has_left_spares_its_successor)
 {
-	for (int i = 0; i < 8; i++) {
-		char port[8];
+	char port[8];
 
-		open_strangers((struct options){0});
-		port_of(name_of(&b.ep->fid), port);
-		a.paused = true;
+	open_strangers((struct options){0});
+	port_of(name_of(&b.ep->fid), port);
+	a.paused = true;
+	for (int i = 0; i < 4; i++) {
 		OK(fi_tsend(b.ep, NULL, 0, NULL, b.peer, 1, NULL));
 		close_node(&b);
 		open_node(&b, (struct options){.port = port});
 		b.peer = introduce(&b, &a);
-		OK(fi_tsend(a.ep, NULL, 0, NULL, a.peer, 1, NULL));
-		AWAIT(stats_of(b.ep).connections[FI_WEFT_SHM]);
-		OK(fi_tsendmsg(b.ep, &(struct fi_msg_tagged){.addr = b.peer},
-			       FI_DELIVERY_COMPLETE));
-		a.paused = false;
-		expect_entry(b.tx);
-		expect_entry(a.tx);
-		expect_connections(a.ep, 1);
-		close_all();
 	}
+	OK(fi_tsend(a.ep, NULL, 0, NULL, a.peer, 1, NULL));
+	AWAIT(stats_of(b.ep).connections[FI_WEFT_SHM]);
+	OK(fi_tsendmsg(b.ep, &(struct fi_msg_tagged){.addr = b.peer}, FI_DELIVERY_COMPLETE));
+	a.paused = false;
+	expect_entry(b.tx);
+	expect_entry(a.tx);
+	expect_connections(a.ep, 1);
 }
