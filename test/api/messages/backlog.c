@@ -30,18 +30,22 @@ Test(backlog, five_thousand_unmatched_long_sends_keep_no_later_message_out)
 Test(backlog, a_limit_that_holds_a_sender_back_for_long_is_named_once)
 {
 	void *out = blank(LENGTH);
+	size_t accepted = 0;
 	ssize_t status;
 
 	setenv("FI_WEFT_UNEXPECTED_LIMIT", "1M", 1);
 	setenv("FI_WEFT_TIMEOUT", over_verbs() ? "1s" : "100ms", 1);
 	open_pair((struct options){0});
-	AWAIT((status = fi_tsend(a.ep, out, LENGTH, NULL, a.peer, 1, NULL),
+	AWAIT((status = fi_tsend(a.ep, out, LENGTH, NULL, a.peer, 1, NULL), accepted += !status,
 	       LOGGED("held back", "FI_WEFT_UNEXPECTED_LIMIT")));
 	EXPECT_RESULT(status, -FI_EAGAIN);
 	EXPECT_RESULT(fi_tsend(a.ep, out, LENGTH, NULL, a.peer, 1, NULL), -FI_EAGAIN);
 	EXPECT_RESULT(LOGGED("held back"), 1);
-	OK(fi_trecv(b.ep, blank(LENGTH), LENGTH, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
-	expect_entry(a.tx);
+	/* If their announcements lagged, more were accepted than the queue's depth. */
+	for (void *in = blank(LENGTH); accepted >= a.info->tx_attr->size; accepted--) {
+		OK(fi_trecv(b.ep, in, LENGTH, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+		expect_entry(a.tx);
+	}
 	OK(fi_tsend(a.ep, out, LENGTH, NULL, a.peer, 1, NULL));
 }
 
