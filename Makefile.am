@@ -98,6 +98,7 @@ libweft_la_SOURCES = \
 	prov/api/info/hints.c \
 	prov/api/info/info.c \
 	prov/api/info/naming.c \
+	prov/api/info/nic.c \
 	prov/api/info/selection.c \
 	prov/api/mr.c \
 	prov/api/objects.h \
@@ -190,7 +191,12 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/listener.c \
 	prov/transport/verbs/md.c \
 	prov/transport/verbs/poll.c \
-	prov/transport/verbs/port.c \
+	prov/transport/verbs/port/choice.c \
+	prov/transport/verbs/port/fabric.c \
+	prov/transport/verbs/port/internal.h \
+	prov/transport/verbs/port/list.c \
+	prov/transport/verbs/port/route.c \
+	prov/transport/verbs/port/sysfs.c \
 	prov/transport/verbs/qp.c \
 	prov/transport/verbs/rq.c \
 	prov/transport/verbs/send.c \
@@ -335,6 +341,7 @@ EXTRA_DIST = \
 	test/mpi/main.c \
 	test/mpi/messages.c \
 	test/mpi/pair \
+	test/mpi/rails \
 	test/mpi/recipes \
 	test/mpi/remap.c \
 	test/mpi/remote-shell \
@@ -343,6 +350,7 @@ EXTRA_DIST = \
 	test/mpi/windows.c \
 	test/pingpong \
 	test/released \
+	test/rig/fake-pci \
 	test/rig/guest \
 	test/rig/init \
 	test/rig/make-image \
@@ -471,6 +479,7 @@ test_hosts_tests_SOURCES = \
 	test/hosts/hosts.c \
 	test/hosts/hosts.h \
 	test/hosts/ports.c \
+	test/hosts/rails.c \
 	test/hosts/wire.c
 
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)

@@ -44,6 +44,12 @@ int weft_info_move(struct fi_info *info, const struct weft_address *source);
 /* selection.c. Whether a domain that reaches no other host may answer these hints, or NULL. */
 bool weft_selection_admits_local(const struct fi_info *hints);
 
+/* Whether the hints are those with which an MPI opens the endpoints of its ranks. */
+bool weft_selection_is_mpi(const struct fi_info *hints);
+
+/* nic.c. Replaces the fid_nic that an info owns. Shared memory has none. */
+int weft_info_set_nic(struct fi_info *info, const struct weft_port *port);
+
 /* naming.c */
 
 /* The address under which a port knows an endpoint that the application has named. */

@@ -51,7 +51,7 @@ bool weft_span_cut(struct weft_span *rest, const char *separator, struct weft_sp
 	return found;
 }
 
-static struct weft_span trim(struct weft_span text)
+struct weft_span weft_span_trim(struct weft_span text)
 {
 	while (text.length && strchr(SPACE, *text.start))
 		text = skip(text, 1);
@@ -60,23 +60,35 @@ static struct weft_span trim(struct weft_span text)
 	return text;
 }
 
-/* In a Turkish locale, strncasecmp would tell "KIB" from "kib". */
-static bool spells(struct weft_span text, const char *word)
+bool weft_span_take(struct weft_span *text, char character)
+{
+	struct weft_span trimmed = weft_span_trim(*text);
+
+	if (!trimmed.length || *trimmed.start != character)
+		return false;
+	*text = skip(trimmed, 1);
+	return true;
+}
+
+/* In a Turkish locale, tolower would tell "KIB" from "kib". */
+static int lower_case(char letter)
+{
+	return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+}
+
+bool weft_span_spells(struct weft_span text, const char *word)
 {
 	if (strlen(word) != text.length)
 		return false;
-	for (size_t i = 0; i < text.length; i++) {
-		char letter = text.start[i];
-
-		if ((letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter) != word[i])
+	for (size_t i = 0; i < text.length; i++)
+		if (lower_case(text.start[i]) != lower_case(word[i]))
 			return false;
-	}
 	return true;
 }
 
 bool weft_parse_word(const struct weft_word *words, struct weft_span text, uint64_t *value)
 {
-	while (words->spelling && !spells(trim(text), words->spelling))
+	while (words->spelling && !weft_span_spells(weft_span_trim(text), words->spelling))
 		words++;
 	*value = words->value;
 	return words->spelling;
@@ -122,9 +134,9 @@ static size_t read_number(struct weft_span text, long double *number)
 static bool parse_quantity(const struct weft_word *units, struct weft_span text,
 			   long double *quantity, uint64_t *unit)
 {
-	size_t length = read_number(trim(text), quantity);
+	size_t length = read_number(weft_span_trim(text), quantity);
 
-	if (!length || !weft_parse_word(units, skip(trim(text), length), unit))
+	if (!length || !weft_parse_word(units, skip(weft_span_trim(text), length), unit))
 		return false;
 	*quantity *= (long double)*unit;
 	return true;

@@ -26,6 +26,8 @@ struct setting {
 static const struct setting table[] = {
 	{"TRANSPORTS", WEFT_SETTING_TRANSPORTS, FIELD(transports), "shm,verbs", 0,
 	 "The transports that may carry data to other endpoints"},
+	{"DEVICES", WEFT_SETTING_DEVICES, FIELD(devices), "", 0,
+	 "The RDMA ports that may be used, if not all"},
 	{"TIMEOUT", WEFT_SETTING_TIME_LIMIT, FIELD(timeout_ms), "10s", 0,
 	 "How long a peer may be absent, or its host silent, before operations on it fail"},
 	{"LINGER", WEFT_SETTING_DURATION, FIELD(linger_ms), "5s", 0,
@@ -56,6 +58,8 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_TIME_LIMIT] = "a time such as 10, 10s or 500ms, or 0 for no limit",
 	[WEFT_SETTING_TRANSPORTS] = "shm, verbs, or both with a comma between them",
 	[WEFT_SETTING_KEY] = "any text",
+	[WEFT_SETTING_DEVICES] =
+		"devices, device:ports or interfaces with commas between them, and a ^ before those to exclude",
 };
 
 static const struct weft_word transport_names[] = {
@@ -102,6 +106,9 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 	case WEFT_SETTING_KEY:
 		*value = weft_hash_bytes(span.start, span.length);
 		return true;
+	case WEFT_SETTING_DEVICES:
+		*value = 0;
+		return true;
 	}
 	return false;
 }
@@ -135,10 +142,15 @@ static const char *text_of(const struct setting *setting)
 }
 
 /* Nobody would ask for the log of a provider that is not listed, so this is always said. */
-static bool load_one(const struct setting *setting, size_t *value)
+static bool load_one(const struct setting *setting, void *field)
 {
 	const char *text = text_of(setting);
+	size_t *value = field;
 
+	if (setting->kind == WEFT_SETTING_DEVICES) {
+		*(const char **)field = text;
+		return true;
+	}
 	if (!weft_setting_parse(setting->kind, text, value))
 		weft_tell(FI_LOG_WARN, FI_LOG_CORE, "FI_WEFT_%s is \"%s\", but must be %s",
 			  setting->name, text, allowed_values[setting->kind]);
@@ -157,7 +169,7 @@ int weft_settings_load(struct weft_settings *settings)
 
 	/* Carry on after a wrong value, so that one run reports them all. */
 	for (const struct setting *setting = table; setting < table + WEFT_COUNT(table); setting++)
-		if (!load_one(setting, (size_t *)(void *)((char *)settings + setting->field)))
+		if (!load_one(setting, (char *)settings + setting->field))
 			status = -FI_EINVAL;
 	return status;
 }

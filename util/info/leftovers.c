@@ -15,7 +15,7 @@ static const struct leftover {
 	{"FI_MR_CACHE_MONITOR", "To turn weft's cache off, set FI_WEFT_CACHE_ENTRIES=0."},
 	{"FI_SHM_DISABLE_CMA", "To keep weft from direct copies, set FI_WEFT_SHM_DIRECT_COPY=no."},
 	{"FI_VERBS_@(IFACE|DEVICE_NAME|GID_IDX)",
-	 "The program chooses weft's port, by domain or address. weft_info HOST shows the choice."},
+	 "To choose weft's ports, set FI_WEFT_DEVICES. A port's address decides the GID."},
 	{"FI_@(OFI_RXM|OFI_RXM_MSG|VERBS)_RX_SIZE",
 	 "To bound weft's memory for unmatched messages, set FI_WEFT_UNEXPECTED_LIMIT."},
 	{"FI_@(VERBS_*|OFI_RXM_*|MR_CACHE_*|SHM_*|UNIVERSE_SIZE)",

@@ -1,10 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/*
- * Shows each RDMA port. The list comes from sysfs, which also has the ports that weft passes over,
- * and the addresses and limits from weft's own code.
- */
-#include <glob.h>
-#include <limits.h>
+/* Shows each RDMA port, and why weft does or does not use it. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,71 +8,68 @@
 #include "survey.h"
 #include "weft/transport/verbs.h"
 
-#define DEVICES "/sys/class/infiniband/"
-
-struct line {
-	char text[64];
-};
-
-struct kernel_port {
-	char device[64];
-	unsigned number;
-	struct line state, link_layer;
-	struct interface interface;
-};
-
-struct usable_ports {
-	struct weft_port *ports;
-	size_t count;
-	bool complete; /* False if a port may be missing for want of access. */
-};
-
-/* Empty if the file cannot be read. */
-static struct line read_line(const char *folder, const char *name)
+/* A port's first entry is its best. */
+static bool is_first_entry(const struct weft_ports *ports, const struct weft_port *port)
 {
-	struct line line = {""};
-	char path[PATH_MAX];
-	FILE *file;
+	const struct weft_port *first = ports->entries;
 
-	snprintf(path, sizeof(path), "%s/%s", folder, name);
-	file = fopen(path, "re");
-	if (!file)
-		return line;
-	if (fgets(line.text, sizeof(line.text), file))
-		line.text[strcspn(line.text, "\n")] = '\0';
-	fclose(file);
-	return line;
+	while (!weft_port_is_same(first, port))
+		first++;
+	return first == port;
 }
 
-static struct kernel_port read_port(const char *folder)
+static void report_addresses(const struct weft_ports *ports, const struct weft_port *port)
 {
-	struct kernel_port port = {.number = (unsigned)strtoul(basename(folder), NULL, 10),
-				   .link_layer = read_line(folder, "link_layer")};
-
-	sscanf(folder, DEVICES "%63[^/]", port.device);
-	sscanf(read_line(folder, "state").text, "%*s %63s", port.state.text); /* "4: ACTIVE" */
-	sscanf(read_line(folder, "gid_attrs/ndevs/0").text, "%15s", port.interface.name);
-	return port;
-}
-
-/* Lists the port's addresses, and returns the first, which is the one that weft prefers. */
-static const struct weft_port *report_addresses(const struct kernel_port *port,
-						const struct usable_ports *usable)
-{
-	const struct weft_port *first = NULL;
-
 	report_list("addresses");
-	for (size_t i = 0; i < usable->count; i++) {
-		const struct weft_port *entry = &usable->ports[i];
-
-		if (entry->number != port->number || strcmp(entry->device, port->device) != 0)
-			continue;
-		report_text(NULL, weft_address_ip_text(&entry->address).text);
-		if (!first)
-			first = entry;
-	}
+	for (size_t i = 0; i < ports->usable; i++)
+		if (weft_port_is_same(&ports->entries[i], port))
+			report_text(NULL, weft_address_ip_text(&ports->entries[i].address).text);
 	report_close();
-	return first;
+}
+
+static void report_hardware(const struct weft_hardware *hardware)
+{
+	const struct fi_pci_attr *pci = &hardware->bus.attr.pci;
+	char address[32];
+
+	report_text("link_layer", hardware->link_layer);
+	report_text("state", hardware->state);
+	report_number("megabits_per_second", hardware->speed / 1000000);
+	snprintf(address, sizeof(address), "%04x:%02x:%02x.%x", pci->domain_id, pci->bus_id,
+		 pci->device_id, pci->function_id);
+	report_text("pci", hardware->bus.bus_type == FI_BUS_PCI ? address : NULL);
+	if (hardware->numa_node < 0)
+		report_text("numa_node", NULL);
+	else
+		report_number("numa_node", (size_t)hardware->numa_node);
+}
+
+static const char *explain_choice(const struct weft_port *port, const struct weft_port *first,
+				  bool accessible)
+{
+	if (port->use == WEFT_PORT_EXCLUDED)
+		return "FI_WEFT_DEVICES leaves it out";
+	if (port->use == WEFT_PORT_DOWN)
+		return "it is not active";
+	if (port->use == WEFT_PORT_NO_ADDRESS)
+		return accessible ? "it has no IP address" : "this process cannot open it";
+	if (port == first)
+		return "no usable port is faster, so it is listed first";
+	if (!strcmp(port->fabric.text, first->fabric.text))
+		return "it is in the first port's fabric, over which MPIs spread their ranks";
+	if (2 * port->hardware.speed < first->hardware.speed)
+		return "it is less than half as fast as the first port, so only a name or an address selects it";
+	return "it and the first fabric's ports do not reach each other, so only a name or an address selects it";
+}
+
+static void report_choice(const struct weft_port *port, const struct weft_port *first,
+			  bool accessible)
+{
+	bool usable = port->use == WEFT_PORT_USABLE;
+
+	report_text("fabric", usable ? port->fabric.text : NULL);
+	report_flag("chosen", usable && !strcmp(port->fabric.text, first->fabric.text));
+	report_text("reason", explain_choice(port, first, accessible));
 }
 
 static int probe(const struct weft_port *port, const struct weft_settings *settings,
@@ -128,19 +120,19 @@ static void survey_limits(const struct weft_port *port, const struct weft_settin
 	report_close();
 }
 
-static void diagnose_unused(const struct kernel_port *port, bool accessible)
+static void diagnose_unused(const struct weft_port *port, bool accessible)
 {
-	const char *interface = *port->interface.name ? port->interface.name : "INTERFACE";
-	bool infiniband = !strcmp(port->link_layer.text, "InfiniBand");
+	const char *interface = *port->interface ? port->interface : "INTERFACE";
+	bool infiniband = !strcmp(port->hardware.link_layer, "InfiniBand");
 
-	if (strcmp(port->state.text, "ACTIVE") != 0) {
+	if (port->use == WEFT_PORT_DOWN) {
 		diagnose(WARNING, "port-down", "port %u of %s is %s, so weft does not use it",
-			 port->number, port->device, port->state.text);
+			 port->number, port->device, port->hardware.state);
 		if (infiniband)
 			advise("Check the cable, and that a subnet manager is running.");
 		else
 			advise("Run ip link set %s up, and check the cable.", interface);
-	} else if (accessible) {
+	} else if (port->use == WEFT_PORT_NO_ADDRESS && accessible) {
 		diagnose(WARNING, "no-address",
 			 "port %u of %s has no IP address, so weft does not use it", port->number,
 			 port->device);
@@ -149,52 +141,55 @@ static void diagnose_unused(const struct kernel_port *port, bool accessible)
 	}
 }
 
-static void survey_port(const char *folder, const struct usable_ports *usable,
-			const struct weft_settings *settings)
+static void survey_port(const struct weft_ports *ports, const struct weft_port *port,
+			const struct weft_settings *settings, bool accessible)
 {
-	struct kernel_port port = read_port(folder);
-	const struct weft_port *chosen;
-
 	report_group(NULL);
-	report_text("device", port.device);
-	report_number("port", port.number);
-	report_text("link_layer", port.link_layer.text);
-	report_text("state", port.state.text);
-	chosen = report_addresses(&port, usable);
-	if (chosen)
-		port.interface = interface_with(&chosen->address);
-	report_text("interface", *port.interface.name ? port.interface.name : NULL);
-	if (chosen)
-		survey_limits(chosen, settings);
+	report_text("device", port->device);
+	report_number("port", port->number);
+	report_hardware(&port->hardware);
+	report_addresses(ports, port);
+	report_text("interface", *port->interface ? port->interface : NULL);
+	report_choice(port, ports->entries, accessible);
+	if (port->use == WEFT_PORT_USABLE)
+		survey_limits(port, settings);
 	else
-		diagnose_unused(&port, usable->complete);
+		diagnose_unused(port, accessible);
 	report_close();
 }
 
-bool survey_ports(const struct weft_settings *settings)
+static void diagnose_choice(const struct weft_ports *ports, const struct weft_settings *settings)
 {
-	struct usable_ports usable = {0};
-	glob_t folders;
+	struct weft_complaint complaint;
 
-	report_list("ports");
-	if (glob(DEVICES "*/ports/*", 0, NULL, &folders)) {
-		diagnose(WARNING, "no-device",
-			 "this host has no RDMA device, so weft reaches no other");
-		advise("Load the adapter's driver, or add Soft-RoCE: "
-		       "rdma link add rxe0 type rxe netdev INTERFACE");
-	} else {
-		usable.complete = check_device_access();
-		usable.complete &= !weft_verbs_list_ports(&usable.ports, &usable.count);
-		for (size_t i = 0; i < folders.gl_pathc; i++)
-			survey_port(folders.gl_pathv[i], &usable, settings);
-		globfree(&folders);
-		free(usable.ports);
-	}
-	report_close();
-	if (!usable.count && !(settings->transports & WEFT_SHM)) {
+	if (!weft_ports_check_choice(ports, settings->devices, &complaint)) {
+		diagnose(ERROR, "wrong-device", "%s", complaint.text);
+		advise("Name a usable device, device:port or interface, or unset FI_WEFT_DEVICES.");
+	} else if (!ports->usable && !(settings->transports & WEFT_SHM)) {
 		diagnose(ERROR, "no-transport",
 			 "FI_WEFT_TRANSPORTS allows only verbs, and no RDMA port is usable");
 		advise("Mend a port, or unset FI_WEFT_TRANSPORTS to use shared memory.");
 	}
-	return usable.count;
+}
+
+bool survey_ports(const struct weft_settings *settings)
+{
+	struct weft_ports ports;
+	bool listed = !weft_verbs_list_ports(settings->devices, &ports);
+	bool accessible = ports.count && check_device_access() && listed;
+
+	if (!ports.count) {
+		diagnose(WARNING, "no-device",
+			 "this host has no RDMA device, so weft reaches no other");
+		advise("Load the adapter's driver, or add Soft-RoCE: "
+		       "rdma link add rxe0 type rxe netdev INTERFACE");
+	}
+	report_list("ports");
+	for (size_t i = 0; i < ports.count; i++)
+		if (is_first_entry(&ports, &ports.entries[i]))
+			survey_port(&ports, &ports.entries[i], settings, accessible);
+	report_close();
+	diagnose_choice(&ports, settings);
+	free(ports.entries);
+	return ports.usable;
 }

@@ -10,7 +10,12 @@
 #include "report.h"
 #include "survey.h"
 
-struct interface interface_with(const struct weft_address *address)
+/* The name is empty if no interface has the address. */
+struct interface {
+	char name[IF_NAMESIZE];
+};
+
+static struct interface interface_with(const struct weft_address *address)
 {
 	struct interface interface = {""};
 	struct ifaddrs *entries;

@@ -3,8 +3,6 @@
 #ifndef INFO_SURVEY_H
 #define INFO_SURVEY_H
 
-#include <net/if.h>
-
 #include "weft/base/settings.h"
 #include "weft/transport/port.h"
 
@@ -29,12 +27,7 @@ bool check_device_access(void);
 /* process.c */
 void survey_process(const struct weft_settings *settings, bool uses_verbs);
 
-/* route.c. The name is empty if no interface has the address. */
-struct interface {
-	char name[IF_NAMESIZE];
-};
-
-struct interface interface_with(const struct weft_address *address);
+/* route.c */
 void survey_route(const char *host, const struct weft_settings *settings);
 
 #endif

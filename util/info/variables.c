@@ -106,7 +106,7 @@ void survey_variables(void)
 		if (view.kind == WEFT_SETTING_KEY)
 			report_text(name, view.given ? "(hidden)" : NULL);
 		else
-			report_text(name, view.text);
+			report_text(name, *view.text ? view.text : NULL);
 		if (!view.valid)
 			diagnose_value(name, &view);
 	}

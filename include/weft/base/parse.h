@@ -26,6 +26,14 @@ struct weft_span {
 
 struct weft_span weft_span_of(const char *text);
 
+struct weft_span weft_span_trim(struct weft_span text);
+
+/* Whether the text is the word, in any case. */
+bool weft_span_spells(struct weft_span text, const char *word);
+
+/* Removes the character, and the space before it, if the text starts with that. */
+bool weft_span_take(struct weft_span *text, char character);
+
 /* Moves what precedes the first separator to `head`. Without one, moves all and returns false. */
 bool weft_span_cut(struct weft_span *rest, const char *separator, struct weft_span *head);
 

@@ -16,6 +16,7 @@
 
 struct weft_settings {
 	size_t transports;
+	const char *devices; /* It points into the environment. */
 	size_t timeout_ms;
 	size_t linger_ms;
 	size_t unexpected_limit;
@@ -35,6 +36,7 @@ enum weft_setting_kind {
 	WEFT_SETTING_TIME_LIMIT, /* A duration of which 0 gives WEFT_NO_TIME_LIMIT_MS. */
 	WEFT_SETTING_TRANSPORTS,
 	WEFT_SETTING_KEY,
+	WEFT_SETTING_DEVICES, /* Kept as text, which only the list of ports can check. */
 };
 
 /* Tells libfabric which settings exist, so that fi_info -e lists them. */

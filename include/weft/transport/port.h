@@ -2,24 +2,78 @@
 /* The places where a domain can be opened, and the routes that choose between them. */
 #pragma once
 
+#include <net/if.h>
+#include <rdma/fabric.h>
+
 #include "weft/core/address.h"
+
+/* What the kernel says of an RDMA port and its adapter. Texts that it lacks are empty. */
+struct weft_hardware {
+	char state[16], link_layer[16];
+	uint64_t speed; /* In bits a second. */
+	char vendor_id[8], device_id[8], revision[16], driver[32], firmware[64];
+	struct fi_bus_attr bus;
+	int numa_node; /* Negative if it is not known. */
+};
+
+enum weft_port_use {
+	WEFT_PORT_USABLE,
+	WEFT_PORT_EXCLUDED, /* By FI_WEFT_DEVICES. */
+	WEFT_PORT_DOWN,
+	WEFT_PORT_NO_ADDRESS,
+};
+
+struct weft_fabric_name {
+	char text[160];
+};
 
 /* One address of an RDMA port. The shared-memory domain is a port without a device. */
 struct weft_port {
 	char name[80]; /* The domain's name: the device's, with ":port" if it has several. */
 	char device[64]; /* Empty for shared memory. */
 	uint8_t number;
+	enum weft_port_use use;
 	struct weft_address address;
+	struct weft_address primary; /* The port's first address of the same family. */
 	uint32_t host; /* This host's digest. */
 	unsigned prefix_length;
+	char interface[IF_NAMESIZE]; /* The one with the address, or else the port's own. */
+	unsigned interface_index;
+	struct weft_fabric_name fabric; /* Ports with the same one reach each other's peers. */
+	char gid[INET6_ADDRSTRLEN];
+	size_t mtu;
 	size_t datagram_size; /* The largest UD packet, or 0 without UD. */
+	struct weft_hardware hardware;
+};
+
+static inline bool weft_port_is_same(const struct weft_port *a, const struct weft_port *b)
+{
+	return a->number == b->number && !strcmp(a->device, b->device);
+}
+
+/* An entry for each address of each RDMA port, and one for each port that has none. */
+struct weft_ports {
+	struct weft_port *entries; /* The caller frees them. */
+	size_t count;
+	size_t usable; /* These come first, and the best first. */
 };
 
 /* Whether libibverbs has a driver for any device of this host. */
 bool weft_verbs_has_devices(void);
 
-/* Lists the addresses of the RDMA ports that are up. The caller frees the array. */
-int weft_verbs_list_ports(struct weft_port **ports, size_t *count);
+/* `devices` is the text of FI_WEFT_DEVICES. After an error, addresses may be missing. */
+int weft_verbs_list_ports(const char *devices, struct weft_ports *ports);
+
+struct weft_complaint {
+	char text[448];
+};
+
+/* False if FI_WEFT_DEVICES names what does not exist, or asks for nothing that is usable. */
+bool weft_ports_check_choice(const struct weft_ports *ports, const char *devices,
+			     struct weft_complaint *complaint);
+
+/* Such as 192.0.2.0/24. */
+struct weft_fabric_name weft_port_subnet(const struct weft_port *port);
 
 struct weft_route {
 	struct weft_address source;

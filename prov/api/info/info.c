@@ -2,7 +2,6 @@
 /* fi_getinfo: chooses ports and addresses, and lists an entry for each port and endpoint type. */
 #include "../info.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "weft/base/log.h"
@@ -29,17 +28,20 @@ struct port_list {
 	size_t count;
 };
 
-static void name_fabric(const struct weft_port *port, char *name, size_t size)
+/* Like a wrong value of any other setting, a wrong choice of devices is always told. */
+static int list_rdma_ports(const struct weft_settings *settings, struct port_list *list)
 {
-	struct weft_address subnet = port->address;
+	struct weft_complaint complaint;
+	struct weft_ports found;
+	int status = weft_verbs_list_ports(settings->devices, &found);
 
-	for (unsigned bit = port->prefix_length; bit < 8 * sizeof(subnet.ip); bit++)
-		subnet.ip[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
-	if (*port->device)
-		snprintf(name, size, "%s/%u", weft_address_ip_text(&subnet).text,
-			 port->prefix_length);
-	else
-		snprintf(name, size, "%s", SHM_NAME);
+	*list = (struct port_list){found.entries, found.usable};
+	if (status == -FI_ENOMEM || status == -FI_EMFILE)
+		return status;
+	if (weft_ports_check_choice(&found, settings->devices, &complaint))
+		return 0;
+	weft_tell(FI_LOG_WARN, FI_LOG_CORE, "%s", complaint.text);
+	return -FI_EINVAL;
 }
 
 static int list_ports(const struct weft_settings *settings, int family, struct port_list *list)
@@ -49,13 +51,13 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 
 	*list = (struct port_list){0};
 	if (settings->transports & WEFT_VERBS)
-		status = weft_verbs_list_ports(&list->ports, &list->count);
+		status = list_rdma_ports(settings, list);
 	for (size_t i = 0; i < list->count; i++)
 		list->ports[i].host = host;
-	if (list->count)
+	if (list->count && !status)
 		return 0;
 	free(list->ports);
-	if (status == -FI_ENOMEM || status == -FI_EMFILE)
+	if (status)
 		return status;
 	if (!(settings->transports & WEFT_SHM))
 		return weft_refuse(FI_ENODATA, FI_LOG_CORE,
@@ -63,8 +65,10 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 	list->ports = malloc(sizeof(*list->ports));
 	if (!list->ports)
 		return -FI_ENOMEM;
-	list->ports[list->count++] = (struct weft_port){
-		.name = SHM_NAME, .address = weft_address_loopback(family), .host = host};
+	list->ports[list->count++] = (struct weft_port){.name = SHM_NAME,
+							.fabric = {SHM_NAME},
+							.address = weft_address_loopback(family),
+							.host = host};
 	list->ports->address.host = host;
 	return 0;
 }
@@ -85,14 +89,18 @@ static bool leads_to(const struct weft_port *port, const struct query *query)
 			   : weft_address_same_ip(&route.source, &port->address);
 }
 
+/* A port also answers to its own subnet. */
+static bool is_in_fabric(const struct weft_port *port, const char *name)
+{
+	return !strcmp(name, port->fabric.text) ||
+	       (*port->device && !strcmp(name, weft_port_subnet(port).text));
+}
+
 static bool suits(const struct weft_port *port, const struct query *query)
 {
-	char fabric[FI_NAME_MAX];
-
-	name_fabric(port, fabric, sizeof(fabric));
 	return (!query->family || query->family == port->address.family) &&
 	       (!query->domain_name || !strcmp(query->domain_name, port->name)) &&
-	       (!query->fabric_name || !strcmp(query->fabric_name, fabric)) &&
+	       (!query->fabric_name || is_in_fabric(port, query->fabric_name)) &&
 	       (!query->source.family || weft_port_has(port, &query->source)) &&
 	       (!query->destination.family || leads_to(port, query));
 }
@@ -217,21 +225,28 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 {
 	enum fi_ep_type type = info->ep_attr->type;
 	struct weft_address source = choose_source(port, type, query);
-	char fabric[FI_NAME_MAX];
 
-	name_fabric(port, fabric, sizeof(fabric));
 	free(info->fabric_attr->name);
 	free(info->domain_attr->name);
-	info->fabric_attr->name = strdup(fabric);
+	info->fabric_attr->name =
+		strdup(query->fabric_name ? query->fabric_name : port->fabric.text);
 	info->domain_attr->name = strdup(port->name);
 	info->addr_format = port->address.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
-	if (!info->fabric_attr->name || !info->domain_attr->name ||
+	if (!info->fabric_attr->name || !info->domain_attr->name || weft_info_set_nic(info, port) ||
 	    weft_info_set_address(&source, &info->src_addr, &info->src_addrlen))
 		return -FI_ENOMEM;
 	if (!query->destination.family)
 		return 0;
 	struct weft_address destination = weft_port_destination(port, type, &query->destination);
 	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
+}
+
+/* MPICH spreads its ranks over all ports that have a PCI address, whatever their fabrics. */
+static void hide_buses_of_other_fabrics(struct port_list *list)
+{
+	for (size_t i = 1; i < list->count; i++)
+		if (strcmp(list->ports[i].fabric.text, list->ports->fabric.text) != 0)
+			list->ports[i].hardware.bus = (struct fi_bus_attr){0};
 }
 
 /* RDM comes first, because MPICH takes the first of equally good entries. */
@@ -274,6 +289,8 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 		status = choose_ports(&settings, &query, &list);
 	if (status)
 		return status;
+	if (weft_selection_is_mpi(hints))
+		hide_buses_of_other_fabrics(&list);
 	if (*list.ports->device || weft_selection_admits_local(hints))
 		status = list_entries(&list, &query, &settings, version, hints, info);
 	free(list.ports);

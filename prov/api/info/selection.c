@@ -43,6 +43,12 @@ static bool is_rank_of_job(void)
 	return getenv("PMIX_RANK") || getenv("PMI_RANK") || getenv("PMI_ID");
 }
 
+bool weft_selection_is_mpi(const struct fi_info *hints)
+{
+	return is_rank_of_job() && hints && hints->tx_attr &&
+	       hints->tx_attr->op_flags & FI_COMPLETION;
+}
+
 bool weft_selection_admits_local(const struct fi_info *hints)
 {
 	uint64_t caps =

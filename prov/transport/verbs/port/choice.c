@@ -1,0 +1,120 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* FI_WEFT_DEVICES: names with commas between them, of which those after a ^ are excluded. */
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "internal.h"
+#include "weft/base/parse.h"
+
+struct cursor {
+	struct weft_span rest, name;
+	bool excluding;
+};
+
+static struct cursor start(const char *devices)
+{
+	return (struct cursor){.rest = weft_span_of(devices)};
+}
+
+static bool next_name(struct cursor *cursor)
+{
+	while (cursor->rest.length) {
+		weft_span_cut(&cursor->rest, ",", &cursor->name);
+		cursor->excluding |= weft_span_take(&cursor->name, '^');
+		cursor->name = weft_span_trim(cursor->name);
+		if (cursor->name.length)
+			return true;
+	}
+	return false;
+}
+
+static bool is_called(const struct weft_port *port, struct weft_span name)
+{
+	char numbered[sizeof(port->name)];
+
+	snprintf(numbered, sizeof(numbered), "%s:%u", port->device, port->number);
+	return weft_span_spells(name, port->device) || weft_span_spells(name, numbered) ||
+	       weft_span_spells(name, port->interface);
+}
+
+static bool includes_any(const char *devices)
+{
+	struct cursor cursor = start(devices);
+
+	return next_name(&cursor) && !cursor.excluding;
+}
+
+bool weft_port_is_chosen(const struct weft_port *port, const char *devices)
+{
+	bool chosen = !includes_any(devices);
+
+	for (struct cursor cursor = start(devices); next_name(&cursor);)
+		if (is_called(port, cursor.name))
+			chosen = !cursor.excluding;
+	return chosen;
+}
+
+static __attribute__((format(printf, 2, 3))) void say(struct weft_complaint *complaint,
+						      const char *format, ...)
+{
+	size_t used = strlen(complaint->text);
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(complaint->text + used, sizeof(complaint->text) - used, format, arguments);
+	va_end(arguments);
+}
+
+static bool repeats_earlier(const struct weft_port *entries, const struct weft_port *port)
+{
+	for (; entries < port; entries++)
+		if (weft_port_is_same(entries, port) &&
+		    !strcmp(entries->interface, port->interface))
+			return true;
+	return false;
+}
+
+static void say_what_exists(const struct weft_ports *ports, struct weft_complaint *complaint)
+{
+	static const char *const remarks[] = {[WEFT_PORT_USABLE] = "",
+					      [WEFT_PORT_EXCLUDED] = "",
+					      [WEFT_PORT_DOWN] = ", down",
+					      [WEFT_PORT_NO_ADDRESS] = ", no IP address"};
+
+	say(complaint, "; this host has%s", ports->count ? "" : " no RDMA port");
+	for (size_t i = 0; i < ports->count; i++) {
+		const struct weft_port *port = &ports->entries[i];
+
+		if (!repeats_earlier(ports->entries, port))
+			say(complaint, "%s %s:%u (%s%s)", i ? "," : "", port->device, port->number,
+			    *port->interface ? port->interface : "no interface",
+			    remarks[port->use]);
+	}
+}
+
+static bool exists(const struct weft_ports *ports, struct weft_span name)
+{
+	for (size_t i = 0; i < ports->count; i++)
+		if (is_called(&ports->entries[i], name))
+			return true;
+	return false;
+}
+
+bool weft_ports_check_choice(const struct weft_ports *ports, const char *devices,
+			     struct weft_complaint *complaint)
+{
+	const size_t longest_name = sizeof(ports->entries->name);
+
+	*complaint->text = '\0';
+	for (struct cursor cursor = start(devices); !*complaint->text && next_name(&cursor);)
+		if (!exists(ports, cursor.name))
+			say(complaint,
+			    "FI_WEFT_DEVICES has \"%.*s\", which is no RDMA device, port or interface",
+			    (int)weft_min(cursor.name.length, longest_name), cursor.name.start);
+	if (!*complaint->text && !ports->usable && includes_any(devices))
+		say(complaint, "FI_WEFT_DEVICES leaves no port that weft can use");
+	if (!*complaint->text)
+		return true;
+	say_what_exists(ports, complaint);
+	return false;
+}
