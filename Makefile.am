@@ -21,6 +21,7 @@ libweft_la_SOURCES = \
 	include/weft/base/lock.h \
 	include/weft/base/log.h \
 	include/weft/base/loop.h \
+	include/weft/base/memlock.h \
 	include/weft/base/parse.h \
 	include/weft/base/poller.h \
 	include/weft/base/ready.h \
@@ -122,6 +123,7 @@ libweft_la_SOURCES = \
 	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/loop.c \
+	prov/base/memlock.c \
 	prov/base/parse.c \
 	prov/base/poller.c \
 	prov/base/ready.c \
@@ -184,7 +186,9 @@ libweft_la_SOURCES = \
 	prov/transport/shm/listener.c \
 	prov/transport/shm/segment.c \
 	prov/transport/shm/socket.c \
+	prov/transport/verbs/async.c \
 	prov/transport/verbs/connect.c \
+	prov/transport/verbs/create.c \
 	prov/transport/verbs/iface.c \
 	prov/transport/verbs/internal.h \
 	prov/transport/verbs/lane.c \
@@ -389,6 +393,7 @@ test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(C
 	-Wno-deprecated-declarations
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
+	test/api/device/adapter.c \
 	test/api/device/faults.c \
 	test/api/device/iwarp.c \
 	test/api/memory/allocation.c \
@@ -454,6 +459,7 @@ test_api_tests_SOURCES = \
 	test/api/support/namespace.h \
 	test/api/support/remote.c \
 	test/api/support/remote.h \
+	test/api/support/strict.h \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
 	test/api/support/window.h
@@ -503,6 +509,8 @@ test_stress_test_SOURCES = \
 test_libstrict_la_LDFLAGS = -avoid-version -shared -rpath $(abs_builddir)
 test_libstrict_la_LIBADD = -ldl
 test_libstrict_la_SOURCES = \
+	test/rig/strict/async.c \
+	test/rig/strict/charge.c \
 	test/rig/strict/completion.c \
 	test/rig/strict/connection.c \
 	test/rig/strict/control.h \
@@ -531,7 +539,7 @@ test_strict_check_SOURCES = \
 # The tests that need neither a guest nor much memory. ./dev test runs all.
 TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
-	CRITERION_TEST_PATTERN='!(huge/*|faults/*|iwarp/*|*/over_verbs_*)';
+	CRITERION_TEST_PATTERN='!(huge/*|faults/*|adapter/*|iwarp/*|*/over_verbs_*)';
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.

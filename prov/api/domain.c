@@ -49,7 +49,8 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 		status = weft_info_port(info, &domain->settings, &domain->port);
 	if (status)
 		return status;
-	domain->traffic_class = weft_attributes_traffic_class(info, 0);
+	domain->traffic_class =
+		weft_attributes_traffic_class(info, (uint8_t)domain->settings.traffic_class);
 	domain->job_key = weft_attributes_job_key(info, domain->settings.job_key);
 	/* Every finer threading model lets two threads into one worker. */
 	domain->threaded = wanted->threading != FI_THREAD_DOMAIN;

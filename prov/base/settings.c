@@ -3,11 +3,10 @@
 
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "weft/base/hash.h"
 #include "weft/base/log.h"
+#include "weft/base/memlock.h"
 #include "weft/base/parse.h"
 
 #define NS_PER_MS 1000000
@@ -42,6 +41,11 @@ static const struct setting table[] = {
 	 "Use one receive queue for all connections if the device has such a queue"},
 	{"VERBS_MAX_TRANSFER", WEFT_SETTING_BYTES, FIELD(verbs_max_transfer), "1GiB", 4096,
 	 "The longest RDMA request, unless the device's own limit is lower"},
+	{"VERBS_RELAXED_ORDERING", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(verbs_relaxed_ordering),
+	 "auto", 0,
+	 "Let the device reorder its accesses to memory; with auto, not where peers write"},
+	{"TRAFFIC_CLASS", WEFT_SETTING_OCTET, FIELD(traffic_class), "0", 0,
+	 "The type-of-service byte, unless the program chooses one; 0 takes the site's default"},
 	{"CACHE_ENTRIES", WEFT_SETTING_COUNT, FIELD(cache_entries), "1024", 0,
 	 "The buffers that a domain keeps registered after their use; 0 turns the cache off"},
 	{"CACHE_SIZE", WEFT_SETTING_BYTES, FIELD(cache_size), "4GiB", 0,
@@ -52,6 +56,8 @@ static const struct setting table[] = {
 
 static const char *const allowed_values[] = {
 	[WEFT_SETTING_SWITCH] = "yes or no",
+	[WEFT_SETTING_SWITCH_OR_AUTO] = "yes, no or auto",
+	[WEFT_SETTING_OCTET] = "a decimal number from 0 to 255",
 	[WEFT_SETTING_COUNT] = "a number such as 0, 1024 or 4K",
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
@@ -64,6 +70,8 @@ static const char *const allowed_values[] = {
 
 static const struct weft_word transport_names[] = {
 	{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {NULL, 0}};
+
+static const struct weft_word automatic[] = {{"auto", WEFT_AUTO}, {NULL, 0}};
 
 static struct fi_provider *owner;
 
@@ -93,6 +101,10 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 	switch (kind) {
 	case WEFT_SETTING_SWITCH:
 		return weft_parse_switch(span, value);
+	case WEFT_SETTING_SWITCH_OR_AUTO:
+		return weft_parse_word(automatic, span, value) || weft_parse_switch(span, value);
+	case WEFT_SETTING_OCTET:
+		return weft_parse_count(span, value) && *value <= UINT8_MAX;
 	case WEFT_SETTING_COUNT:
 		return weft_parse_count(span, value);
 	case WEFT_SETTING_BYTES:
@@ -177,11 +189,7 @@ int weft_settings_load(struct weft_settings *settings)
 /* The other half of a limit on locked memory is for the pools, and for transfers under way. */
 size_t weft_settings_cache_size(const struct weft_settings *settings)
 {
-	struct rlimit limit;
-
-	if (!geteuid() || getrlimit(RLIMIT_MEMLOCK, &limit))
-		return settings->cache_size;
-	return weft_min(settings->cache_size, limit.rlim_cur / 2);
+	return weft_min(settings->cache_size, weft_memlock_limit() / 2);
 }
 
 bool weft_setting_view(size_t index, struct weft_setting_view *view)

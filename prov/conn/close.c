@@ -42,12 +42,27 @@ static void fail_datagram_lanes(const struct weft_conn *ud)
 			weft_conn_set_failed(conn, ud->failure.error, ud->failure.cause);
 }
 
+/* A peer only seems to be lost or absent if the fault is our own port's or device's. */
+static void settle_cause(struct weft_conn *conn)
+{
+	const struct weft_local *local = conn->local;
+	enum weft_cause cause = conn->failure.cause, own = WEFT_CAUSE_NONE;
+
+	if (conn->fin_received && cause == WEFT_CAUSE_PEER_LOST)
+		conn->failure = WEFT_PEER_CLOSED;
+	else if (cause == WEFT_CAUSE_PEER_LOST || cause == WEFT_CAUSE_NO_ANSWER ||
+		 cause == WEFT_CAUSE_RESOURCES)
+		own = weft_ifaces_diagnose(local->cm->ifaces, conn->lane, local->transports,
+					   &local->address, &conn->address);
+	if (own)
+		conn->failure.cause = own;
+}
+
 /* The lane ends before any buffer goes back to its owner. The work that is furthest on is first. */
 static unsigned go_down(struct weft_conn *conn)
 {
+	settle_cause(conn);
 	weft_conn_drop_lane(conn);
-	if (conn->fin_received && conn->failure.cause == WEFT_CAUSE_PEER_LOST)
-		conn->failure = WEFT_PEER_CLOSED;
 	for (enum weft_queue queue = WEFT_QUEUE_COUNT; queue--;)
 		if (queue != WEFT_Q_ORDERED)
 			cancel_queue(conn, queue);

@@ -30,6 +30,9 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_UNKNOWN_SOURCE] = "the sender is not in the address vector",
 		[WEFT_CAUSE_NOT_STARTED] =
 			"the triggered operation could not start; FI_LOG_LEVEL=warn says why",
+		[WEFT_CAUSE_PORT_DOWN] = "this host's own RDMA port is down",
+		[WEFT_CAUSE_DEVICE_FAILED] =
+			"this host's own RDMA device has failed or was removed",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]

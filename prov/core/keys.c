@@ -2,9 +2,12 @@
 #include "weft/core/keys.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
+#include <sys/mman.h>
 
 #include "weft/base/log.h"
+#include "weft/mem/pages.h"
+
+#define TABLE_BYTES (WEFT_KEY_TABLE_SIZE * sizeof(*((struct weft_keys *)NULL)->table))
 
 /* With all of these a peer needs only the key, and the pages stay where they were registered. */
 #define NIC_MODE (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
@@ -29,7 +32,8 @@ void weft_keys_destroy(struct weft_keys *keys)
 {
 	if (keys->table_region)
 		weft_region_release(keys->table_region);
-	free(keys->table);
+	if (keys->table)
+		munmap(keys->table, TABLE_BYTES);
 	weft_pool_destroy(&keys->slots);
 	weft_hash_destroy(&keys->by_key);
 }
@@ -49,11 +53,11 @@ const struct weft_region *weft_keys_table(struct weft_keys *keys)
 		return NULL;
 	pthread_mutex_lock(&keys->memory->mutex);
 	if (!keys->table)
-		keys->table = calloc(WEFT_KEY_TABLE_SIZE, sizeof(*keys->table));
+		keys->table = weft_pages_map(&(size_t){TABLE_BYTES});
 	if (keys->table && !keys->table_region)
-		keys->table_region = weft_region_register(
-			keys->memory, keys->nic, keys->table,
-			WEFT_KEY_TABLE_SIZE * sizeof(*keys->table), WEFT_ACCESS_REMOTE_READ);
+		keys->table_region =
+			weft_region_register(keys->memory, keys->nic, keys->table, TABLE_BYTES,
+					     WEFT_ACCESS_REMOTE_READ | WEFT_ACCESS_OWN_PAGES);
 	const struct weft_region *region = keys->table_region;
 	pthread_mutex_unlock(&keys->memory->mutex);
 	return region;

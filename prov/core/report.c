@@ -20,6 +20,8 @@ static const char *const advice[] = {
 	[WEFT_CAUSE_OUT_OF_RANGE] = "check the remote address and length",
 	[WEFT_CAUSE_REGION_CLOSED] = "close a region only after the operations on it",
 	[WEFT_CAUSE_NOT_STARTED] = "check the operation's arguments",
+	[WEFT_CAUSE_PORT_DOWN] = "check its cable and switch; weft_info shows its state",
+	[WEFT_CAUSE_DEVICE_FAILED] = "see the driver's messages in dmesg",
 };
 
 /* A connected endpoint's posted receives end with its connection, however orderly that is. */

@@ -24,7 +24,7 @@ static int register_pool_region(void *nic, struct weft_pool_region *region)
 
 	pthread_mutex_lock(&memory->mutex);
 	region->context = weft_region_register(memory, nic, region->base, region->size,
-					       WEFT_ACCESS_LOCAL_WRITE);
+					       WEFT_ACCESS_LOCAL_WRITE | WEFT_ACCESS_OWN_PAGES);
 	pthread_mutex_unlock(&memory->mutex);
 	return region->context ? 0 : -FI_ENOMEM;
 }

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What concerns all of a domain's workers: their locks, and progress on all of them. */
 #include <poll.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "internal.h"
+#include "weft/base/memlock.h"
 
 #define LINGER_NAP_MS 1
 
@@ -15,10 +15,9 @@
 static unsigned worker_limit(const struct weft_domain *domain)
 {
 	size_t limit = weft_min(WEFT_MAX_WORKERS, (size_t)sysconf(_SC_NPROCESSORS_ONLN));
-	struct rlimit locked;
 
-	if (domain->nic && !getrlimit(RLIMIT_MEMLOCK, &locked))
-		limit = weft_min(limit, locked.rlim_cur / LOCKED_MEMORY_PER_WORKER);
+	if (domain->nic)
+		limit = weft_min(limit, weft_memlock_limit() / LOCKED_MEMORY_PER_WORKER);
 	return domain->threaded && limit ? (unsigned)limit : 1;
 }
 

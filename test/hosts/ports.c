@@ -75,3 +75,35 @@ Test(ports, without_any_address_the_log_says_what_is_missing)
 	cr_expect(LOGGED("no RDMA port is both active and has an IP address"));
 	shell("ip address add 198.51.100.$((NODE + 1))/24 dev eth0");
 }
+
+static void expect_port_named(struct fid_cq *cq)
+{
+	struct fi_cq_err_entry error = {0};
+	struct fi_cq_tagged_entry entry;
+
+	AWAIT(fi_cq_read(cq, &entry, 1) != -FI_EAGAIN);
+	EXPECT_RESULT(fi_cq_readerr(cq, &error, 0), 1);
+	const char *text = fi_cq_strerror(cq, error.prov_errno, error.err_data, NULL, 0);
+	cr_assert(strstr(text, "own RDMA port is down"), "the cause is \"%s\"", text);
+}
+
+Test(ports, one_that_goes_down_is_named_as_the_cause)
+{
+	setenv("FI_WEFT_TIMEOUT", "1s", 1);
+	setenv("FI_WEFT_LINGER", "0", 1);
+	shell("ip link add flaky type dummy && ip address add 10.9.0.1/24 dev flaky && "
+	      "ip link set flaky up && rdma link add rxe9 type rxe netdev flaky");
+	open_from(&a, ask("10.9.0.1", NULL, FI_SOURCE), "rxe9", "10.9.0.1");
+	open_from(&b, ask("10.9.0.1", NULL, FI_SOURCE), "rxe9", "10.9.0.1");
+	a.peer = introduce(&a, &b);
+	await_arrival(&a, &b);
+	use_default_log_level();
+	shell("ip link set flaky down");
+	for (int with_lane = 1; with_lane >= 0; with_lane--) {
+		OK(fi_tsend(a.ep, blank(MIB), MIB, NULL, a.peer, 1, NULL));
+		expect_port_named(a.tx);
+	}
+	cr_assert(LOGGED("the port rxe9 has gone down"));
+	close_all();
+	shell("ip address flush dev flaky");
+}

@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <netinet/ip.h>
 #include <netinet/udp.h>
+#include <stdio.h>
 
 #include "hosts.h"
 
@@ -12,7 +13,8 @@ HOSTS_SUITE(wire);
 
 #define PORT "7200"
 #define ROCE_PORT 4791
-#define FIRST_UNRELIABLE_OPCODE 0x20
+#define MANAGEMENT_QUEUE_PAIR 1
+#define SITE_DEFAULT "/sys/kernel/config/rdma_cm/rxe0/ports/1/default_roce_tos"
 
 /* The client connects, since the other side sends only once it has heard from it. */
 static void connect_from(int client)
@@ -58,19 +60,19 @@ static int open_tap(void)
 	return tap;
 }
 
-/* Checks all that has come in on reliable connections. rdma_cm connects with datagrams. */
+/* Checks all that has come in, but for what rdma_cm sends to its own queue pair. */
 static void expect_code_point(int tap, unsigned code_point)
 {
 	struct {
 		struct iphdr ip;
 		struct udphdr udp;
-		uint8_t opcode;
+		uint32_t opcode_and_partition, queue_pair;
 	} packet;
 	size_t count = 0;
 
 	while (recv(tap, &packet, sizeof(packet), 0) == sizeof(packet)) {
 		if (packet.ip.protocol != IPPROTO_UDP || ntohs(packet.udp.dest) != ROCE_PORT ||
-		    packet.opcode >= FIRST_UNRELIABLE_OPCODE)
+		    (ntohl(packet.queue_pair) & 0xffffff) == MANAGEMENT_QUEUE_PAIR)
 			continue;
 		EXPECT_RESULT(packet.ip.tos >> 2, code_point);
 		count++;
@@ -100,4 +102,42 @@ Test(wire, the_clients_traffic_class_is_the_dscp_in_both_directions)
 		close_all();
 		meet(client ? "closed for 1" : "closed for 0");
 	}
+}
+
+static void expect_class_of(enum fi_ep_type type, const char *setting, unsigned code_point)
+{
+	char point[32];
+	int tap = open_tap();
+
+	setenv("FI_WEFT_TRAFFIC_CLASS", setting, 1);
+	open_node(&a, (struct options){.type = type, .port = PORT});
+	a.peer = other_host_at(&a, PORT);
+	OK(fi_recv(a.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	snprintf(point, sizeof(point), "open %d %u", type, code_point);
+	meet(point);
+	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
+	expect_entry(a.tx);
+	expect_entry(a.rx);
+	expect_code_point(tap, code_point);
+	close(tap);
+	snprintf(point, sizeof(point), "checked %d %u", type, code_point);
+	meet(point);
+	close_all();
+	snprintf(point, sizeof(point), "closed %d %u", type, code_point);
+	meet(point);
+}
+
+static void restore_site_default(void)
+{
+	shell("echo 0 >" SITE_DEFAULT);
+}
+
+Test(wire, the_setting_or_else_the_site_chooses_the_class, .fini = restore_site_default)
+{
+	shell("mount -t configfs none /sys/kernel/config && mkdir /sys/kernel/config/rdma_cm/rxe0 && "
+	      "echo 104 >" SITE_DEFAULT);
+	expect_class_of(FI_EP_RDM, "", 26);
+	expect_class_of(FI_EP_DGRAM, "", 26);
+	expect_class_of(FI_EP_RDM, " 160", 40);
+	expect_class_of(FI_EP_DGRAM, "160", 40);
 }

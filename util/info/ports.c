@@ -116,6 +116,7 @@ static void survey_limits(const struct weft_port *port, const struct weft_settin
 	report_bytes("max_transfer", limits.max_transfer);
 	report_number("queue_pairs", limits.queue_pairs);
 	report_number("completion_entries", limits.completion_entries);
+	report_bytes("inline", limits.max_inline);
 	report_flag("shared_receive_queue", limits.shared_queue);
 	report_close();
 }

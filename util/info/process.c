@@ -10,6 +10,7 @@
 #include "findings.h"
 #include "report.h"
 #include "survey.h"
+#include "weft/base/memlock.h"
 #include "weft/mem/monitor.h"
 
 #define ENOUGH_LOCKED_MEMORY (8 * WEFT_MIB)
@@ -20,8 +21,7 @@ static void survey_locked_memory(bool needed)
 
 	getrlimit(RLIMIT_MEMLOCK, &limit);
 	report_bytes("locked_memory", limit.rlim_cur);
-	/* The limit does not bind root. */
-	if (!needed || !geteuid() || limit.rlim_cur >= ENOUGH_LOCKED_MEMORY)
+	if (!needed || weft_memlock_limit() >= ENOUGH_LOCKED_MEMORY)
 		return;
 	diagnose(WARNING, "low-locked-memory", "ulimit -l is %zu KiB, and verbs needs %zu or more",
 		 (size_t)limit.rlim_cur / WEFT_KIB, ENOUGH_LOCKED_MEMORY / WEFT_KIB);

@@ -14,6 +14,9 @@
 /* A century: no deadline needs a case for "never", and none overflows, even in nanoseconds. */
 #define WEFT_NO_TIME_LIMIT_MS ((size_t)100 * 365 * 24 * 3600 * 1000)
 
+/* A switch that is left to weft. */
+#define WEFT_AUTO 2
+
 struct weft_settings {
 	size_t transports;
 	const char *devices; /* It points into the environment. */
@@ -23,6 +26,8 @@ struct weft_settings {
 	size_t shm_direct_copy;
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;
+	size_t verbs_relaxed_ordering; /* 0, 1 or WEFT_AUTO. */
+	size_t traffic_class;
 	size_t cache_entries, cache_size;
 	size_t stats;
 	size_t job_key; /* The digest of the key's text, or 0 without a key. */
@@ -30,6 +35,8 @@ struct weft_settings {
 
 enum weft_setting_kind {
 	WEFT_SETTING_SWITCH,
+	WEFT_SETTING_SWITCH_OR_AUTO,
+	WEFT_SETTING_OCTET,
 	WEFT_SETTING_COUNT,
 	WEFT_SETTING_BYTES,
 	WEFT_SETTING_DURATION,

@@ -25,6 +25,8 @@ enum weft_cause {
 	WEFT_CAUSE_REGION_CLOSED,
 	WEFT_CAUSE_UNKNOWN_SOURCE,
 	WEFT_CAUSE_NOT_STARTED,
+	WEFT_CAUSE_PORT_DOWN,
+	WEFT_CAUSE_DEVICE_FAILED,
 };
 
 /* Takes any number, since it comes back from the application. */

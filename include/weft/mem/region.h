@@ -16,6 +16,8 @@ enum weft_access {
 	WEFT_ACCESS_LOCAL_WRITE = 1 << 0,
 	WEFT_ACCESS_REMOTE_READ = 1 << 1,
 	WEFT_ACCESS_REMOTE_WRITE = 1 << 2,
+	/* Whole pages that weft has mapped for itself, and that no forked child needs. */
+	WEFT_ACCESS_OWN_PAGES = 1 << 3,
 };
 
 struct weft_registration {

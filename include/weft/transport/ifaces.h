@@ -45,6 +45,11 @@ void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *la
 bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,
 				  const struct weft_address *to);
 
+/* The fault of our own for which a lane has failed, or without one an attempt to connect. */
+enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct weft_lane *lane,
+				     unsigned transports, const struct weft_address *from,
+				     const struct weft_address *to);
+
 const char *weft_transport_name(enum fi_weft_transport transport);
 
 /* Logs which transport a lane has, and why. */

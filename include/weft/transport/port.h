@@ -41,6 +41,7 @@ struct weft_port {
 	unsigned interface_index;
 	struct weft_fabric_name fabric; /* Ports with the same one reach each other's peers. */
 	char gid[INET6_ADDRSTRLEN];
+	uint16_t pkey; /* Of the address's partition, in network order. */
 	size_t mtu;
 	size_t datagram_size; /* The largest UD packet, or 0 without UD. */
 	struct weft_hardware hardware;

@@ -9,6 +9,7 @@
 #include "weft/base/loop.h"
 #include "weft/base/settings.h"
 #include "weft/core/address.h"
+#include "weft/core/completion.h"
 #include "weft/core/wire.h"
 #include "weft/mem/memory.h"
 
@@ -155,6 +156,8 @@ struct weft_transport {
 	int (*check_peer)(struct weft_lane *lane, bool thorough);
 	/* ? Has the peer's NIC acknowledge something. If it does not, the lane fails. */
 	void (*keepalive)(struct weft_lane *lane);
+	/* ? What is wrong on our own side, if anything. It may take a system call. */
+	enum weft_cause (*diagnose)(struct weft_iface *iface);
 
 	/* Have the next packet, or (?) room on a full lane, wake the poller. False if it came. */
 	bool (*arm)(struct weft_iface *iface);

@@ -23,7 +23,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		    struct weft_trimmer *trimmer, struct weft_iface **iface);
 
 struct weft_verbs_limits {
-	size_t max_transfer, queue_pairs, completion_entries;
+	size_t max_transfer, queue_pairs, completion_entries, max_inline;
 	bool shared_queue;
 };
 

@@ -165,7 +165,9 @@ static int on_route(struct weft_verbs_lane *lane)
 
 static int on_datagram_reply(struct weft_verbs_lane *lane, struct rdma_ud_param *peer)
 {
-	peer->ah_attr.grh.traffic_class = lane->traffic_class;
+	/* Otherwise it is the route's, which is the site's default. */
+	if (lane->traffic_class)
+		peer->ah_attr.grh.traffic_class = lane->traffic_class;
 	lane->send.wr.ud.ah = ibv_create_ah(lane->verbs->md->pd, &peer->ah_attr);
 	lane->send.wr.ud.remote_qpn = peer->qp_num;
 	lane->send.wr.ud.remote_qkey = peer->qkey;
@@ -213,6 +215,7 @@ static int advance(struct weft_verbs_lane *lane, struct rdma_cm_event *event)
 	case RDMA_CM_EVENT_DISCONNECTED:
 		return -FI_ECONNRESET;
 	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		weft_verbs_lose_device(lane->verbs->md);
 		return -FI_ENODEV;
 	default:
 		return 0;

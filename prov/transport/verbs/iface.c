@@ -55,6 +55,8 @@ static int open_channels(struct weft_verbs *verbs, struct weft_poller *poller)
 	if (!status)
 		status = weft_watch_start(&verbs->completion_watch, poller,
 					  serve_completion_channel, verbs->completion_channel->fd);
+	if (!status)
+		status = weft_verbs_watch_events(verbs, poller);
 	return status ? status
 		      : weft_watch_start(&verbs->connection_watch, poller,
 					 weft_verbs_serve_connections,
@@ -68,6 +70,7 @@ static void destroy(struct weft_iface *iface)
 	WEFT_FOREACH(struct weft_verbs_lane, lane, &verbs->closed_lanes, closed_node)
 		weft_verbs_lane_free(lane);
 	weft_verbs_stop(verbs);
+	weft_verbs_ignore_events(verbs);
 	if (verbs->staging)
 		weft_pool_put(verbs->staging);
 	weft_pool_destroy(&verbs->staging_buffers);
@@ -104,6 +107,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 	weft_list_init(&verbs->failed_qps);
 	weft_list_init(&verbs->stalled_qps);
 	weft_list_init(&verbs->closed_lanes);
+	weft_list_init(&verbs->noted_qps);
 	init_pools(verbs, trimmer);
 	int status = open_channels(verbs, poller);
 	if (status)
@@ -123,13 +127,16 @@ int weft_verbs_probe(struct weft_iface *iface, struct weft_verbs_limits *limits)
 			(struct weft_verbs_limits){.max_transfer = verbs->md->max_transfer,
 						   .queue_pairs = (size_t)verbs->md->device.max_qp,
 						   .completion_entries = (size_t)verbs->cq->cqe,
+						   .max_inline = verbs->max_inline,
 						   .shared_queue = verbs->md->wants_srq};
 	return status;
 }
 
 static bool arm(struct weft_iface *iface)
 {
-	return !weft_verbs_of(iface)->cq || !ibv_req_notify_cq(weft_verbs_of(iface)->cq, 0);
+	const struct weft_verbs *verbs = weft_verbs_of(iface);
+
+	return !verbs->has_cq || verbs->fault || !ibv_req_notify_cq(verbs->cq, 0);
 }
 
 static void add_use(struct weft_iface *iface, struct weft_pool_use *use)
@@ -155,6 +162,7 @@ const struct weft_transport weft_verbs_transport = {
 	.get = weft_verbs_get,
 	.put = weft_verbs_put,
 	.keepalive = weft_verbs_keepalive,
+	.diagnose = weft_verbs_diagnose,
 	.arm = arm,
 	.tidy = weft_verbs_tidy,
 	.add_use = add_use,

@@ -61,12 +61,17 @@ struct weft_qp {
 
 	int64_t credits; /* Packets that the peer has room for. */
 	uint32_t credits_owed;
-	bool failed;
+	bool failed, is_roomy;
 
 	struct weft_rq rq; /* Empty if the shared one serves. */
 	struct weft_list held; /* What has come while the lane is stalled, oldest first. */
 	bool stalled_again; /* In this poll. */
 	struct weft_list hash_node, failed_node, stalled_node;
+
+	/* Whichever worker reads an event sets these. */
+	_Atomic uint64_t last_wqe_at_ms;
+	const char *noted_fault;
+	struct weft_list event_node;
 };
 
 /* A work request that asked for a completion. */
@@ -95,7 +100,7 @@ struct weft_verbs_lane {
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
-	uint64_t free_at_ms;
+	uint64_t closed_at_ms;
 };
 
 struct weft_verbs_connreq {
@@ -108,19 +113,26 @@ struct weft_verbs_connreq {
 /* A domain's hold on its device. */
 struct weft_verbs_md {
 	struct weft_backend backend;
-	struct ibv_context **devices, *context;
+	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_device_attr device;
 	struct weft_port port;
 	size_t max_transfer;
 	uint64_t timeout_ms;
-	bool wants_srq;
+	size_t relaxed_ordering;
+	bool wants_srq, kernel_copies_on_fork;
+
+	/* Guards what events leave for the ifaces, and keeps a queue alive while one is read. */
+	pthread_mutex_t event_mutex;
+	struct weft_list ifaces;
+	const char *_Atomic fault; /* Once the device has failed, which is for good. */
 };
 
 /* The iface: the queues and pools that all of a worker's lanes share. */
 struct weft_verbs {
 	struct weft_iface iface;
 	struct ibv_cq *cq; /* NULL until the first lane. */
+	bool has_cq; /* And it may be polled. */
 
 	/* The next send is built here. A short one goes inline, and leaves it for the next. */
 	char *staging;
@@ -133,7 +145,7 @@ struct weft_verbs {
 	struct weft_hash qps; /* By number. */
 	struct weft_qp *recent_qp;
 	struct weft_list due_rqs, failed_qps, stalled_qps, closed_lanes;
-	/* Of the last batch of completions. `polled` is negative after an error. */
+	/* Of the last batch of completions. */
 	int polled, taken;
 	struct ibv_wc batch[WEFT_VERBS_BATCH];
 
@@ -144,6 +156,14 @@ struct weft_verbs {
 	struct rdma_event_channel *connection_channel;
 	struct ibv_comp_channel *completion_channel;
 	struct weft_watch connection_watch, completion_watch;
+	uint32_t max_inline;
+
+	const char *fault; /* Why the shared queues can no longer be used, or NULL. */
+	struct weft_watch event_watch, notice_watch;
+	/* Under the md's event mutex. */
+	struct weft_list md_node, noted_qps;
+	const char *noted_fault;
+	bool noted_cq_error;
 };
 
 #define weft_verbs_lane(pointer) WEFT_CONTAINER(pointer, struct weft_verbs_lane, lane)
@@ -172,10 +192,20 @@ WEFT_INLINE void weft_rq_spend(struct weft_verbs *verbs, struct weft_rq_buffer *
 int weft_verbs_register_pool_region(void *md, struct weft_pool_region *region);
 void weft_verbs_deregister_pool_region(void *md, struct weft_pool_region *region);
 
+/* For a queue that could not be created. The first says whether to try again, the second why not.
+ */
+bool weft_verbs_make_room(struct weft_verbs_md *md);
+int weft_verbs_cannot_create(const char *queue);
+
 /* Refuses a connection that rdma_cm has put on another device. */
 int weft_verbs_check_device(const struct weft_verbs_md *md, const struct rdma_cm_id *id);
 
-/* rq.c. Starting creates the queues that all lanes share, unless that has been done. */
+/* create.c. The queue pair has its lane, and gets its depth and its inline limit. */
+uint32_t weft_verbs_find_inline_limit(const struct weft_verbs *verbs);
+int weft_qp_create(struct weft_qp *qp, enum ibv_qp_type type, uint32_t rq_size);
+void weft_qp_destroy(struct weft_qp *qp);
+
+/* rq.c. Starting creates the queues that all lanes share, unless they exist and are well. */
 int weft_verbs_start(struct weft_verbs *verbs);
 void weft_verbs_stop(struct weft_verbs *verbs);
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at);
@@ -191,6 +221,13 @@ void weft_qp_stop(struct weft_qp *qp);
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
 void weft_signal_release(struct weft_signal *signal);
+
+/* async.c */
+int weft_verbs_watch_events(struct weft_verbs *verbs, struct weft_poller *poller);
+void weft_verbs_ignore_events(struct weft_verbs *verbs);
+void weft_verbs_lose_cq(struct weft_verbs *verbs, const char *fault);
+void weft_verbs_lose_device(struct weft_verbs_md *md);
+enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 
 /* send.c. The first returns false if some are still owed, for want of room. */
 bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp);

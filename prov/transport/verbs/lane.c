@@ -6,6 +6,7 @@
 #include "internal.h"
 
 #define FLUSH_TIME_MS 20
+#define LAST_WQE_PATIENCE_MS 1000 /* Some drivers never raise that event. */
 
 int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **result)
 {
@@ -59,7 +60,7 @@ void weft_verbs_close(struct weft_lane *generic)
 		rdma_destroy_id(lane->id);
 		lane->id = NULL;
 	}
-	lane->free_at_ms = weft_clock_ms() + FLUSH_TIME_MS;
+	lane->closed_at_ms = weft_clock_ms();
 	weft_list_append(&lane->verbs->closed_lanes, &lane->closed_node);
 }
 
@@ -73,13 +74,29 @@ void weft_verbs_lane_free(struct weft_verbs_lane *lane)
 	free(lane);
 }
 
+/* After the last-WQE event, all of the SRQ's buffers that the queue pair had are in the CQ. */
+static uint64_t when_to_free(const struct weft_verbs_lane *lane)
+{
+	const struct weft_qp *qp = &lane->own_qp;
+	uint64_t last_wqe_at_ms = qp->last_wqe_at_ms;
+
+	if (!qp->ibv || !qp->ibv->srq || lane->verbs->fault)
+		return lane->closed_at_ms + FLUSH_TIME_MS;
+	if (!last_wqe_at_ms)
+		return lane->closed_at_ms + LAST_WQE_PATIENCE_MS;
+	return weft_max(lane->closed_at_ms, last_wqe_at_ms) + FLUSH_TIME_MS;
+}
+
 uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms)
 {
 	struct weft_verbs *verbs = weft_verbs_of(iface);
 
 	WEFT_FOREACH(struct weft_verbs_lane, lane, &verbs->closed_lanes, closed_node) {
-		if (now_ms < lane->free_at_ms || !weft_verbs_drained(verbs))
-			return lane->free_at_ms;
+		uint64_t due_ms = when_to_free(lane);
+
+		/* Another worker may read the event, so we look again soon. */
+		if (now_ms < due_ms || !weft_verbs_drained(verbs))
+			return weft_min(due_ms, now_ms + FLUSH_TIME_MS);
 		weft_verbs_lane_free(lane);
 	}
 	return WEFT_NEVER;

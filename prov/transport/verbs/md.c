@@ -1,59 +1,76 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The memory domain: a protection domain, and the registration of pools and regions with it. */
-#include <stdatomic.h>
-#include <sys/resource.h>
+#include <stdio.h>
+#include <sys/mman.h>
 
 #include "internal.h"
+#include "weft/base/memlock.h"
 
-/* The protocols copy what they cannot register, but without the pools there is no lane at all. */
-static int explain_failure(bool for_pool, size_t length)
+/* The protocols copy what they cannot register, but without pools and queues there is no lane. */
+static int explain_failure(bool needed, const char *action)
 {
-	enum fi_log_level level = for_pool ? FI_LOG_WARN : FI_LOG_INFO;
-	static atomic_bool told;
+	enum fi_log_level level = needed ? FI_LOG_WARN : FI_LOG_INFO;
+	static struct weft_throttle throttle;
 	int error = errno;
-	struct rlimit limit;
+	size_t limit = weft_memlock_limit();
+	bool scarce = error == ENOMEM || error == EPERM;
+	bool always = needed && scarce && weft_throttle_passes(&throttle);
 
-	if ((error == ENOMEM || error == EPERM) && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
-	    limit.rlim_cur != RLIM_INFINITY)
-		weft_log_from(
-			__func__, __LINE__, for_pool && !atomic_exchange(&told, true), level,
-			FI_LOG_MR,
-			"cannot pin %zu more bytes under a locked-memory limit of %zu KiB; raise ulimit -l to 8192 or more",
-			length, (size_t)limit.rlim_cur / WEFT_KIB);
+	if (scarce && limit != SIZE_MAX)
+		weft_log_from(__func__, __LINE__, always, level, FI_LOG_MR,
+			      "cannot %s under a locked-memory limit of %zu KiB; raise ulimit -l%s",
+			      action, limit / WEFT_KIB,
+			      limit < 8 * WEFT_MIB ? " to 8192 or more" : "");
 	else
-		weft_log(level, FI_LOG_MR, "cannot register %zu bytes: %s", length,
-			 strerror(error));
+		weft_log_from(__func__, __LINE__, always, level, FI_LOG_MR, "cannot %s: %s", action,
+			      strerror(error));
 	return weft_negative(-error);
 }
 
+static int cannot_pin(bool needed, size_t length)
+{
+	char action[64];
+
+	snprintf(action, sizeof(action), "pin %zu more bytes", length);
+	return explain_failure(needed, action);
+}
+
+int weft_verbs_cannot_create(const char *queue)
+{
+	char action[64];
+
+	snprintf(action, sizeof(action), "create %s", queue);
+	return explain_failure(true, action);
+}
+
 /* The cache must never be the reason why something else cannot be pinned. */
-static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, unsigned flags)
+static bool shed_cache(struct weft_verbs_md *md)
 {
-	struct ibv_mr *mr = ibv_reg_mr(md->pd, base, length, flags);
 	int error = errno;
+	bool shed = error == ENOMEM && weft_cache_shed(&md->backend.memory->cache);
 
-	if (!mr && error == ENOMEM && weft_cache_shed(&md->backend.memory->cache))
-		return ibv_reg_mr(md->pd, base, length, flags);
 	errno = error;
-	return mr;
+	return shed;
 }
 
-/* No remote access: a peer reaches the pools only by sending. */
-int weft_verbs_register_pool_region(void *context, struct weft_pool_region *region)
+bool weft_verbs_make_room(struct weft_verbs_md *md)
 {
-	struct weft_verbs_md *md = context;
-
 	pthread_mutex_lock(&md->backend.memory->mutex);
-	region->context = pin(md, region->base, region->size, IBV_ACCESS_LOCAL_WRITE);
+	bool shed = shed_cache(md);
 	pthread_mutex_unlock(&md->backend.memory->mutex);
-	if (region->context)
-		return 0;
-	return region->quiet ? weft_negative(-errno) : explain_failure(true, region->size);
+	return shed;
 }
 
-void weft_verbs_deregister_pool_region(WEFT_UNUSED void *context, struct weft_pool_region *region)
+/*
+ * A completion makes all that came before it visible, in whatever order the device wrote. But a
+ * program may watch its memory for the last byte of a peer's write. Devices may ignore the flag.
+ */
+static unsigned ordering_flag(const struct weft_verbs_md *md, unsigned access)
 {
-	ibv_dereg_mr(region->context);
+	bool relaxed = md->relaxed_ordering == WEFT_AUTO ? !(access & WEFT_ACCESS_REMOTE_WRITE)
+							 : md->relaxed_ordering;
+
+	return relaxed ? IBV_ACCESS_RELAXED_ORDERING : 0;
 }
 
 /* Asks for write access only where it is needed, so that read-only memory can be sent. */
@@ -72,14 +89,45 @@ static unsigned access_flags(const struct weft_verbs_md *md, unsigned access)
 	return flags;
 }
 
+/* Before Linux 5.12, a parent that writes to a pinned page after a fork leaves it to the child. */
+static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, unsigned access)
+{
+	unsigned flags = access_flags(md, access) | ordering_flag(md, access);
+
+	if (access & WEFT_ACCESS_OWN_PAGES && !md->kernel_copies_on_fork &&
+	    madvise(base, length, MADV_DONTFORK))
+		return NULL;
+	struct ibv_mr *mr = ibv_reg_mr(md->pd, base, length, flags);
+	return mr || !shed_cache(md) ? mr : ibv_reg_mr(md->pd, base, length, flags);
+}
+
+/* No remote access: a peer reaches the pools only by sending. */
+int weft_verbs_register_pool_region(void *context, struct weft_pool_region *region)
+{
+	struct weft_verbs_md *md = context;
+
+	pthread_mutex_lock(&md->backend.memory->mutex);
+	region->context = pin(md, region->base, region->size,
+			      WEFT_ACCESS_LOCAL_WRITE | WEFT_ACCESS_OWN_PAGES);
+	pthread_mutex_unlock(&md->backend.memory->mutex);
+	if (region->context)
+		return 0;
+	return region->quiet ? weft_negative(-errno) : cannot_pin(true, region->size);
+}
+
+void weft_verbs_deregister_pool_region(WEFT_UNUSED void *context, struct weft_pool_region *region)
+{
+	ibv_dereg_mr(region->context);
+}
+
 static int attach(struct weft_backend *backend, const struct weft_region *region,
 		  struct weft_registration *slot)
 {
 	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
-	struct ibv_mr *mr = pin(md, region->base, region->length, access_flags(md, region->access));
+	struct ibv_mr *mr = pin(md, region->base, region->length, region->access);
 
 	if (!mr)
-		return explain_failure(false, region->length);
+		return cannot_pin(false, region->length);
 	*slot = (struct weft_registration){mr, mr->lkey, mr->rkey};
 	return 0;
 }
@@ -89,21 +137,29 @@ static void detach(WEFT_UNUSED struct weft_backend *backend, struct weft_registr
 	ibv_dereg_mr(slot->object);
 }
 
-static int find_device(struct weft_verbs_md *md)
+/*
+ * librdmacm's context is shared with other libraries and with forked children. An event that the
+ * wrong one of them read would never be acknowledged, so each domain opens its own.
+ */
+static int open_device(struct weft_verbs_md *md)
 {
-	/* Connections can use only the contexts that librdmacm has opened itself. */
-	md->devices = rdma_get_devices(NULL);
-	for (struct ibv_context **device = md->devices; device && *device; device++)
-		if (!strcmp(ibv_get_device_name((*device)->device), md->port.device))
-			md->context = *device;
-	return md->context
-		       ? 0
-		       : weft_refuse(FI_ENODEV, FI_LOG_DOMAIN, "cannot open %s", md->port.device);
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	if (!devices)
+		return weft_failed(FI_LOG_DOMAIN, "ibv_get_device_list");
+	errno = ENODEV;
+	for (struct ibv_device **device = devices; *device; device++)
+		if (!strcmp(ibv_get_device_name(*device), md->port.device))
+			md->context = ibv_open_device(*device);
+	int status = md->context ? weft_fd_set_nonblocking(md->context->async_fd)
+				 : weft_failed(FI_LOG_DOMAIN, "ibv_open_device");
+	ibv_free_device_list(devices);
+	return status;
 }
 
 int weft_verbs_check_device(const struct weft_verbs_md *md, const struct rdma_cm_id *id)
 {
-	if (id->verbs == md->context)
+	if (id->verbs && !strcmp(ibv_get_device_name(id->verbs->device), md->port.device))
 		return 0;
 	return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL,
 			   "the route to a peer does not go through %s", md->port.name);
@@ -130,8 +186,9 @@ void weft_verbs_close_md(struct weft_backend *backend)
 
 	if (md->pd)
 		ibv_dealloc_pd(md->pd);
-	if (md->devices)
-		rdma_free_devices(md->devices);
+	if (md->context)
+		ibv_close_device(md->context);
+	pthread_mutex_destroy(&md->event_mutex);
 	free(md);
 }
 
@@ -144,8 +201,13 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 		return -FI_ENOMEM;
 	*md = (struct weft_verbs_md){.backend = {.attach = attach, .detach = detach},
 				     .port = *port,
-				     .timeout_ms = settings->timeout_ms};
-	int status = find_device(md);
+				     .timeout_ms = settings->timeout_ms,
+				     .relaxed_ordering = settings->verbs_relaxed_ordering,
+				     .kernel_copies_on_fork =
+					     ibv_is_fork_initialized() == IBV_FORK_UNNEEDED};
+	pthread_mutex_init(&md->event_mutex, NULL);
+	weft_list_init(&md->ifaces);
+	int status = open_device(md);
 	if (!status)
 		status = read_limits(md, settings);
 	md->pd = status ? NULL : ibv_alloc_pd(md->context);

@@ -88,7 +88,11 @@ static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)
 
 WEFT_HOT bool weft_verbs_poll(struct weft_verbs *verbs)
 {
-	verbs->polled = ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
+	verbs->polled = weft_likely(verbs->has_cq)
+				? ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch)
+				: 0;
+	if (weft_unlikely(verbs->polled < 0))
+		weft_verbs_lose_cq(verbs, "its completion queue cannot be polled");
 	return verbs->polled || !weft_list_empty(&verbs->failed_qps) ||
 	       !weft_list_empty(&verbs->stalled_qps);
 }
@@ -113,7 +117,7 @@ WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *w
 
 bool weft_verbs_drained(const struct weft_verbs *verbs)
 {
-	return verbs->polled >= 0 && verbs->polled < WEFT_VERBS_BATCH;
+	return verbs->polled < WEFT_VERBS_BATCH;
 }
 
 size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs)

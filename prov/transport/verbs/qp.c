@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Creates, finds and destroys queue pairs. */
+/* Opens, finds, fails and closes queue pairs. */
 #include "internal.h"
 
-#define SEND_DEPTH 128
-#define WANTED_INLINE 220 /* With its descriptor, this fills four of a common device's blocks. */
 #define DATAGRAM_RQ_SIZE 128
 
 /* The window, and the empty packets that can be on their way while we hand it back twice. */
@@ -23,53 +21,19 @@ WEFT_NOINLINE struct weft_qp *weft_qp_find(struct weft_verbs *verbs, uint32_t nu
 	return NULL;
 }
 
-static struct ibv_qp *create_qp(struct weft_verbs_lane *lane, struct ibv_qp_init_attr *attr)
-{
-	if (attr->qp_type == IBV_QPT_UD)
-		return ibv_create_qp(lane->verbs->md->pd, attr);
-	return rdma_create_qp(lane->id, lane->verbs->md->pd, attr) ? NULL : lane->id->qp;
-}
-
-/* A device does not say how much it takes inline, so ask for less until it agrees. */
-static struct ibv_qp *create_with_most_inline(struct weft_verbs_lane *lane,
-					      struct ibv_qp_init_attr *attr)
-{
-	for (uint32_t wanted = WANTED_INLINE;; wanted = wanted * 3 / 4 & ~15U) {
-		struct ibv_qp_init_attr attempt = *attr;
-
-		attempt.cap.max_inline_data = wanted;
-		struct ibv_qp *qp = create_qp(lane, &attempt);
-		if (qp || !wanted) {
-			attr->cap.max_inline_data = attempt.cap.max_inline_data;
-			return qp;
-		}
-	}
-}
-
 static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t rq_size)
 {
 	struct weft_verbs *verbs = lane->verbs;
 	struct weft_qp *qp = &lane->own_qp;
-	uint32_t depth = (uint32_t)weft_min(SEND_DEPTH, (size_t)verbs->md->device.max_qp_wr);
-	struct ibv_qp_init_attr attr = {.qp_type = type,
-					.send_cq = verbs->cq,
-					.recv_cq = verbs->cq,
-					.srq = rq_size ? NULL : verbs->srq.srq,
-					.cap = {.max_send_wr = depth,
-						.max_recv_wr = rq_size,
-						.max_send_sge = 1,
-						.max_recv_sge = 1}};
-	struct ibv_qp *ibv = create_with_most_inline(lane, &attr);
 
-	if (!ibv)
-		return weft_failed(FI_LOG_EP_CTRL, "creating a queue pair");
-	*qp = (struct weft_qp){.ibv = ibv,
-			       .lane = lane,
-			       .number = ibv->qp_num,
-			       .depth = depth,
-			       .max_inline = attr.cap.max_inline_data,
-			       .credits = INT64_MAX / 2,
-			       .rq.qp = qp};
+	if (verbs->fault || !verbs->has_cq)
+		return -FI_EIO;
+	*qp = (struct weft_qp){.lane = lane, .credits = INT64_MAX / 2, .rq.qp = qp};
+	weft_list_init(&qp->event_node);
+	int status = weft_qp_create(qp, type, rq_size);
+	if (status)
+		return status;
+	qp->number = qp->ibv->qp_num;
 	weft_list_init(&qp->signals);
 	weft_list_init(&qp->held);
 	weft_list_init(&qp->failed_node);
@@ -89,25 +53,39 @@ int weft_qp_open_connected(struct weft_verbs_lane *lane)
 	return weft_rq_fill(lane->verbs, &lane->qp->rq, rq_size, 1);
 }
 
-static int move_to(struct ibv_qp *qp, enum ibv_qp_state state, uint8_t port, int fields)
+static int move_to(struct ibv_qp *qp, enum ibv_qp_state state, int fields)
 {
-	struct ibv_qp_attr attr = {.qp_state = state, .port_num = port, .qkey = RDMA_UDP_QKEY};
-
-	errno = ibv_modify_qp(qp, &attr, IBV_QP_STATE | fields);
+	errno = ibv_modify_qp(qp, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE | fields);
 	return errno;
+}
+
+/* librdmacm does the same for the queue pairs of connections. */
+static int join_partition(struct ibv_qp *qp, const struct weft_port *port)
+{
+	int index = ibv_get_pkey_index(qp->context, port->number, port->pkey);
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
+				   .port_num = port->number,
+				   .pkey_index = (uint16_t)index,
+				   .qkey = RDMA_UDP_QKEY};
+
+	if (index < 0)
+		return weft_refuse(FI_EADDRNOTAVAIL, FI_LOG_EP_CTRL,
+				   "%s is not in the partition %#x", port->name, ntohs(port->pkey));
+	errno = ibv_modify_qp(qp, &attr,
+			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
+	return errno ? weft_failed(FI_LOG_EP_CTRL, "preparing a datagram queue pair") : 0;
 }
 
 int weft_qp_open_datagram(struct weft_verbs_lane *lane)
 {
-	uint8_t port = lane->verbs->md->port.number;
 	int status = open_qp(lane, IBV_QPT_UD, DATAGRAM_RQ_SIZE);
 
+	if (!status)
+		status = join_partition(lane->qp->ibv, &lane->verbs->md->port);
 	if (status)
 		return status;
-	if (move_to(lane->qp->ibv, IBV_QPS_INIT, port,
-		    IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) ||
-	    move_to(lane->qp->ibv, IBV_QPS_RTR, port, 0) ||
-	    move_to(lane->qp->ibv, IBV_QPS_RTS, port, IBV_QP_SQ_PSN))
+	if (move_to(lane->qp->ibv, IBV_QPS_RTR, 0) ||
+	    move_to(lane->qp->ibv, IBV_QPS_RTS, IBV_QP_SQ_PSN))
 		return weft_failed(FI_LOG_EP_CTRL, "starting a datagram queue pair");
 	return weft_rq_fill(lane->verbs, &lane->qp->rq, DATAGRAM_RQ_SIZE, 1);
 }
@@ -125,7 +103,7 @@ void weft_qp_stop(struct weft_qp *qp)
 {
 	qp->failed = true;
 	weft_list_remove(&qp->failed_node);
-	move_to(qp->ibv, IBV_QPS_ERR, 0, 0);
+	move_to(qp->ibv, IBV_QPS_ERR, 0);
 }
 
 void weft_signal_release(struct weft_signal *signal)
@@ -140,7 +118,7 @@ void weft_signal_release(struct weft_signal *signal)
 
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp)
 {
-	ibv_destroy_qp(qp->ibv);
+	weft_qp_destroy(qp);
 	WEFT_FOREACH(struct weft_signal, signal, &qp->signals, node)
 		weft_signal_release(signal);
 	verbs->sends_unreaped -= qp->posted - qp->reaped;

@@ -10,12 +10,16 @@ static int make_completion_room(struct weft_verbs *verbs, size_t receives)
 	size_t needed = verbs->send_budget + verbs->receives_posted + receives;
 	size_t size = weft_min(2 * needed, (size_t)verbs->md->device.max_cqe);
 
-	if (needed <= (size_t)verbs->cq->cqe ||
-	    (needed <= size && !ibv_resize_cq(verbs->cq, (int)size)))
+	if (needed <= (size_t)verbs->cq->cqe)
 		return 0;
-	return weft_refuse(FI_ENOSPC, FI_LOG_EP_CTRL,
-			   "%s has no completion queue large enough for another connection",
-			   verbs->md->port.name);
+	if (needed > size)
+		return weft_refuse(FI_ENOSPC, FI_LOG_EP_CTRL,
+				   "%s has no completion queue large enough for another connection",
+				   verbs->md->port.name);
+	do
+		errno = ibv_resize_cq(verbs->cq, (int)size);
+	while (errno && weft_verbs_make_room(verbs->md));
+	return errno ? weft_verbs_cannot_create("a larger completion queue") : 0;
 }
 
 /* What the device refuses stays in the chain, for the next try. */
@@ -74,42 +78,63 @@ void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq)
 
 void weft_verbs_stop(struct weft_verbs *verbs)
 {
+	pthread_mutex_lock(&verbs->md->event_mutex);
 	if (verbs->srq.srq)
 		ibv_destroy_srq(verbs->srq.srq);
-	weft_rq_empty(verbs, &verbs->srq);
 	if (verbs->cq)
 		ibv_destroy_cq(verbs->cq);
+	verbs->noted_fault = NULL;
+	verbs->noted_cq_error = false;
+	pthread_mutex_unlock(&verbs->md->event_mutex);
+	weft_rq_empty(verbs, &verbs->srq);
 	verbs->cq = NULL;
+	verbs->has_cq = false;
+	verbs->fault = NULL;
 }
 
 static int open_srq(struct weft_verbs *verbs)
 {
-	struct ibv_srq_init_attr attr = {.attr = {.max_wr = WEFT_VERBS_SRQ_SIZE, .max_sge = 1}};
+	struct ibv_srq_init_attr attr = {.srq_context = verbs,
+					 .attr = {.max_wr = WEFT_VERBS_SRQ_SIZE, .max_sge = 1}};
 
-	verbs->srq.srq = ibv_create_srq(verbs->md->pd, &attr);
+	do
+		verbs->srq.srq = ibv_create_srq(verbs->md->pd, &attr);
+	while (!verbs->srq.srq && weft_verbs_make_room(verbs->md));
 	if (!verbs->srq.srq)
-		return weft_failed(FI_LOG_DOMAIN, "ibv_create_srq");
+		return weft_verbs_cannot_create("a shared receive queue");
 	return weft_rq_fill(verbs, &verbs->srq, WEFT_VERBS_SRQ_SIZE, SRQ_REFILL);
 }
 
-int weft_verbs_start(struct weft_verbs *verbs)
+static int open_queues(struct weft_verbs *verbs)
 {
 	size_t size = weft_min(CQ_SIZE, (size_t)verbs->md->device.max_cqe);
-	int status = 0;
 
-	if (verbs->cq)
-		return 0;
-	verbs->cq =
-		ibv_create_cq(verbs->md->context, (int)size, NULL, verbs->completion_channel, 0);
+	do
+		verbs->cq = ibv_create_cq(verbs->md->context, (int)size, verbs,
+					  verbs->completion_channel, 0);
+	while (!verbs->cq && weft_verbs_make_room(verbs->md));
 	if (!verbs->cq)
-		return weft_failed(FI_LOG_DOMAIN, "ibv_create_cq");
+		return weft_verbs_cannot_create("a completion queue");
+	verbs->has_cq = true;
+	verbs->max_inline = weft_verbs_find_inline_limit(verbs);
 	verbs->send_budget = size / 2;
 	if (!verbs->staging)
 		verbs->staging = weft_pool_get(&verbs->staging_buffers);
 	if (!verbs->staging)
-		status = -FI_ENOMEM;
-	else if (verbs->md->wants_srq)
-		status = open_srq(verbs);
+		return -FI_ENOMEM;
+	return verbs->md->wants_srq ? open_srq(verbs) : 0;
+}
+
+/* Broken queues are replaced once the lanes that failed with them have been freed. */
+int weft_verbs_start(struct weft_verbs *verbs)
+{
+	if (verbs->md->fault || (verbs->fault && verbs->qps.count))
+		return weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "%s has failed", verbs->md->port.name);
+	if (verbs->fault)
+		weft_verbs_stop(verbs);
+	if (verbs->cq)
+		return 0;
+	int status = open_queues(verbs);
 	if (status)
 		weft_verbs_stop(verbs);
 	return status;

@@ -4,30 +4,18 @@
  * step may then give an error, but none may hang, deliver wrong data or leave anything behind.
  * This needs the strict device, so the runner leaves the suite out elsewhere.
  */
-#include <dlfcn.h>
 #include <poll.h>
 #include <stdio.h>
 
-#include "../../rig/strict/control.h"
-#include "../support/harness.h"
+#include "../support/strict.h"
 
 #define MAX_CALLS 64
 #define SHORT_LENGTH 8
 #define LONG_LENGTH (100 * KIB)
 
-#define STRICT(name) ((__typeof__(&weft_strict_##name))find_control("weft_strict_" #name))
-
 SUITE(faults);
 
 static char fault[64] = "no fault";
-
-static void *find_control(const char *name)
-{
-	void *function = dlsym(RTLD_DEFAULT, name);
-
-	cr_assert(function, "this test needs the strict device; see docs/strict-device.md");
-	return function;
-}
 
 static bool try_domain(struct node *node, const struct fi_info *hints)
 {

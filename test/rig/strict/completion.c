@@ -10,6 +10,7 @@
 #include "strict.h"
 
 #define GARBAGE 0xa5
+#define ENTRY_SIZE 64
 
 struct completion {
 	struct weft_list node;
@@ -94,6 +95,8 @@ int strict_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *completions)
 	int polled = 0;
 
 	collect(record);
+	if (record->fails || record->is_silent)
+		return record->fails ? -1 : 0;
 	/* Empty polls do not count, since their number is a matter of timing. */
 	if (record->waiting_count && strict_fails("ibv_poll_cq"))
 		return -1;
@@ -131,21 +134,30 @@ int strict_req_notify_cq(struct ibv_cq *cq, int solicited_only)
 						 : strict_device.req_notify_cq(cq, solicited_only);
 }
 
+static bool charge_for(struct ibv_context *context, int size, struct ibv_mr **charge)
+{
+	return strict_charge(context, strict_ring_size((size_t)size + 1, ENTRY_SIZE), charge);
+}
+
 /* The device's queue has an entry to spare, so that an overrun leaves evidence. */
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_context,
 			     struct ibv_comp_channel *channel, int vector)
 {
 	struct strict_cq *record;
+	struct ibv_mr *charge;
 	struct ibv_cq *cq;
 
-	if (strict_fails(__func__))
+	if (strict_fails(__func__) || !charge_for(context, size, &charge))
 		return NULL;
 	cq = STRICT_REAL(ibv_create_cq, context, size + 1, cq_context, channel, vector);
-	if (!cq)
+	if (!cq) {
+		strict_refund(charge);
 		return NULL;
+	}
 	cq->cqe = size;
 	record = strict_track(STRICT_CQ, (uintptr_t)cq, sizeof(*record));
-	record->cq = cq;
+	record->cq = strict_latest.cq = cq;
+	record->charge = charge;
 	weft_list_init(&record->waiting);
 	return cq;
 }
@@ -153,13 +165,20 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
 int ibv_resize_cq(struct ibv_cq *cq, int size)
 {
 	STRICT_LOCKED;
+	struct strict_cq *record = strict_get(STRICT_CQ, (uintptr_t)cq);
+	struct ibv_mr *charge;
 	int error;
 
-	collect(strict_get(STRICT_CQ, (uintptr_t)cq));
-	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_resize_cq, cq, size + 1);
-	if (!error)
-		cq->cqe = size;
-	return error;
+	collect(record);
+	if (strict_fails(__func__) || !charge_for(cq->context, size, &charge))
+		return errno;
+	error = STRICT_REAL(ibv_resize_cq, cq, size + 1);
+	strict_refund(error ? charge : record->charge);
+	if (error)
+		return error;
+	record->charge = charge;
+	cq->cqe = size;
+	return 0;
 }
 
 int ibv_destroy_cq(struct ibv_cq *cq)
@@ -174,6 +193,7 @@ int ibv_destroy_cq(struct ibv_cq *cq)
 		return error;
 	WEFT_LIST_FOREACH(node, &record->waiting)
 		discard(record, WEFT_CONTAINER(node, struct completion, node));
+	strict_refund(record->charge);
 	strict_forget(record);
 	return 0;
 }

@@ -132,12 +132,16 @@ void rdma_free_devices(struct ibv_context **devices)
 	STRICT_REAL(rdma_free_devices, devices);
 }
 
-/* The rest are wrapped only so that they can fail. */
-
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
 {
-	return strict_fails(__func__) ? -1 : STRICT_REAL(rdma_bind_addr, id, address);
+	if (strict_fails(__func__) || STRICT_REAL(rdma_bind_addr, id, address))
+		return -1;
+	if (strict_in_second_partition)
+		id->route.addr.addr.ibaddr.pkey = htons(STRICT_SECOND_PKEY);
+	return 0;
 }
+
+/* The rest are wrapped only so that they can fail. */
 
 int rdma_listen(struct rdma_cm_id *id, int backlog)
 {

@@ -23,6 +23,29 @@ const char *weft_strict_fallible_call(size_t index);
 /* Holds each rdma_cm event back for this long. */
 void weft_strict_delay(unsigned long milliseconds);
 
+enum weft_strict_fault {
+	WEFT_STRICT_DEVICE_FATAL, /* An event, and no more completions. */
+	WEFT_STRICT_CQ_ERROR, /* The same. */
+	WEFT_STRICT_SRQ_ERROR, /* Only an event. */
+	WEFT_STRICT_QP_FATAL, /* The same. */
+	WEFT_STRICT_POLL_ERROR, /* No event, but every poll fails. */
+};
+
+/* Strikes the queue that was created last, or its device. */
+void weft_strict_raise(enum weft_strict_fault fault);
+
+/* From now on: no last-WQE events, a kernel before 5.12, and a partition that is not the default.
+ */
+void weft_strict_hide_last_wqe(void);
+void weft_strict_lack_copy_on_fork(void);
+void weft_strict_use_second_partition(void);
+
+/* The inline bytes of the queue pair that was created last. */
+size_t weft_strict_inline_limit(void);
+
+/* How many of the regions that exist have relaxed ordering. */
+size_t weft_strict_relaxed_regions(void);
+
 /* The verbs and rdma_cm objects that exist, unacknowledged events included. */
 size_t weft_strict_objects(void);
 

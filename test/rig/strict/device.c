@@ -7,7 +7,10 @@
 #undef ibv_reg_mr
 
 struct ibv_context_ops strict_device;
+bool strict_in_second_partition;
 
+static bool lacks_copy_on_fork;
+static _Atomic size_t relaxed_regions;
 static int (*device_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
 
 struct ibv_device **ibv_get_device_list(int *count)
@@ -68,9 +71,41 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct ibv_context *context =
 		strict_fails(__func__) ? NULL : STRICT_REAL(ibv_open_device, device);
 
-	if (context)
-		divert(context);
-	return context;
+	if (!context)
+		return NULL;
+	divert(context);
+	if (strict_nesting || strict_events_open(context))
+		return context;
+	STRICT_REAL(ibv_close_device, context);
+	errno = EMFILE;
+	return NULL;
+}
+
+void weft_strict_lack_copy_on_fork(void)
+{
+	lacks_copy_on_fork = true;
+}
+
+enum ibv_fork_status ibv_is_fork_initialized(void)
+{
+	return lacks_copy_on_fork ? IBV_FORK_DISABLED : STRICT_REAL(ibv_is_fork_initialized, );
+}
+
+void weft_strict_use_second_partition(void)
+{
+	strict_in_second_partition = true;
+}
+
+int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
+{
+	return strict_in_second_partition && pkey == htons(STRICT_SECOND_PKEY)
+		       ? STRICT_SECOND_PKEY_INDEX
+		       : STRICT_REAL(ibv_get_pkey_index, context, port, pkey);
+}
+
+size_t weft_strict_relaxed_regions(void)
+{
+	return relaxed_regions;
 }
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
@@ -127,6 +162,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 	if (mr) {
 		record = strict_track(STRICT_MR, mr->lkey, sizeof(*record));
 		record->access = access;
+		relaxed_regions += !!(access & IBV_ACCESS_RELAXED_ORDERING);
 	}
 	return mr;
 }
@@ -141,7 +177,9 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	struct strict_mr *record = strict_get(STRICT_MR, mr->lkey);
 	int error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_dereg_mr, mr);
 
-	if (!error)
-		strict_forget(record);
-	return error;
+	if (error)
+		return error;
+	relaxed_regions -= !!(record->access & IBV_ACCESS_RELAXED_ORDERING);
+	strict_forget(record);
+	return 0;
 }

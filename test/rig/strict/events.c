@@ -12,12 +12,12 @@ struct channel {
 	uint64_t due_ms; /* When the next event may be read, or 0 if none has been noticed. */
 };
 
-static void hand_out(const void *subject)
+void strict_hand_out(const void *subject)
 {
 	strict_track(STRICT_EVENT, (uintptr_t)subject, sizeof(struct strict_object));
 }
 
-static void take_back(const void *subject)
+void strict_take_back(const void *subject)
 {
 	STRICT_LOCKED;
 
@@ -31,8 +31,8 @@ void strict_require_acknowledged(const void *object, const char *call)
 		       call);
 }
 
-/* Waits only if the descriptor blocks. A read that finds nothing is not counted as a use. */
-static bool has_event(int fd)
+/* A read that finds nothing is not counted as a use. */
+bool strict_has_event(int fd)
 {
 	int ready = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1,
 			 fcntl(fd, F_GETFL) & O_NONBLOCK ? 0 : -1);
@@ -58,55 +58,18 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **context)
 {
-	if (!has_event(channel->fd) || strict_fails(__func__) ||
+	if (!strict_has_event(channel->fd) || strict_fails(__func__) ||
 	    STRICT_REAL(ibv_get_cq_event, channel, cq, context))
 		return -1;
-	hand_out(*cq);
+	strict_hand_out(*cq);
 	return 0;
 }
 
 void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
 {
 	for (unsigned i = 0; i < count; i++)
-		take_back(cq);
+		strict_take_back(cq);
 	STRICT_REAL(ibv_ack_cq_events, cq, count);
-}
-
-static const void *subject_of_async(const struct ibv_async_event *event)
-{
-	switch (event->event_type) {
-	case IBV_EVENT_CQ_ERR:
-		return event->element.cq;
-	case IBV_EVENT_SRQ_ERR:
-	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		return event->element.srq;
-	case IBV_EVENT_QP_FATAL:
-	case IBV_EVENT_QP_REQ_ERR:
-	case IBV_EVENT_QP_ACCESS_ERR:
-	case IBV_EVENT_COMM_EST:
-	case IBV_EVENT_SQ_DRAINED:
-	case IBV_EVENT_PATH_MIG:
-	case IBV_EVENT_PATH_MIG_ERR:
-	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		return event->element.qp;
-	default:
-		return NULL;
-	}
-}
-
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
-{
-	if (!has_event(context->async_fd) || strict_fails(__func__) ||
-	    STRICT_REAL(ibv_get_async_event, context, event))
-		return -1;
-	hand_out(subject_of_async(event));
-	return 0;
-}
-
-void ibv_ack_async_event(struct ibv_async_event *event)
-{
-	take_back(subject_of_async(event));
-	STRICT_REAL(ibv_ack_async_event, event);
 }
 
 struct rdma_event_channel *rdma_create_event_channel(void)
@@ -160,17 +123,17 @@ static const void *subject_of(const struct rdma_cm_event *event)
 
 int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event **event)
 {
-	if (!has_event(channel->fd) || !sit_out_delay(channel) || strict_fails(__func__) ||
+	if (!strict_has_event(channel->fd) || !sit_out_delay(channel) || strict_fails(__func__) ||
 	    STRICT_REAL(rdma_get_cm_event, channel, event))
 		return -1;
 	if ((*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST)
 		strict_track_request(*event);
-	hand_out(subject_of(*event));
+	strict_hand_out(subject_of(*event));
 	return 0;
 }
 
 int rdma_ack_cm_event(struct rdma_cm_event *event)
 {
-	take_back(subject_of(event));
+	strict_take_back(subject_of(event));
 	return STRICT_REAL(rdma_ack_cm_event, event);
 }

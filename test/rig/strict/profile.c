@@ -20,6 +20,18 @@ static const struct strict_profile profiles[] = {
 		.erases_completions = true,
 	},
 	{
+		.name = "bnxt",
+		.max_inline = 96,
+		.max_message = 4 * WEFT_MIB,
+		.max_send_sge = 6,
+		.max_receive_sge = 6,
+		.max_read_sge = 6,
+		.max_reads = 12,
+		.shared_receive_queues = true,
+		.immediate_data = true,
+		.erases_completions = true,
+	},
+	{
 		.name = "irdma",
 		.max_inline = 101,
 		.max_message = WEFT_MIB - 1,
@@ -51,7 +63,7 @@ static void choose(void)
 	for (size_t i = 0; name && i < WEFT_COUNT(profiles); i++)
 		if (!strcmp(name, profiles[i].name))
 			chosen = &profiles[i];
-	STRICT_REQUIRE(chosen, "it must be mlx5, irdma or iwarp", "WEFT_STRICT_PROFILE is %s",
+	STRICT_REQUIRE(chosen, "it must be mlx5, bnxt, irdma or iwarp", "WEFT_STRICT_PROFILE is %s",
 		       name ? name : "not set");
 }
 

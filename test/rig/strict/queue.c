@@ -4,7 +4,7 @@
 
 #include "strict.h"
 
-static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap)
+static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap, struct ibv_mr *charge)
 {
 	STRICT_LOCKED;
 	struct strict_qp *record = strict_track(STRICT_QP, qp->qp_num, sizeof(*record));
@@ -12,6 +12,8 @@ static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap)
 
 	record->qp = qp;
 	record->cap = *cap;
+	record->charge = charge;
+	strict_latest.qp = qp;
 	strict_receives_init(&record->own_receives, shared ? 0 : cap->max_recv_wr,
 			     shared ? 0 : cap->max_recv_sge);
 	record->receives = shared ? &shared->receives : &record->own_receives;
@@ -24,6 +26,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	const struct strict_profile *profile = strict_profile();
 	struct ibv_qp_init_attr copy = *attr;
+	struct ibv_mr *charge;
 	struct ibv_qp *qp;
 
 	STRICT_REQUIRE(!profile->iwarp || attr->qp_type == IBV_QPT_RC,
@@ -37,10 +40,21 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 		errno = EINVAL;
 		return NULL;
 	}
-	qp = strict_fails(__func__) ? NULL : STRICT_REAL(ibv_create_qp, pd, &copy);
+	if (strict_fails(__func__) || !strict_charge(pd->context, strict_qp_size(attr), &charge))
+		return NULL;
+	qp = STRICT_REAL(ibv_create_qp, pd, &copy);
 	if (qp)
-		track(qp, &attr->cap);
+		track(qp, &attr->cap, charge);
+	else
+		strict_refund(charge);
 	return qp;
+}
+
+size_t weft_strict_inline_limit(void)
+{
+	const struct strict_qp *record = strict_get(STRICT_QP, strict_latest.qp->qp_num);
+
+	return record->cap.max_inline_data;
 }
 
 /* librdmacm makes its transitions through this, which shows us the terms of a connection. */
@@ -56,6 +70,12 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 		/* That is how rdma_disconnect ends an iWARP connection. */
 		if (fields & IBV_QP_STATE && copy.qp_state == IBV_QPS_SQD)
 			copy.qp_state = IBV_QPS_ERR;
+	}
+	if (strict_in_second_partition && qp->qp_type == IBV_QPT_UD && fields & IBV_QP_PKEY_INDEX) {
+		STRICT_REQUIRE(attr->pkey_index == STRICT_SECOND_PKEY_INDEX,
+			       "its address is in another partition",
+			       "a datagram queue pair has the P_Key index %u", attr->pkey_index);
+		copy.pkey_index = 0;
 	}
 	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_modify_qp, qp, &copy, fields);
 	if (error)
@@ -97,6 +117,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	strict_cq_orphan(receive_cq, record);
 	strict_request_free_all(&record->sends);
 	strict_request_free_all(&record->own_receives.requests);
+	strict_refund(record->charge);
 	strict_forget(record);
 	return 0;
 }

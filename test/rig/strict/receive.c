@@ -4,6 +4,8 @@
 
 #include "strict.h"
 
+#define SRQ_ENTRY_SIZE 32
+
 void strict_receives_init(struct strict_receive_queue *queue, uint32_t depth, uint32_t max_sge)
 {
 	STRICT_REQUIRE(max_sge <= (uint32_t)strict_profile()->max_receive_sge,
@@ -74,14 +76,23 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr
 {
 	struct ibv_srq_init_attr copy = *attr;
 	struct strict_srq *record;
+	struct ibv_mr *charge;
 	struct ibv_srq *srq;
 
 	STRICT_REQUIRE(strict_profile()->shared_receive_queues, "the device's max_srq is 0",
 		       "a shared receive queue is created");
-	srq = strict_fails(__func__) ? NULL : STRICT_REAL(ibv_create_srq, pd, &copy);
-	if (!srq)
+	if (strict_fails(__func__) ||
+	    !strict_charge(pd->context, strict_ring_size(attr->attr.max_wr + 1, SRQ_ENTRY_SIZE),
+			   &charge))
 		return NULL;
+	srq = STRICT_REAL(ibv_create_srq, pd, &copy);
+	if (!srq) {
+		strict_refund(charge);
+		return NULL;
+	}
 	record = strict_track(STRICT_SRQ, (uintptr_t)srq, sizeof(*record));
+	record->charge = charge;
+	strict_latest.srq = srq;
 	strict_receives_init(&record->receives, attr->attr.max_wr, attr->attr.max_sge);
 	return srq;
 }
@@ -97,6 +108,7 @@ int ibv_destroy_srq(struct ibv_srq *srq)
 	if (error)
 		return error;
 	strict_request_free_all(&record->receives.requests);
+	strict_refund(record->charge);
 	strict_forget(record);
 	return 0;
 }

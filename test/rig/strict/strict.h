@@ -29,6 +29,7 @@ enum strict_kind {
 	STRICT_SRQ,
 	STRICT_ID,
 	STRICT_CHANNEL,
+	STRICT_CONTEXT,
 	STRICT_EVENT, /* Found by the object that it is about. */
 };
 
@@ -49,6 +50,8 @@ struct strict_cq {
 	struct ibv_cq *cq;
 	struct weft_list waiting; /* Taken from the device, and not yet polled by the program. */
 	int waiting_count;
+	bool is_silent, fails; /* From a made-up fault on. */
+	struct ibv_mr *charge;
 };
 
 struct strict_receive_queue {
@@ -60,12 +63,14 @@ struct strict_receive_queue {
 struct strict_srq {
 	struct strict_object object;
 	struct strict_receive_queue receives;
+	struct ibv_mr *charge;
 };
 
 struct strict_qp {
 	struct strict_object object;
 	struct ibv_qp *qp;
 	struct ibv_qp_cap cap;
+	struct ibv_mr *charge;
 	struct strict_receive_queue own_receives, *receives;
 
 	struct weft_list sends; /* Each holds a slot. */
@@ -134,10 +139,33 @@ unsigned long strict_delay_ms(void);
 /* device.c. Soft-RoCE's own entry points for the data path. */
 extern struct ibv_context_ops strict_device;
 
+/* Addresses seem to be in this partition, at this index, once a test has asked for that. */
+#define STRICT_SECOND_PKEY 0x8001
+#define STRICT_SECOND_PKEY_INDEX 1
+extern bool strict_in_second_partition;
+
 /* connection.c */
 void strict_track_request(const struct rdma_cm_event *request);
 
-/* events.c */
+/* charge.c. A charge is NULL if there is no limit. The third sets errno if it fails. */
+size_t strict_ring_size(size_t entries, size_t entry_size);
+size_t strict_qp_size(const struct ibv_qp_init_attr *attr);
+bool strict_charge(struct ibv_context *context, size_t size, struct ibv_mr **charge);
+void strict_refund(struct ibv_mr *charge);
+
+/* async.c. Made-up faults strike the queues that were created last. */
+extern struct strict_latest {
+	struct ibv_cq *cq;
+	struct ibv_srq *srq;
+	struct ibv_qp *qp;
+} strict_latest;
+
+bool strict_events_open(struct ibv_context *context);
+
+/* events.c. The first waits only if the descriptor blocks. */
+bool strict_has_event(int fd);
+void strict_hand_out(const void *subject);
+void strict_take_back(const void *subject);
 void strict_require_acknowledged(const void *object, const char *call);
 
 /* completion.c. Settles the completions of a queue that the device has just destroyed. */

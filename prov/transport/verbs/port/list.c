@@ -25,6 +25,7 @@ static bool describe_device(struct rdma_cm_id *id, struct weft_port *port)
 	port->number = id->port_num;
 	port->use = attr.state == IBV_PORT_ACTIVE ? WEFT_PORT_USABLE : WEFT_PORT_DOWN;
 	inet_ntop(AF_INET6, &id->route.addr.addr.ibaddr.sgid, port->gid, sizeof(port->gid));
+	port->pkey = id->route.addr.addr.ibaddr.pkey;
 	port->mtu = (size_t)128 << attr.active_mtu;
 	if (id->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
 		port->datagram_size = port->mtu;
