@@ -256,6 +256,7 @@ weft_info_LDADD = libweft.la -ldl
 weft_info_SOURCES = \
 	$(command_sources) \
 	util/info/access.c \
+	util/info/environment.c \
 	util/info/findings.c \
 	util/info/findings.h \
 	util/info/leftovers.c \
@@ -319,6 +320,7 @@ EXTRA_DIST = \
 	bench/rows.py \
 	debian \
 	docs \
+	rpm/weft.spec \
 	test/bench \
 	test/commands \
 	test/common.sh \

@@ -59,5 +59,5 @@ AS_IF([test "$enable_lto" != no && test -z "$with_sanitizer"],
 AC_SUBST([LTO_CFLAGS])
 AC_SUBST([WEFT_CFLAGS])
 
-AC_CONFIG_FILES([Makefile])
+AC_CONFIG_FILES([Makefile rpm/weft.spec])
 AC_OUTPUT

@@ -23,6 +23,11 @@
 
 #define LOG_SIZE 256
 
+/* Linux 5.11 */
+#ifndef UFFD_USER_MODE_ONLY
+#define UFFD_USER_MODE_ONLY 1
+#endif
+
 static const struct weft_range everything = {0, UINTPTR_MAX};
 
 static pthread_mutex_t start_mutex = PTHREAD_MUTEX_INITIALIZER;

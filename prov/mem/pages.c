@@ -4,6 +4,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* Linux 5.14. Older kernels refuse it, and so get no reserved pages. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
 static char *map(size_t size, int flags)
 {
 	void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags,

@@ -12,9 +12,11 @@
 
 static const char usage[] =
 	"Usage: weft_info [--json] [HOST]\n"
+	"       eval \"$(weft_info --env)\"\n"
 	"Shows what weft sees on this host, and the cure for what stands in its way.\n\n"
 	"  HOST                     also show the route, domain and transport for this destination\n"
 	"  -j, --json               print one JSON object\n"
+	"      --env                only print the shell commands that make each MPI use weft\n"
 	"      --milliseconds TIME  only print a time such as 2min in milliseconds, for scripts\n"
 	"  -h, --help               print this text\n"
 	"  -V, --version            print the version\n\n"
@@ -40,6 +42,7 @@ static _Noreturn void print_milliseconds(const char *text)
 static bool parse_options(int argc, char **argv)
 {
 	static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+						{"env", no_argument, NULL, 'e'},
 						{"milliseconds", required_argument, NULL, 'm'},
 						{"help", no_argument, NULL, 'h'},
 						{"version", no_argument, NULL, 'V'},
@@ -51,6 +54,8 @@ static bool parse_options(int argc, char **argv)
 		case 'j':
 			json = true;
 			break;
+		case 'e':
+			print_environment();
 		case 'm':
 			print_milliseconds(optarg);
 		case 'h':

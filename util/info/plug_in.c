@@ -134,6 +134,21 @@ void survey_plug_in(void)
 	fi_freeinfo(providers);
 }
 
+char *find_plug_in_folder(void)
+{
+	struct fi_info *providers = NULL;
+	char folder[PATH_MAX];
+
+	fi_getinfo(API_VERSION, NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers);
+	fi_freeinfo(providers);
+	const char *file = loaded_file(PLUG_IN);
+	if (!file)
+		return access(PROVIDER_FOLDER PLUG_IN, R_OK) ? NULL : strdup(PROVIDER_FOLDER);
+	snprintf(folder, sizeof(folder), "%.*s", (int)(strrchr(file, '/') - file), file);
+	/* Other hosts may know the folder only by the name that it was given. */
+	return *folder == '/' ? strdup(folder) : realpath(folder, NULL);
+}
+
 struct fi_info *ask_for_offers(const char *node)
 {
 	struct fi_info *hints = fi_allocinfo(), *offers = NULL;

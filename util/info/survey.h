@@ -11,6 +11,12 @@ void survey_plug_in(void);
 struct fi_info *ask_for_offers(const char *node);
 void survey_offers(void);
 
+/* Where libfabric finds the plug-in, or else where it is installed. The caller frees it. */
+char *find_plug_in_folder(void);
+
+/* environment.c */
+_Noreturn void print_environment(void);
+
 /* variables.c. Wrong values leave their fields unspecified, and make the result false. */
 bool load_settings(struct weft_settings *settings);
 void survey_variables(void);

@@ -40,9 +40,10 @@ int weft_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid
 int weft_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **result,
 		  void *context)
 {
+	struct fi_ep_attr ep_attr = {.type = FI_EP_RDM};
 	struct fi_info info = {.caps = attr && attr->caps ? attr->caps : FI_MSG | FI_TAGGED,
 			       .rx_attr = attr,
-			       .ep_attr = &(struct fi_ep_attr){.type = FI_EP_RDM}};
+			       .ep_attr = &ep_attr};
 	int status = weft_ep_create(domain, &info, FI_CLASS_SRX_CTX, context, result);
 
 	if (status)
