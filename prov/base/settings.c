@@ -37,6 +37,8 @@ static const struct setting table[] = {
 	 "Endpoints connect only if this text is the same for both"},
 	{"SHM_DIRECT_COPY", WEFT_SETTING_SWITCH, FIELD(shm_direct_copy), "yes", 0,
 	 "Copy long messages straight between processes where the kernel permits it"},
+	{"SHM_ALLOW_ATTACH", WEFT_SETTING_SWITCH, FIELD(shm_allow_attach), "yes", 0,
+	 "Under Yama, let this user's other processes attach, as those copies need"},
 	{"VERBS_SHARED_QUEUE", WEFT_SETTING_SWITCH, FIELD(verbs_shared_queue), "yes", 0,
 	 "Use one receive queue for all connections if the device has such a queue"},
 	{"VERBS_MAX_TRANSFER", WEFT_SETTING_BYTES, FIELD(verbs_max_transfer), "1GiB", 4096,

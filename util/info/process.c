@@ -12,6 +12,7 @@
 #include "survey.h"
 #include "weft/base/memlock.h"
 #include "weft/mem/monitor.h"
+#include "weft/transport/shm.h"
 
 #define ENOUGH_LOCKED_MEMORY (8 * WEFT_MIB)
 
@@ -53,8 +54,12 @@ static int try_direct_copy(void)
 	return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
 }
 
-static void survey_direct_copy(bool needed)
+static void survey_direct_copy(const struct weft_settings *settings)
 {
+	bool needed = settings->transports & WEFT_SHM && settings->shm_direct_copy;
+
+	if (needed && settings->shm_allow_attach)
+		weft_shm_allow_attach();
 	int error = try_direct_copy();
 
 	report_flag("direct_copy", !error);
@@ -64,8 +69,8 @@ static void survey_direct_copy(bool needed)
 		WARNING, "no-direct-copy",
 		"copies between processes are denied (%s), so a long message moves only while its sender polls",
 		strerror(error));
-	advise("Run sysctl kernel.yama.ptrace_scope=0. In a container, let the seccomp profile "
-	       "allow process_vm_readv.");
+	advise("Run sysctl kernel.yama.ptrace_scope=0, or with 1 leave FI_WEFT_SHM_ALLOW_ATTACH on. "
+	       "In a container, let the seccomp profile allow process_vm_readv.");
 }
 
 static void survey_monitor(bool needed)
@@ -87,7 +92,7 @@ void survey_process(const struct weft_settings *settings, bool uses_verbs)
 	report_group("process");
 	survey_locked_memory(uses_verbs);
 	report_bytes("cache_size", weft_settings_cache_size(settings));
-	survey_direct_copy(settings->transports & WEFT_SHM && settings->shm_direct_copy);
+	survey_direct_copy(settings);
 	survey_monitor(uses_verbs && settings->cache_entries);
 	report_close();
 }

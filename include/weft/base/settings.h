@@ -23,7 +23,7 @@ struct weft_settings {
 	size_t timeout_ms;
 	size_t linger_ms;
 	size_t unexpected_limit;
-	size_t shm_direct_copy;
+	size_t shm_direct_copy, shm_allow_attach;
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;
 	size_t verbs_relaxed_ordering; /* 0, 1 or WEFT_AUTO. */

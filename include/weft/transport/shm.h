@@ -20,6 +20,7 @@ struct weft_shm {
 
 	struct weft_iface iface;
 	struct weft_loop *loop;
+	bool allows_attach;
 	int doorbell_fd;
 	unsigned next_bit;
 	struct weft_list lanes_by_bit[WEFT_DOORBELL_BITS];
@@ -98,3 +99,6 @@ WEFT_INLINE void weft_shm_commit(struct weft_shm_lane *lane)
 	if (weft_unlikely(!weft_ring_commit(&lane->out)))
 		weft_shm_ring_doorbell(lane);
 }
+
+/* Lets the processes that could copy from this one without Yama do so with it. */
+void weft_shm_allow_attach(void);

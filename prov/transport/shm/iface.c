@@ -7,7 +7,10 @@ int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 {
 	void *doorbell = NULL;
 
-	*shm = (struct weft_shm){.iface.ops = &weft_shm_transport, .loop = loop};
+	*shm = (struct weft_shm){.iface.ops = &weft_shm_transport,
+				 .loop = loop,
+				 .allows_attach =
+					 settings->shm_direct_copy && settings->shm_allow_attach};
 	shm->iface.caps = (struct weft_caps){
 		.max_payload = WEFT_RING_MAX_PAYLOAD,
 		/* Small segments let the receiver copy out while we still copy in. */

@@ -76,6 +76,8 @@ static void bring_up(struct weft_shm_lane *lane, void *doorbell, const struct we
 	lane->peer_token = peer->token;
 	lane->peer_token_address = peer->token_address;
 	lane->direct_copy = lane->shm->iface.caps.has_get;
+	if (lane->shm->allows_attach)
+		weft_shm_allow_attach();
 	weft_shm_attach_doorbell(lane);
 }
 
