@@ -20,6 +20,9 @@
 #define WEFT_VERBS_WINDOW 32
 #define WEFT_VERBS_CREDIT_STEP (WEFT_VERBS_WINDOW / 2)
 
+/* The signalled requests that a lane may have even when others have used up the send budget. */
+#define WEFT_VERBS_RESERVED_SENDS 4
+
 /* A failed completion has no valid opcode, so the id says which pool its handle belongs to. */
 #define WEFT_WR_RECEIVE ((uint64_t)1 << 31)
 
@@ -57,6 +60,7 @@ struct weft_qp {
 	uint32_t posted, reaped, last_signalled, depth;
 	uint32_t max_inline;
 	uint32_t staged; /* Staging buffers in flight. */
+	uint32_t signal_count;
 	struct weft_list signals;
 
 	int64_t credits; /* Packets that the peer has room for. */
@@ -175,6 +179,12 @@ static inline uint32_t weft_buffer_key(const void *entry)
 	return ((struct ibv_mr *)weft_pool_region(entry)->context)->lkey;
 }
 
+static inline size_t weft_verbs_most_completions(const struct weft_verbs *verbs)
+{
+	return verbs->send_budget + WEFT_VERBS_RESERVED_SENDS * verbs->qps.count +
+	       verbs->receives_posted;
+}
+
 /* Has a buffer posted again after this poll. */
 WEFT_INLINE void weft_rq_spend(struct weft_verbs *verbs, struct weft_rq_buffer *buffer)
 {
@@ -208,6 +218,7 @@ void weft_qp_destroy(struct weft_qp *qp);
 /* rq.c. Starting creates the queues that all lanes share, unless they exist and are well. */
 int weft_verbs_start(struct weft_verbs *verbs);
 void weft_verbs_stop(struct weft_verbs *verbs);
+int weft_verbs_grow_cq(struct weft_verbs *verbs, size_t more_entries);
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at);
 bool weft_rq_post_spent(struct weft_rq *rq);
 void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq);

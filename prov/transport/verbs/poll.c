@@ -122,7 +122,7 @@ bool weft_verbs_drained(const struct weft_verbs *verbs)
 
 size_t weft_verbs_polls_to_drain(const struct weft_verbs *verbs)
 {
-	return (verbs->send_budget + verbs->receives_posted) / WEFT_VERBS_BATCH + 1;
+	return weft_verbs_most_completions(verbs) / WEFT_VERBS_BATCH + 1;
 }
 
 static bool refill(struct weft_verbs *verbs, struct weft_rq *rq)

@@ -30,7 +30,9 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 		return -FI_EIO;
 	*qp = (struct weft_qp){.lane = lane, .credits = INT64_MAX / 2, .rq.qp = qp};
 	weft_list_init(&qp->event_node);
-	int status = weft_qp_create(qp, type, rq_size);
+	int status = weft_verbs_grow_cq(verbs, WEFT_VERBS_RESERVED_SENDS);
+	if (!status)
+		status = weft_qp_create(qp, type, rq_size);
 	if (status)
 		return status;
 	qp->number = qp->ibv->qp_num;
@@ -112,6 +114,7 @@ void weft_signal_release(struct weft_signal *signal)
 		signal->qp->staged--;
 		weft_pool_put(signal->staging);
 	}
+	signal->qp->signal_count--;
 	weft_list_remove(&signal->node);
 	weft_pool_put(signal);
 }

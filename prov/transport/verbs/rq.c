@@ -5,9 +5,9 @@
 #define SRQ_REFILL 16
 #define CQ_SIZE 8191 /* Devices add one entry, and round up to a power of two. */
 
-static int make_completion_room(struct weft_verbs *verbs, size_t receives)
+int weft_verbs_grow_cq(struct weft_verbs *verbs, size_t more_entries)
 {
-	size_t needed = verbs->send_budget + verbs->receives_posted + receives;
+	size_t needed = weft_verbs_most_completions(verbs) + more_entries;
 	size_t size = weft_min(2 * needed, (size_t)verbs->md->device.max_cqe);
 
 	if (needed <= (size_t)verbs->cq->cqe)
@@ -39,7 +39,7 @@ bool weft_rq_post_spent(struct weft_rq *rq)
 
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at)
 {
-	int status = make_completion_room(verbs, size);
+	int status = weft_verbs_grow_cq(verbs, size);
 
 	if (status)
 		return status;

@@ -12,10 +12,15 @@ static bool can_get(struct weft_pool *pool)
 	return weft_likely(pool->free_count) || !weft_pool_grow(pool);
 }
 
-/* Whenever this says no, a completion is on its way or the lane has failed. */
+/*
+ * Whenever this says no, a completion is on its way or the lane has failed. Peers that do not poll
+ * can hold all of the budget, but past it every request is signalled, and each lane has a reserve.
+ */
 WEFT_INLINE bool has_slot(struct weft_verbs *verbs, const struct weft_qp *qp)
 {
-	return qp->posted - qp->reaped < qp->depth && verbs->sends_unreaped < verbs->send_budget &&
+	return qp->posted - qp->reaped < qp->depth &&
+	       (weft_likely(verbs->sends_unreaped < verbs->send_budget) ||
+		qp->signal_count < WEFT_VERBS_RESERVED_SENDS) &&
 	       !qp->failed && can_get(&verbs->signals);
 }
 
@@ -49,6 +54,7 @@ static WEFT_NOINLINE void add_signal(struct weft_verbs *verbs, struct weft_verbs
 				       .completion = completion,
 				       .lane = lane};
 	weft_list_append(&qp->signals, &signal->node);
+	qp->signal_count++;
 	qp->last_signalled = qp->posted;
 	qp->staged += staging != NULL;
 	request->wr_id = weft_pool_handle(signal);

@@ -282,3 +282,33 @@ Test(crowd, an_unprivileged_user_exchanges_long_messages_among_32_ranks)
 	exchange_with_b(9 * MIB);
 	close_clients();
 }
+
+/* Each takes what fills its receive queue, and then holds a full send queue of a's. */
+Test(crowd, over_verbs_peers_that_do_not_poll_keep_no_message_from_one_that_does)
+{
+	enum {
+		BUSY_PEERS = 56,
+		MESSAGES = 400
+	};
+	static struct node busy[BUSY_PEERS];
+
+	setenv("FI_WEFT_LINGER", "0", 1);
+	open_pair((struct options){.selective = true});
+	fi_addr_t healthy = a.peer, peers[BUSY_PEERS];
+	for (size_t i = 0; i < BUSY_PEERS; i++) {
+		open_node(&busy[i], (struct options){0});
+		a.peer = peers[i] = introduce(&a, &busy[i]);
+		await_arrival(&a, &busy[i]);
+		busy[i].paused = true;
+	}
+	for (size_t i = 0; i < (size_t)BUSY_PEERS * MESSAGES; i++) {
+		OK(fi_send(a.ep, NULL, 0, NULL, peers[i % BUSY_PEERS], NULL));
+		fi_cq_read(a.tx, NULL, 0);
+	}
+	a.peer = healthy;
+	uint64_t start_ms = now_ms();
+	await_arrival(&a, &b);
+	cr_log_info("the message took %u ms", (unsigned)(now_ms() - start_ms));
+	expect_connections(a.ep, BUSY_PEERS + 1);
+	close_node(&a);
+}
