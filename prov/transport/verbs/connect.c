@@ -58,6 +58,17 @@ static void shorten_not_ready_wait(struct weft_qp *qp)
 		ibv_modify_qp(qp->ibv, &attr, IBV_QP_MIN_RNR_TIMER);
 }
 
+/* As a connection's error, FI_EACCES would say that the peer has another job key. */
+static int explain_lack_of_id(void)
+{
+	if (errno != EACCES)
+		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
+	weft_alert(
+		FI_LOG_EP_CTRL,
+		"rdma_cm refuses a process that has changed its user or capabilities; open the domain after that");
+	return -FI_EPERM;
+}
+
 static int start_resolving(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
 {
 	struct weft_address any_port = *params->from;
@@ -68,7 +79,7 @@ static int start_resolving(struct weft_verbs_lane *lane, const struct weft_conne
 	weft_address_export_bare(params->to, &to);
 	if (rdma_create_id(lane->verbs->connection_channel, &lane->id, lane,
 			   weft_verbs_port_space(params->service)))
-		return weft_failed(FI_LOG_EP_CTRL, "rdma_create_id");
+		return explain_lack_of_id();
 	if (lane->traffic_class &&
 	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &lane->traffic_class,
 			    sizeof(lane->traffic_class)))

@@ -3,6 +3,7 @@
 #include "internal.h"
 
 #define DATAGRAM_RQ_SIZE 128
+#define FULL_MEMBER 0x8000
 
 /* The window, and the empty packets that can be on their way while we hand it back twice. */
 #define OWN_RQ_SIZE (WEFT_VERBS_WINDOW + 2 * WEFT_VERBS_WINDOW / WEFT_VERBS_CREDIT_STEP)
@@ -61,10 +62,20 @@ static int move_to(struct ibv_qp *qp, enum ibv_qp_state state, int fields)
 	return errno;
 }
 
+/* Ethernet's addresses name no partition. IPoIB's claim full membership, which a port may lack. */
+static int find_pkey_index(struct ibv_context *context, const struct weft_port *port)
+{
+	int index = port->pkey ? ibv_get_pkey_index(context, port->number, port->pkey) : 0;
+
+	return index >= 0 ? index
+			  : ibv_get_pkey_index(context, port->number,
+					       port->pkey & ~htons(FULL_MEMBER));
+}
+
 /* librdmacm does the same for the queue pairs of connections. */
 static int join_partition(struct ibv_qp *qp, const struct weft_port *port)
 {
-	int index = ibv_get_pkey_index(qp->context, port->number, port->pkey);
+	int index = find_pkey_index(qp->context, port);
 	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
 				   .port_num = port->number,
 				   .pkey_index = (uint16_t)index,

@@ -132,8 +132,13 @@ static void offer_many_endpoints(int socket)
 		OK(fi_close(&eps[i]->fid));
 }
 
-/* As in a container: the user is root, which does not lift the limit. */
 static void limit_locked_memory(size_t limit)
+{
+	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, limit}));
+}
+
+/* As in a container: the user is root, which does not lift the limit. */
+static void confine(void)
 {
 	struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
@@ -141,7 +146,7 @@ static void limit_locked_memory(size_t limit)
 	OK(syscall(SYS_capget, &header, sets));
 	sets->effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
 	OK(syscall(SYS_capset, &header, sets));
-	OK(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){limit, RLIM_INFINITY}));
+	limit_locked_memory(8 * MIB);
 }
 
 static void greet(struct name name)
@@ -154,9 +159,10 @@ Test(adapter, queues_fit_the_locked_memory_limit_which_an_error_names)
 	struct child child = start_child(offer_many_endpoints);
 	struct name names[PEERS];
 
-	limit_locked_memory(8 * MIB);
+	confine();
 	open_node(&a, (struct options){0});
-	hear(child.socket, names, sizeof(names));
+	for (size_t i = 0; i < PEERS; i++)
+		hear(child.socket, &names[i], sizeof(*names));
 	for (size_t i = 0; i + 1 < PEERS; i++) {
 		greet(names[i]);
 		expect_entry(a.tx);
@@ -177,7 +183,7 @@ Test(adapter, the_cache_gives_way_to_a_queue_pair)
 {
 	struct remote first = fork_remote(NULL), second = fork_remote(NULL);
 
-	limit_locked_memory(8 * MIB);
+	confine();
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&first, NULL);
 	open_remote(&second, NULL);
@@ -186,6 +192,16 @@ Test(adapter, the_cache_gives_way_to_a_queue_pair)
 	limit_locked_memory(pinned);
 	exchange_with(&second, 8);
 	cr_assert_lt(process_memory("VmPin:"), pinned);
+}
+
+Test(adapter, changed_credentials_are_named_and_not_taken_for_another_job)
+{
+	open_strangers((struct options){0});
+	confine();
+	use_default_log_level();
+	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
+	expect_error(a.tx, FI_EPERM);
+	cr_assert(LOGGED("changed its user or capabilities") && !LOGGED("another job"));
 }
 
 Test(adapter, all_that_the_device_takes_inline_is_used)

@@ -306,9 +306,7 @@ Test(crowd, over_verbs_peers_that_do_not_poll_keep_no_message_from_one_that_does
 		fi_cq_read(a.tx, NULL, 0);
 	}
 	a.peer = healthy;
-	uint64_t start_ms = now_ms();
 	await_arrival(&a, &b);
-	cr_log_info("the message took %u ms", (unsigned)(now_ms() - start_ms));
 	expect_connections(a.ep, BUSY_PEERS + 1);
 	close_node(&a);
 }

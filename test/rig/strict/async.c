@@ -40,6 +40,17 @@ bool strict_events_open(struct ibv_context *context)
 	return true;
 }
 
+void strict_swap_event_fd(struct ibv_context *context)
+{
+	struct context *record = strict_find(STRICT_CONTEXT, (uintptr_t)context);
+	int fd = context->async_fd;
+
+	if (!record)
+		return;
+	context->async_fd = record->device_fd;
+	record->device_fd = fd;
+}
+
 int ibv_close_device(struct ibv_context *context)
 {
 	struct context *record = strict_find(STRICT_CONTEXT, (uintptr_t)context);
@@ -102,18 +113,14 @@ static const void *subject_of(const struct ibv_async_event *event)
 /* Acknowledges at once: the library must not count the events that it never reported. */
 static int read_event(struct ibv_context *context, struct ibv_async_event *event)
 {
-	STRICT_LOCKED;
 	struct context *record = strict_find(STRICT_CONTEXT, (uintptr_t)context);
-	int shown_fd = context->async_fd, status;
+	int status;
 
 	if (record && !eventfd_read(record->made_up_fd, &(eventfd_t){0})) {
 		*event = record->made_up;
 		return 0;
 	}
-	if (record)
-		context->async_fd = record->device_fd;
-	status = STRICT_REAL(ibv_get_async_event, context, event);
-	context->async_fd = shown_fd;
+	status = STRICT_REAL_ON(context, ibv_get_async_event, context, event);
 	if (!status)
 		STRICT_REAL(ibv_ack_async_event, event);
 	return status;

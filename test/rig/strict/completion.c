@@ -149,7 +149,7 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int size, void *cq_con
 
 	if (strict_fails(__func__) || !charge_for(context, size, &charge))
 		return NULL;
-	cq = STRICT_REAL(ibv_create_cq, context, size + 1, cq_context, channel, vector);
+	cq = STRICT_REAL_ON(context, ibv_create_cq, context, size + 1, cq_context, channel, vector);
 	if (!cq) {
 		strict_refund(charge);
 		return NULL;

@@ -161,6 +161,17 @@ extern struct strict_latest {
 } strict_latest;
 
 bool strict_events_open(struct ibv_context *context);
+void strict_swap_event_fd(struct ibv_context *context);
+
+/* For the calls that use the device's own descriptor for events, which the program does not see. */
+#define STRICT_REAL_ON(context, ...)                            \
+	({                                                      \
+		STRICT_LOCKED;                                  \
+		strict_swap_event_fd(context);                  \
+		__auto_type result_ = STRICT_REAL(__VA_ARGS__); \
+		strict_swap_event_fd(context);                  \
+		result_;                                        \
+	})
 
 /* events.c. The first waits only if the descriptor blocks. */
 bool strict_has_event(int fd);
