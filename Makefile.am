@@ -98,6 +98,7 @@ libweft_la_SOURCES = \
 	prov/api/info/attributes.c \
 	prov/api/info/hints.c \
 	prov/api/info/info.c \
+	prov/api/info/mpich.c \
 	prov/api/info/naming.c \
 	prov/api/info/nic.c \
 	prov/api/info/selection.c \

@@ -47,6 +47,9 @@ bool weft_selection_admits_local(const struct fi_info *hints);
 /* Whether the hints are those with which an MPI opens the endpoints of its ranks. */
 bool weft_selection_is_mpi(const struct fi_info *hints);
 
+/* mpich.c. Hides the PCI addresses of the ports that this rank should not take. */
+void weft_steer_mpich(struct weft_port *ports, size_t count);
+
 /* nic.c. Replaces the fid_nic that an info owns. Shared memory has none. */
 int weft_info_set_nic(struct fi_info *info, const struct weft_port *port);
 

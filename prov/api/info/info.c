@@ -241,14 +241,6 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
 }
 
-/* MPICH spreads its ranks over all ports that have a PCI address, whatever their fabrics. */
-static void hide_buses_of_other_fabrics(struct port_list *list)
-{
-	for (size_t i = 1; i < list->count; i++)
-		if (strcmp(list->ports[i].fabric.text, list->ports->fabric.text) != 0)
-			list->ports[i].hardware.bus = (struct fi_bus_attr){0};
-}
-
 /* RDM comes first, because MPICH takes the first of equally good entries. */
 static int list_entries(const struct port_list *list, const struct query *query,
 			const struct weft_settings *settings, uint32_t version,
@@ -290,7 +282,7 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 	if (status)
 		return status;
 	if (weft_selection_is_mpi(hints))
-		hide_buses_of_other_fabrics(&list);
+		weft_steer_mpich(list.ports, list.count);
 	if (*list.ports->device || weft_selection_admits_local(hints))
 		status = list_entries(&list, &query, &settings, version, hints, info);
 	free(list.ports);
