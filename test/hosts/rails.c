@@ -145,22 +145,29 @@ Test(rails, an_offer_and_its_copy_describe_the_nic)
 	fi_freeinfo(copy);
 }
 
-static bool second_offer_is_on_pci(uint64_t op_flags)
+static void expect_on_pci(uint64_t op_flags, bool first, bool second)
 {
 	struct fi_info *hints = hints_for((struct options){0}), *offers;
 
 	hints->tx_attr->op_flags = op_flags;
 	offers = ask_with(hints);
-	cr_assert(offers && offers->nic->bus_attr->bus_type == FI_BUS_PCI);
-	bool on_pci = offers->next->nic->bus_attr->bus_type == FI_BUS_PCI;
+	cr_assert(offers);
+	cr_expect_eq(offers->nic->bus_attr->bus_type == FI_BUS_PCI, first);
+	cr_expect_eq(offers->next->nic->bus_attr->bus_type == FI_BUS_PCI, second);
 	fi_freeinfo(offers);
-	return on_pci;
 }
 
-Test(rails, only_an_mpi_is_not_told_the_bus_of_another_fabric)
+Test(rails, an_mpi_is_told_the_buses_only_of_the_ports_that_its_rank_may_take)
 {
-	cr_expect(second_offer_is_on_pci(FI_COMPLETION));
+	expect_on_pci(FI_COMPLETION, true, true);
 	setenv("PMI_RANK", "0", 1);
-	cr_expect(second_offer_is_on_pci(0));
-	cr_expect_not(second_offer_is_on_pci(FI_COMPLETION));
+	expect_on_pci(0, true, true);
+	expect_on_pci(FI_COMPLETION, true, false);
+	shell("ip route add 10.1.0.0/24 dev fast0 metric 9 && ip route add 10.2.0.0/24 dev fast1 metric 9");
+	expect_on_pci(FI_COMPLETION, true, true);
+	setenv("MPIR_CVAR_NOLOCAL", "1", 1);
+	setenv("SLURM_LOCALID", "3", 1);
+	expect_on_pci(FI_COMPLETION, false, true);
+	setenv("OMPI_COMM_WORLD_LOCAL_RANK", "0", 1);
+	expect_on_pci(FI_COMPLETION, true, true);
 }

@@ -18,14 +18,16 @@ static bool read_variable(const char *name, bool (*parse)(struct weft_span, uint
 
 /*
  * MPICH has a host's ranks take turns among equally near ports. But when it is told to leave shared
- * memory to weft, each rank believes that it is the first. Its launcher knows better.
+ * memory to weft, each rank believes that it is the first. Its launcher knows better,
+ * unless that is Open MPI's, whose ranks all inherit one Slurm task's number.
  */
 static bool find_turn(uint64_t *turn)
 {
 	uint64_t alone;
 
 	return read_variable("MPIR_CVAR_NOLOCAL", weft_parse_switch, &alone) && alone &&
-	       !getenv("MPIR_CVAR_CH4_OFI_PREF_NIC") && !getenv("MPIR_CVAR_CH4_OFI_MAX_NICS") &&
+	       !getenv("OMPI_COMM_WORLD_LOCAL_RANK") && !getenv("MPIR_CVAR_CH4_OFI_PREF_NIC") &&
+	       !getenv("MPIR_CVAR_CH4_OFI_MAX_NICS") &&
 	       (read_variable("MPI_LOCALRANKID", weft_parse_count, turn) ||
 		read_variable("SLURM_LOCALID", weft_parse_count, turn));
 }

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Creates queue pairs as large as the device, and the limit on locked memory, allow. */
+#include <limits.h>
+
 #include "internal.h"
 #include "weft/base/memlock.h"
 
@@ -32,18 +34,37 @@ static bool takes_inline(const struct weft_verbs *verbs, uint32_t length)
 }
 
 /* A device does not say how much it takes inline, but refuses a queue pair that asks for more. */
-uint32_t weft_verbs_find_inline_limit(const struct weft_verbs *verbs)
+static uint32_t search_inline_limit(const struct weft_verbs *verbs, bool *certain)
 {
-	uint32_t taken = 0, refused = roomy.max_inline;
+	uint32_t taken = 0, refused = roomy.max_inline + 1;
 
-	if (takes_inline(verbs, refused))
-		return refused;
-	while (refused - taken > 1) {
-		uint32_t middle = (taken + refused) / 2;
-
-		*(takes_inline(verbs, middle) ? &taken : &refused) = middle;
+	for (uint32_t length = roomy.max_inline; length > taken; length = (taken + refused) / 2) {
+		if (takes_inline(verbs, length)) {
+			taken = length;
+		} else {
+			refused = length;
+			*certain &= errno == EINVAL;
+		}
 	}
 	return taken;
+}
+
+/* Each try is a command to the firmware, so the answer is kept for the next adapter of the model.
+ */
+uint32_t weft_verbs_find_inline_limit(const struct weft_verbs *verbs)
+{
+	static _Atomic uint64_t model_and_limit;
+	const struct ibv_device_attr *device = &verbs->md->device;
+	uint64_t model = (uint64_t)device->vendor_id << 32 | device->vendor_part_id;
+	uint64_t known = model_and_limit;
+	bool certain = true;
+
+	if (known && known >> CHAR_BIT == model)
+		return (uint8_t)known;
+	uint32_t limit = search_inline_limit(verbs, &certain);
+	if (certain)
+		model_and_limit = model << CHAR_BIT | limit;
+	return limit;
 }
 
 /* librdmacm insists that the identifier has the PD's context, and needs its own back afterwards. */

@@ -181,8 +181,7 @@ static inline uint32_t weft_buffer_key(const void *entry)
 
 static inline size_t weft_verbs_most_completions(const struct weft_verbs *verbs)
 {
-	return verbs->send_budget + WEFT_VERBS_RESERVED_SENDS * verbs->qps.count +
-	       verbs->receives_posted;
+	return weft_max(verbs->send_budget, verbs->sends_unreaped) + verbs->receives_posted;
 }
 
 /* Has a buffer posted again after this poll. */
@@ -218,7 +217,7 @@ void weft_qp_destroy(struct weft_qp *qp);
 /* rq.c. Starting creates the queues that all lanes share, unless they exist and are well. */
 int weft_verbs_start(struct weft_verbs *verbs);
 void weft_verbs_stop(struct weft_verbs *verbs);
-int weft_verbs_grow_cq(struct weft_verbs *verbs, size_t more_entries);
+void weft_verbs_reserve_sends(struct weft_verbs *verbs);
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at);
 bool weft_rq_post_spent(struct weft_rq *rq);
 void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq);

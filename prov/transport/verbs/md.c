@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "internal.h"
+#include "weft/base/fork.h"
 #include "weft/base/memlock.h"
 
 /* The protocols copy what they cannot register, but without pools and queues there is no lane. */
@@ -141,6 +142,26 @@ static void detach(WEFT_UNUSED struct weft_backend *backend, struct weft_registr
  * librdmacm's context is shared with other libraries and with forked children. An event that the
  * wrong one of them read would never be acknowledged, so each domain opens its own.
  */
+static struct ibv_context *open_context(struct ibv_device *device)
+{
+	weft_fork_block();
+	struct ibv_context *context = ibv_open_device(device);
+	if (context && weft_fork_withhold(context->async_fd)) {
+		ibv_close_device(context);
+		context = NULL;
+	}
+	weft_fork_unblock();
+	return context;
+}
+
+static void close_context(struct ibv_context *context)
+{
+	weft_fork_block();
+	weft_fork_forget(context->async_fd);
+	ibv_close_device(context);
+	weft_fork_unblock();
+}
+
 static int open_device(struct weft_verbs_md *md)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -150,7 +171,7 @@ static int open_device(struct weft_verbs_md *md)
 	errno = ENODEV;
 	for (struct ibv_device **device = devices; *device; device++)
 		if (!strcmp(ibv_get_device_name(*device), md->port.device))
-			md->context = ibv_open_device(*device);
+			md->context = open_context(*device);
 	int status = md->context ? weft_fd_set_nonblocking(md->context->async_fd)
 				 : weft_failed(FI_LOG_DOMAIN, "ibv_open_device");
 	ibv_free_device_list(devices);
@@ -187,7 +208,7 @@ void weft_verbs_close_md(struct weft_backend *backend)
 	if (md->pd)
 		ibv_dealloc_pd(md->pd);
 	if (md->context)
-		ibv_close_device(md->context);
+		close_context(md->context);
 	pthread_mutex_destroy(&md->event_mutex);
 	free(md);
 }

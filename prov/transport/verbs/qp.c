@@ -31,9 +31,7 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 		return -FI_EIO;
 	*qp = (struct weft_qp){.lane = lane, .credits = INT64_MAX / 2, .rq.qp = qp};
 	weft_list_init(&qp->event_node);
-	int status = weft_verbs_grow_cq(verbs, WEFT_VERBS_RESERVED_SENDS);
-	if (!status)
-		status = weft_qp_create(qp, type, rq_size);
+	int status = weft_qp_create(qp, type, rq_size);
 	if (status)
 		return status;
 	qp->number = qp->ibv->qp_num;
@@ -42,6 +40,7 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	weft_list_init(&qp->failed_node);
 	weft_list_init(&qp->stalled_node);
 	weft_hash_insert(&verbs->qps, &qp->hash_node, weft_hash_mix(qp->number));
+	weft_verbs_reserve_sends(verbs);
 	lane->qp = qp;
 	return 0;
 }

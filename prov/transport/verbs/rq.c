@@ -5,19 +5,35 @@
 #define SRQ_REFILL 16
 #define CQ_SIZE 8191 /* Devices add one entry, and round up to a power of two. */
 
-int weft_verbs_grow_cq(struct weft_verbs *verbs, size_t more_entries)
+static int resize_cq(struct weft_verbs *verbs, size_t entries)
 {
-	size_t needed = weft_verbs_most_completions(verbs) + more_entries;
-	size_t size = weft_min(2 * needed, (size_t)verbs->md->device.max_cqe);
+	size_t size = ((size_t)1 << weft_log2_ceil(entries + 1)) - 1;
+
+	return ibv_resize_cq(verbs->cq, (int)weft_min(size, (size_t)verbs->md->device.max_cqe));
+}
+
+/* Some devices cannot resize a CQ. Their lanes' reserves then share what is left of it. */
+void weft_verbs_reserve_sends(struct weft_verbs *verbs)
+{
+	size_t wanted = verbs->send_budget + verbs->receives_posted +
+			WEFT_VERBS_RESERVED_SENDS * verbs->qps.count;
+
+	if (wanted > (size_t)verbs->cq->cqe && verbs->cq->cqe < verbs->md->device.max_cqe)
+		resize_cq(verbs, wanted);
+}
+
+static int make_completion_room(struct weft_verbs *verbs, size_t receives)
+{
+	size_t needed = weft_verbs_most_completions(verbs) + receives;
 
 	if (needed <= (size_t)verbs->cq->cqe)
 		return 0;
-	if (needed > size)
+	if (needed > (size_t)verbs->md->device.max_cqe)
 		return weft_refuse(FI_ENOSPC, FI_LOG_EP_CTRL,
 				   "%s has no completion queue large enough for another connection",
 				   verbs->md->port.name);
 	do
-		errno = ibv_resize_cq(verbs->cq, (int)size);
+		errno = resize_cq(verbs, needed);
 	while (errno && weft_verbs_make_room(verbs->md));
 	return errno ? weft_verbs_cannot_create("a larger completion queue") : 0;
 }
@@ -39,7 +55,7 @@ bool weft_rq_post_spent(struct weft_rq *rq)
 
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at)
 {
-	int status = weft_verbs_grow_cq(verbs, size);
+	int status = make_completion_room(verbs, size);
 
 	if (status)
 		return status;

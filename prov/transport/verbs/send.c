@@ -12,15 +12,19 @@ static bool can_get(struct weft_pool *pool)
 	return weft_likely(pool->free_count) || !weft_pool_grow(pool);
 }
 
-/*
- * Whenever this says no, a completion is on its way or the lane has failed. Peers that do not poll
- * can hold all of the budget, but past it every request is signalled, and each lane has a reserve.
- */
+/* Peers that do not poll can hold all of the budget. Past it, every request is signalled. */
+static WEFT_NOINLINE bool has_reserve(const struct weft_verbs *verbs, const struct weft_qp *qp)
+{
+	return qp->signal_count < WEFT_VERBS_RESERVED_SENDS &&
+	       weft_verbs_most_completions(verbs) < (size_t)verbs->cq->cqe;
+}
+
+/* Whenever this says no, a completion is on its way or the lane has failed. */
 WEFT_INLINE bool has_slot(struct weft_verbs *verbs, const struct weft_qp *qp)
 {
 	return qp->posted - qp->reaped < qp->depth &&
 	       (weft_likely(verbs->sends_unreaped < verbs->send_budget) ||
-		qp->signal_count < WEFT_VERBS_RESERVED_SENDS) &&
+		has_reserve(verbs, qp)) &&
 	       !qp->failed && can_get(&verbs->signals);
 }
 
