@@ -3,6 +3,9 @@
 #include "internal.h"
 #include "weft/transport/fastpath.h"
 
+/* Asking each large pool takes as long as the rest of a quiet pass. */
+#define PASSES_PER_SLACK_CHECK 32
+
 /* Returns when the next attempt is due. */
 static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
 {
@@ -54,13 +57,20 @@ static WEFT_NOINLINE void forget_other_readers(struct weft_worker *worker)
 			atomic_store_explicit(&domain->readers[i], 0, memory_order_relaxed);
 }
 
+static WEFT_NOINLINE void look_for_slack(struct weft_worker *worker)
+{
+	worker->passes_to_slack_check = PASSES_PER_SLACK_CHECK;
+	if (weft_trimmer_must_resume(&worker->loop.trimmer) || worker->domain->memory.must_trim)
+		weft_loop_hurry(&worker->loop);
+}
+
 /* All that can fail a connection or set a timer asks for haste, so a quiet pass is brief. */
 WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 {
 	struct weft_loop *loop = &worker->loop;
 
-	if (weft_trimmer_must_resume(&loop->trimmer) || worker->domain->memory.must_trim)
-		weft_loop_hurry(loop);
+	if (weft_unlikely(!worker->passes_to_slack_check--))
+		look_for_slack(worker);
 	if (!loop->control_interval || worker->domain->memory.cache.count || loop->async.finished ||
 	    !weft_list_empty(&loop->due_counters) || weft_poller_next(&loop->poller))
 		serve_all(worker);
@@ -86,6 +96,7 @@ WEFT_HOT void weft_worker_progress(struct weft_worker *worker)
 
 bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subscription)
 {
+	look_for_slack(worker);
 	weft_worker_control(worker);
 	weft_cm_flush(&worker->cm);
 	if (weft_cm_await_room(&worker->cm) && weft_ifaces_arm(&worker->ifaces))

@@ -9,6 +9,7 @@
 
 struct weft_worker {
 	struct weft_ifaces ifaces;
+	uint8_t passes_to_slack_check;
 	bool starved; /* The caller spins, and its last poll found nothing. */
 	struct weft_loop loop;
 	struct weft_cm cm;

@@ -136,7 +136,7 @@ struct weft_verbs_md {
 struct weft_verbs {
 	struct weft_iface iface;
 	struct ibv_cq *cq; /* NULL until the first lane. */
-	bool has_cq; /* And it may be polled. */
+	bool has_cq; /* And it may be polled. Otherwise `polled` is 0. */
 
 	/* The next send is built here. A short one goes inline, and leaves it for the next. */
 	char *staging;

@@ -88,13 +88,13 @@ static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)
 
 WEFT_HOT bool weft_verbs_poll(struct weft_verbs *verbs)
 {
-	verbs->polled = weft_likely(verbs->has_cq)
-				? ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch)
-				: 0;
-	if (weft_unlikely(verbs->polled < 0))
+	if (weft_likely(verbs->has_cq))
+		verbs->polled = ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
+	if (verbs->polled > 0)
+		return true;
+	if (weft_unlikely(verbs->polled))
 		weft_verbs_lose_cq(verbs, "its completion queue cannot be polled");
-	return verbs->polled || !weft_list_empty(&verbs->failed_qps) ||
-	       !weft_list_empty(&verbs->stalled_qps);
+	return !weft_list_empty(&verbs->failed_qps) || !weft_list_empty(&verbs->stalled_qps);
 }
 
 WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work)

@@ -105,6 +105,7 @@ void weft_verbs_stop(struct weft_verbs *verbs)
 	weft_rq_empty(verbs, &verbs->srq);
 	verbs->cq = NULL;
 	verbs->has_cq = false;
+	verbs->polled = 0;
 	verbs->fault = NULL;
 }
 
