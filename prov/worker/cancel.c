@@ -6,6 +6,7 @@
 /* A transfer that has not moved for this part of the linger time waits for a peer that is away. */
 #define QUIET_PARTS_OF_LINGER 50
 
+#define LEAST_WAIT_FOR_NIC_MS 1000
 #define REGION_CLOSED ((struct weft_failure){FI_EACCES, WEFT_CAUSE_REGION_CLOSED})
 
 bool weft_cancel(struct weft_endpoint *endpoint, uint64_t halves, void *context)
@@ -51,10 +52,19 @@ static bool try_abort(void *argument)
 	return !with_nic;
 }
 
+/* Giving up on our own NIC costs a lane and all that it carries, so a short linger does not apply.
+ */
+static bool await_nic(struct weft_domain *domain, bool (*done)(void *argument), void *argument)
+{
+	return weft_domain_linger(domain,
+				  weft_max(domain->settings.linger_ms, LEAST_WAIT_FOR_NIC_MS), done,
+				  argument);
+}
+
 /* A NIC finishes without the peer's processor. Only if the network fails us too is a lane cut. */
 static void abort_all(struct ending *ending, struct weft_failure cut)
 {
-	if (try_abort(ending) || weft_domain_linger(ending->domain, try_abort, ending))
+	if (try_abort(ending) || await_nic(ending->domain, try_abort, ending))
 		return;
 	WEFT_FOR_WORKERS(worker, ending->domain)
 		weft_bulk_cut(&worker->pools, ending->filter, cut);
@@ -67,7 +77,7 @@ void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr)
 
 	weft_keys_remove(&domain->keys, mr);
 	if (mr->transfers) {
-		weft_domain_linger(domain, has_stopped, &ending);
+		weft_domain_linger(domain, domain->settings.linger_ms, has_stopped, &ending);
 		abort_all(&ending, REGION_CLOSED);
 	}
 	if (mr->region)
@@ -100,7 +110,7 @@ static void abandon_requests(struct weft_endpoint *endpoint)
 	struct weft_base_ep *ep = &endpoint->base;
 
 	weft_requests_discard(ep);
-	if (!nic_is_done(ep) && !weft_domain_linger(endpoint->worker->domain, nic_is_done, ep))
+	if (!nic_is_done(ep) && !await_nic(endpoint->worker->domain, nic_is_done, ep))
 		weft_requests_cut(ep);
 	weft_worker_control(endpoint->worker);
 }

@@ -125,9 +125,10 @@ WEFT_NOINLINE struct weft_worker *weft_home_enter_locked(struct weft_home *home,
 	return worker;
 }
 
-bool weft_domain_linger(struct weft_domain *domain, bool (*done)(void *argument), void *argument)
+bool weft_domain_linger(struct weft_domain *domain, uint64_t limit_ms, bool (*done)(void *argument),
+			void *argument)
 {
-	uint64_t deadline_ms = weft_clock_ms() + domain->settings.linger_ms;
+	uint64_t deadline_ms = weft_clock_ms() + limit_ms;
 
 	for (;;) {
 		weft_domain_control(domain);

@@ -33,7 +33,9 @@ static void warn_of_loss(struct weft_endpoint *endpoint)
 
 void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
 {
-	if (!weft_domain_linger(endpoint->worker->domain, drain_all, endpoint))
+	struct weft_domain *domain = endpoint->worker->domain;
+
+	if (!weft_domain_linger(domain, domain->settings.linger_ms, drain_all, endpoint))
 		warn_of_loss(endpoint);
 	weft_listeners_close(&endpoint->listeners);
 	WEFT_FOR_PEERS(peer, endpoint)

@@ -52,8 +52,9 @@ void weft_domain_poll(struct weft_domain *domain);
 void weft_domain_progress(struct weft_domain *domain);
 void weft_domain_control(struct weft_domain *domain);
 
-/* Makes progress until `done` says so, or for the linger time. Others may enter meanwhile. */
-bool weft_domain_linger(struct weft_domain *domain, bool (*done)(void *argument), void *argument);
+/* Makes progress until `done` says so, or for the limit. Others may enter meanwhile. */
+bool weft_domain_linger(struct weft_domain *domain, uint64_t limit_ms, bool (*done)(void *argument),
+			void *argument);
 
 /* cancel.c. Closes a region to peers. Their transfers may finish while they move, and then fail. */
 void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr);

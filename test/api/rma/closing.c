@@ -74,3 +74,10 @@ Test(closing, over_shm_does_so_without_direct_copies_too)
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	try_each_kind();
 }
+
+Test(closing, over_verbs_no_linger_still_lets_the_targets_nic_finish)
+{
+	setenv("FI_WEFT_LINGER", "0", 1);
+	open_route(RDM_CALLER_KEYS, (struct options){0});
+	expect_only_the_operation_to_fail(MIB, FI_WRITE);
+}
