@@ -152,3 +152,44 @@ Test(cut, a_silent_host_fails_what_is_pending_and_is_reached_again_after_a_resta
 	else
 		outlast_the_cut();
 }
+
+#define LONG_TIMEOUT "16s" /* A keepalive is due every 4 s, and the device tries for 7.5 s. */
+#define READ_LENGTH (40 * KIB) /* Soft-RoCE sends nothing behind a much longer read. */
+#define PAST_A_KEEPALIVE_MS 4500
+
+static void send_and_lose_the_answers(void)
+{
+	OK(fi_send(a.ep, patterned(READ_LENGTH, 1), READ_LENGTH, NULL, a.peer, NULL));
+	expect_marker_next(a.ep, a.peer, a.tx, FI_DELIVERY_COMPLETE);
+	meet("announced");
+	cut_network();
+	drive_for_ms(PAST_A_KEEPALIVE_MS);
+	mend_network();
+	expect_entry(a.tx);
+}
+
+static void read_through_the_loss(void)
+{
+	char *in = blank(READ_LENGTH);
+
+	meet("announced");
+	meet("cut");
+	OK(fi_recv(a.ep, in, READ_LENGTH, NULL, FI_ADDR_UNSPEC, NULL));
+	expect_entry(a.rx);
+	expect_pattern(in, READ_LENGTH, 1);
+}
+
+Test(cut, a_read_whose_answers_are_lost_for_a_while_is_repeated, .fini = mend_network)
+{
+	setenv("FI_WEFT_TIMEOUT", LONG_TIMEOUT, 1);
+	open_node(&a, (struct options){.port = ports[0]});
+	a.peer = other_host_at(&a, ports[0]);
+	meet("open");
+	swap_messages(&a, 8);
+	if (this_host())
+		send_and_lose_the_answers();
+	else
+		read_through_the_loss();
+	expect_connections(a.ep, 1);
+	meet("done");
+}

@@ -224,13 +224,17 @@ int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t 
 	return transfer(weft_verbs_lane(lane), IBV_WR_RDMA_WRITE, rdma, offset, completion);
 }
 
-/* An empty write needs no key and no receive. A lane without a slot is being tried already. */
+/*
+ * An empty write needs no key and no receive. A lane that awaits a completion is being tried
+ * already, and Soft-RoCE would refuse to repeat a read that such a write has followed.
+ */
 void weft_verbs_keepalive(struct weft_lane *generic)
 {
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 
 	weft_verbs_flush(&lane->verbs->iface);
-	if (has_slot(lane->verbs, lane->qp) && (lane->is_active || lane->qp->credits > 0))
+	if (!lane->qp->signal_count && has_slot(lane->verbs, lane->qp) &&
+	    (lane->is_active || lane->qp->credits > 0))
 		post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL,
 		     NULL);
 }
