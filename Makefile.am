@@ -190,6 +190,7 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/async.c \
 	prov/transport/verbs/connect.c \
 	prov/transport/verbs/create.c \
+	prov/transport/verbs/credit.c \
 	prov/transport/verbs/iface.c \
 	prov/transport/verbs/internal.h \
 	prov/transport/verbs/lane.c \
@@ -206,6 +207,8 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/rq.c \
 	prov/transport/verbs/send.c \
 	prov/transport/verbs/stall.c \
+	prov/transport/verbs/trim.c \
+	prov/transport/verbs/window.c \
 	prov/worker/cancel.c \
 	prov/worker/connected.c \
 	prov/worker/dispatch.c \
@@ -439,6 +442,7 @@ test_api_tests_SOURCES = \
 	test/api/peers/foreign.c \
 	test/api/peers/fork.c \
 	test/api/peers/impostor.c \
+	test/api/peers/incast.c \
 	test/api/peers/peer.c \
 	test/api/rma/atomic.c \
 	test/api/rma/closing.c \

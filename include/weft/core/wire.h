@@ -13,10 +13,12 @@ struct weft_rma_header {
 	uint8_t datatype, op, fetches; /* Of an atomic. */
 };
 
-/* Every packet starts with this. A transport reads only `length`. */
+#define WEFT_HEADER_MAX_CREDITS 31
+
+/* Every packet starts with this. A transport reads only `length`, and has `credits` to itself. */
 struct weft_header {
 	uint8_t type;
-	uint8_t flags;
+	uint8_t flags : 3, credits : 5;
 	uint16_t length; /* Of the payload. */
 	union {
 		uint32_t word;
@@ -45,7 +47,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 2
+#define WEFT_WIRE_VERSION 3
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */

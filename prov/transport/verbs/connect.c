@@ -5,8 +5,6 @@
 #define RESOLVE_TIMEOUT_MS 2000
 #define MAX_READS_IN_FLIGHT 16
 #define TRANSPORT_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
-#define NOT_READY_RETRY_FOR_EVER 7
-#define NOT_READY_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 
 static bool is_datagram(const struct weft_verbs_lane *lane)
 {
@@ -24,7 +22,7 @@ static struct rdma_conn_param conn_param(const struct weft_verbs *verbs,
 		.initiator_depth = (uint8_t)weft_min(MAX_READS_IN_FLIGHT,
 						     (size_t)verbs->md->device.max_qp_init_rd_atom),
 		.retry_count = TRANSPORT_RETRIES,
-		.rnr_retry_count = NOT_READY_RETRY_FOR_EVER};
+		.rnr_retry_count = WEFT_VERBS_RNR_RETRY_FOR_EVER};
 }
 
 /*
@@ -52,7 +50,7 @@ static int open_connection_qp(struct weft_verbs_lane *lane)
 
 static void shorten_not_ready_wait(struct weft_qp *qp)
 {
-	struct ibv_qp_attr attr = {.min_rnr_timer = NOT_READY_WAIT_1_MS};
+	struct ibv_qp_attr attr = {.min_rnr_timer = WEFT_VERBS_RNR_WAIT_1_MS};
 
 	if (!qp->rq.size)
 		ibv_modify_qp(qp->ibv, &attr, IBV_QP_MIN_RNR_TIMER);
@@ -124,9 +122,11 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 	status = open_connection_qp(lane);
 	if (status)
 		return status;
-	/* On iWARP the active side must send first, so it hands over its window in packets. */
-	if (!peer->srq)
+	/* On iWARP the active side must send first, so it hands over its window in a note. */
+	if (!peer->srq) {
 		lane->qp->credits = 0;
+		lane->qp->must_not_start = true;
+	}
 	param.responder_resources =
 		(uint8_t)weft_min(param.responder_resources, peer->responder_resources);
 	param.initiator_depth = (uint8_t)weft_min(param.initiator_depth, peer->initiator_depth);
@@ -195,10 +195,10 @@ static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *ev
 		return 0;
 	shorten_not_ready_wait(qp);
 	if (!event->param.conn.srq)
-		qp->credits = WEFT_VERBS_WINDOW;
+		qp->credits = WEFT_VERBS_OWN_WINDOW;
 	if (qp->rq.size) {
-		qp->credits_owed += WEFT_VERBS_WINDOW;
-		weft_list_include(&lane->verbs->due_rqs, &qp->rq.due_node);
+		qp->window.owed = WEFT_VERBS_OWN_WINDOW;
+		weft_qp_schedule_notes(qp);
 		weft_verbs_recycle(lane->verbs);
 	}
 	return 0;

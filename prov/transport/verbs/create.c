@@ -94,8 +94,8 @@ static bool try_size(struct weft_qp *qp, enum ibv_qp_type type, uint32_t rq_size
 	qp->depth = (uint32_t)weft_min(size.depth, (size_t)verbs->md->device.max_qp_wr);
 	attr.cap.max_send_wr = qp->depth;
 	attr.cap.max_inline_data = (uint32_t)weft_min(size.max_inline, verbs->max_inline);
-	qp->ibv = type == IBV_QPT_UD ? ibv_create_qp(verbs->md->pd, &attr)
-				     : create_connected(qp->lane->id, verbs->md->pd, &attr);
+	qp->ibv = qp->lane->id ? create_connected(qp->lane->id, verbs->md->pd, &attr)
+			       : ibv_create_qp(verbs->md->pd, &attr);
 	qp->max_inline = attr.cap.max_inline_data;
 	return qp->ibv;
 }

@@ -67,6 +67,7 @@ static void destroy(struct weft_iface *iface)
 {
 	struct weft_verbs *verbs = weft_verbs_of(iface);
 
+	weft_verbs_stop_trimming(verbs);
 	WEFT_FOREACH(struct weft_verbs_lane, lane, &verbs->closed_lanes, closed_node)
 		weft_verbs_lane_free(lane);
 	weft_verbs_stop(verbs);
@@ -104,10 +105,14 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.backend = md};
 	weft_hash_init(&verbs->qps, weft_qp_hash);
 	weft_list_init(&verbs->due_rqs);
+	weft_list_init(&verbs->due_qps);
 	weft_list_init(&verbs->failed_qps);
 	weft_list_init(&verbs->stalled_qps);
 	weft_list_init(&verbs->closed_lanes);
 	weft_list_init(&verbs->noted_qps);
+	weft_list_init(&verbs->demand.raised);
+	weft_list_init(&verbs->demand.retiring);
+	weft_verbs_start_trimming(verbs, trimmer);
 	init_pools(verbs, trimmer);
 	int status = open_channels(verbs, poller);
 	if (status)

@@ -10,15 +10,32 @@
 #include "weft/transport/verbs.h"
 
 #define WEFT_VERBS_BATCH 16
-#define WEFT_VERBS_SRQ_SIZE 256
 #define WEFT_VERBS_BUFFER_SIZE (sizeof(struct weft_header) + WEFT_VERBS_MAX_PAYLOAD)
 
+/* The buffers that an SRQ always has, and how many are posted again together. */
+#define WEFT_SRQ_BASE 256
+#define WEFT_SRQ_REFILL 16
+
 /*
- * A receiver without a shared queue takes a window of packets on trust, and hands it back half at a
- * time, in an empty packet. These two numbers are part of the wire protocol.
+ * The sends that a receiver takes on trust: one with an SRQ, and one with a queue for each lane.
+ * These two numbers and the notes are part of the wire protocol.
  */
-#define WEFT_VERBS_WINDOW 32
-#define WEFT_VERBS_CREDIT_STEP (WEFT_VERBS_WINDOW / 2)
+#define WEFT_VERBS_ALLOWANCE 4
+#define WEFT_VERBS_OWN_WINDOW 32
+
+enum weft_note_type {
+	WEFT_NOTE_GRANT = 1, /* So many more sends may be made. */
+	WEFT_NOTE_RECALL, /* Asks for the credits beyond the allowance. */
+	WEFT_NOTE_RELEASE, /* Gives up so many, in answer. */
+};
+
+/* A send about credits, which needs none. Its length tells it from a packet. */
+struct weft_note {
+	uint32_t type, amount;
+};
+
+#define WEFT_VERBS_RNR_RETRY_FOR_EVER 7
+#define WEFT_VERBS_RNR_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 
 /* The signalled requests that a lane may have even when others have used up the send budget. */
 #define WEFT_VERBS_RESERVED_SENDS 4
@@ -30,7 +47,7 @@
 struct weft_rq {
 	struct ibv_srq *srq;
 	struct weft_qp *qp; /* NULL for the shared one. */
-	struct weft_rq_buffer *buffers;
+	struct weft_list buffers; /* Oldest first. Valid while there are any. */
 	size_t size;
 
 	struct ibv_recv_wr *spent; /* A chain, ready to be posted again. */
@@ -42,12 +59,26 @@ struct weft_rq_buffer {
 	struct ibv_recv_wr request;
 	struct ibv_sge piece;
 	struct weft_rq *rq;
-	struct weft_rq_buffer *sibling;
 	char bytes[WEFT_VERBS_BUFFER_SIZE];
+
+	struct weft_list node;
+	bool retiring; /* It is not to be posted again. */
 
 	/* While a stalled lane holds it. */
 	struct weft_list held_node;
 	uint32_t held_from, held_to;
+};
+
+/* What the peer may send: its credits, its sends on their way, and `owed` add up to `size`. */
+struct weft_window {
+	uint32_t owed;
+	uint32_t due_at; /* So many do not wait for a packet to carry them. 0 until the first send.
+			  */
+	uint32_t carried; /* A mask for those that a packet may carry. */
+	uint32_t size;
+	uint64_t taken, taken_at_trim; /* Sends, but for notes. */
+	bool recall_due, recalled;
+	struct weft_list raised_node;
 };
 
 /* A queue pair and its accounts. */
@@ -63,14 +94,17 @@ struct weft_qp {
 	uint32_t signal_count;
 	struct weft_list signals;
 
-	int64_t credits; /* Packets that the peer has room for. */
-	uint32_t credits_owed;
-	bool failed, is_roomy;
+	int64_t credits; /* Sends that the peer has room for. */
+	struct weft_window window;
+	bool release_due;
+	bool must_not_start; /* On iWARP, the passive side may not be the first to send. */
+	size_t fillers_due; /* Notes that only use up a buffer. */
+	bool failed, is_roomy, is_datagram;
 
 	struct weft_rq rq; /* Empty if the shared one serves. */
 	struct weft_list held; /* What has come while the lane is stalled, oldest first. */
 	bool stalled_again; /* In this poll. */
-	struct weft_list hash_node, failed_node, stalled_node;
+	struct weft_list hash_node, due_node, failed_node, stalled_node;
 
 	/* Whichever worker reads an event sets these. */
 	_Atomic uint64_t last_wqe_at_ms;
@@ -132,6 +166,20 @@ struct weft_verbs_md {
 	const char *_Atomic fault; /* Once the device has failed, which is for good. */
 };
 
+/* How the SRQ's buffers follow the windows that are larger than the allowance. */
+struct weft_demand {
+	size_t depth, limit; /* The second is lower once more buffers could not be had. */
+	struct weft_list raised;
+	size_t raised_count, promised;
+
+	struct weft_trimmer *trimmer; /* Or NULL. */
+	struct weft_trimmable trimmable;
+	struct weft_list retiring; /* Buffers that are still posted, but no longer counted. */
+	bool flush_due;
+	struct weft_verbs_lane *loopback; /* While it flushes those out. */
+	struct ibv_qp_attr path; /* Some lane's, which the loopback imitates. */
+};
+
 /* The iface: the queues and pools that all of a worker's lanes share. */
 struct weft_verbs {
 	struct weft_iface iface;
@@ -148,12 +196,14 @@ struct weft_verbs {
 
 	struct weft_hash qps; /* By number. */
 	struct weft_qp *recent_qp;
-	struct weft_list due_rqs, failed_qps, stalled_qps, closed_lanes;
+	struct weft_list due_rqs, due_qps, failed_qps, stalled_qps, closed_lanes;
+	bool has_due; /* One of the first two may have members. */
 	/* Of the last batch of completions. */
 	int polled, taken;
 	struct ibv_wc batch[WEFT_VERBS_BATCH];
 
 	struct weft_rq srq;
+	struct weft_demand demand;
 	struct weft_pool rq_buffers, staging_buffers, signals;
 
 	struct weft_verbs_md *md;
@@ -191,8 +241,17 @@ WEFT_INLINE void weft_rq_spend(struct weft_verbs *verbs, struct weft_rq_buffer *
 
 	buffer->request.next = rq->spent;
 	rq->spent = &buffer->request;
-	if (++rq->spent_count >= rq->refill_at)
+	if (++rq->spent_count >= rq->refill_at) {
 		weft_list_include(&verbs->due_rqs, &rq->due_node);
+		verbs->has_due = true;
+	}
+}
+
+/* Has the queue pair's notes sent after this poll. */
+static inline void weft_qp_schedule_notes(struct weft_qp *qp)
+{
+	weft_list_include(&qp->lane->verbs->due_qps, &qp->due_node);
+	qp->lane->verbs->has_due = true;
 }
 
 /* Each file below calls only those before it. */
@@ -219,14 +278,23 @@ int weft_verbs_start(struct weft_verbs *verbs);
 void weft_verbs_stop(struct weft_verbs *verbs);
 void weft_verbs_reserve_sends(struct weft_verbs *verbs);
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at);
-bool weft_rq_post_spent(struct weft_rq *rq);
+bool weft_rq_post_spent(struct weft_verbs *verbs, struct weft_rq *rq);
 void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq);
+void weft_srq_retire(struct weft_verbs *verbs, size_t size);
+
+/* window.c. Shrinking takes from what is owed, and so may stop short. */
+void weft_window_open(struct weft_qp *qp, uint32_t rq_size);
+void weft_window_adapt(struct weft_qp *qp);
+void weft_window_shrink(struct weft_qp *qp, uint32_t size);
+void weft_window_close(struct weft_qp *qp);
+size_t weft_srq_demand(const struct weft_verbs *verbs);
 
 /* qp.c */
 uint64_t weft_qp_hash(const struct weft_hash *table, const struct weft_list *node);
 struct weft_qp *weft_qp_find(struct weft_verbs *verbs, uint32_t number);
 int weft_qp_open_connected(struct weft_verbs_lane *lane);
 int weft_qp_open_datagram(struct weft_verbs_lane *lane);
+int weft_qp_open_loopback(struct weft_verbs_lane *lane, const struct ibv_qp_attr *path);
 void weft_qp_stop(struct weft_qp *qp);
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
@@ -239,14 +307,19 @@ void weft_verbs_lose_cq(struct weft_verbs *verbs, const char *fault);
 void weft_verbs_lose_device(struct weft_verbs_md *md);
 enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 
-/* send.c. The first returns false if some are still owed, for want of room. */
-bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp);
+/* send.c. A note may be sent only just after the first has said so. */
+bool weft_qp_has_room_for_note(struct weft_qp *qp);
+void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t amount);
 void weft_verbs_flush(struct weft_iface *iface);
 int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
 int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
 void weft_verbs_keepalive(struct weft_lane *lane);
+
+/* credit.c. The first is false for an unknown note. The second leaves those without room due. */
+bool weft_qp_on_note(struct weft_qp *qp, const struct weft_note *note);
+void weft_verbs_send_notes(struct weft_verbs *verbs);
 
 /* stall.c. The first holds the work that was just received behind what is held already. */
 void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);
@@ -259,6 +332,10 @@ int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane *
 void weft_verbs_close(struct weft_lane *lane);
 void weft_verbs_lane_free(struct weft_verbs_lane *lane);
 uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
+
+/* trim.c */
+void weft_verbs_start_trimming(struct weft_verbs *verbs, struct weft_trimmer *trimmer);
+void weft_verbs_stop_trimming(struct weft_verbs *verbs);
 
 /* listener.c */
 struct rdma_event_channel *weft_verbs_open_channel(void);

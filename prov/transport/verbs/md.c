@@ -196,7 +196,7 @@ static int read_limits(struct weft_verbs_md *md, const struct weft_settings *set
 	md->max_transfer = weft_min(port.max_msg_sz, settings->verbs_max_transfer);
 	/* A shared queue can run dry, and on iWARP that ends the connection. */
 	md->wants_srq = settings->verbs_shared_queue && md->device.max_srq &&
-			md->device.max_srq_wr >= WEFT_VERBS_SRQ_SIZE &&
+			md->device.max_srq_wr >= WEFT_SRQ_BASE &&
 			md->context->device->transport_type != IBV_TRANSPORT_IWARP;
 	return 0;
 }

@@ -20,6 +20,18 @@ WEFT_INLINE struct weft_rq_buffer *spend_buffer(struct weft_verbs *verbs, const 
 	return buffer;
 }
 
+/* Returns false for a note, which is the transport's own. */
+WEFT_INLINE bool settle_credits(struct weft_qp *qp, const void *bytes, size_t length)
+{
+	if (weft_unlikely(length == sizeof(struct weft_note)) && weft_qp_on_note(qp, bytes))
+		return false;
+	qp->credits += ((const struct weft_header *)bytes)->credits;
+	qp->window.taken++;
+	if (weft_unlikely(++qp->window.owed >= qp->window.due_at))
+		weft_qp_schedule_notes(qp);
+	return true;
+}
+
 WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 			    struct weft_work *work)
 {
@@ -29,16 +41,10 @@ WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 
 	if (weft_unlikely(!buffer || !qp))
 		return false;
-	if (weft_unlikely(!length)) {
-		qp->credits += WEFT_VERBS_CREDIT_STEP;
+	if (weft_unlikely(qp->is_datagram))
+		routing_header = weft_min(sizeof(struct ibv_grh), length);
+	else if (!settle_credits(qp, buffer->bytes, length))
 		return false;
-	}
-	if (weft_unlikely(qp->rq.size)) {
-		if (qp->ibv->qp_type == IBV_QPT_UD)
-			routing_header = weft_min(sizeof(struct ibv_grh), length);
-		else
-			qp->credits_owed++;
-	}
 	work->type = WEFT_WORK_RECEIVED;
 	work->lane = &qp->lane->lane;
 	work->bytes = (struct iovec){buffer->bytes + routing_header, length - routing_header};
@@ -130,21 +136,24 @@ static bool refill(struct weft_verbs *verbs, struct weft_rq *rq)
 	struct weft_qp *qp = rq->qp;
 
 	if (!qp)
-		return weft_rq_post_spent(rq);
-	if (!qp->failed && !weft_rq_post_spent(rq))
+		return weft_rq_post_spent(verbs, rq);
+	if (!qp->failed && !weft_rq_post_spent(verbs, rq))
 		weft_qp_fail(verbs, qp, "the device refused a receive");
-	return qp->failed || weft_qp_return_credits(verbs, qp);
+	return true;
 }
 
-static WEFT_NOINLINE void refill_due(struct weft_verbs *verbs)
+/* The buffers come first, since the credits promise them. */
+static WEFT_NOINLINE void serve_due(struct weft_verbs *verbs)
 {
 	WEFT_FOREACH(struct weft_rq, rq, &verbs->due_rqs, due_node)
 		if (refill(verbs, rq))
 			weft_list_remove(&rq->due_node);
+	weft_verbs_send_notes(verbs);
+	verbs->has_due = !weft_list_empty(&verbs->due_rqs) || !weft_list_empty(&verbs->due_qps);
 }
 
 WEFT_HOT void weft_verbs_recycle(struct weft_verbs *verbs)
 {
-	if (weft_unlikely(!weft_list_empty(&verbs->due_rqs)))
-		refill_due(verbs);
+	if (weft_unlikely(verbs->has_due))
+		serve_due(verbs);
 }

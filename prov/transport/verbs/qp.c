@@ -4,9 +4,10 @@
 
 #define DATAGRAM_RQ_SIZE 128
 #define FULL_MEMBER 0x8000
+#define LOOPBACK_TIMEOUT_1_S 18
 
-/* The window, and the empty packets that can be on their way while we hand it back twice. */
-#define OWN_RQ_SIZE (WEFT_VERBS_WINDOW + 2 * WEFT_VERBS_WINDOW / WEFT_VERBS_CREDIT_STEP)
+/* The window, and the notes that can be on their way beside it. */
+#define OWN_RQ_SIZE (WEFT_VERBS_OWN_WINDOW + 4)
 
 uint64_t weft_qp_hash(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
@@ -29,7 +30,10 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 
 	if (verbs->fault || !verbs->has_cq)
 		return -FI_EIO;
-	*qp = (struct weft_qp){.lane = lane, .credits = INT64_MAX / 2, .rq.qp = qp};
+	*qp = (struct weft_qp){.lane = lane,
+			       .credits = type == IBV_QPT_UD ? INT64_MAX / 2 : WEFT_VERBS_ALLOWANCE,
+			       .is_datagram = type == IBV_QPT_UD,
+			       .rq.qp = qp};
 	weft_list_init(&qp->event_node);
 	int status = weft_qp_create(qp, type, rq_size);
 	if (status)
@@ -37,6 +41,8 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	qp->number = qp->ibv->qp_num;
 	weft_list_init(&qp->signals);
 	weft_list_init(&qp->held);
+	weft_window_open(qp, rq_size);
+	weft_list_init(&qp->due_node);
 	weft_list_init(&qp->failed_node);
 	weft_list_init(&qp->stalled_node);
 	weft_hash_insert(&verbs->qps, &qp->hash_node, weft_hash_mix(qp->number));
@@ -102,6 +108,59 @@ int weft_qp_open_datagram(struct weft_verbs_lane *lane)
 	return weft_rq_fill(lane->verbs, &lane->qp->rq, DATAGRAM_RQ_SIZE, 1);
 }
 
+/* Turns a path to a peer into one to our own port. */
+static int aim_at_self(const struct weft_verbs_md *md, struct ibv_ah_attr *path)
+{
+	struct ibv_port_attr port;
+
+	if (ibv_query_port(md->context, md->port.number, &port))
+		return -1;
+	path->dlid = port.lid;
+	return path->is_global ? ibv_query_gid(md->context, md->port.number, path->grh.sgid_index,
+					       &path->grh.dgid)
+			       : 0;
+}
+
+static int connect_to_self(struct ibv_qp *qp, struct ibv_qp_attr *attr)
+{
+	static const struct {
+		enum ibv_qp_state state;
+		int fields;
+	} steps[] = {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
+		     {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+					   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
+		     {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+					   IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
+	int error = 0;
+
+	attr->dest_qp_num = qp->qp_num;
+	for (size_t i = 0; !error && i < WEFT_COUNT(steps); i++) {
+		attr->qp_state = steps[i].state;
+		error = ibv_modify_qp(qp, attr, IBV_QP_STATE | steps[i].fields);
+	}
+	return error;
+}
+
+int weft_qp_open_loopback(struct weft_verbs_lane *lane, const struct ibv_qp_attr *path)
+{
+	const struct weft_verbs_md *md = lane->verbs->md;
+	struct ibv_qp_attr attr = {.port_num = md->port.number,
+				   .pkey_index = path->pkey_index,
+				   .ah_attr = path->ah_attr,
+				   .path_mtu = IBV_MTU_256,
+				   .min_rnr_timer = WEFT_VERBS_RNR_WAIT_1_MS,
+				   .rnr_retry = WEFT_VERBS_RNR_RETRY_FOR_EVER,
+				   .timeout = LOOPBACK_TIMEOUT_1_S};
+	int status = open_qp(lane, IBV_QPT_RC, 0);
+
+	if (status)
+		return status;
+	if (aim_at_self(md, &attr.ah_attr) || connect_to_self(lane->qp->ibv, &attr))
+		return weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "%s cannot send to itself",
+				   md->port.name);
+	return 0;
+}
+
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause)
 {
 	if (qp->failed)
@@ -115,6 +174,7 @@ void weft_qp_stop(struct weft_qp *qp)
 {
 	qp->failed = true;
 	weft_list_remove(&qp->failed_node);
+	weft_window_close(qp);
 	move_to(qp->ibv, IBV_QPS_ERR, 0);
 }
 
@@ -136,6 +196,7 @@ void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp)
 		weft_signal_release(signal);
 	verbs->sends_unreaped -= qp->posted - qp->reaped;
 	weft_rq_empty(verbs, &qp->rq);
+	weft_list_remove(&qp->due_node);
 	weft_hash_remove(&verbs->qps, &qp->hash_node);
 	if (verbs->recent_qp == qp)
 		verbs->recent_qp = NULL;

@@ -1,9 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The CQ and the receive queues. A buffer stays with its queue, and goes back in a chain. */
 #include "internal.h"
+#include "weft/base/memlock.h"
 
-#define SRQ_REFILL 16
-#define CQ_SIZE 8191 /* Devices add one entry, and round up to a power of two. */
+/* Devices add one entry, and round up to a power of two. */
+#define CQ_SIZE 8191
+#define SRQ_DEPTH 4095
+
+#define SRQ_SHARE_OF_MEMLOCK 8
 
 static int resize_cq(struct weft_verbs *verbs, size_t entries)
 {
@@ -38,12 +42,36 @@ static int make_completion_room(struct weft_verbs *verbs, size_t receives)
 	return errno ? weft_verbs_cannot_create("a larger completion queue") : 0;
 }
 
+static void release_buffer(struct weft_verbs *verbs, struct weft_rq_buffer *buffer)
+{
+	weft_list_remove(&buffer->node);
+	weft_pool_put(buffer);
+	verbs->receives_posted--;
+}
+
+static void release_spent_retirees(struct weft_verbs *verbs)
+{
+	for (struct ibv_recv_wr **link = &verbs->srq.spent; *link;) {
+		struct weft_rq_buffer *buffer =
+			WEFT_CONTAINER(*link, struct weft_rq_buffer, request);
+
+		if (buffer->retiring) {
+			*link = buffer->request.next;
+			release_buffer(verbs, buffer);
+		} else {
+			link = &buffer->request.next;
+		}
+	}
+}
+
 /* What the device refuses stays in the chain, for the next try. */
-bool weft_rq_post_spent(struct weft_rq *rq)
+bool weft_rq_post_spent(struct weft_verbs *verbs, struct weft_rq *rq)
 {
 	struct ibv_recv_wr *refused = NULL;
 	int error = 0;
 
+	if (!weft_list_empty(&verbs->demand.retiring))
+		release_spent_retirees(verbs);
 	if (rq->spent && rq->qp)
 		error = ibv_post_recv(rq->qp->ibv, rq->spent, &refused);
 	else if (rq->spent)
@@ -53,42 +81,79 @@ bool weft_rq_post_spent(struct weft_rq *rq)
 	return !error;
 }
 
+static struct weft_rq_buffer *new_buffer(struct weft_verbs *verbs, struct weft_rq *rq)
+{
+	struct weft_rq_buffer *buffer = weft_pool_get(&verbs->rq_buffers);
+
+	if (!buffer)
+		return NULL;
+	verbs->receives_posted++;
+	buffer->rq = rq;
+	buffer->request.wr_id = weft_pool_handle(buffer) | WEFT_WR_RECEIVE;
+	buffer->request.next = rq->spent;
+	rq->spent = &buffer->request;
+	weft_list_init(&buffer->node);
+	return buffer;
+}
+
+/* One that is retiring still has its place in the SRQ, so those are called back first. */
+static bool add_buffer(struct weft_verbs *verbs, struct weft_rq *rq)
+{
+	struct weft_rq_buffer *buffer =
+		rq->qp ? NULL
+		       : WEFT_LIST_FIRST(&verbs->demand.retiring, struct weft_rq_buffer, node);
+
+	if (!buffer)
+		buffer = new_buffer(verbs, rq);
+	if (!buffer)
+		return false;
+	buffer->retiring = false;
+	weft_list_move(&rq->buffers, &buffer->node);
+	rq->size++;
+	return true;
+}
+
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at)
 {
-	int status = make_completion_room(verbs, size);
+	int status = make_completion_room(verbs, size - rq->size);
 
-	if (status)
-		return status;
-	rq->refill_at = refill_at;
-	weft_list_init(&rq->due_node);
-	for (; rq->size < size; rq->size++, verbs->receives_posted++) {
-		struct weft_rq_buffer *buffer = weft_pool_get(&verbs->rq_buffers);
-
-		if (!buffer)
-			return -FI_ENOMEM;
-		buffer->rq = rq;
-		buffer->sibling = rq->buffers;
-		rq->buffers = buffer;
-		buffer->request.wr_id = weft_pool_handle(buffer) | WEFT_WR_RECEIVE;
-		buffer->request.next = rq->spent;
-		rq->spent = &buffer->request;
+	if (!rq->size) {
+		rq->refill_at = refill_at;
+		weft_list_init(&rq->buffers);
+		weft_list_init(&rq->due_node);
 	}
-	return weft_rq_post_spent(rq) ? 0
-				      : weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "cannot post receives");
+	while (!status && rq->size < size)
+		status = add_buffer(verbs, rq) ? 0 : -FI_ENOMEM;
+	if (!weft_rq_post_spent(verbs, rq) && !status)
+		status = weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "cannot post receives");
+	return status;
+}
+
+/* The newest go, so that the pool's newest regions fall free. */
+void weft_srq_retire(struct weft_verbs *verbs, size_t size)
+{
+	for (struct weft_rq *srq = &verbs->srq; srq->size > size; srq->size--) {
+		struct weft_rq_buffer *buffer =
+			WEFT_CONTAINER(srq->buffers.prev, struct weft_rq_buffer, node);
+
+		buffer->retiring = true;
+		weft_list_move(verbs->demand.retiring.next, &buffer->node);
+	}
+}
+
+static void release_buffers(struct weft_verbs *verbs, struct weft_list *buffers)
+{
+	WEFT_FOREACH(struct weft_rq_buffer, buffer, buffers, node)
+		release_buffer(verbs, buffer);
 }
 
 /* Works from our own list: some devices erase a destroyed queue's completions. */
 void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq)
 {
-	if (rq->size)
+	if (rq->size) {
 		weft_list_remove(&rq->due_node);
-	while (rq->buffers) {
-		struct weft_rq_buffer *buffer = rq->buffers;
-
-		rq->buffers = buffer->sibling;
-		weft_pool_put(buffer);
+		release_buffers(verbs, &rq->buffers);
 	}
-	verbs->receives_posted -= rq->size;
 	*rq = (struct weft_rq){0};
 }
 
@@ -103,23 +168,34 @@ void weft_verbs_stop(struct weft_verbs *verbs)
 	verbs->noted_cq_error = false;
 	pthread_mutex_unlock(&verbs->md->event_mutex);
 	weft_rq_empty(verbs, &verbs->srq);
+	release_buffers(verbs, &verbs->demand.retiring);
 	verbs->cq = NULL;
 	verbs->has_cq = false;
 	verbs->polled = 0;
 	verbs->fault = NULL;
 }
 
+static size_t srq_depth(const struct weft_verbs *verbs)
+{
+	size_t affordable = weft_memlock_limit() / SRQ_SHARE_OF_MEMLOCK / WEFT_VERBS_BUFFER_SIZE;
+
+	return weft_min(weft_max(affordable, WEFT_SRQ_BASE),
+			weft_min(SRQ_DEPTH, (size_t)verbs->md->device.max_srq_wr));
+}
+
+/* Not every device can resize an SRQ, so it has its full depth long before it has the buffers. */
 static int open_srq(struct weft_verbs *verbs)
 {
-	struct ibv_srq_init_attr attr = {.srq_context = verbs,
-					 .attr = {.max_wr = WEFT_VERBS_SRQ_SIZE, .max_sge = 1}};
+	struct ibv_srq_init_attr attr = {.srq_context = verbs, .attr.max_sge = 1};
 
+	verbs->demand.limit = verbs->demand.depth = srq_depth(verbs);
+	attr.attr.max_wr = (uint32_t)verbs->demand.depth;
 	do
 		verbs->srq.srq = ibv_create_srq(verbs->md->pd, &attr);
 	while (!verbs->srq.srq && weft_verbs_make_room(verbs->md));
 	if (!verbs->srq.srq)
 		return weft_verbs_cannot_create("a shared receive queue");
-	return weft_rq_fill(verbs, &verbs->srq, WEFT_VERBS_SRQ_SIZE, SRQ_REFILL);
+	return weft_rq_fill(verbs, &verbs->srq, WEFT_SRQ_BASE, WEFT_SRQ_REFILL);
 }
 
 static int open_queues(struct weft_verbs *verbs)

@@ -92,8 +92,8 @@ static WEFT_NOINLINE void *give_up_staging(struct weft_verbs *verbs, struct weft
 	return in_flight;
 }
 
-WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
-			     struct weft_completion *completion)
+WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
+			   struct weft_completion *completion)
 {
 	bool fits_inline = size <= lane->qp->max_inline;
 
@@ -101,11 +101,25 @@ WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *l
 	lane->piece.length = (uint32_t)size;
 	lane->send.wr_id = 0;
 	lane->send.send_flags = fits_inline ? IBV_SEND_INLINE : 0;
-	verbs->staged = 0;
-	verbs->corked = NULL;
-	lane->qp->credits--;
 	post(verbs, lane, &lane->send, fits_inline ? NULL : give_up_staging(verbs, lane),
 	     completion);
+}
+
+/* The first packet takes along the credits that we owe, so an answered peer needs no note. */
+WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
+			     struct weft_completion *completion)
+{
+	struct weft_qp *qp = lane->qp;
+	uint32_t carried = qp->window.owed & qp->window.carried;
+
+	if (carried) {
+		((struct weft_header *)(void *)verbs->staging)->credits = carried;
+		qp->window.owed -= carried;
+	}
+	qp->credits--;
+	verbs->staged = 0;
+	verbs->corked = NULL;
+	post_send(verbs, lane, size, completion);
 }
 
 WEFT_NOINLINE void weft_verbs_flush(struct weft_iface *iface)
@@ -161,16 +175,22 @@ WEFT_HOT void weft_verbs_commit(struct weft_lane *generic, size_t length, bool m
 	verbs->corked = lane;
 }
 
-bool weft_qp_return_credits(struct weft_verbs *verbs, struct weft_qp *qp)
+bool weft_qp_has_room_for_note(struct weft_qp *qp)
 {
-	for (; qp->credits_owed >= WEFT_VERBS_CREDIT_STEP;
-	     qp->credits_owed -= WEFT_VERBS_CREDIT_STEP) {
-		weft_verbs_flush(&verbs->iface);
-		if (!has_slot(verbs, qp))
-			return false;
-		post(verbs, qp->lane, &(struct ibv_send_wr){.opcode = IBV_WR_SEND}, NULL, NULL);
-	}
-	return true;
+	struct weft_verbs *verbs = qp->lane->verbs;
+
+	weft_verbs_flush(&verbs->iface);
+	return has_slot(verbs, qp) &&
+	       (sizeof(struct weft_note) <= qp->max_inline || can_stage(verbs, qp));
+}
+
+void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t amount)
+{
+	struct weft_verbs *verbs = qp->lane->verbs;
+	struct weft_note note = {type, amount};
+
+	memcpy(verbs->staging, &note, sizeof(note));
+	post_send(verbs, qp->lane, sizeof(note), NULL);
 }
 
 /* One request, cut at the ends of both sides' pieces and at the device's limit. */
@@ -233,8 +253,7 @@ void weft_verbs_keepalive(struct weft_lane *generic)
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 
 	weft_verbs_flush(&lane->verbs->iface);
-	if (!lane->qp->signal_count && has_slot(lane->verbs, lane->qp) &&
-	    (lane->is_active || lane->qp->credits > 0))
+	if (!lane->qp->signal_count && has_slot(lane->verbs, lane->qp) && !lane->qp->must_not_start)
 		post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL,
 		     NULL);
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Holds the packets of a lane whose owner cannot take them now. Their buffers are not posted again
- * meanwhile, so the sender runs out of credits, or its NIC waits for ours.
+ * meanwhile, and their credits are not returned, so the sender runs out.
  */
 #include "internal.h"
 
@@ -13,7 +13,7 @@ static struct weft_rq_buffer *take_back(struct weft_qp *qp, const char *start, c
 
 	rq->spent = buffer->request.next;
 	rq->spent_count--;
-	qp->credits_owed -= rq == &qp->rq;
+	qp->window.carried = 0;
 	buffer->held_from = (uint32_t)(start - buffer->bytes);
 	buffer->held_to = (uint32_t)(end - buffer->bytes);
 	return buffer;
@@ -41,10 +41,12 @@ static struct weft_rq_buffer *release_oldest(struct weft_qp *qp)
 		WEFT_CONTAINER(qp->held.next, struct weft_rq_buffer, held_node);
 
 	weft_list_remove(&buffer->held_node);
-	if (weft_list_empty(&qp->held))
+	if (weft_list_empty(&qp->held)) {
 		weft_list_remove(&qp->stalled_node);
+		qp->window.carried = qp->rq.size ? 0 : WEFT_HEADER_MAX_CREDITS;
+		weft_qp_schedule_notes(qp);
+	}
 	weft_rq_spend(qp->lane->verbs, buffer);
-	qp->credits_owed += buffer->rq == &qp->rq;
 	return buffer;
 }
 

@@ -260,12 +260,19 @@ bool stays_asleep(pid_t thread)
 	return asleep && switches(path) == before && scan(path, "S (sleeping)", NULL);
 }
 
+uint64_t device_counter(const char *name)
+{
+	char path[PATH_MAX];
+	size_t count = 0;
+
+	snprintf(path, sizeof(path), "/sys/class/infiniband/rxe0/ports/1/hw_counters/%s", name);
+	scan(path, "", &count);
+	return count;
+}
+
 uint64_t device_packets(void)
 {
-	size_t packets = 0;
-
-	scan("/sys/class/infiniband/rxe0/ports/1/hw_counters/rcvd_pkts", "", &packets);
-	return packets;
+	return device_counter("rcvd_pkts");
 }
 
 void deny_system_call(unsigned call)

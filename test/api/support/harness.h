@@ -232,6 +232,7 @@ size_t threads_named(const char *name, pid_t *id);
 bool stays_asleep(pid_t thread);
 
 size_t ring_mappings(void);
+uint64_t device_counter(const char *name);
 uint64_t device_packets(void);
 
 /* A process that runs `body` with a socket to this one. Start it before opening anything. */
