@@ -70,6 +70,7 @@ libweft_la_SOURCES = \
 	include/weft/transport/ifaces.h \
 	include/weft/transport/port.h \
 	include/weft/transport/shm.h \
+	include/weft/transport/shm_arena.h \
 	include/weft/transport/shm_fill.h \
 	include/weft/transport/shm_ring.h \
 	include/weft/transport/transport.h \
@@ -178,6 +179,7 @@ libweft_la_SOURCES = \
 	prov/proto/unexpected.c \
 	prov/transport/ifaces.c \
 	prov/transport/listeners.c \
+	prov/transport/shm/arena.c \
 	prov/transport/shm/doorbell.c \
 	prov/transport/shm/fill.c \
 	prov/transport/shm/get.c \
@@ -403,6 +405,7 @@ test_api_tests_SOURCES = \
 	test/api/device/faults.c \
 	test/api/device/iwarp.c \
 	test/api/memory/allocation.c \
+	test/api/memory/arena.c \
 	test/api/memory/burst.c \
 	test/api/memory/cache.c \
 	test/api/memory/remap.c \

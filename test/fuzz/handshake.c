@@ -11,14 +11,14 @@
 
 enum choice {
 	REPLY = 1 << 0, /* To the victim's request, rather than a request to the victim. */
-	WITH_DOORBELL = 1 << 1,
+	WITH_SEGMENT = 1 << 1,
 	WITH_RINGS = 1 << 2,
 	SHORT_RINGS = 1 << 3,
 	RESIZED = 1 << 4, /* It is as long as the input's rest. */
 };
 
-#define SOUND_REQUEST (WITH_DOORBELL | WITH_RINGS)
-#define SOUND_REPLY (REPLY | WITH_DOORBELL)
+#define SOUND_REQUEST (WITH_SEGMENT | WITH_RINGS)
+#define SOUND_REPLY (REPLY | WITH_SEGMENT)
 
 union forgery {
 	struct weft_handshake handshake;
@@ -39,9 +39,9 @@ static int new_segment(size_t size)
 
 static void send_handshake(int socket, unsigned choices, const uint8_t *bytes, size_t length)
 {
-	int fds[] = {new_segment(sizeof(uint64_t)),
-		     new_segment((choices & SHORT_RINGS ? 1 : 2) * sizeof(struct weft_ring))};
-	size_t size = choices & WITH_DOORBELL ? (choices & WITH_RINGS ? 2 : 1) * sizeof(int) : 0;
+	int fds[] = {new_segment(sizeof(struct weft_shm_segment)),
+		     new_segment(sizeof(struct weft_ring_pair) / (choices & SHORT_RINGS ? 2 : 1))};
+	size_t size = choices & WITH_SEGMENT ? (choices & WITH_RINGS ? 2 : 1) * sizeof(int) : 0;
 	union {
 		struct cmsghdr rights;
 		char bytes[CMSG_SPACE(sizeof(fds))];

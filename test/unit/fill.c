@@ -75,14 +75,18 @@ Test(fill, every_period_times_both_ways_afresh)
 
 #define PACKETS 200000
 
-static struct weft_ring ring;
+static struct weft_ring_pair rings;
+static struct weft_shm_segment segment;
 
 static void *produce_past_the_cache(void *unused)
 {
-	struct weft_ring_writer writer = {.ring = &ring};
+	struct weft_ring_writer writer;
+	struct weft_arena arena;
 	uint32_t words[WEFT_FILL_LEAST / sizeof(uint32_t)];
 	struct weft_packet packet;
 
+	weft_arena_init(&arena, &segment, NULL);
+	weft_ring_writer_init(&writer, &rings, 0, &arena);
 	for (uint32_t number = 1; number <= PACKETS; number++) {
 		for (size_t i = 0; i < WEFT_COUNT(words); i++)
 			words[i] = number;
@@ -90,17 +94,19 @@ static void *produce_past_the_cache(void *unused)
 			sched_yield();
 		packet.header->length = sizeof(words);
 		weft_fill(SETTLED_ON(WEFT_FILL_PAST_CACHE), packet.payload, words, sizeof(words));
-		weft_ring_commit(&writer);
+		weft_ring_commit(&writer, sizeof(words));
 	}
 	return unused;
 }
 
 Test(fill, a_payload_that_bypasses_the_cache_is_there_before_its_packet)
 {
-	struct weft_ring_reader reader = {.ring = &ring};
+	struct weft_ring_reader reader;
 	unsigned stale = 0;
 	pthread_t producer;
 
+	weft_ring_reader_init(&reader, &rings, 0);
+	reader.arena = (const uint8_t *)segment.chunks;
 	cr_assert(!pthread_create(&producer, NULL, produce_past_the_cache, NULL));
 	for (uint32_t number = 1; number <= PACKETS; number++) {
 		struct weft_header header;

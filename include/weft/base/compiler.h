@@ -63,6 +63,11 @@ static inline unsigned weft_lowest_bit(uint64_t word)
 	return (unsigned)__builtin_ctzll(word);
 }
 
+static inline unsigned weft_bit_count(uint64_t word)
+{
+	return (unsigned)__builtin_popcountll(word);
+}
+
 /* gcc uses the x86 instruction only when told to, though processors that lack it ignore it. */
 static inline void weft_prefetch_for_writing(const void *address)
 {

@@ -27,7 +27,7 @@ WEFT_INLINE bool weft_ring_send(struct weft_shm_lane *lane, const struct weft_he
 		return false;
 	weft_fill(&lane->filler, packet.payload, payload, length);
 	*packet.header = *header;
-	weft_shm_commit(lane);
+	weft_shm_commit(lane, length);
 	/* A second send with no poll in between starts a burst. A lone one takes no lines early. */
 	uint64_t round = weft_gauge_read(&lane->shm->loop->rounds);
 	if (lane->last_send_round == round)
@@ -86,12 +86,13 @@ WEFT_INLINE void weft_lane_receive(struct weft_lane *generic, size_t limit,
 		if (limit > 1)
 			weft_ring_read_ahead(&lane->in);
 		if (weft_unlikely(!on_packet(owner, FI_WEFT_SHM, &header, payload))) {
-			weft_ring_put_back(&lane->in, header.length);
-			return;
+			weft_ring_put_back(&lane->in);
+			break;
 		}
 		if (weft_unlikely(weft_ring_report_due(&lane->in)))
 			weft_shm_report(lane);
 	} while (--limit && weft_ring_ready(&lane->in));
+	weft_ring_release(&lane->in);
 }
 
 /* Takes the packets that came in one send of a NIC. Returns the first that was left, or NULL. */

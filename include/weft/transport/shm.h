@@ -21,7 +21,10 @@ struct weft_shm {
 	struct weft_iface iface;
 	struct weft_loop *loop;
 	bool allows_attach;
-	int doorbell_fd;
+	struct weft_shm_segment *segment;
+	int segment_fd;
+	struct weft_arena arena;
+	struct weft_list closed_lanes; /* Their readers may still need chunks. */
 	unsigned next_bit;
 	struct weft_list lanes_by_bit[WEFT_DOORBELL_BITS];
 
@@ -32,18 +35,18 @@ struct weft_shm {
 
 struct weft_shm_lane {
 	struct weft_lane lane;
-	struct weft_ring_writer out;
-	struct weft_ring_reader in;
 	struct weft_list active_node;
 	uint64_t last_send_round;
-
 	struct weft_shm *shm;
-	struct weft_list bit_node;
+	struct weft_ring_reader in;
+	struct weft_ring_writer out;
+
+	struct weft_list bit_node, closed_node;
 	unsigned bit;
 	uint32_t slots_when_active, slots_at_sweep;
 	bool polled; /* What we have told the producer. */
 
-	_Atomic uint64_t *peer_doorbell; /* NULL until the lane is up. */
+	struct weft_shm_segment *peer_segment; /* NULL until the lane is up. */
 	uint64_t peer_doorbell_mask;
 	bool peer_has_membarrier;
 
@@ -51,7 +54,7 @@ struct weft_shm_lane {
 	uint64_t socket_checked_at; /* In ticks. */
 	int socket;
 	int wake_socket; /* The same as `socket`, except in a loop. */
-	struct weft_ring *rings;
+	struct weft_ring_pair *rings;
 	struct weft_tuner filler;
 
 	/* For direct copies. The token proves that the process behind the id is still the peer. */
@@ -94,9 +97,9 @@ WEFT_INLINE bool weft_shm_doorbell_rang(const struct weft_shm *shm)
 	return atomic_load_explicit(shm->doorbell, memory_order_relaxed) & ~WEFT_DOORBELL_ASLEEP;
 }
 
-WEFT_INLINE void weft_shm_commit(struct weft_shm_lane *lane)
+WEFT_INLINE void weft_shm_commit(struct weft_shm_lane *lane, size_t length)
 {
-	if (weft_unlikely(!weft_ring_commit(&lane->out)))
+	if (weft_unlikely(!weft_ring_commit(&lane->out, length)))
 		weft_shm_ring_doorbell(lane);
 }
 

@@ -23,8 +23,10 @@ enum {
 };
 #define WEFT_FILL_PERIOD 1024
 
-/* Until the ring has gone round, its lines are in nobody's cache and its pages may be missing. */
-#define WEFT_FILLER_INIT ((struct weft_tuner){.until_trial = WEFT_RING_SHORT_LAP / WEFT_FILL_LEAST})
+/* During a first lap, the lines are in nobody's cache and the pages may be missing. */
+#define WEFT_FILLER_INIT                    \
+	((struct weft_tuner){.until_trial = \
+				     WEFT_ARENA_SHORT_LAP * WEFT_CHUNK_SIZE / WEFT_FILL_LEAST})
 
 /* A near tie goes to the cache, since we do not time the consumer's reads from memory. */
 static inline uint64_t weft_fill_cost(unsigned method, uint64_t ticks)

@@ -21,8 +21,8 @@ static void activate_if_ready(struct weft_shm_lane *lane)
 	if (weft_list_linked(&lane->active_node) || !weft_ring_ready(&lane->in))
 		return;
 	weft_list_append(&lane->shm->active, &lane->active_node);
-	lane->slots_when_active = lane->in.read.slots;
-	lane->slots_at_sweep = lane->in.read.slots - 1;
+	lane->slots_when_active = lane->in.read;
+	lane->slots_at_sweep = lane->in.read - 1;
 }
 
 static void activate_ready_lanes(struct weft_shm *shm, uint64_t bits)
@@ -43,7 +43,7 @@ void weft_shm_attach_doorbell(struct weft_shm_lane *lane)
 WEFT_NOINLINE void weft_shm_ring_doorbell(struct weft_shm_lane *lane)
 {
 	/* Pairs with the exchanges in weft_shm_read_doorbell and weft_shm_arm. */
-	uint64_t before = atomic_fetch_or(lane->peer_doorbell, lane->peer_doorbell_mask);
+	uint64_t before = atomic_fetch_or(&lane->peer_segment->doorbell, lane->peer_doorbell_mask);
 
 	if ((before & WEFT_DOORBELL_ASLEEP) && !(before & lane->peer_doorbell_mask))
 		send(lane->wake_socket, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -69,7 +69,7 @@ static void set_polled(struct weft_shm_lane *lane, bool polled)
 
 WEFT_NOINLINE void weft_shm_report(struct weft_shm_lane *lane)
 {
-	bool busy = lane->in.read.slots - lane->slots_when_active >= WEFT_RING_SLOTS / 8;
+	bool busy = lane->in.read - lane->slots_when_active >= WEFT_RING_SLOTS / 8;
 
 	if (weft_ring_report(&lane->in))
 		weft_shm_ring_doorbell(lane);
@@ -81,8 +81,8 @@ WEFT_NOINLINE void weft_shm_report(struct weft_shm_lane *lane)
 /* An idle lane loses its mark at one sweep and its place at the next, so no packet has to wait. */
 static void cool_if_idle(struct weft_shm_lane *lane)
 {
-	if (lane->slots_at_sweep != lane->in.read.slots)
-		lane->slots_at_sweep = lane->in.read.slots;
+	if (lane->slots_at_sweep != lane->in.read)
+		lane->slots_at_sweep = lane->in.read;
 	else if (lane->polled)
 		set_polled(lane, false);
 	else if (!weft_ring_ready(&lane->in))

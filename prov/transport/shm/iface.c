@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A worker's doorbell, and the transport's table of operations. */
+/* A worker's doorbell and arena, and the transport's table of operations. */
 #include "internal.h"
 
 int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 		  const struct weft_settings *settings)
 {
-	void *doorbell = NULL;
+	void *segment;
 
 	*shm = (struct weft_shm){.iface.ops = &weft_shm_transport,
 				 .loop = loop,
@@ -22,18 +22,29 @@ int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 	weft_list_init(&shm->active);
 	for (size_t bit = 0; bit < WEFT_DOORBELL_BITS; bit++)
 		weft_list_init(&shm->lanes_by_bit[bit]);
-	int status = weft_segment_create("weft-bell", sizeof(*shm->doorbell), &shm->doorbell_fd,
-					 &doorbell);
-	shm->doorbell = doorbell;
-	return status;
+	weft_list_init(&shm->closed_lanes);
+	int status = weft_segment_create("weft-arena", sizeof(*shm->segment), &shm->segment_fd,
+					 &segment);
+	if (status)
+		return status;
+	shm->segment = segment;
+	shm->doorbell = &shm->segment->doorbell;
+	weft_arena_init(&shm->arena, segment, &loop->trimmer);
+	return 0;
 }
 
+/* Nothing writes to the arena any more, and those who have yet to read it keep it mapped. */
 static void destroy(struct weft_iface *iface)
 {
 	struct weft_shm *shm = weft_shm_of(iface);
 
-	weft_segment_unmap((void *)shm->doorbell, sizeof(*shm->doorbell));
-	weft_fd_close(shm->doorbell_fd);
+	if (!shm->segment)
+		return;
+	WEFT_FOREACH(struct weft_shm_lane, lane, &shm->closed_lanes, closed_node)
+		weft_shm_lane_free(lane);
+	weft_arena_destroy(&shm->arena);
+	weft_segment_unmap(shm->segment, sizeof(*shm->segment));
+	weft_fd_close(shm->segment_fd);
 }
 
 static bool reserve(struct weft_lane *lane, size_t length, struct weft_packet *packet)
@@ -46,10 +57,10 @@ static void fill(struct weft_lane *lane, void *payload, const void *from, size_t
 	weft_fill(&weft_shm_lane(lane)->filler, payload, from, length);
 }
 
-static void commit(struct weft_lane *lane, WEFT_UNUSED size_t length, WEFT_UNUSED bool more,
+static void commit(struct weft_lane *lane, size_t length, WEFT_UNUSED bool more,
 		   WEFT_UNUSED struct weft_completion *completion)
 {
-	weft_shm_commit(weft_shm_lane(lane));
+	weft_shm_commit(weft_shm_lane(lane), length);
 }
 
 static bool await_room(struct weft_lane *lane)

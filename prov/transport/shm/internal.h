@@ -14,7 +14,10 @@ int weft_segment_create(const char *name, size_t size, int *fd, void **mapping);
 int weft_segment_map(int fd, size_t size, void **mapping);
 void weft_segment_unmap(void *mapping, size_t size);
 
-#define WEFT_HANDSHAKE_MAGIC 0x326d6877 /* "whm2": it changes with the layout of the rings. */
+/* Gives the whole pages in a range back to the kernel. They then read as zeros, for all. */
+void weft_segment_release(void *start, size_t size);
+
+#define WEFT_HANDSHAKE_MAGIC 0x336d6877 /* "whm3": it changes with the layout of the rings. */
 
 /* The one message that each side sends over the socket. All that follow only wake a waiter. */
 struct weft_handshake {
@@ -28,9 +31,9 @@ struct weft_handshake {
 	uint8_t private_data[WEFT_PRIVATE_DATA_MAX];
 };
 
-/* A request carries both descriptors, an acceptance only the doorbell's, and a rejection none. */
+/* A request carries both descriptors, an acceptance only the worker's, and a rejection none. */
 enum {
-	WEFT_FD_DOORBELL,
+	WEFT_FD_SEGMENT,
 	WEFT_FD_RINGS,
 	WEFT_FD_COUNT
 };
@@ -87,6 +90,7 @@ int weft_shm_connect(struct weft_iface *iface, const struct weft_connect_params 
 int weft_shm_accept(struct weft_iface *iface, struct weft_connreq *connreq,
 		    const struct weft_private_data *reply, void *owner, struct weft_lane **lane);
 void weft_shm_close(struct weft_lane *lane);
+void weft_shm_lane_free(struct weft_shm_lane *lane);
 int weft_shm_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		 struct weft_completion *completion);
 void weft_shm_revoke(struct weft_lane *lane);

@@ -4,8 +4,6 @@
 
 #include "internal.h"
 
-#define PAIR_SIZE (2 * sizeof(struct weft_ring))
-
 /* Less than a process takes to die, so a sender that knows of a death also finds it. */
 #define SOCKET_TRUSTED_NS 50000
 
@@ -26,36 +24,77 @@ static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 		.token = weft_unique_number()};
 	weft_list_init(&lane->active_node);
 	weft_list_init(&lane->bit_node);
+	weft_list_init(&lane->closed_node);
 	return lane;
 }
 
+void weft_shm_lane_free(struct weft_shm_lane *lane)
+{
+	if (lane->rings)
+		weft_arena_forget(&lane->out);
+	weft_list_remove(&lane->closed_node);
+	weft_watch_stop(&lane->watch);
+	if (lane->wake_socket != lane->socket)
+		weft_socket_close(lane->wake_socket);
+	weft_socket_close(lane->socket);
+	if (lane->peer_segment != lane->shm->segment)
+		weft_segment_unmap(lane->peer_segment, sizeof(*lane->peer_segment));
+	weft_segment_unmap(lane->rings, sizeof(*lane->rings));
+	free(lane);
+}
+
+/* Takes a wake-up, if there is one. Returns false if the socket has ended instead. */
+static bool peer_is_there(const struct weft_shm_lane *lane)
+{
+	char byte;
+	ssize_t length = recv(lane->socket, &byte, sizeof(byte), 0);
+
+	return length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+static bool serve_closed(struct weft_watch *watch, WEFT_UNUSED void *event)
+{
+	struct weft_shm_lane *lane = WEFT_CONTAINER(watch, struct weft_shm_lane, watch);
+
+	if (!peer_is_there(lane))
+		weft_shm_lane_free(lane);
+	return false;
+}
+
+/* The peer learns that we have closed, and we learn when it has, or has died. */
+static void leave_to_reader(struct weft_shm_lane *lane)
+{
+	shutdown(lane->socket, SHUT_WR);
+	lane->watch.serve = serve_closed;
+	weft_list_append(&lane->shm->closed_lanes, &lane->closed_node);
+}
+
+/* Chunks with unread packets must not go to another lane, so this one stays until they are read. */
 void weft_shm_close(struct weft_lane *generic)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
+	bool has_reader = lane->rings && lane->watch.poller && !generic->is_loop &&
+			  !weft_ring_is_closed(lane->out.ring);
 
-	/* Pairs with the fence in buffers_are_in_doubt: this is visible before any buffer is
-	 * reused. */
+	/* Pairs with the fence in buffers_are_in_doubt: this comes before any buffer is reused. */
 	if (lane->rings) {
 		atomic_exchange(&lane->out.ring->closed, 1);
 		atomic_exchange(&lane->in.ring->closed, 1);
 	}
 	weft_list_remove(&lane->active_node);
 	weft_list_remove(&lane->bit_node);
-	weft_watch_stop(&lane->watch);
-	if (lane->wake_socket != lane->socket)
-		weft_socket_close(lane->wake_socket);
-	weft_socket_close(lane->socket);
-	if (lane->peer_doorbell != lane->shm->doorbell)
-		weft_segment_unmap((void *)lane->peer_doorbell, sizeof(*lane->peer_doorbell));
-	weft_segment_unmap(lane->rings, PAIR_SIZE);
-	free(lane);
+	if (has_reader && !weft_arena_reclaim(&lane->out))
+		leave_to_reader(lane);
+	else
+		weft_shm_lane_free(lane);
 }
 
-static void use_rings(struct weft_shm_lane *lane, struct weft_ring *rings, size_t out, size_t in)
+static void use_rings(struct weft_shm_lane *lane, struct weft_ring_pair *rings, size_t out,
+		      size_t in)
 {
 	lane->rings = rings;
-	lane->out.ring = &rings[out];
-	lane->in.ring = &rings[in];
+	weft_ring_writer_init(&lane->out, rings, out, &lane->shm->arena);
+	weft_ring_reader_init(&lane->in, rings, in);
 }
 
 static void describe(const struct weft_shm_lane *lane, struct weft_handshake *handshake)
@@ -68,9 +107,11 @@ static void describe(const struct weft_shm_lane *lane, struct weft_handshake *ha
 	handshake->token_address = (uintptr_t)&lane->token;
 }
 
-static void bring_up(struct weft_shm_lane *lane, void *doorbell, const struct weft_handshake *peer)
+static void bring_up(struct weft_shm_lane *lane, struct weft_shm_segment *segment,
+		     const struct weft_handshake *peer)
 {
-	lane->peer_doorbell = doorbell;
+	lane->peer_segment = segment;
+	lane->in.arena = (const uint8_t *)segment->chunks;
 	lane->peer_doorbell_mask = (uint64_t)1 << peer->doorbell_bit;
 	lane->peer_has_membarrier = peer->has_membarrier;
 	lane->peer_token = peer->token;
@@ -81,13 +122,13 @@ static void bring_up(struct weft_shm_lane *lane, void *doorbell, const struct we
 	weft_shm_attach_doorbell(lane);
 }
 
-static int meet(struct weft_shm_lane *lane, const struct weft_handshake *peer, int doorbell_fd)
+static int meet(struct weft_shm_lane *lane, const struct weft_handshake *peer, int segment_fd)
 {
-	void *doorbell;
-	int status = weft_segment_map(doorbell_fd, sizeof(*lane->peer_doorbell), &doorbell);
+	void *segment;
+	int status = weft_segment_map(segment_fd, sizeof(*lane->peer_segment), &segment);
 
 	if (!status)
-		bring_up(lane, doorbell, peer);
+		bring_up(lane, segment, peer);
 	return status;
 }
 
@@ -98,9 +139,9 @@ static int receive_reply(struct weft_shm_lane *lane, struct weft_private_data *p
 	int status = weft_handshake_receive(lane->socket, &reply, private_data, fds);
 
 	if (!status)
-		status = reply.accepted ? meet(lane, &reply, fds[WEFT_FD_DOORBELL])
+		status = reply.accepted ? meet(lane, &reply, fds[WEFT_FD_SEGMENT])
 					: -FI_ECONNREFUSED;
-	weft_fd_close(fds[WEFT_FD_DOORBELL]);
+	weft_fd_close(fds[WEFT_FD_SEGMENT]);
 	weft_fd_close(fds[WEFT_FD_RINGS]);
 	return status;
 }
@@ -108,10 +149,7 @@ static int receive_reply(struct weft_shm_lane *lane, struct weft_private_data *p
 /* Returns -FI_EAGAIN while the peer is still there. */
 static int receive_wake_up(struct weft_shm_lane *lane)
 {
-	char byte;
-	ssize_t length = recv(lane->socket, &byte, sizeof(byte), 0);
-
-	if (length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR)))
+	if (peer_is_there(lane))
 		return -FI_EAGAIN;
 	return atomic_load(&lane->in.ring->closed) ? -FI_ESHUTDOWN : -FI_ECONNRESET;
 }
@@ -136,8 +174,8 @@ static bool serve_socket(struct weft_watch *watch, void *result)
 	struct weft_shm_lane *lane = WEFT_CONTAINER(watch, struct weft_shm_lane, watch);
 
 	*event = (struct weft_lane_event){.owner = lane->lane.owner, .lane = &lane->lane};
-	int status = lane->peer_doorbell ? receive_wake_up(lane)
-					 : receive_reply(lane, &event->private_data);
+	int status = lane->peer_segment ? receive_wake_up(lane)
+					: receive_reply(lane, &event->private_data);
 	if (status == -FI_EAGAIN)
 		return false;
 	if (status)
@@ -154,13 +192,14 @@ static int watch_socket(struct weft_shm_lane *lane)
 
 static int send_request(struct weft_shm_lane *lane, const struct weft_connect_params *params)
 {
-	int fds[WEFT_FD_COUNT] = {[WEFT_FD_DOORBELL] = lane->shm->doorbell_fd};
+	int fds[WEFT_FD_COUNT] = {[WEFT_FD_SEGMENT] = lane->shm->segment_fd};
 	struct weft_handshake handshake;
 	void *rings;
 	int status = weft_socket_check_peer(lane->socket, &lane->peer_pid);
 
 	if (!status)
-		status = weft_segment_create("weft-rings", PAIR_SIZE, &fds[WEFT_FD_RINGS], &rings);
+		status = weft_segment_create("weft-rings", sizeof(*lane->rings),
+					     &fds[WEFT_FD_RINGS], &rings);
 	if (status)
 		return status;
 	use_rings(lane, rings, 0, 1);
@@ -194,7 +233,7 @@ static int send_reply(struct weft_shm_lane *lane, struct weft_shm_connreq *connr
 {
 	struct weft_handshake handshake;
 	void *rings;
-	int status = weft_segment_map(connreq->fds[WEFT_FD_RINGS], PAIR_SIZE, &rings);
+	int status = weft_segment_map(connreq->fds[WEFT_FD_RINGS], sizeof(*lane->rings), &rings);
 
 	if (status)
 		return status;
@@ -202,13 +241,13 @@ static int send_reply(struct weft_shm_lane *lane, struct weft_shm_connreq *connr
 	lane->socket = lane->wake_socket = connreq->socket;
 	lane->peer_pid = connreq->pid;
 	connreq->socket = -1;
-	status = meet(lane, &connreq->handshake, connreq->fds[WEFT_FD_DOORBELL]);
+	status = meet(lane, &connreq->handshake, connreq->fds[WEFT_FD_SEGMENT]);
 	if (!status)
 		status = watch_socket(lane);
 	if (status)
 		return status;
 	describe(lane, &handshake);
-	return weft_handshake_send(lane->socket, &handshake, reply, &lane->shm->doorbell_fd, 1);
+	return weft_handshake_send(lane->socket, &handshake, reply, &lane->shm->segment_fd, 1);
 }
 
 int weft_shm_accept(struct weft_iface *iface, struct weft_connreq *accepted,
@@ -230,8 +269,8 @@ static int close_loop(struct weft_shm_lane *lane)
 {
 	struct weft_handshake self;
 	int pair[2];
-	void *rings =
-		mmap(NULL, PAIR_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	void *rings = mmap(NULL, sizeof(*lane->rings), PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	if (rings == MAP_FAILED)
 		return weft_failed(FI_LOG_EP_CTRL, "mmap");
@@ -241,7 +280,7 @@ static int close_loop(struct weft_shm_lane *lane)
 	lane->socket = pair[0];
 	lane->wake_socket = pair[1];
 	describe(lane, &self);
-	bring_up(lane, (void *)lane->shm->doorbell, &self);
+	bring_up(lane, lane->shm->segment, &self);
 	lane->lane.is_loop = lane->direct_copy = true;
 	return watch_socket(lane);
 }

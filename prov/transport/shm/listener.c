@@ -102,7 +102,7 @@ void weft_shm_connreq_free(struct weft_shm_connreq *connreq)
 {
 	weft_watch_stop(&connreq->watch);
 	weft_list_remove(&connreq->node);
-	weft_fd_close(connreq->fds[WEFT_FD_DOORBELL]);
+	weft_fd_close(connreq->fds[WEFT_FD_SEGMENT]);
 	weft_fd_close(connreq->fds[WEFT_FD_RINGS]);
 	weft_socket_close(connreq->socket);
 	free(connreq);

@@ -47,3 +47,12 @@ void weft_segment_unmap(void *mapping, size_t size)
 	if (mapping)
 		munmap(mapping, size);
 }
+
+void weft_segment_release(void *start, size_t size)
+{
+	size_t page = (size_t)sysconf(_SC_PAGESIZE);
+	size_t before = weft_align_up((uintptr_t)start, page) - (uintptr_t)start;
+
+	if (size >= before + page)
+		madvise((char *)start + before, (size - before) / page * page, MADV_REMOVE);
+}

@@ -160,7 +160,7 @@ int weft_handshake_receive(int socket, struct weft_handshake *handshake,
 				 .msg_controllen = sizeof(space.bytes)};
 	ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
 
-	fds[WEFT_FD_DOORBELL] = fds[WEFT_FD_RINGS] = -1;
+	fds[WEFT_FD_SEGMENT] = fds[WEFT_FD_RINGS] = -1;
 	/* A reset is reported once, ahead of what the peer sent before it left. */
 	if (length < 0)
 		return errno == ECONNRESET || errno == EINTR ? -FI_EAGAIN : weft_negative(-errno);

@@ -190,6 +190,14 @@ size_t process_memory(const char *field)
 	return kib * KIB;
 }
 
+size_t shared_memory(void)
+{
+	size_t kib = 0;
+
+	cr_assert_eq(scan("/proc/self/smaps_rollup", "Pss_Shmem:", &kib), 1);
+	return kib * KIB;
+}
+
 size_t ring_mappings(void)
 {
 	return scan("/proc/self/maps", "memfd:weft-rings", NULL);

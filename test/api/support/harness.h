@@ -231,6 +231,8 @@ size_t threads_named(const char *name, pid_t *id);
 /* Whether a thread is asleep, and is not woken once in a while of watching. */
 bool stays_asleep(pid_t thread);
 
+/* Pages that this process maps several times count once. */
+size_t shared_memory(void);
 size_t ring_mappings(void);
 uint64_t device_counter(const char *name);
 uint64_t device_packets(void);

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The space for payloads that do not fit a ring's slot. It belongs to the sending worker, whose
+ * lanes borrow it a chunk at a time, so it does not grow with the number of peers. Every peer maps
+ * it, and so can still read it when the sender is gone. Which chunks are free is the sender's own
+ * business, and nothing that a peer writes can confuse that.
+ */
+#pragma once
+
+#include <stdalign.h>
+#include <stdatomic.h>
+
+#include "weft/base/trim.h"
+
+#define WEFT_CHUNK_SIZE (16 * WEFT_KIB)
+#define WEFT_ARENA_CHUNKS 48
+#define WEFT_ARENA_SIZE (WEFT_ARENA_CHUNKS * WEFT_CHUNK_SIZE)
+
+/* The chunks that all but streams keep to, if they can. These are never given back. */
+#define WEFT_ARENA_SHORT_LAP 8
+
+/* What a worker shares with all its local peers. */
+struct weft_shm_segment {
+	uint8_t chunks[WEFT_ARENA_CHUNKS][WEFT_CHUNK_SIZE];
+	_Atomic uint64_t doorbell;
+};
+
+struct weft_ring_writer;
+
+struct weft_chunk {
+	uint8_t *bytes;
+	uint32_t place; /* How a slot names its start. */
+	uint32_t last_packet; /* The sequence number of the last that has a payload in it. */
+};
+
+struct weft_arena {
+	/* Each has a bit for each chunk. */
+	uint64_t free, touched, used_since_trim;
+	struct weft_chunk chunks[WEFT_ARENA_CHUNKS];
+	struct weft_ring_writer *holders[WEFT_ARENA_CHUNKS];
+	unsigned next_to_check;
+
+	struct weft_list touched_reserves; /* Of writers. */
+	struct weft_trimmer *trimmer; /* Or NULL. */
+	struct weft_trimmable trimmable;
+	unsigned fork_generation;
+};
+
+void weft_arena_init(struct weft_arena *arena, struct weft_shm_segment *segment,
+		     struct weft_trimmer *trimmer);
+void weft_arena_destroy(struct weft_arena *arena);
+
+/* Gives a writer an empty chunk. If there is none, its reader has yet to take a packet. */
+bool weft_arena_lend(struct weft_ring_writer *writer, size_t length);
+
+/* Takes back the chunks that the writer's reader is done with. Returns true if that was all. */
+bool weft_arena_reclaim(struct weft_ring_writer *writer);
+
+/* Takes back all of them, once the reader has left. */
+void weft_arena_forget(struct weft_ring_writer *writer);
