@@ -49,12 +49,15 @@ libweft_la_SOURCES = \
 	include/weft/core/wire.h \
 	include/weft/mem/bitset.h \
 	include/weft/mem/cache.h \
+	include/weft/mem/mappings.h \
 	include/weft/mem/memory.h \
 	include/weft/mem/monitor.h \
 	include/weft/mem/pages.h \
 	include/weft/mem/pool.h \
 	include/weft/mem/pool_set.h \
 	include/weft/mem/region.h \
+	include/weft/mem/resident.h \
+	include/weft/mem/witness.h \
 	include/weft/proto/ack.h \
 	include/weft/proto/bulk.h \
 	include/weft/proto/cancel.h \
@@ -161,6 +164,8 @@ libweft_la_SOURCES = \
 	prov/mem/pool.c \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
+	prov/mem/resident.c \
+	prov/mem/witness.c \
 	prov/proto/ack.c \
 	prov/proto/bulk_abort.c \
 	prov/proto/bulk_get.c \

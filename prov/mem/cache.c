@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/mem/cache.h"
 
+#include "weft/mem/witness.h"
+
 #define region_at(node) WEFT_CONTAINER(node, struct weft_region, cache_range)
 
 static struct weft_range range_of(const void *base, size_t length)
@@ -15,6 +17,8 @@ static void drop(struct weft_cache *cache, struct weft_region *region)
 	cache->bytes -= region->length;
 	weft_tree_remove(&cache->by_range, &region->cache_range);
 	weft_list_remove(&region->cache_node);
+	if (region->witness)
+		weft_witness_destroy(region->witness, range_of(region->base, region->length));
 	weft_region_release(region);
 }
 
@@ -24,9 +28,9 @@ static void forget(struct weft_cache *cache, struct weft_range gone)
 
 	WEFT_TREE_FOREACH(node, &cache->by_range, &overlapping)
 		drop(cache, region_at(node));
-	for (size_t i = 0; i < WEFT_CACHE_MAPPINGS; i++)
-		if (weft_ranges_overlap(gone, cache->watched[i]))
-			cache->watched[i] = (struct weft_range){0};
+	for (size_t i = 0; i < WEFT_CACHE_MEMOS; i++)
+		if (weft_ranges_overlap(gone, cache->memos[i].mappings.range))
+			cache->memos[i] = (struct weft_cache_memo){0};
 }
 
 void weft_cache_init(struct weft_cache *cache, size_t max_entries, size_t max_bytes)
@@ -60,19 +64,39 @@ static struct weft_region *search(struct weft_cache *cache, const void *base, si
 	return node ? region_at(node) : NULL;
 }
 
-static bool watch(struct weft_cache *cache, struct weft_range range)
+static bool is_stale(const struct weft_region *region, struct weft_range part)
 {
-	for (size_t i = 0; i < WEFT_CACHE_MAPPINGS; i++)
-		if (weft_range_contains(cache->watched[i], range))
-			return true;
-	if (!weft_monitor_watch(&range))
-		return false;
-	cache->watched[cache->next_watched++ % WEFT_CACHE_MAPPINGS] = range;
-	return true;
+	return region->witness &&
+	       !weft_witness_vouches(region->witness, range_of(region->base, region->length), part);
+}
+
+static bool refuses(const struct weft_cache_memo *memo)
+{
+	return memo->mappings.backing > weft_monitor_reach();
+}
+
+static struct weft_cache_memo *recall(struct weft_cache *cache, struct weft_range buffer)
+{
+	struct weft_cache_memo *memo;
+
+	for (memo = cache->memos; memo < cache->memos + WEFT_CACHE_MEMOS; memo++)
+		if (weft_range_contains(memo->mappings.range, buffer) &&
+		    (memo->watched || (refuses(memo) && memo->uses++ < WEFT_CACHE_MEMO_USES)))
+			return memo;
+	memo = &cache->memos[cache->next_memo++ % WEFT_CACHE_MEMOS];
+	*memo = (struct weft_cache_memo){.mappings = weft_find_mappings(buffer)};
+	return memo;
+}
+
+static struct weft_cache_memo *admit(struct weft_cache *cache, struct weft_range buffer)
+{
+	struct weft_cache_memo *memo = weft_monitor_start() ? NULL : recall(cache, buffer);
+
+	return memo && !refuses(memo) ? memo : NULL;
 }
 
 struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, size_t length,
-				    unsigned access, bool *cacheable)
+				    unsigned access, struct weft_cache_memo **memo)
 {
 	bool usable = cache->max_entries && length <= cache->max_bytes && weft_monitor_settled();
 	struct weft_region *region = NULL;
@@ -81,14 +105,28 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 		weft_cache_refresh(cache);
 		region = search(cache, base, length, access);
 	}
-	if (region) {
+	if (region && !is_stale(region, range_of(base, length))) {
 		cache->hits++;
 		weft_list_move(&cache->by_age, &region->cache_node);
 		return region;
 	}
+	if (region)
+		drop(cache, region);
 	cache->misses++;
-	*cacheable = usable && watch(cache, range_of(base, length));
+	*memo = usable ? admit(cache, range_of(base, length)) : NULL;
 	return NULL;
+}
+
+static bool watch(struct weft_region *region, struct weft_cache_memo *memo)
+{
+	struct weft_range buffer = range_of(region->base, region->length);
+
+	if (!memo->watched && !weft_monitor_watch(buffer, &memo->mappings))
+		return false;
+	if (memo->mappings.backing != WEFT_SHARED)
+		return true;
+	region->witness = weft_witness_create(buffer);
+	return region->witness;
 }
 
 static void make_room(struct weft_cache *cache, const struct weft_region *newcomer)
@@ -107,10 +145,16 @@ static void make_room(struct weft_cache *cache, const struct weft_region *newcom
 	}
 }
 
-void weft_cache_insert(struct weft_cache *cache, struct weft_region *region)
+void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
+		       struct weft_cache_memo *memo)
 {
 	struct weft_range range = range_of(region->base, region->length);
 
+	memo->watched = watch(region, memo);
+	if (!memo->watched) {
+		memo->mappings.backing = WEFT_UNWATCHABLE;
+		return;
+	}
 	make_room(cache, weft_region_hold(region));
 	cache->count++;
 	cache->bytes += region->length;

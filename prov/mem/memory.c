@@ -61,28 +61,33 @@ static struct weft_region *reuse(struct weft_region *region, const struct weft_b
 
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					const struct weft_backend *backend, const void *base,
-					size_t length, unsigned access, weft_handle descriptor)
+					size_t length, unsigned access, weft_handle descriptor,
+					enum weft_uncached uncached)
 {
 	struct weft_region *region = weft_pool_resolve(&memory->regions, descriptor);
-	bool cacheable = false;
+	struct weft_cache_memo *memo = NULL;
 
 	if (region && weft_region_covers(region, base, length, access) && reuse(region, backend))
 		return region;
-	region = weft_cache_find(&memory->cache, base, length, access, &cacheable);
+	region = weft_cache_find(&memory->cache, base, length, access, &memo);
 	if (region)
 		return reuse(region, backend);
+	if (!memo && uncached == WEFT_STAGE)
+		return NULL;
 	region = weft_region_register(memory, backend, base, length, access);
-	if (region && cacheable)
-		weft_cache_insert(&memory->cache, region);
+	if (region && memo)
+		weft_cache_insert(&memory->cache, region, memo);
 	return region;
 }
 
 bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 		      const struct weft_iov *buffer, size_t length, const struct weft_descs *descs,
-		      unsigned access)
+		      unsigned access, enum weft_uncached uncached)
 {
 	bool acquired = true;
 
+	if (length > WEFT_MAX_STAGED)
+		uncached = WEFT_REGISTER;
 	pthread_mutex_lock(&backend->memory->mutex);
 	for (mrs->count = 0; acquired && mrs->count < buffer->count; mrs->count++) {
 		const struct iovec *piece = &buffer->iov[mrs->count];
@@ -90,7 +95,7 @@ bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 
 		mrs->regions[mrs->count] =
 			used ? weft_region_acquire(backend->memory, backend, piece->iov_base, used,
-						   access, descs->regions[mrs->count])
+						   access, descs->regions[mrs->count], uncached)
 			     : NULL;
 		acquired = !used || mrs->regions[mrs->count];
 		length -= used;

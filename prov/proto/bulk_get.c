@@ -155,7 +155,7 @@ static void choose_method(struct weft_bulk_get *get, const struct weft_descs *de
 	} else if (direct && !caps->backend) {
 		copy_or_invite(get);
 	} else if (direct && weft_mrs_acquire(&get->mrs, caps->backend, get->buffer, get->length,
-					      descs, WEFT_ACCESS_LOCAL_WRITE)) {
+					      descs, WEFT_ACCESS_LOCAL_WRITE, WEFT_STAGE)) {
 		weft_conn_enqueue(conn, WEFT_Q_GET, &get->pending);
 		weft_conn_start(conn);
 	} else {

@@ -100,7 +100,7 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk 
 					.revocable = weft_conn_ep(conn)->attr.is_scalable};
 	if (direct && caps->backend)
 		weft_mrs_acquire(&send->mrs, caps->backend, buffer, buffer->length, descs,
-				 WEFT_ACCESS_REMOTE_READ);
+				 WEFT_ACCESS_REMOTE_READ, WEFT_STAGE);
 	count_open(send, send->is_open);
 	bulk->offers++;
 	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &send->pending.node);

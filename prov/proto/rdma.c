@@ -238,7 +238,8 @@ bool weft_rdma_start(struct weft_rma *rma, const struct weft_key_table *table,
 	weft_list_append(&conn->queues[WEFT_Q_RDMA], &transfer->pending.node);
 	if (!weft_mrs_acquire(&transfer->mrs, weft_conn_caps(conn)->backend, &request->buffer,
 			      request->buffer.length, &request->descs,
-			      request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0)) {
+			      request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0,
+			      WEFT_REGISTER)) {
 		dispose(transfer);
 		return false;
 	}

@@ -2,13 +2,16 @@
 /* The registration cache, with a back end that only counts, and the kernel's own userfaultfd. */
 #include <criterion/criterion.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <rdma/fi_errno.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -72,8 +75,8 @@ TestSuite(cache, .init = set_up, .fini = tear_down);
 
 static struct weft_region *acquire(size_t first, size_t count, unsigned access)
 {
-	return weft_region_acquire(&memory, &backend, pages + first * UNIT, count * UNIT, access,
-				   0);
+	return weft_region_acquire(&memory, &backend, pages + first * UNIT, count * UNIT, access, 0,
+				   WEFT_REGISTER);
 }
 
 /* Uses some units as a buffer, and says whether that took no registration. */
@@ -179,21 +182,84 @@ Test(cache, more_changes_than_the_log_holds_lose_none)
 	cr_assert_not(hits(0, 1));
 }
 
-Test(cache, neither_shared_memory_nor_a_failed_registration_is_kept)
+Test(cache, a_failed_registration_is_not_kept)
 {
-	map_units(pages + UNIT, 1, MAP_SHARED);
-	cr_assert(!hits(1, 1) && !hits(0, 2) && !registered);
 	refusal = -FI_ENOMEM;
 	cr_assert_null(acquire(4, 1, 0));
 	cr_assert_eq(memory.cache.count, 0);
 }
 
-static bool is_anonymous(size_t first, size_t count)
+/* Returns the file. */
+static int map_file(size_t first, size_t count, int sharing)
 {
-	struct weft_range range = {(uintptr_t)pages + first * UNIT,
-				   (uintptr_t)pages + (first + count) * UNIT};
+	int file = memfd_create("buffer", 0);
 
-	return weft_find_anonymous_mappings(&range);
+	cr_assert_eq(ftruncate(file, (off_t)(count * UNIT)), 0);
+	cr_assert_neq(mmap(pages + first * UNIT, count * UNIT, PROT_READ | PROT_WRITE,
+			   sharing | MAP_FIXED, file, 0),
+		      MAP_FAILED);
+	return file;
+}
+
+Test(cache, shared_memory_is_kept_until_its_file_loses_a_page)
+{
+	int file = map_file(0, 4, MAP_SHARED);
+
+	cr_assert(!hits(0, 2) && !hits(2, 2) && hits(0, 2) && hits(3, 1));
+	cr_assert_eq(fallocate(file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			       4 * UNIT - (size_t)getpagesize(), getpagesize()),
+		     0);
+	memset(pages, 1, 4 * UNIT);
+	cr_assert(hits(0, 2) && hits(2, 1) && !hits(3, 1) && hits(3, 1));
+	cr_assert(!ftruncate(file, 0) && !ftruncate(file, 4 * UNIT));
+	memset(pages, 2, 4 * UNIT);
+	cr_assert(!hits(0, 2) && hits(0, 2));
+	close(map_file(0, 4, MAP_SHARED));
+	cr_assert(!hits(0, 2) && registered == 1);
+	close(file);
+}
+
+Test(cache, what_cannot_be_watched_is_not_kept_and_is_looked_at_only_now_and_then)
+{
+	unsigned misses = 0;
+
+	close(map_file(0, 1, MAP_PRIVATE));
+	cr_assert(!hits(0, 1) && !registered);
+	map_units(pages, 1, MAP_PRIVATE);
+	while (!hits(0, 1))
+		cr_assert_leq(misses++, WEFT_CACHE_MEMO_USES);
+	cr_assert_geq(misses, WEFT_CACHE_MEMO_USES);
+}
+
+static bool is_staged(size_t first, size_t length)
+{
+	struct weft_iov buffer;
+	struct weft_mrs mrs;
+
+	weft_iov_single(&buffer, pages + first * UNIT, length);
+	if (!weft_mrs_acquire(&mrs, &backend, &buffer, length, &(struct weft_descs){0}, 0,
+			      WEFT_STAGE))
+		return true;
+	weft_mrs_release(&mrs);
+	return false;
+}
+
+Test(cache, only_a_middle_length_that_cannot_be_kept_is_staged)
+{
+	close(map_file(1, UNITS - 1, MAP_PRIVATE));
+	cr_assert(is_staged(1, WEFT_MAX_STAGED) && !registrations);
+	cr_assert(!is_staged(1, WEFT_MAX_STAGED + 1) && !is_staged(0, UNIT));
+}
+
+static enum weft_backing backing_at(const void *base, size_t length)
+{
+	return weft_find_mappings((struct weft_range){(uintptr_t)base, (uintptr_t)base + length})
+		.backing;
+}
+
+static enum weft_backing backing_of(size_t first, size_t count)
+{
+	return backing_at(pages + first * UNIT, count * UNIT);
 }
 
 static void refuse_ioctl_as_an_old_kernel_does(void)
@@ -209,25 +275,38 @@ static void refuse_ioctl_as_an_old_kernel_does(void)
 			 &(struct sock_fprog){WEFT_COUNT(filter), filter}));
 }
 
+static void expect_backings(void)
+{
+	static const char constant[] = "in the program's file";
+	uintptr_t base = (uintptr_t)pages;
+	struct weft_mappings found =
+		weft_find_mappings((struct weft_range){base + 3 * UNIT, base + 5 * UNIT + 1});
+
+	cr_assert(found.range.start == base + 2 * UNIT && found.range.end == base + 6 * UNIT);
+	cr_assert_eq(found.backing, WEFT_ANONYMOUS);
+	cr_assert_eq(backing_at(constant, 1), WEFT_PRIVATE);
+	cr_assert_eq(backing_at((void *)getauxval(AT_RANDOM), 1), WEFT_PRIVATE, "the stack");
+	cr_assert(backing_of(1, 1) == WEFT_SHARED && backing_of(12, 1) == WEFT_SHARED);
+	cr_assert(backing_of(0, 2) == WEFT_UNWATCHABLE && backing_of(1, 2) == WEFT_UNWATCHABLE);
+	cr_assert_eq(backing_of(5, 2), WEFT_UNWATCHABLE, "a private copy of a file");
+	cr_assert_eq(backing_of(7, 3), WEFT_UNWATCHABLE, "a gap");
+	cr_assert_eq(backing_of(10, 1), WEFT_UNWATCHABLE, "a System V segment");
+}
+
 Test(cache, mappings_are_judged_alike_whether_or_not_the_kernel_can_be_asked)
 {
-	FILE *file = tmpfile();
+	int segment = shmget(IPC_PRIVATE, UNIT, 0600);
 
 	map_units(pages + UNIT, 1, MAP_SHARED);
 	cr_assert_eq(mprotect(pages + 4 * UNIT, UNIT, PROT_READ), 0);
-	cr_assert_neq(
-		mmap(pages + 6 * UNIT, UNIT, PROT_READ, MAP_PRIVATE | MAP_FIXED, fileno(file), 0),
-		MAP_FAILED);
+	close(map_file(6, 1, MAP_PRIVATE));
 	cr_assert_eq(munmap(pages + 8 * UNIT, UNIT), 0);
-	for (int round = 0; round < 2; round++, refuse_ioctl_as_an_old_kernel_does()) {
-		uintptr_t base = (uintptr_t)pages;
-		struct weft_range range = {base + 3 * UNIT, base + 5 * UNIT + 1};
-
-		cr_assert(weft_find_anonymous_mappings(&range));
-		cr_assert(range.start == base + 2 * UNIT && range.end == base + 6 * UNIT);
-		cr_assert(!is_anonymous(0, 2) && !is_anonymous(5, 2) && !is_anonymous(7, 3));
-	}
-	fclose(file);
+	cr_assert_neq(shmat(segment, pages + 10 * UNIT, SHM_REMAP), MAP_FAILED);
+	cr_assert_eq(shmctl(segment, IPC_RMID, NULL), 0);
+	close(map_file(12, 1, MAP_SHARED));
+	expect_backings();
+	refuse_ioctl_as_an_old_kernel_does();
+	expect_backings();
 }
 
 static bool child_starts_afresh(void)

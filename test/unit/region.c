@@ -75,8 +75,8 @@ Test(region, attaching_several_back_ends_is_all_or_nothing)
 static bool is_reused(struct weft_region *offered, weft_handle handle, size_t offset, size_t length,
 		      unsigned access)
 {
-	struct weft_region *region = weft_region_acquire(&memory, &fakes[0].backend,
-							 buffer + offset, length, access, handle);
+	struct weft_region *region = weft_region_acquire(
+		&memory, &fakes[0].backend, buffer + offset, length, access, handle, WEFT_REGISTER);
 	bool reused = region == offered;
 
 	cr_assert(weft_region_covers(region, buffer + offset, length, access) &&
@@ -100,6 +100,7 @@ Test(region, an_offered_region_serves_only_where_it_will_do)
 	cr_assert_not(is_reused(offered, (uintptr_t)buffer, 10, 10, 0));
 	weft_region_release(offered);
 	fakes[0].status = -FI_ENOMEM;
-	cr_assert_null(weft_region_acquire(&memory, &fakes[0].backend, buffer, 1, 0, handle));
+	cr_assert_null(weft_region_acquire(&memory, &fakes[0].backend, buffer, 1, 0, handle,
+					   WEFT_REGISTER));
 	cr_assert_eq(weft_pool_in_use(&memory.regions), 0);
 }

@@ -81,7 +81,7 @@ static void survey_monitor(bool needed)
 	if (!needed || !error)
 		return;
 	diagnose(WARNING, "no-userfaultfd",
-		 "userfaultfd is denied (%s), so long buffers are registered anew for each use",
+		 "userfaultfd is denied (%s), so long messages are copied or registered anew",
 		 strerror(error));
 	advise("In a container, let the seccomp profile allow userfaultfd. "
 	       "Before Linux 5.11, run sysctl vm.unprivileged_userfaultfd=1.");

@@ -10,7 +10,15 @@
 #include "weft/mem/monitor.h"
 #include "weft/mem/region.h"
 
-#define WEFT_CACHE_MAPPINGS 16
+#define WEFT_CACHE_MEMOS 16
+#define WEFT_CACHE_MEMO_USES 100
+
+/* What a look at the mappings has shown. It spares most misses another. */
+struct weft_cache_memo {
+	struct weft_mappings mappings;
+	bool watched;
+	unsigned uses; /* Nothing tells when unwatched mappings go, so a refusal wears out. */
+};
 
 struct weft_cache {
 	size_t max_entries, max_bytes;
@@ -20,9 +28,8 @@ struct weft_cache {
 	struct weft_list by_age;
 
 	uint64_t cursor; /* In the monitor's log. */
-	/* Spares most misses a look at the mappings. */
-	struct weft_range watched[WEFT_CACHE_MAPPINGS];
-	size_t next_watched;
+	struct weft_cache_memo memos[WEFT_CACHE_MEMOS];
+	size_t next_memo;
 
 	uint64_t hits, misses;
 };
@@ -34,14 +41,15 @@ void weft_cache_destroy(struct weft_cache *cache);
 void weft_cache_refresh(struct weft_cache *cache);
 
 /*
- * A region that covers the buffer, with no reference added, or NULL. After a miss, *cacheable says
- * whether a region that is registered from now on may be inserted.
+ * A region that covers the buffer, with no reference added, or NULL. After a miss, *memo is what
+ * inserting the buffer takes, or NULL if it cannot be kept. That lasts until the next call.
  */
 struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, size_t length,
-				    unsigned access, bool *cacheable);
+				    unsigned access, struct weft_cache_memo **memo);
 
-/* Takes a reference of its own. */
-void weft_cache_insert(struct weft_cache *cache, struct weft_region *region);
+/* Keeps a region that has just been registered, with a reference of its own, if it can. */
+void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
+		       struct weft_cache_memo *memo);
 
 /* Drops the entries that nobody else uses. Returns true if there were any. */
 bool weft_cache_shed(struct weft_cache *cache);

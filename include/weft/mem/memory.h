@@ -23,13 +23,26 @@ void weft_memory_destroy(struct weft_memory *memory);
 int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *backend);
 
 /*
+ * Pinning and unpinning a buffer take tens of microseconds. Up to this length it is faster to copy
+ * it through the transport's own buffers, unless its registration can be kept for the next time.
+ */
+#define WEFT_MAX_STAGED (512 * WEFT_KIB)
+
+/* What becomes of a buffer whose registration would serve only once. */
+enum weft_uncached {
+	WEFT_REGISTER,
+	WEFT_STAGE, /* It gets no region. weft_mrs_acquire heeds this up to WEFT_MAX_STAGED. */
+};
+
+/*
  * A reference to a region that covers the buffer and is registered with the back end, or NULL if
  * the buffer cannot be registered. `descriptor` is the handle of a region that the application
  * named; it is used if it is valid and will do. Otherwise the cache is asked.
  */
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					const struct weft_backend *backend, const void *base,
-					size_t length, unsigned access, weft_handle descriptor);
+					size_t length, unsigned access, weft_handle descriptor,
+					enum weft_uncached uncached);
 
 /* The application's descriptors, one for each piece of a buffer. Each is a region's handle. */
 struct weft_descs {
@@ -51,7 +64,7 @@ WEFT_INLINE void weft_descs_init(struct weft_descs *descs, void *const *given, s
 /* These take the mutex. The first registers `length` bytes, all or nothing. */
 bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 		      const struct weft_iov *buffer, size_t length, const struct weft_descs *descs,
-		      unsigned access);
+		      unsigned access, enum weft_uncached uncached);
 void weft_mrs_release(struct weft_mrs *mrs);
 void weft_memory_refresh(struct weft_memory *memory);
 

@@ -5,27 +5,19 @@
  */
 #pragma once
 
-#include "weft/base/compiler.h"
-
-struct weft_range {
-	uintptr_t start, end;
-};
-
-static inline bool weft_ranges_overlap(struct weft_range a, struct weft_range b)
-{
-	return a.start < b.end && b.start < a.end;
-}
-
-static inline bool weft_range_contains(struct weft_range outer, struct weft_range inner)
-{
-	return outer.start <= inner.start && inner.end <= outer.end;
-}
+#include "weft/mem/mappings.h"
 
 /* Returns 0, or the errno with which the kernel denies this process the monitor. */
 int weft_monitor_start(void);
 
-/* Starts to watch a range, and widens it to all that is then known to be watched around it. */
-bool weft_monitor_watch(struct weft_range *range);
+/* The hardest backing that is worth trying to watch, once it has started. */
+enum weft_backing weft_monitor_reach(void);
+
+/*
+ * Starts to watch a buffer that is pinned, given the mappings that hold it. Changes those to all
+ * that is then known to be watched around it.
+ */
+bool weft_monitor_watch(struct weft_range buffer, struct weft_mappings *mappings);
 
 /*
  * False while some thread is inside a call that takes watched pages away. After a true result,
@@ -35,6 +27,3 @@ bool weft_monitor_settled(void);
 
 /* Gives the next range that has changed, and advances the reader's cursor, which starts at 0. */
 bool weft_monitor_next(uint64_t *cursor, struct weft_range *changed);
-
-/* Widens a range to the mappings that hold it. False unless all are private and anonymous. */
-bool weft_find_anonymous_mappings(struct weft_range *range);

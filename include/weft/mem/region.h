@@ -46,6 +46,7 @@ struct weft_region {
 	struct weft_registration slots[WEFT_MAX_BACKENDS];
 	struct weft_list cache_node;
 	struct weft_tree_node cache_range;
+	void *witness; /* While the cache keeps shared memory. */
 };
 
 /* Returns a region with one reference and no slot filled, or NULL without memory. */

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What the registration cache keeps pinned, and the memory and the hosts that it must cope with. */
 #include <errno.h>
-#include <stdio.h>
+#include <infiniband/verbs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "../support/buffers.h"
 #include "../support/cost.h"
+#include "../support/ledger.h"
 #include "../support/remote.h"
 
 SUITE(cache);
@@ -49,38 +50,72 @@ Test(cache, over_verbs_it_keeps_within_its_entries_and_its_bytes)
 	expect_bound("FI_WEFT_CACHE_SIZE", "100KiB", 0);
 }
 
-static void use_a_file(int sharing)
+/* Returns what stays pinned while the file is mapped. */
+static size_t use_a_file(int sharing)
 {
-	FILE *file = tmpfile();
+	int file = memfd_create("buffer", 0);
+	size_t before = pinned(), kept;
 	char *pages;
 
-	cr_assert(file);
-	OK(ftruncate(fileno(file), BUFFER_SIZE));
-	pages = mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, sharing, fileno(file), 0);
+	OK(ftruncate(file, BUFFER_SIZE));
+	pages = mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, sharing, file, 0);
 	cr_assert_neq(pages, MAP_FAILED);
 	use_both_ways(pages);
 	/* This replaces the pages, and nobody is told. */
-	OK(ftruncate(fileno(file), 0));
-	OK(ftruncate(fileno(file), BUFFER_SIZE));
+	OK(ftruncate(file, 0));
+	OK(ftruncate(file, BUFFER_SIZE));
 	use_both_ways(pages);
+	kept = pinned() - before;
 	OK(munmap(pages, BUFFER_SIZE));
-	fclose(file);
+	close(file);
+	AWAIT(pinned() == before);
+	return kept;
 }
+
+static const char constant[BUFFER_SIZE] = "in the program's own file";
 
 static void use_file_backed_memory(void)
 {
-	static const char constant[BUFFER_SIZE] = "in the program's own file";
-
 	use_a_file(MAP_SHARED);
 	use_a_file(MAP_PRIVATE);
 	send_from(constant);
 }
 
-Test(cache, over_verbs_file_backed_memory_does_not_stay_pinned)
+static void expect_a_hit(const char *buffer)
 {
+	send_from(buffer);
+	uint64_t misses = stats_of(a.ep).cache_misses;
+	send_from(buffer);
+	EXPECT_RESULT(stats_of(a.ep).cache_misses, misses);
+}
+
+Test(cache, over_verbs_shared_files_and_the_program_are_kept_but_no_private_copy_of_a_file)
+{
+	static char variable[BUFFER_SIZE] = "in the program's own file";
+
 	open_warm_pair((struct options){0});
-	use_file_backed_memory();
-	EXPECT_RESULT(pinned(), 0);
+	cr_assert_geq(use_a_file(MAP_SHARED), BUFFER_SIZE);
+	expect_a_hit(constant);
+	expect_a_hit(variable);
+	use_both_ways(variable);
+	EXPECT_RESULT(use_a_file(MAP_PRIVATE), 0);
+}
+
+Test(cache, over_verbs_huge_pages_are_kept_until_they_are_discarded)
+{
+	const size_t size = 2 * MIB;
+	char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+
+	if (pages == MAP_FAILED)
+		cr_skip_test("the host has no huge page in reserve");
+	open_warm_pair((struct options){0});
+	use_both_ways(pages);
+	expect_a_hit(pages);
+	OK(madvise(pages, size, MADV_DONTNEED));
+	use_both_ways(pages);
+	OK(munmap(pages, size));
+	AWAIT(!pinned());
 }
 
 Test(cache, file_backed_read_only_untouched_and_stack_memory_all_work)
@@ -146,18 +181,30 @@ Test(cache, fork_and_system_in_mid_transfer_harm_neither_process)
 	expect_connections(b.ep, 1);
 }
 
-Test(cache, over_verbs_without_userfaultfd_buffers_are_pinned_for_one_use)
-{
-	char *buffer = map_pages(NULL, BUFFER_SIZE);
+static unsigned registrations;
+static struct ibv_mr *(*register_for_real)(struct ibv_pd *, void *, size_t, uint64_t, unsigned);
 
+static struct ibv_mr *count_registration(struct ibv_pd *pd, void *base, size_t length,
+					 uint64_t address, unsigned access)
+{
+	registrations += length % BUFFER_SIZE == 1;
+	return register_for_real(pd, base, length, address, access);
+}
+
+Test(cache, over_verbs_without_userfaultfd_middle_lengths_are_staged_and_long_ones_pinned_once)
+{
+	char *out = patterned(MIB + 1, 1), *in = blank(MIB + 1);
+
+	use_default_log_level();
 	deny_system_call(SYS_userfaultfd);
+	register_for_real = redirect("ibv_reg_mr_iova2", count_registration);
 	open_warm_pair((struct options){0});
-	for (int round = 0; round < 2; round++) {
-		use_both_ways(buffer);
-		EXPECT_RESULT(pinned(), 0);
-		map_pages(buffer, BUFFER_SIZE);
-	}
-	EXPECT_RESULT(LOGGED("userfaultfd"), 1);
+	transfer(out, in, BUFFER_SIZE + 1);
+	EXPECT_RESULT(registrations, 0);
+	transfer(out, in, MIB + 1);
+	EXPECT_RESULT(registrations, 2);
+	cr_assert_lt(pinned(), MIB);
+	EXPECT_RESULT(LOGGED("userfaultfd is denied"), 1);
 }
 
 Test(cache, over_shm_userfaultfd_is_not_missed)

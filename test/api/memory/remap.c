@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Buffers whose pages are replaced between transfers. A stale registration would move the old. */
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <sys/ioctl.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "../support/buffers.h"
+#include "../support/ledger.h"
 
 SUITE(remap);
 
@@ -81,7 +85,7 @@ static void (*const replacements[])(char *pages, size_t length) = {
 	unmap_and_map, map_over,       use_raw_system_calls, discard,
 	move_away,     move_others_in, shrink_and_map,	     unmap_in_another_thread};
 
-Test(remap, over_verbs_messages_carry_the_new_pages_after_any_whole_or_partial_replacement)
+static void expect_new_pages_after_each_replacement(bool can_move_whole)
 {
 	const struct {
 		size_t offset, length;
@@ -93,6 +97,9 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_any_whole_or_partial_r
 
 		use_both_ways(buffer);
 		for (size_t j = 0; j < COUNT(ranges); j++) {
+			if (!can_move_whole && replacements[i] == move_away &&
+			    ranges[j].offset + ranges[j].length == BUFFER_SIZE)
+				continue;
 			cr_assert_geq(pinned(), BUFFER_SIZE, "nothing was cached");
 			replacements[i](buffer + ranges[j].offset, ranges[j].length);
 			use_both_ways(buffer);
@@ -100,6 +107,63 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_any_whole_or_partial_r
 		OK(munmap(buffer, BUFFER_SIZE));
 		AWAIT(!pinned());
 	}
+}
+
+Test(remap, over_verbs_messages_carry_the_new_pages_after_any_whole_or_partial_replacement)
+{
+	expect_new_pages_after_each_replacement(true);
+}
+
+/* As on arm64 before Linux 6.10. */
+static int ioctl_without_write_protection(int fd, unsigned long request, void *argument)
+{
+	struct uffdio_api *api = argument;
+	const struct uffdio_register *registration = argument;
+
+	if (request == UFFDIO_REGISTER)
+		cr_assert_eq(registration->mode, UFFDIO_REGISTER_MODE_MISSING);
+	int status = ioctl(fd, request, argument);
+	if (request == UFFDIO_API)
+		api->features &= ~(uint64_t)UFFD_FEATURE_PAGEFAULT_FLAG_WP;
+	return status;
+}
+
+Test(remap, over_verbs_they_do_so_without_write_protection_too)
+{
+	redirect("ioctl", ioctl_without_write_protection);
+	expect_new_pages_after_each_replacement(false);
+}
+
+/* The kernel cannot wait for a page that userfaultfd traps, so this would fail. */
+static void write_from_the_kernel(char *pages, size_t length)
+{
+	int zeros = open("/dev/zero", O_RDONLY);
+
+	EXPECT_RESULT(read(zeros, pages, length), length);
+	close(zeros);
+}
+
+Test(remap, over_verbs_without_write_protection_no_missing_page_is_trapped)
+{
+	char *pages = map_pages(NULL, 3 * BUFFER_SIZE), *buffer = pages + BUFFER_SIZE;
+
+	redirect("ioctl", ioctl_without_write_protection);
+	open_warm_pair((struct options){0});
+	send_from(buffer);
+	write_from_the_kernel(pages, 3 * BUFFER_SIZE);
+	for (int round = 0; round < 20; round++) {
+		use_both_ways(buffer);
+		cr_assert_geq(pinned(), BUFFER_SIZE, "nothing was cached");
+		discard(buffer, BUFFER_SIZE);
+		write_from_the_kernel(buffer, BUFFER_SIZE);
+	}
+	OK(munmap(buffer + BUFFER_SIZE, BUFFER_SIZE));
+	use_both_ways(buffer);
+	cr_assert_eq(mremap(buffer, BUFFER_SIZE, 2 * BUFFER_SIZE, 0), MAP_FAILED);
+	/* Once nothing is watched, the mapping is whole again. */
+	discard(buffer, PART);
+	EXPECT_RESULT(mremap(buffer, BUFFER_SIZE, 2 * BUFFER_SIZE, 0), buffer);
+	write_from_the_kernel(buffer, 2 * BUFFER_SIZE);
 }
 
 Test(remap, an_open_region_follows_its_pages_unless_they_are_promised_to_stay)
@@ -233,7 +297,7 @@ static void *allocate_send_and_free(void *argument)
 	return NULL;
 }
 
-Test(remap, threads_allocate_send_and_free_under_a_profiler)
+static void allocate_send_and_free_under_a_profiler(void)
 {
 	pthread_t threads[THREADS];
 
@@ -250,4 +314,15 @@ Test(remap, threads_allocate_send_and_free_under_a_profiler)
 		OK(pthread_join(threads[i], NULL));
 	OK(setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL));
 	EXPECT_RESULT(threads_named("weft-monitor", NULL), over_verbs());
+}
+
+Test(remap, threads_allocate_send_and_free_under_a_profiler)
+{
+	allocate_send_and_free_under_a_profiler();
+}
+
+Test(remap, over_verbs_threads_do_so_without_write_protection_too)
+{
+	redirect("ioctl", ioctl_without_write_protection);
+	allocate_send_and_free_under_a_profiler();
 }

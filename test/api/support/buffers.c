@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "buffers.h"
 
+#include <sys/shm.h>
+
 /* Node b's side of every transfer. It is registered for good, and so takes no place in a cache. */
 static char *far_buffer;
 static void *far_descriptor;
@@ -9,16 +11,18 @@ static unsigned seed;
 
 void open_warm_pair(struct options options)
 {
-	char *shared =
-		mmap(NULL, BUFFER_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	/* The cache keeps no System V segment. It stays, so that no other buffer gets its address.
+	 */
+	int segment = shmget(IPC_PRIVATE, BUFFER_SIZE, 0600);
+	char *uncached = shmat(segment, NULL, 0);
 
+	OK(shmctl(segment, IPC_RMID, NULL));
 	options.mr_mode = FI_MR_ALLOCATED;
 	open_route(RDM_CALLER_KEYS, options);
 	far_buffer = blank(BUFFER_SIZE);
 	far_descriptor =
 		fi_mr_desc(register_memory(&b, far_buffer, BUFFER_SIZE, FI_SEND | FI_RECV));
-	use_both_ways(shared);
-	OK(munmap(shared, BUFFER_SIZE));
+	use_both_ways(uncached);
 	pinned_before = process_memory("VmPin:");
 }
 

@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What lies behind a range of addresses, which decides how its pages can be taken away. */
+#pragma once
+
+#include "weft/base/compiler.h"
+
+struct weft_range {
+	uintptr_t start, end;
+};
+
+static inline bool weft_ranges_overlap(struct weft_range a, struct weft_range b)
+{
+	return a.start < b.end && b.start < a.end;
+}
+
+static inline bool weft_range_contains(struct weft_range outer, struct weft_range inner)
+{
+	return outer.start <= inner.start && inner.end <= outer.end;
+}
+
+/* Each is harder to watch than the one before. */
+enum weft_backing {
+	WEFT_ANONYMOUS,
+	/* Only this process can take the pages: its stack, its own program, private huge pages. */
+	WEFT_PRIVATE,
+	/* Whoever has the file can, by truncating it or punching a hole, and nobody is told. */
+	WEFT_SHARED,
+	/* Devices, System V segments, private copies of other files, and gaps. */
+	WEFT_UNWATCHABLE,
+};
+
+struct weft_mappings {
+	struct weft_range range;
+	enum weft_backing backing;
+};
+
+/* The mappings that hold a range, and the hardest backing among them. A shared one stands alone. */
+struct weft_mappings weft_find_mappings(struct weft_range range);
+
+/* The pages that a range touches. */
+struct weft_range weft_range_pages(struct weft_range range);
