@@ -95,10 +95,11 @@ class Provider:
     transport: str
     # From conda-forge, or else whichever the system has.
     libfabric_2: bool = True
+    settings: tuple[tuple[str, str], ...] = ()
 
     def variables(self) -> dict[str, str]:
         variables = {"FI_PROVIDER": self.name, "FI_WEFT_TRANSPORTS": self.transport,
-                     "FI_PROVIDER_PATH": str(WEFT_BENCH.parent / ".libs")}
+                     "FI_PROVIDER_PATH": str(WEFT_BENCH.parent / ".libs"), **dict(self.settings)}
         if self.libfabric_2:
             variables["LD_LIBRARY_PATH"] = str(conda("libfabric") / "lib")
         if self.name.endswith("ofi_rxm"):

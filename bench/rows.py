@@ -143,6 +143,10 @@ def growth_rows() -> Iterator[Row]:
     yield Row("addresses", "growth", "bytes_each", at_most(128), addresses, most_rounds=1)
     # Every connection over shared memory has a socket.
     yield Row("addresses", "growth", "new_files", at_most(0), addresses, most_rounds=1)
+    no_copies = replace(WEFT, settings=(("FI_WEFT_SHM_DIRECT_COPY", "no"),))
+    for size, provider in ("8K", WEFT), ("64K", no_copies):
+        yield Row(f"shared-{size.lower()}", "growth", "shared_kib_per_peer", at_most(64),
+                  Bench(provider, f"memory -n 64 -s {size} --count 100", share=0), most_rounds=1)
     # A call that spins for a peer on its own CPU loses a time slice, and misses this by far.
     one_cpu = f"latency -s 8,16K,1M --cpus {min(os.sched_getaffinity(0))}"
     yield Row("one-cpu", "growth", "mean_us", at_most(1.5), Bench(WEFT, one_cpu, 0.25),

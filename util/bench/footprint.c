@@ -11,6 +11,7 @@
 
 struct footprint {
 	double resident_kib, pinned_kib, files;
+	double shared_kib; /* The whole host's: a page that nobody has mapped in counts too. */
 };
 
 static double read_kib(const char *path, const char *key)
@@ -50,7 +51,8 @@ static struct footprint own_footprint(void)
 	return (struct footprint){.resident_kib = read_kib("/proc/self/smaps_rollup", "Rss:"),
 				  .pinned_kib = read_kib("/proc/self/status", "VmPin:") +
 						read_kib("/proc/self/status", "VmLck:"),
-				  .files = count_files()};
+				  .files = count_files(),
+				  .shared_kib = read_kib("/proc/meminfo", "Shmem:")};
 }
 
 /* Returns only when every rank has looked, so none sees the traffic of the next phase. */
@@ -63,6 +65,7 @@ static struct footprint mean_footprint(struct team *team)
 		mean.resident_kib += all[rank].resident_kib / (double)team->size;
 		mean.pinned_kib += all[rank].pinned_kib / (double)team->size;
 		mean.files += all[rank].files / (double)team->size;
+		mean.shared_kib += all[rank].shared_kib / (double)team->size;
 	}
 	free(all);
 	return mean;
@@ -95,7 +98,8 @@ void test_memory(struct bench *bench)
 	double peers = (double)bench->team.size - 1;
 
 	for (size_t i = 0; i < bench->plan->sizes.length; i++) {
-		all_to_all(bench, bench->plan->sizes.items[i]);
+		for (size_t round = 0; round < bench->plan->count; round++)
+			all_to_all(bench, bench->plan->sizes.items[i]);
 
 		struct footprint after = mean_footprint(&bench->team);
 		struct figure row[] = {
@@ -106,6 +110,8 @@ void test_memory(struct bench *bench)
 			 (after.resident_kib - before.resident_kib) / peers},
 			{"pinned_kib_per_peer", 1, (after.pinned_kib - before.pinned_kib) / peers},
 			{"files", 0, after.files},
+			{"shared_kib_per_peer", 1,
+			 (after.shared_kib - before.shared_kib) / (peers + 1) / peers},
 		};
 
 		if (!bench->team.rank)

@@ -195,7 +195,6 @@ Test(cache, over_verbs_without_userfaultfd_middle_lengths_are_staged_and_long_on
 {
 	char *out = patterned(MIB + 1, 1), *in = blank(MIB + 1);
 
-	use_default_log_level();
 	deny_system_call(SYS_userfaultfd);
 	register_for_real = redirect("ibv_reg_mr_iova2", count_registration);
 	open_warm_pair((struct options){0});
