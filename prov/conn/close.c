@@ -13,6 +13,8 @@ bool weft_conn_drain(struct weft_conn *conn)
 {
 	if (!weft_conn_is_active(conn))
 		return true;
+	if (weft_conn_may_send(conn) && weft_lane_ops(conn->lane)->overdraw)
+		weft_lane_ops(conn->lane)->overdraw(conn->lane);
 	if (conn->unflushed || weft_conn_oldest(conn, WEFT_Q_ACK))
 		return false;
 	if (conn->state != WEFT_CONN_CONNECTED || weft_conn_caps(conn)->commit_delivers ||

@@ -129,6 +129,12 @@ static bool watch(struct weft_region *region, struct weft_cache_memo *memo)
 	return region->witness;
 }
 
+void weft_cache_refuse(struct weft_cache_memo *memo)
+{
+	if (!memo->watched)
+		memo->mappings.backing = WEFT_UNWATCHABLE;
+}
+
 static void make_room(struct weft_cache *cache, const struct weft_region *newcomer)
 {
 	struct weft_range range = range_of(newcomer->base, newcomer->length);
@@ -152,7 +158,7 @@ void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
 
 	memo->watched = watch(region, memo);
 	if (!memo->watched) {
-		memo->mappings.backing = WEFT_UNWATCHABLE;
+		weft_cache_refuse(memo);
 		return;
 	}
 	make_room(cache, weft_region_hold(region));

@@ -77,6 +77,8 @@ struct weft_region *weft_region_acquire(struct weft_memory *memory,
 	region = weft_region_register(memory, backend, base, length, access);
 	if (region && memo)
 		weft_cache_insert(&memory->cache, region, memo);
+	else if (memo)
+		weft_cache_refuse(memo);
 	return region;
 }
 

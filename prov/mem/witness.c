@@ -28,8 +28,9 @@ void *weft_witness_create(struct weft_range buffer)
 
 	if (witness == MAP_FAILED)
 		return NULL;
-	if (!madvise(witness, size, MADV_POPULATE_READ) && !mprotect(witness, size, PROT_NONE) &&
-	    weft_witness_vouches(witness, buffer, buffer))
+	/* A forked child will unmap it too, so it must not find a hole there to fill. */
+	if (!madvise(witness, size, MADV_DOFORK) && !madvise(witness, size, MADV_POPULATE_READ) &&
+	    !mprotect(witness, size, PROT_NONE) && weft_witness_vouches(witness, buffer, buffer))
 		return witness;
 	munmap(witness, size);
 	return NULL;

@@ -51,5 +51,8 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
 		       struct weft_cache_memo *memo);
 
+/* For a buffer that could not be registered, so that the next try does not look it up again. */
+void weft_cache_refuse(struct weft_cache_memo *memo);
+
 /* Drops the entries that nobody else uses. Returns true if there were any. */
 bool weft_cache_shed(struct weft_cache *cache);

@@ -154,6 +154,9 @@ struct weft_transport {
 	 * 0. Only a thorough look, which may take a system call, finds one that was killed.
 	 */
 	int (*check_peer)(struct weft_lane *lane, bool thorough);
+	/* ? Lets a lane that is about to close send what the peer's NIC will take without a poll.
+	 */
+	void (*overdraw)(struct weft_lane *lane);
 	/* ? Has the peer's NIC acknowledge something. If it does not, the lane fails. */
 	void (*keepalive)(struct weft_lane *lane);
 	/* ? What is wrong on our own side, if anything. It may take a system call. */

@@ -122,6 +122,7 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 	status = open_connection_qp(lane);
 	if (status)
 		return status;
+	lane->qp->may_overdraw = peer->srq;
 	/* On iWARP the active side must send first, so it hands over its window in a note. */
 	if (!peer->srq) {
 		lane->qp->credits = 0;
@@ -194,6 +195,7 @@ static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *ev
 	if (!lane->is_active)
 		return 0;
 	shorten_not_ready_wait(qp);
+	qp->may_overdraw = event->param.conn.srq;
 	if (!event->param.conn.srq)
 		qp->credits = WEFT_VERBS_OWN_WINDOW;
 	if (qp->rq.size) {

@@ -2,6 +2,8 @@
 /* The notes that move credits between the two ends of a lane, when no packet carries them. */
 #include "internal.h"
 
+#define OVERDRAFT 32
+
 static void on_release(struct weft_qp *qp, uint32_t amount)
 {
 	struct weft_window *window = &qp->window;
@@ -91,4 +93,13 @@ void weft_verbs_send_notes(struct weft_verbs *verbs)
 	WEFT_FOREACH(struct weft_qp, qp, &verbs->due_qps, due_node)
 		if (send_notes(qp))
 			weft_list_remove(&qp->due_node);
+}
+
+/* A peer that computes returns no credits, but its SRQ very likely has buffers to spare. */
+void weft_verbs_overdraw(struct weft_lane *lane)
+{
+	struct weft_qp *qp = weft_verbs_lane(lane)->qp;
+
+	if (qp->may_overdraw && qp->credits <= 0)
+		qp->credits = OVERDRAFT;
 }

@@ -166,6 +166,7 @@ const struct weft_transport weft_verbs_transport = {
 	.flush = weft_verbs_flush,
 	.get = weft_verbs_get,
 	.put = weft_verbs_put,
+	.overdraw = weft_verbs_overdraw,
 	.keepalive = weft_verbs_keepalive,
 	.diagnose = weft_verbs_diagnose,
 	.arm = arm,

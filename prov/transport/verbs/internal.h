@@ -96,6 +96,7 @@ struct weft_qp {
 
 	int64_t credits; /* Sends that the peer has room for. */
 	struct weft_window window;
+	bool may_overdraw; /* The peer has an SRQ, so its NIC has us repeat what finds no buffer. */
 	bool release_due;
 	bool must_not_start; /* On iWARP, the passive side may not be the first to send. */
 	size_t fillers_due; /* Notes that only use up a buffer. */
@@ -320,6 +321,7 @@ void weft_verbs_keepalive(struct weft_lane *lane);
 /* credit.c. The first is false for an unknown note. The second leaves those without room due. */
 bool weft_qp_on_note(struct weft_qp *qp, const struct weft_note *note);
 void weft_verbs_send_notes(struct weft_verbs *verbs);
+void weft_verbs_overdraw(struct weft_lane *lane);
 
 /* stall.c. The first holds the work that was just received behind what is held already. */
 void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);

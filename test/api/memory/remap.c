@@ -158,10 +158,12 @@ Test(remap, over_verbs_without_write_protection_no_missing_page_is_trapped)
 		write_from_the_kernel(buffer, BUFFER_SIZE);
 	}
 	OK(munmap(buffer + BUFFER_SIZE, BUFFER_SIZE));
+	OK(madvise(buffer, BUFFER_SIZE, MADV_RANDOM));
 	use_both_ways(buffer);
 	cr_assert_eq(mremap(buffer, BUFFER_SIZE, 2 * BUFFER_SIZE, 0), MAP_FAILED);
 	/* Once nothing is watched, the mapping is whole again. */
 	discard(buffer, PART);
+	OK(madvise(buffer + getpagesize(), BUFFER_SIZE - 2 * (size_t)getpagesize(), MADV_NORMAL));
 	EXPECT_RESULT(mremap(buffer, BUFFER_SIZE, 2 * BUFFER_SIZE, 0), buffer);
 	write_from_the_kernel(buffer, 2 * BUFFER_SIZE);
 }

@@ -76,6 +76,24 @@ static void expect_buffers_to_go(void)
 	AWAIT(process_memory("VmPin:") <= pinned_when_idle);
 }
 
+Test(incast, over_verbs_a_sender_that_closes_does_not_wait_for_a_receiver_that_computes)
+{
+	const unsigned messages = 100;
+
+	open_pair((struct options){0});
+	b.paused = true;
+	for (unsigned i = 0; i < messages; i++)
+		OK(fi_tinject(a.ep, &i, sizeof(i), a.peer, 1));
+	close_node(&a);
+	EXPECT_RESULT(LOGGED("FI_WEFT_LINGER"), 0);
+	b.paused = false;
+	for (unsigned i = 0, in; i < messages; i++) {
+		OK(fi_trecv(b.ep, &in, sizeof(in), NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+		expect_entry(b.rx);
+		cr_assert_eq(in, i);
+	}
+}
+
 Test(incast, over_verbs_senders_find_buffers_posted_which_go_when_they_fall_idle_or_leave)
 {
 	open_senders();
