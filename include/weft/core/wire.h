@@ -13,12 +13,14 @@ struct weft_rma_header {
 	uint8_t datatype, op, fetches; /* Of an atomic. */
 };
 
-#define WEFT_HEADER_MAX_CREDITS 31
+/* The upper bits of the flags are the transport's. As bit-fields they cost a fifth in latency. */
+#define WEFT_HEADER_CREDIT_SHIFT 3
+#define WEFT_HEADER_MAX_CREDITS (UINT8_MAX >> WEFT_HEADER_CREDIT_SHIFT)
 
-/* Every packet starts with this. A transport reads only `length`, and has `credits` to itself. */
+/* Every packet starts with this. A transport reads only `length` and its own bits. */
 struct weft_header {
 	uint8_t type;
-	uint8_t flags : 3, credits : 5;
+	uint8_t flags;
 	uint16_t length; /* Of the payload. */
 	union {
 		uint32_t word;

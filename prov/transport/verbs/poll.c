@@ -25,7 +25,7 @@ WEFT_INLINE bool settle_credits(struct weft_qp *qp, const void *bytes, size_t le
 {
 	if (weft_unlikely(length == sizeof(struct weft_note)) && weft_qp_on_note(qp, bytes))
 		return false;
-	qp->credits += ((const struct weft_header *)bytes)->credits;
+	qp->credits += ((const struct weft_header *)bytes)->flags >> WEFT_HEADER_CREDIT_SHIFT;
 	qp->window.taken++;
 	if (weft_unlikely(++qp->window.owed >= qp->window.due_at))
 		weft_qp_schedule_notes(qp);
