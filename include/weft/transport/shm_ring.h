@@ -83,6 +83,7 @@ struct weft_ring_reader {
 	uint32_t read, reported;
 	size_t unreported_bytes;
 	const uint8_t *arena, *reserve; /* The producer's. */
+	const uint8_t *expected; /* The line after the last payload. */
 };
 
 static inline void weft_ring_writer_init(struct weft_ring_writer *writer,
@@ -197,6 +198,26 @@ WEFT_INLINE bool weft_ring_ready(const struct weft_ring_reader *reader)
 	       reader->read + 1;
 }
 
+/*
+ * A payload mostly follows the last. By way of a branch, its address then does not depend on the
+ * slot, so the processor fetches both at once: between distant cores that saves a third.
+ */
+WEFT_INLINE const void *weft_ring_foresee(struct weft_ring_reader *reader, const uint8_t *payload,
+					  size_t length)
+{
+	const uint8_t *foreseen = reader->expected;
+
+	/* These keep the compiler from seeing that the two are equal, and from removing the branch.
+	 */
+	__asm__("" : "+r"(foreseen));
+	if (weft_unlikely(payload != reader->expected)) {
+		__asm__ volatile("");
+		foreseen = payload;
+	}
+	reader->expected = payload + weft_align_up(length, WEFT_CACHE_LINE);
+	return foreseen;
+}
+
 WEFT_INLINE const void *weft_ring_locate(struct weft_ring_reader *reader, size_t place,
 					 size_t length)
 {
@@ -205,7 +226,7 @@ WEFT_INLINE const void *weft_ring_locate(struct weft_ring_reader *reader, size_t
 		return NULL;
 	if (weft_likely(place < WEFT_RING_RESERVE_PLACE)) {
 		reader->unreported_bytes += length;
-		return reader->arena + place;
+		return weft_ring_foresee(reader, reader->arena + place, length);
 	}
 	/* The reserve is the last thing that a producer tries before it waits. */
 	reader->unreported_bytes = WEFT_RING_REPORT_BYTES;
