@@ -24,6 +24,7 @@
 
 #define WEFT_RING_SLOTS 512
 #define WEFT_RING_READ_AHEAD 2
+#define WEFT_RING_FETCH_BYTES 512
 #define WEFT_RING_SHORT_PAYLOAD 32
 #define WEFT_RING_MAX_PAYLOAD WEFT_CHUNK_SIZE
 #define WEFT_RING_REPORT_BYTES (2 * WEFT_CHUNK_SIZE)
@@ -200,7 +201,7 @@ WEFT_INLINE bool weft_ring_ready(const struct weft_ring_reader *reader)
 
 /*
  * A payload mostly follows the last. By way of a branch, its address then does not depend on the
- * slot, so the processor fetches both at once: between distant cores that saves a third.
+ * slot, so the processor can fetch both at once. The first lines come while the packet is matched.
  */
 WEFT_INLINE const void *weft_ring_foresee(struct weft_ring_reader *reader, const uint8_t *payload,
 					  size_t length)
@@ -214,6 +215,8 @@ WEFT_INLINE const void *weft_ring_foresee(struct weft_ring_reader *reader, const
 		__asm__ volatile("");
 		foreseen = payload;
 	}
+	for (size_t at = 0; at < weft_min(length, WEFT_RING_FETCH_BYTES); at += WEFT_CACHE_LINE)
+		__builtin_prefetch(foreseen + at);
 	reader->expected = payload + weft_align_up(length, WEFT_CACHE_LINE);
 	return foreseen;
 }
