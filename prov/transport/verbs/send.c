@@ -113,7 +113,8 @@ WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *l
 	uint32_t carried = qp->window.owed & qp->window.carried;
 
 	if (carried) {
-		((struct weft_header *)(void *)verbs->staging)->flags |= (uint8_t)(carried << WEFT_HEADER_CREDIT_SHIFT);
+		((struct weft_header *)(void *)verbs->staging)->flags |=
+			(uint8_t)(carried << WEFT_HEADER_CREDIT_SHIFT);
 		qp->window.owed -= carried;
 	}
 	qp->credits--;
