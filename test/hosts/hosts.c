@@ -68,6 +68,8 @@ void swap_messages(struct node *node, size_t length)
 	expect_entry(node->tx);
 	expect_entry(node->rx);
 	expect_pattern(in, length, !host);
-	cr_assert(device_packets() > packets && !ring_mappings());
+	/* The device counts a packet after it has left, which may be after its answer. */
+	AWAIT(device_packets() > packets);
+	cr_assert_not(ring_mappings());
 	expect_transport(node->ep);
 }
