@@ -68,7 +68,7 @@ void swap_messages(struct node *node, size_t length)
 	expect_entry(node->tx);
 	expect_entry(node->rx);
 	expect_pattern(in, length, !host);
-	/* The device counts a packet after it has left, which may be after its answer. */
+	/* The kernel reads the counter anew only every 10 ms. */
 	AWAIT(device_packets() > packets);
 	cr_assert_not(ring_mappings());
 	expect_transport(node->ep);
