@@ -31,6 +31,7 @@ libweft_la_SOURCES = \
 	include/weft/base/trim.h \
 	include/weft/base/waitq.h \
 	include/weft/conn/conn.h \
+	include/weft/conn/session.h \
 	include/weft/conn/txq.h \
 	include/weft/core/address.h \
 	include/weft/core/atomic.h \
@@ -142,6 +143,8 @@ libweft_la_SOURCES = \
 	prov/conn/connect.c \
 	prov/conn/internal.h \
 	prov/conn/keepalive.c \
+	prov/conn/replay.c \
+	prov/conn/resume.c \
 	prov/conn/txq.c \
 	prov/core/address.c \
 	prov/core/atomic.c \
@@ -212,6 +215,7 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/port/sysfs.c \
 	prov/transport/verbs/qp.c \
 	prov/transport/verbs/rq.c \
+	prov/transport/verbs/salvage.c \
 	prov/transport/verbs/send.c \
 	prov/transport/verbs/stall.c \
 	prov/transport/verbs/trim.c \
@@ -343,6 +347,8 @@ EXTRA_DIST = \
 	test/install \
 	test/model/check \
 	test/model/crossing.pml \
+	test/model/lapse.pml \
+	test/model/resume.pml \
 	test/model/room.pml \
 	test/model/sleep.pml \
 	test/mpi/.clang-tidy \
@@ -408,6 +414,7 @@ test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
 	test/api/device/adapter.c \
 	test/api/device/faults.c \
+	test/api/device/healing.c \
 	test/api/device/iwarp.c \
 	test/api/memory/allocation.c \
 	test/api/memory/arena.c \
@@ -475,6 +482,8 @@ test_api_tests_SOURCES = \
 	test/api/support/remote.c \
 	test/api/support/remote.h \
 	test/api/support/strict.h \
+	test/api/support/rounds.c \
+	test/api/support/rounds.h \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
 	test/api/support/window.h
@@ -495,10 +504,14 @@ test_hosts_tests_SOURCES = \
 	test/api/support/expect.c \
 	test/api/support/harness.c \
 	test/api/support/node.c \
+	test/api/support/rounds.c \
+	test/api/support/rounds.h \
 	test/api/support/traffic.c \
+	test/api/support/window.c \
 	test/hosts/cut.c \
 	test/hosts/hosts.c \
 	test/hosts/hosts.h \
+	test/hosts/outage.c \
 	test/hosts/ports.c \
 	test/hosts/rails.c \
 	test/hosts/wire.c
@@ -525,6 +538,7 @@ test_libstrict_la_LDFLAGS = -avoid-version -shared -rpath $(abs_builddir)
 test_libstrict_la_LIBADD = -ldl
 test_libstrict_la_SOURCES = \
 	test/rig/strict/async.c \
+	test/rig/strict/breaks.c \
 	test/rig/strict/charge.c \
 	test/rig/strict/completion.c \
 	test/rig/strict/connection.c \

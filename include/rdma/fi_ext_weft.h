@@ -59,6 +59,9 @@ struct fi_weft_stats {
 	/* These are the domain's, which all its endpoints share. */
 	uint64_t cache_hits, cache_misses, cache_bytes;
 	uint64_t pool_bytes, pool_bytes_in_use;
+
+	/* The endpoint's again. A connection that was replaced counts in neither of those above. */
+	uint64_t reconnections, resent_packets;
 };
 
 struct fi_weft_ops_stats {

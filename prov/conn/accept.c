@@ -2,6 +2,8 @@
 /* The passive side: screens requests, and settles those that cross so that one lane results. */
 #include "internal.h"
 
+#define SERVICE(service) (1U << (service))
+
 void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason reason,
 			 const void *data, size_t length)
 {
@@ -19,7 +21,7 @@ static enum weft_reject_reason object(const struct weft_connreq *connreq,
 	return reason;
 }
 
-static enum weft_reject_reason judge(const struct weft_connreq *connreq, enum weft_service service,
+static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigned services,
 				     uint64_t job_key, struct weft_hello *hello)
 {
 	if (!weft_wire_decode_hello(&connreq->private_data, hello) ||
@@ -39,19 +41,19 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, enum we
 			   weft_address_ip_text(&connreq->from).text);
 		return WEFT_REJECT_JOB_KEY;
 	}
-	if (hello->service != service)
+	if (hello->service > WEFT_RESUMED || !(services & SERVICE(hello->service)))
 		return object(connreq, WEFT_REJECT_REFUSED, ": it is another type of endpoint");
 	/* Other types of endpoint connect back. */
-	if (connreq->exceeds_mtu && service == WEFT_CONNECTED)
+	if (connreq->exceeds_mtu && hello->service == WEFT_CONNECTED)
 		return object(connreq, WEFT_REJECT_REFUSED, ": its MTU is larger than ours");
 	return WEFT_REJECT_NONE;
 }
 
 /* Returns false, having refused the request, unless it is from our version, service and job. */
-static bool screen(struct weft_connreq *connreq, enum weft_service service, uint64_t job_key,
+static bool screen(struct weft_connreq *connreq, unsigned services, uint64_t job_key,
 		   struct weft_hello *hello)
 {
-	enum weft_reject_reason reason = judge(connreq, service, job_key, hello);
+	enum weft_reject_reason reason = judge(connreq, services, job_key, hello);
 
 	if (reason)
 		weft_connreq_refuse(connreq, reason, NULL, 0);
@@ -68,15 +70,8 @@ struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_
 
 	if (!watch || !watch->serve(watch, &event))
 		return NULL;
-	return screen(event.connreq, WEFT_CONNECTED, job_key, hello) ? event.connreq : NULL;
-}
-
-static void encode_reply(const struct weft_local *local, struct weft_private_data *reply)
-{
-	struct weft_hello hello = local->hello;
-
-	hello.job_key = 0;
-	weft_wire_encode_hello(&hello, reply);
+	return screen(event.connreq, SERVICE(WEFT_CONNECTED), job_key, hello) ? event.connreq
+									      : NULL;
 }
 
 int weft_conn_open_ud(struct weft_conn *conn)
@@ -92,6 +87,13 @@ int weft_conn_open_ud(struct weft_conn *conn)
 	return 0;
 }
 
+/* Only a passive endpoint takes requests for a connected one's first lane. */
+static unsigned services_of(const struct weft_local *local)
+{
+	return (local->service == WEFT_CONNECTED ? 0 : SERVICE(local->service)) |
+	       (local->service == WEFT_DATAGRAM ? 0 : SERVICE(WEFT_RESUMED));
+}
+
 bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 		       struct weft_hello *hello)
 {
@@ -99,12 +101,14 @@ bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 	struct weft_private_data reply;
 
 	weft_cm_hear(local->cm, &connreq->from);
-	if (!screen(connreq, local->service, local->hello.job_key, hello))
+	if (!screen(connreq, services_of(local), local->hello.job_key, hello))
 		return false;
 	if (!local->ud || !ops->accept_ud)
 		return true;
 	/* The peer only needs to know where our UD lane is, and we keep nothing about it. */
-	encode_reply(local, &reply);
+	struct weft_hello own = local->hello;
+	own.session = 0;
+	weft_wire_encode_hello(&own, &reply);
 	if (local->ud->lane)
 		ops->accept_ud(connreq, local->ud->lane, &reply);
 	else
@@ -115,13 +119,16 @@ bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 int weft_conn_accept(struct weft_conn *conn, struct weft_connreq *connreq, unsigned *events)
 {
 	struct weft_iface *iface = conn->local->cm->ifaces->all[connreq->transport];
+	struct weft_hello offer = weft_session_offer(conn, connreq);
 	struct weft_private_data reply;
 	struct weft_lane *lane;
 
 	*events = 0;
-	encode_reply(conn->local, &reply);
+	weft_wire_encode_hello(&offer, &reply);
+	connreq->is_patient = conn->local->is_patient;
 	int status = iface->ops->accept(iface, connreq, &reply, conn, &lane);
 	if (status && status != -FI_EINPROGRESS) {
+		weft_listeners_close(&conn->local->resumption);
 		if (conn->local->service == WEFT_CONNECTED)
 			conn->state = WEFT_CONN_FINISHED;
 		return status;
@@ -130,9 +137,21 @@ int weft_conn_accept(struct weft_conn *conn, struct weft_connreq *connreq, unsig
 	conn->silent_ticks = 0;
 	/* Our own request, if there is one, has lost. */
 	*events = weft_conn_use_lane(conn, lane, WEFT_CONN_ACCEPTING);
+	conn->provisional = true;
+	weft_session_join(conn, &offer);
 	if (!status)
 		*events |= weft_conn_go_up(conn);
 	return 0;
+}
+
+/* A request for a first lane that is newer than ours means that the peer no longer has it. */
+static void check_for_new_start(struct weft_conn *conn, const struct weft_hello *hello)
+{
+	if (hello->incarnation != conn->remote.incarnation ||
+	    (hello->attempts > conn->remote.attempts && conn->provisional))
+		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	else if (hello->attempts > conn->remote.attempts)
+		weft_session_lose(conn);
 }
 
 /* Both sides reach the same answer from the two incarnations, so one of two requests wins. */
@@ -140,19 +159,76 @@ static bool should_accept(struct weft_conn *conn, const struct weft_hello *hello
 {
 	if (conn->failure.error)
 		return false;
-	switch (conn->state) {
-	case WEFT_CONN_CONNECTING:
-		return hello->incarnation > conn->local->hello.incarnation;
-	case WEFT_CONN_ACCEPTING:
-	case WEFT_CONN_CONNECTED:
-		/* A request that is newer than the lane means that the peer no longer has it. */
-		if (hello->incarnation != conn->remote.incarnation ||
-		    hello->attempts > conn->remote.attempts)
-			weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	if (conn->session.id || conn->state == WEFT_CONN_ACCEPTING ||
+	    conn->state == WEFT_CONN_CONNECTED) {
+		check_for_new_start(conn, hello);
 		return false;
-	default:
-		return true;
 	}
+	return conn->state != WEFT_CONN_CONNECTING ||
+	       hello->incarnation > conn->local->hello.incarnation;
+}
+
+/* While we connect, the reply that starts the session may be waiting for us. */
+static enum weft_reject_reason why_no_session(const struct weft_conn *conn,
+					      const struct weft_hello *hello)
+{
+	if (conn->state == WEFT_CONN_CONNECTING && !conn->session.id)
+		return WEFT_REJECT_RETRY;
+	return hello->resume.callee == conn->local->hello.incarnation ? WEFT_REJECT_SESSION_LOST
+								      : WEFT_REJECT_REFUSED;
+}
+
+/* Our count must be final before we tell it, so a lane that we still have ends first. */
+static bool should_resume(struct weft_conn *conn, const struct weft_hello *hello)
+{
+	if (conn->failure.error || hello->resume.attempts <= conn->session.remote_attempts)
+		return false;
+	if (conn->state == WEFT_CONN_ACCEPTING || conn->state == WEFT_CONN_CONNECTED) {
+		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
+		return false;
+	}
+	return conn->state != WEFT_CONN_CONNECTING || !conn->session.prevails;
+}
+
+/* The request may be stale, so its count is not believed before the lane is up. */
+static unsigned accept_resumption(struct weft_conn *conn, struct weft_connreq *connreq,
+				  const struct weft_hello *hello)
+{
+	struct weft_private_data reply;
+	struct weft_lane *lane;
+
+	weft_conn_drop_lane(conn);
+	weft_conn_start_healing(conn);
+	unsigned events = weft_session_catch_up(conn, hello);
+	conn->taken_by_peer = hello->resume.taken;
+	conn->session.silent_ms = 0;
+	struct weft_hello own = weft_session_hello(conn);
+	weft_wire_encode_hello(&own, &reply);
+	connreq->is_patient = conn->local->is_patient;
+	if (conn->iface->ops->accept(conn->iface, connreq, &reply, conn, &lane) !=
+	    -FI_EINPROGRESS) {
+		weft_conn_back_off(conn);
+		return events;
+	}
+	weft_conn_use_lane(conn, lane, WEFT_CONN_ACCEPTING);
+	return events | weft_session_revive(conn);
+}
+
+static unsigned on_request_to_resume(struct weft_conn *conn, struct weft_connreq *connreq,
+				     const struct weft_hello *hello)
+{
+	bool wants_own =
+		conn->state == WEFT_CONN_IDLE && connreq->exceeds_mtu && !conn->failure.error;
+
+	if (!conn->session.id || hello->resume.session != conn->session.id ||
+	    conn->local->cm->ifaces->all[connreq->transport] != conn->iface) {
+		weft_connreq_refuse(connreq, why_no_session(conn, hello), NULL, 0);
+		return 0;
+	}
+	if (should_resume(conn, hello) && !connreq->exceeds_mtu)
+		return accept_resumption(conn, connreq, hello);
+	weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
+	return wants_own ? WEFT_CONN_WANTED : 0;
 }
 
 unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connreq,
@@ -162,6 +238,8 @@ unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connr
 	struct weft_address called = connreq->to;
 	unsigned events = 0;
 
+	if (hello->service == WEFT_RESUMED)
+		return on_request_to_resume(conn, connreq, hello);
 	if (idle && conn->local->closing == (FI_SEND | FI_RECV)) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
 	} else if (!should_accept(conn, hello)) {

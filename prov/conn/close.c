@@ -3,9 +3,18 @@
 #include "internal.h"
 #include "weft/core/report.h"
 
+/* A path that carries handshakes but not our packets must not keep us trying for ever. */
+#define MOST_FRUITLESS_LANES 16
+
 static void on_fin_delivered(struct weft_completion *completion)
 {
 	WEFT_CONTAINER(completion, struct weft_conn, fin)->fin_delivered = true;
+}
+
+static bool has_yet_to_replay(const struct weft_conn *conn)
+{
+	return conn->session.id && !conn->session.lapsed && !conn->provisional &&
+	       (!weft_conn_may_send(conn) || weft_conn_oldest(conn, WEFT_Q_REPLAY));
 }
 
 /* Unless committing a packet delivers it, the arrival of a last one proves that of all before. */
@@ -15,6 +24,8 @@ bool weft_conn_drain(struct weft_conn *conn)
 		return true;
 	if (weft_conn_may_send(conn) && weft_lane_ops(conn->lane)->overdraw)
 		weft_lane_ops(conn->lane)->overdraw(conn->lane);
+	if (has_yet_to_replay(conn))
+		return conn->fin_delivered || conn->fin_received;
 	if (conn->unflushed || weft_conn_oldest(conn, WEFT_Q_ACK))
 		return false;
 	if (conn->state != WEFT_CONN_CONNECTED || weft_conn_caps(conn)->commit_delivers ||
@@ -54,35 +65,101 @@ static void settle_cause(struct weft_conn *conn)
 		conn->failure = WEFT_PEER_CLOSED;
 	else if (cause == WEFT_CAUSE_PEER_LOST || cause == WEFT_CAUSE_NO_ANSWER ||
 		 cause == WEFT_CAUSE_RESOURCES)
-		own = weft_ifaces_diagnose(local->cm->ifaces, conn->lane, local->transports,
-					   &local->address, &conn->address);
+		own = weft_ifaces_diagnose(local->cm->ifaces,
+					   conn->lane || conn->session.id ? conn->iface : NULL,
+					   local->transports, &local->address, &conn->address);
 	if (own)
 		conn->failure.cause = own;
 }
 
-/* The lane ends before any buffer goes back to its owner. The work that is furthest on is first. */
+static bool may_have_traffic(const struct weft_conn *conn)
+{
+	return conn->lane && conn->state != WEFT_CONN_CONNECTING;
+}
+
+bool weft_conn_stop(struct weft_conn *conn)
+{
+	return conn->fate == WEFT_FATE_END || conn->fin_received || !may_have_traffic(conn) ||
+	       weft_lane_ops(conn->lane)->stop(conn->lane);
+}
+
+/* Takes over what the lane has, if the session is to outlive it. */
+static enum weft_fate settle_fate(struct weft_conn *conn)
+{
+	if (conn->fate == WEFT_FATE_END || conn->fin_received ||
+	    conn->failure.cause == WEFT_CAUSE_DEVICE_FAILED)
+		return WEFT_FATE_END;
+	if (may_have_traffic(conn) && !weft_replay_salvage(conn)) {
+		conn->failure = WEFT_NO_RESOURCES;
+		return WEFT_FATE_END;
+	}
+	if (conn->fate == WEFT_FATE_HEAL && conn->session.fruitless < MOST_FRUITLESS_LANES)
+		return WEFT_FATE_HEAL;
+	return conn->local->service == WEFT_CONNECTED ? WEFT_FATE_END : WEFT_FATE_LAPSE;
+}
+
+static void heal(struct weft_conn *conn)
+{
+	weft_info(FI_LOG_EP_CTRL, "the connection to %s has broken; reconnecting",
+		  weft_address_text(&conn->address).text);
+	weft_conn_start_healing(conn);
+	weft_conn_back_off(conn);
+}
+
+/* The work that is furthest on is first. */
 static unsigned go_down(struct weft_conn *conn)
 {
-	settle_cause(conn);
-	weft_conn_drop_lane(conn);
-	for (enum weft_queue queue = WEFT_QUEUE_COUNT; queue--;)
+	for (enum weft_queue queue = WEFT_Q_OUTSTANDING; queue > WEFT_Q_REPLAY; queue--)
 		if (queue != WEFT_Q_ORDERED)
 			cancel_queue(conn, queue);
 	if (conn == conn->local->ud)
 		fail_datagram_lanes(conn);
-	weft_list_remove(&conn->state_node);
 	conn->epoch++;
 	conn->rx_disabled = conn->stalled = false;
 	conn->fin_received = conn->fin_sent = conn->fin_delivered = false;
 	return WEFT_CONN_DOWN;
 }
 
-/* The request that we accepted may have been stale, and our own work has not been tried yet. */
+static void lapse(struct weft_conn *conn)
+{
+	conn->session.era += !conn->session.lapsed;
+	conn->session.lapsed = true;
+	conn->session.fruitless = 0;
+	weft_conn_stop_deferring(conn);
+	weft_replay_orphan(conn);
+}
+
+unsigned weft_conn_lapse_with_peer(struct weft_conn *conn)
+{
+	conn->failure = WEFT_PEER_SILENT;
+	conn->fate = WEFT_FATE_LAPSE;
+	lapse(conn);
+	unsigned events = go_down(conn);
+	cancel_queue(conn, WEFT_Q_ORDERED);
+	conn->failure = WEFT_SUCCESS;
+	return events;
+}
+
+static void end_session(struct weft_conn *conn)
+{
+	cancel_queue(conn, WEFT_Q_REPLAY);
+	conn->session = (struct weft_session){0};
+	weft_list_init(&conn->session.healing_node);
+	conn->provisional = false;
+	conn->silent_ticks = 0;
+	weft_listeners_close(&conn->local->resumption);
+}
+
+/*
+ * Our own work has not been tried yet if the request that we accepted was stale, or if the session
+ * that has ended had lapsed before the work came.
+ */
 static bool deserves_own_attempt(const struct weft_conn *conn)
 {
-	return conn->local->service != WEFT_CONNECTED && conn->state == WEFT_CONN_ACCEPTING &&
+	return conn->local->service != WEFT_CONNECTED && conn->fate == WEFT_FATE_END &&
 	       conn->failure.cause == WEFT_CAUSE_PEER_LOST &&
-	       weft_conn_oldest(conn, WEFT_Q_ORDERED);
+	       (conn->session.lapsed ||
+		(conn->provisional && weft_conn_oldest(conn, WEFT_Q_ORDERED)));
 }
 
 /* A peer may be absent, decline or die in a healthy job, as long as no operation fails with it. */
@@ -105,18 +182,44 @@ static unsigned give_up(struct weft_conn *conn)
 	conn->local->stats.connection_errors += !routine;
 	cancel_queue(conn, WEFT_Q_ORDERED);
 	conn->state = conn->local->service == WEFT_CONNECTED ? WEFT_CONN_FINISHED : WEFT_CONN_IDLE;
-	conn->called = (struct weft_address){0};
+	if (!conn->session.id)
+		conn->called = (struct weft_address){0};
 	return WEFT_CONN_DEAD;
 }
 
+static unsigned fail_work(struct weft_conn *conn)
+{
+	bool tries_itself = deserves_own_attempt(conn);
+
+	weft_list_remove(&conn->session.healing_node);
+	if (conn->fate == WEFT_FATE_LAPSE)
+		lapse(conn);
+	else
+		end_session(conn);
+	unsigned events = go_down(conn);
+	if (!tries_itself)
+		events |= give_up(conn);
+	if (!tries_itself && !weft_conn_oldest(conn, WEFT_Q_DEFERRED))
+		return events;
+	weft_conn_stop_deferring(conn);
+	weft_conn_activate(conn);
+	weft_conn_back_off(conn);
+	return events;
+}
+
+/* The lane ends before any buffer goes back to its owner. */
 unsigned weft_conn_reap(struct weft_conn *conn, struct weft_failure *failure)
 {
-	unsigned events = go_down(conn);
+	unsigned events = 0;
 
-	if (deserves_own_attempt(conn))
-		weft_conn_back_off(conn);
+	settle_cause(conn);
+	conn->fate = settle_fate(conn);
+	weft_conn_drop_lane(conn);
+	weft_list_remove(&conn->state_node);
+	if (conn->fate == WEFT_FATE_HEAL)
+		heal(conn);
 	else
-		events |= give_up(conn);
+		events = fail_work(conn);
 	*failure = conn->failure;
 	conn->failure = WEFT_SUCCESS;
 	return events;

@@ -12,6 +12,7 @@ void weft_cm_init(struct weft_cm *cm)
 	weft_list_init(&cm->failed);
 	weft_list_init(&cm->unread);
 	weft_list_init(&cm->monitored);
+	weft_list_init(&cm->healing);
 }
 
 void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
@@ -23,6 +24,7 @@ void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
 	weft_list_init(&conn->due_node);
 	weft_list_init(&conn->state_node);
 	weft_list_init(&conn->monitored_node);
+	weft_list_init(&conn->session.healing_node);
 }
 
 void weft_conn_activate(struct weft_conn *conn)
@@ -62,6 +64,7 @@ struct weft_connect_params weft_conn_params(struct weft_conn *conn,
 					    .private_data = private_data,
 					    .owner = conn,
 					    .traffic_class = local->traffic_class,
+					    .is_patient = local->is_patient,
 					    .ud_lane = local->ud ? local->ud->lane : NULL};
 }
 
@@ -85,29 +88,35 @@ unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
 
 	weft_conn_drop_lane(conn);
 	conn->lane = lane;
+	conn->iface = lane->iface;
 	conn->state = state;
 	weft_list_remove(&conn->state_node);
 	if (weft_lane_caps(lane)->needs_keepalive)
 		weft_list_append(&cm->monitored, &conn->monitored_node);
 	weft_ifaces_activate(cm->ifaces, lane);
 	weft_loop_hurry(cm->loop);
-	return WEFT_CONN_OPENED;
+	return conn->session.id ? 0 : WEFT_CONN_OPENED;
 }
 
 unsigned weft_conn_go_up(struct weft_conn *conn)
 {
 	struct weft_local *local = conn->local;
 
-	weft_lane_log_choice(conn->lane, local->transports, &local->address, &conn->address);
-	local->stats.connections[conn->lane->transport]++;
+	if (conn->provisional || !conn->session.id) {
+		weft_lane_log_choice(conn->lane, local->transports, &local->address,
+				     &conn->address);
+		local->stats.connections[conn->lane->transport]++;
+	}
 	conn->state = WEFT_CONN_CONNECTED;
 	conn->was_up = true;
+	conn->provisional = false;
 	weft_conn_drop_probes(conn);
 	return WEFT_CONN_UP;
 }
 
 void weft_conn_set_failed(struct weft_conn *conn, int error, enum weft_cause cause)
 {
+	conn->fate = WEFT_FATE_END;
 	if (conn->failure.error)
 		return;
 	conn->failure = (struct weft_failure){error, cause};
@@ -117,8 +126,40 @@ void weft_conn_set_failed(struct weft_conn *conn, int error, enum weft_cause cau
 	weft_loop_hurry(conn->local->cm->loop);
 }
 
+void weft_conn_interrupt(struct weft_conn *conn, struct weft_failure failure, enum weft_fate fate)
+{
+	if (conn->failure.error)
+		return;
+	weft_conn_set_failed(conn, failure.error, failure.cause);
+	if (conn->session.id)
+		conn->fate = fate;
+}
+
+void weft_conn_start_healing(struct weft_conn *conn)
+{
+	if (weft_list_linked(&conn->session.healing_node))
+		return;
+	conn->session.silent_ms = 0;
+	conn->retry_delay_ms = 0;
+	weft_list_append(&conn->local->cm->healing, &conn->session.healing_node);
+}
+
+void weft_conn_submit(struct weft_conn *conn, struct weft_pending *pending)
+{
+	weft_conn_enqueue(conn, conn->session.defers ? WEFT_Q_DEFERRED : WEFT_Q_ORDERED, pending);
+}
+
+void weft_conn_stop_deferring(struct weft_conn *conn)
+{
+	conn->session.defers = false;
+	WEFT_LIST_FOREACH(node, &conn->queues[WEFT_Q_DEFERRED])
+		weft_list_move(&conn->queues[WEFT_Q_ORDERED], node);
+}
+
 void weft_conn_cut(struct weft_conn *conn, struct weft_failure failure)
 {
+	weft_conn_stop_deferring(conn);
+	conn->session.lapsed = false;
 	conn->failure = WEFT_SUCCESS;
 	weft_conn_set_failed(conn, failure.error, failure.cause);
 }
@@ -168,5 +209,5 @@ WEFT_NOINLINE void weft_conn_on_lane_failure(struct weft_lane *lane)
 
 	/* Its probes may fail as they like. */
 	if (lane == conn->lane)
-		weft_conn_set_failed(conn, FI_ECONNABORTED, WEFT_CAUSE_PEER_LOST);
+		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
 }

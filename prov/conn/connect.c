@@ -36,7 +36,38 @@ static void on_no_reply(struct weft_conn *conn, int error)
 		weft_conn_set_failed(conn, error, WEFT_CAUSE_RESOURCES);
 }
 
-unsigned weft_conn_connect(struct weft_conn *conn)
+/* Only the lack of a listener proves that the peer is gone. The beats decide when to give up. */
+static void on_no_resumption(struct weft_conn *conn, bool nobody_listens)
+{
+	if (nobody_listens)
+		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	else if (conn->iface->ops->diagnose(conn->iface) == WEFT_CAUSE_DEVICE_FAILED)
+		weft_conn_set_failed(conn, FI_ECONNABORTED, WEFT_CAUSE_DEVICE_FAILED);
+	else
+		weft_conn_back_off(conn);
+}
+
+static void ask_to_resume(struct weft_conn *conn)
+{
+	struct weft_address callee = conn->address;
+	struct weft_private_data request;
+	struct weft_connect_params params = weft_conn_params(conn, &request);
+	struct weft_lane *lane;
+
+	weft_conn_start_healing(conn);
+	conn->session.attempts++;
+	struct weft_hello hello = weft_session_hello(conn);
+	hello.job_key = conn->local->hello.job_key;
+	weft_wire_encode_hello(&hello, &request);
+	callee.port = conn->session.port;
+	params.to = &callee;
+	if (!callee.port || conn->iface->ops->connect(conn->iface, &params, &lane))
+		on_no_resumption(conn, false);
+	else
+		weft_conn_use_lane(conn, lane, WEFT_CONN_CONNECTING);
+}
+
+static unsigned ask_for_first_lane(struct weft_conn *conn)
 {
 	struct weft_local *local = conn->local;
 	struct weft_private_data request;
@@ -60,6 +91,14 @@ unsigned weft_conn_connect(struct weft_conn *conn)
 		return events;
 	conn->remote = local->hello;
 	return events | weft_conn_go_up(conn);
+}
+
+unsigned weft_conn_connect(struct weft_conn *conn)
+{
+	if (!conn->session.id)
+		return ask_for_first_lane(conn);
+	ask_to_resume(conn);
+	return 0;
 }
 
 unsigned weft_conn_connect_by(struct weft_conn *conn, uint64_t deadline_ms)
@@ -94,8 +133,11 @@ static unsigned on_reply(struct weft_conn *conn, const struct weft_lane_event *e
 	bool understood = weft_wire_decode_hello(&event->private_data, &reply);
 
 	if (event->type == WEFT_LANE_UP && understood && reply.version == WEFT_WIRE_VERSION) {
+		unsigned events = weft_conn_go_up(conn);
+
 		conn->remote = reply;
-		return weft_conn_go_up(conn);
+		weft_session_join(conn, &reply);
+		return events;
 	}
 	weft_conn_drop_lane(conn);
 	if (understood && (reply.reason != WEFT_REJECT_NONE || reply.version != WEFT_WIRE_VERSION))
@@ -105,19 +147,66 @@ static unsigned on_reply(struct weft_conn *conn, const struct weft_lane_event *e
 	return 0;
 }
 
+/* Any other reason comes from somebody who has taken the peer's place. */
+static void on_refused_resumption(struct weft_conn *conn, const struct weft_hello *reply)
+{
+	if (reply->reason == WEFT_REJECT_RETRY) {
+		conn->session.silent_ms = 0;
+		weft_conn_back_off(conn);
+	} else if (reply->reason == WEFT_REJECT_SESSION_LOST) {
+		weft_session_lose(conn);
+	} else {
+		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	}
+}
+
+static unsigned on_resumption(struct weft_conn *conn, const struct weft_lane_event *event)
+{
+	struct weft_hello reply;
+	bool understood = weft_wire_decode_hello(&event->private_data, &reply);
+
+	if (event->type == WEFT_LANE_UP && understood && reply.service == WEFT_RESUMED &&
+	    reply.resume.session == conn->session.id) {
+		unsigned events = weft_session_catch_up(conn, &reply);
+
+		events |= weft_session_revive(conn);
+		return events | weft_session_resume(conn, reply.resume.taken);
+	}
+	weft_conn_drop_lane(conn);
+	if (understood)
+		on_refused_resumption(conn, &reply);
+	else
+		on_no_resumption(conn, event->nobody_listens || event->type == WEFT_LANE_UP);
+	return 0;
+}
+
+/* A peer that was killed and one whose lane broke look alike, until we call. */
+static void on_disconnect(struct weft_conn *conn, int error)
+{
+	bool was_never_used = conn->provisional && error == FI_ECONNREFUSED &&
+			      !weft_list_linked(&conn->session.healing_node);
+
+	conn->fin_received |= error == FI_ESHUTDOWN;
+	conn->session.defers |= conn->session.id && conn->state == WEFT_CONN_CONNECTED &&
+				conn->local->service != WEFT_CONNECTED;
+	weft_conn_interrupt(conn, (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_LOST},
+			    was_never_used ? WEFT_FATE_END : WEFT_FATE_HEAL);
+}
+
 unsigned weft_conn_on_lane_event(struct weft_conn *conn, const struct weft_lane_event *event)
 {
+	bool resumes = weft_list_linked(&conn->session.healing_node);
+
 	if (event->type == WEFT_LANE_UP || event->error == FI_ECONNREFUSED)
 		weft_cm_hear(conn->local->cm, &conn->address);
-	if (event->lane != conn->lane) {
+	if (event->lane != conn->lane)
 		weft_conn_on_probe(conn, event);
-		return 0;
-	}
-	if (conn->state == WEFT_CONN_CONNECTING)
-		return on_reply(conn, event);
-	if (event->type == WEFT_LANE_UP)
-		return weft_conn_go_up(conn);
-	conn->fin_received |= event->error == FI_ESHUTDOWN;
-	weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+	else if (conn->state == WEFT_CONN_CONNECTING)
+		return resumes ? on_resumption(conn, event) : on_reply(conn, event);
+	else if (event->type == WEFT_LANE_UP)
+		return resumes ? weft_session_resume(conn, conn->taken_by_peer)
+			       : weft_conn_go_up(conn);
+	else
+		on_disconnect(conn, event->error);
 	return 0;
 }

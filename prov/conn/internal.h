@@ -16,6 +16,11 @@ unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
 void weft_conn_drop_lane(struct weft_conn *conn);
 void weft_conn_drop_probes(struct weft_conn *conn);
 
+/* As weft_conn_set_failed, but a session has this fate, and does not end. */
+void weft_conn_interrupt(struct weft_conn *conn, struct weft_failure failure, enum weft_fate fate);
+void weft_conn_start_healing(struct weft_conn *conn);
+void weft_conn_stop_deferring(struct weft_conn *conn);
+
 struct weft_connect_params weft_conn_params(struct weft_conn *conn,
 					    const struct weft_private_data *private_data);
 
@@ -25,6 +30,30 @@ static inline void weft_lane_close(struct weft_lane **lane)
 		weft_lane_ops(*lane)->close(*lane);
 	*lane = NULL;
 }
+
+/* replay.c. The first is false without memory, and the second if sends have gone missing. */
+bool weft_replay_salvage(struct weft_conn *conn);
+bool weft_replay_trim(struct weft_conn *conn, uint32_t taken_by_peer);
+uint32_t weft_replay_sends(const struct weft_conn *conn);
+
+/* Leaves only what does not depend on the work that is about to fail. */
+void weft_replay_orphan(struct weft_conn *conn);
+
+/* close.c */
+unsigned weft_conn_lapse_with_peer(struct weft_conn *conn);
+
+/* resume.c. The passive side's reply offers a session, if it can keep one. Both then join it. */
+struct weft_hello weft_session_offer(struct weft_conn *conn, const struct weft_connreq *connreq);
+void weft_session_join(struct weft_conn *conn, const struct weft_hello *reply);
+
+/* Both sides resume it in three steps: on the peer's hello, with a lane, and when that is up. */
+struct weft_hello weft_session_hello(const struct weft_conn *conn);
+unsigned weft_session_catch_up(struct weft_conn *conn, const struct weft_hello *hello);
+unsigned weft_session_revive(struct weft_conn *conn);
+unsigned weft_session_resume(struct weft_conn *conn, uint32_t taken_by_peer);
+
+/* For a session that cannot go on, although the peer lives. */
+void weft_session_lose(struct weft_conn *conn);
 
 /* keepalive.c */
 void weft_cm_hear(struct weft_cm *cm, const struct weft_address *sender);

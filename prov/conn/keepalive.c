@@ -9,6 +9,9 @@
 
 #define TICKS_PER_TIMEOUT 4
 #define SHORTEST_TICK_MS 25
+#define BEATS_PER_TIMEOUT 10
+#define LONGEST_BEAT_MS 500
+#define BEATS_OF_GRACE 2
 
 /*
  * Nobody can listen on port 0, so a living kernel refuses a request to it. The first probe stays
@@ -24,7 +27,7 @@ static void probe_host(struct weft_conn *conn)
 	nobody.port = 0;
 	params.to = &nobody;
 	weft_lane_close(probe);
-	weft_lane_ops(conn->lane)->connect(conn->lane->iface, &params, probe);
+	conn->iface->ops->connect(conn->iface, &params, probe);
 }
 
 /* The host lives and has not refused our real request, so the peer is there and has yet to poll. */
@@ -36,9 +39,32 @@ static void keep_waiting(struct weft_conn *conn, unsigned ticks_since_heard)
 		conn->deadline_ms = weft_clock_ms() + conn->local->cm->settings->timeout_ms;
 }
 
+static int64_t beat_ms(const struct weft_cm *cm)
+{
+	return (int64_t)weft_min(
+		weft_max(cm->settings->timeout_ms / BEATS_PER_TIMEOUT, SHORTEST_TICK_MS),
+		LONGEST_BEAT_MS);
+}
+
+/* If earlier probes were lost, so was our request, and the kernel takes seconds to repeat it. */
+static void keep_healing(struct weft_conn *conn)
+{
+	const struct weft_cm *cm = conn->local->cm;
+
+	weft_conn_drop_probes(conn);
+	if (conn->session.silent_ms > 2 * beat_ms(cm) && conn->state == WEFT_CONN_CONNECTING) {
+		weft_conn_drop_lane(conn);
+		weft_conn_back_off(conn);
+	}
+	conn->session.silent_ms = -(int64_t)weft_min(cm->settings->timeout_ms / TICKS_PER_TIMEOUT,
+						     (size_t)BEATS_PER_TIMEOUT * LONGEST_BEAT_MS);
+}
+
 void weft_conn_on_probe(struct weft_conn *conn, const struct weft_lane_event *event)
 {
-	if (event->error == FI_ECONNREFUSED)
+	if (event->error == FI_ECONNREFUSED && weft_list_linked(&conn->session.healing_node))
+		keep_healing(conn);
+	else if (event->error == FI_ECONNREFUSED)
 		keep_waiting(conn, 0);
 	else
 		weft_lane_close(event->lane == conn->first_probe ? &conn->first_probe
@@ -78,7 +104,9 @@ static void check_handshake(struct weft_conn *conn)
 	if (conn->silent_ticks && host_was_heard(conn))
 		keep_waiting(conn, 1);
 	else if (++conn->silent_ticks > TICKS_PER_TIMEOUT)
-		weft_conn_set_failed(conn, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER);
+		weft_conn_interrupt(conn,
+				    (struct weft_failure){FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER},
+				    WEFT_FATE_LAPSE);
 	else if (conn->silent_ticks > 1)
 		probe_host(conn);
 }
@@ -94,6 +122,7 @@ uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
 		return cm->next_tick_ms;
 	WEFT_FOREACH(struct weft_conn, conn, &cm->monitored, monitored_node) {
 		if (conn->failure.error || conn == conn->local->ud ||
+		    weft_list_linked(&conn->session.healing_node) ||
 		    has_fresh_probe(conn, now_ms - tick_ms / 2))
 			continue;
 		if (conn->state != WEFT_CONN_CONNECTED)
@@ -104,4 +133,37 @@ uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
 	memset(cm->heard_hosts, 0, sizeof(cm->heard_hosts));
 	cm->next_tick_ms = now_ms + tick_ms;
 	return cm->next_tick_ms;
+}
+
+/* The grace lets a probe that leaves just after an outage of a whole timeout be answered. */
+static void check_healing(struct weft_conn *conn, int64_t beat)
+{
+	struct weft_session *session = &conn->session;
+
+	session->silent_ms += beat;
+	if (session->silent_ms >
+	    (int64_t)conn->local->cm->settings->timeout_ms + BEATS_OF_GRACE * beat) {
+		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_LAPSE);
+	} else if (session->silent_ms > beat) {
+		weft_conn_stop_deferring(conn);
+		/* Without a port we could not tell a peer that waits from one that is dead. */
+		if (session->port)
+			probe_host(conn);
+	}
+}
+
+/* A session that heals must notice soon that the network is back, so its beats are short. */
+uint64_t weft_cm_heal(struct weft_cm *cm, uint64_t now_ms)
+{
+	int64_t beat = beat_ms(cm);
+
+	if (weft_list_empty(&cm->healing))
+		return WEFT_NEVER;
+	if (now_ms < cm->next_beat_ms)
+		return cm->next_beat_ms;
+	WEFT_FOREACH(struct weft_conn, conn, &cm->healing, session.healing_node)
+		if (!conn->failure.error && !has_fresh_probe(conn, now_ms - (uint64_t)beat / 2))
+			check_healing(conn, beat);
+	cm->next_beat_ms = now_ms + (uint64_t)beat;
+	return cm->next_beat_ms;
 }

@@ -95,9 +95,10 @@ static void queue_control(struct weft_conn *conn, const struct weft_header *head
 void weft_conn_control(struct weft_conn *conn, const struct weft_header *header,
 		       const void *payload)
 {
-	if (conn->failure.error)
+	if (conn->failure.error && conn->fate != WEFT_FATE_HEAL)
 		return;
-	if (conn->state != WEFT_CONN_CONNECTED || weft_conn_oldest(conn, WEFT_Q_CONTROL) ||
+	if (!weft_conn_may_send(conn) || weft_conn_oldest(conn, WEFT_Q_REPLAY) ||
+	    weft_conn_oldest(conn, WEFT_Q_CONTROL) ||
 	    !weft_conn_try_send(conn, header, payload, NULL))
 		queue_control(conn, header, payload);
 }

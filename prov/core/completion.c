@@ -33,6 +33,8 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_PORT_DOWN] = "this host's own RDMA port is down",
 		[WEFT_CAUSE_DEVICE_FAILED] =
 			"this host's own RDMA device has failed or was removed",
+		[WEFT_CAUSE_IN_DOUBT] =
+			"the connection broke under the write, which may or may not have landed",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]

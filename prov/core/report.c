@@ -22,6 +22,7 @@ static const char *const advice[] = {
 	[WEFT_CAUSE_NOT_STARTED] = "check the operation's arguments",
 	[WEFT_CAUSE_PORT_DOWN] = "check its cable and switch; weft_info shows its state",
 	[WEFT_CAUSE_DEVICE_FAILED] = "see the driver's messages in dmesg",
+	[WEFT_CAUSE_IN_DOUBT] = "set FI_WEFT_REPEAT_WRITES if a write may safely land twice",
 };
 
 /* A connected endpoint's posted receives end with its connection, however orderly that is. */

@@ -100,7 +100,9 @@ static enum weft_progress get_rest(struct weft_conn *conn, struct weft_pending *
 	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
 	if (!status)
 		finish(conn, pending, WEFT_SUCCESS);
-	else if (status != -FI_EINPROGRESS && !get->streaming)
+	else if (status == -FI_EINPROGRESS)
+		weft_complete(&get->completion, WEFT_SUCCESS);
+	else if (!get->streaming)
 		send_cts(get, get->length);
 	return WEFT_DONE;
 }

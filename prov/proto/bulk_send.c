@@ -47,10 +47,10 @@ void weft_bulk_ask_back(struct weft_bulk_send *send)
 void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 {
 	struct weft_completion *owner = send->owner;
-	struct weft_lane *lane = send->conn->lane;
+	const struct weft_transport *ops = send->conn->iface->ops;
 
-	if (weft_lane_ops(lane)->revoke)
-		weft_lane_ops(lane)->revoke(lane);
+	if (ops->revoke)
+		ops->revoke(send->conn->lane);
 	count_open(send, -send->is_open);
 	send->is_open = send->streaming = false;
 	send->owner = NULL;

@@ -138,11 +138,30 @@ void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassemb
 		weft_message_free(reassembly->message);
 }
 
-void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly)
+void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			  struct weft_failure failure)
 {
 	if (!reassembly->received || !reassembly->receive)
 		return;
 	weft_receive_finish(reassembly->receive, weft_conn_source(conn), &reassembly->envelope,
-			    WEFT_CANCELED);
+			    failure);
 	reassembly->receive = NULL;
+}
+
+void weft_eager_on_lapse(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			 struct weft_failure failure)
+{
+	weft_eager_skip_rest(conn, reassembly, failure);
+	reassembly->wants_ack = false;
+}
+
+/* It was paid for in its own era, and nobody awaits its acknowledgement any more. */
+bool weft_eager_on_stale(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			 const struct weft_header *header, const void *payload)
+{
+	struct weft_header plain = *header;
+
+	plain.flags &= (uint8_t)~WEFT_WANTS_ACK;
+	return weft_eager_on_first(conn, reassembly, &(struct weft_credit){.granted = INT32_MAX},
+				   NULL, &plain, payload);
 }

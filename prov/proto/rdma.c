@@ -111,7 +111,7 @@ static void on_moved(struct weft_completion *completion)
 }
 
 /* Returns false if the lane ran out of room. */
-static bool read_entry(struct transfer *transfer, size_t piece, struct weft_completion *completion)
+static bool read_entry(struct transfer *transfer, size_t piece)
 {
 	struct weft_lane *lane = transfer->rma->request.conn->lane;
 	size_t size = sizeof(*transfer->entries), offset = 0;
@@ -124,7 +124,7 @@ static bool read_entry(struct transfer *transfer, size_t piece, struct weft_comp
 	weft_iov_single(&remote.pieces,
 			(void *)(uintptr_t)(transfer->table->address + index * size), size);
 	return weft_lane_ops(lane)->get(lane, &(struct weft_rdma){&local, &mrs, &remote, size},
-					&offset, completion) != -FI_EAGAIN;
+					&offset, &transfer->completion) != -FI_EAGAIN;
 }
 
 static struct weft_remote_buffer target_buffer(const struct weft_rma *rma)
@@ -152,10 +152,11 @@ static enum weft_progress move_data(struct weft_conn *conn, struct weft_pending 
 
 	if (request->flags & FI_READ
 		    ? ops->get(conn->lane, &rdma, offset, &transfer->completion) == -FI_EAGAIN
-		    : ops->put(conn->lane, &rdma, offset, NULL) == -FI_EAGAIN ||
-			      !read_entry(transfer, 0, &transfer->completion))
+		    : ops->put(conn->lane, &rdma, offset, &transfer->completion) == -FI_EAGAIN ||
+			      !read_entry(transfer, 0))
 		return WEFT_NO_ROOM;
 	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
+	weft_complete(&transfer->completion, WEFT_SUCCESS);
 	return WEFT_DONE;
 }
 
@@ -192,7 +193,7 @@ static void on_entries(struct weft_completion *completion)
 	void (*fall_back)(struct weft_rma * rma) = transfer->fall_back;
 	struct weft_conn *conn = transfer->rma->request.conn;
 
-	if (!is_allowed(transfer)) {
+	if (completion->status.error || !is_allowed(transfer)) {
 		fall_back(dispose(transfer));
 		return;
 	}
@@ -214,10 +215,11 @@ static enum weft_progress read_entries(struct weft_conn *conn, struct weft_pendi
 	size_t count = transfer->rma->header.iov_count;
 
 	for (size_t *next = &transfer->entries_posted; *next < count; ++*next)
-		if (!read_entry(transfer, *next, *next + 1 == count ? &transfer->completion : NULL))
+		if (!read_entry(transfer, *next))
 			return WEFT_NO_ROOM;
 	transfer->round = weft_gauge_read(&conn->local->cm->loop->rounds);
 	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
+	weft_complete(&transfer->completion, WEFT_SUCCESS);
 	return WEFT_DONE;
 }
 

@@ -133,13 +133,12 @@ bool weft_transports_cannot_reach(unsigned transports, const struct weft_address
 	return !is_in_reach(from, to) || (!(transports & WEFT_VERBS) && !is_on_this_host(from, to));
 }
 
-enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct weft_lane *lane,
+enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct weft_iface *used,
 				     unsigned transports, const struct weft_address *from,
 				     const struct weft_address *to)
 {
 	FOR_IFACES_WITH(diagnose, iface, ifaces)
-		if (lane ? lane->iface == iface
-			 : !(transports & WEFT_SHM) || !is_on_this_host(from, to))
+		if (used ? used == iface : !(transports & WEFT_SHM) || !is_on_this_host(from, to))
 			return iface->ops->diagnose(iface);
 	return WEFT_CAUSE_NONE;
 }

@@ -54,11 +54,34 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 		return weft_on_reply(conn, header, payload);
 	case WEFT_CREDIT:
 		return on_credit(peer, header->first);
+	case WEFT_RESUME_AT:
+		conn->session.port = (uint16_t)header->word;
+		return conn->local->service == WEFT_CONNECTED;
 	case WEFT_FIN:
 		conn->fin_received = true;
 		return true;
 	default:
 		return false;
+	}
+}
+
+/* Before a lapse, only messages could have been reported as sent. All else has failed by now. */
+static bool on_stale(struct weft_peer *peer, const struct weft_header *header, const void *payload)
+{
+	struct weft_conn *conn = &peer->source.conn;
+
+	switch (header->type) {
+	case WEFT_EAGER:
+		return !peer->reassembly.received &&
+		       weft_eager_on_stale(conn, &peer->reassembly, header, payload);
+	case WEFT_SEGMENT:
+		return on_reliable(peer, header, payload);
+	case WEFT_RESET:
+		weft_eager_on_down(conn, &peer->reassembly, WEFT_PEER_SILENT);
+		conn->session.rx_era = header->word;
+		return true;
+	default:
+		return true;
 	}
 }
 
@@ -74,9 +97,11 @@ static void handle(struct weft_peer *peer, const struct weft_header *header, con
 {
 	struct weft_conn *conn = &peer->source.conn;
 	bool datagram = conn->local->service == WEFT_DATAGRAM;
+	bool stale = weft_session_is_stale(&conn->session);
 
-	if (payload &&
-	    (datagram ? on_datagram(peer, header, payload) : on_reliable(peer, header, payload)))
+	if (payload && (datagram ? on_datagram
+			: stale	 ? on_stale
+				 : on_reliable)(peer, header, payload))
 		return;
 	weft_warn(FI_LOG_EP_DATA, "%s sent a malformed packet of type %u",
 		  weft_address_text(&conn->address).text, header->type);
@@ -95,7 +120,8 @@ WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_
 		handle(peer, header, payload);
 	else
 		weft_conn_stall(conn);
-	peer->plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received;
+	peer->plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received &&
+		      !weft_session_is_stale(&conn->session);
 	return !conn->stalled;
 }
 

@@ -23,6 +23,8 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 		.service = attr->service,
 		.transports = weft_transports_for(&domain->port, &domain->settings),
 		.traffic_class = attr->traffic_class,
+		.is_patient =
+			domain->keys.mr_mode & FI_MR_PROV_KEY && !domain->settings.repeat_writes,
 		.hello = {.service = attr->service,
 			  .job_key = attr->job_key,
 			  .incarnation = weft_unique_number(),
@@ -275,7 +277,7 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 		status = open_ud(endpoint);
 	if (!status && local->service != WEFT_CONNECTED)
 		status = weft_listeners_start(&endpoint->listeners, &endpoint->worker->loop.poller,
-					      endpoint);
+					      local);
 	weft_loop_hurry(&endpoint->worker->loop);
 	return status;
 }

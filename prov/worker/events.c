@@ -23,18 +23,36 @@ static void on_up(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &peer->source.conn;
 
+	if (peer->up)
+		return;
 	peer->up = true;
 	peer->source.identity->lanes++;
 	peer->source.identity->lost = false;
 	report(conn, FI_CONNECTED, WEFT_SUCCESS, &conn->remote);
 	weft_rdma_on_up(conn);
-	weft_conn_flush(conn);
+}
+
+static void on_down(struct weft_peer *peer, struct weft_failure failure)
+{
+	struct weft_conn *conn = &peer->source.conn;
+
+	if (conn->session.id)
+		weft_eager_on_lapse(conn, &peer->reassembly, failure);
+	else
+		weft_eager_on_down(conn, &peer->reassembly, failure);
+	weft_credit_close(&peer->credit, &weft_conn_ep(conn)->budget);
+	peer->key_table = (struct weft_key_table){0};
+	peer->plain = !conn->session.id;
+	peer->source.identity->lanes -= peer->up;
+	peer->up = false;
 }
 
 void weft_peer_on_events(struct weft_peer *peer, unsigned events)
 {
 	struct weft_conn *conn = &peer->source.conn;
 
+	if (events & WEFT_CONN_DOWN)
+		on_down(peer, WEFT_PEER_SILENT);
 	if (events & WEFT_CONN_OPENED)
 		weft_credit_open(&peer->credit, &weft_conn_ep(conn)->budget,
 				 conn->local->service == WEFT_DATAGRAM);
@@ -42,8 +60,10 @@ void weft_peer_on_events(struct weft_peer *peer, unsigned events)
 	 * again. */
 	if (events && conn->state != WEFT_CONN_CONNECTING && !weft_peer_identify(peer))
 		peer->plain = false;
-	if (events & WEFT_CONN_UP)
+	if (events & WEFT_CONN_UP) {
 		on_up(peer);
+		weft_conn_flush(conn);
+	}
 }
 
 void weft_peer_connect(struct weft_peer *peer)
@@ -73,22 +93,10 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 static void on_lane_event(const struct weft_lane_event *event)
 {
 	if (event->type == WEFT_LANE_CONNREQ)
-		on_connreq(event->owner, event->connreq);
+		on_connreq(weft_local_endpoint(event->owner), event->connreq);
 	else
 		weft_peer_on_events(weft_conn_peer(event->owner),
 				    weft_conn_on_lane_event(event->owner, event));
-}
-
-static void on_down(struct weft_peer *peer, struct weft_failure failure)
-{
-	struct weft_conn *conn = &peer->source.conn;
-
-	weft_eager_on_down(conn, &peer->reassembly, failure);
-	weft_credit_close(&peer->credit, &weft_conn_ep(conn)->budget);
-	peer->key_table = (struct weft_key_table){0};
-	peer->plain = true;
-	peer->source.identity->lanes -= peer->up;
-	peer->up = false;
 }
 
 static void end_connection(struct weft_conn *conn, bool was_up, struct weft_failure failure)
@@ -125,7 +133,7 @@ static void settle_receives(struct weft_source *source, bool was_up, struct weft
 static void end_lane(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &weft_source_hold(&peer->source)->conn;
-	bool was_up = conn->state == WEFT_CONN_CONNECTED;
+	bool was_up = peer->up;
 	struct weft_failure failure;
 	unsigned events = weft_conn_reap(conn, &failure);
 
@@ -143,10 +151,12 @@ static void reap(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &peer->source.conn;
 	enum weft_cause cause = conn->failure.cause;
+	bool has_stopped = weft_conn_stop(conn);
 
 	if (conn->lane && conn->state != WEFT_CONN_CONNECTING)
 		weft_peer_drain(peer);
-	if (conn->stalled && cause != WEFT_CAUSE_CANCELED && cause != WEFT_CAUSE_REGION_CLOSED)
+	if ((!has_stopped && !conn->fin_received) ||
+	    (conn->stalled && cause != WEFT_CAUSE_CANCELED && cause != WEFT_CAUSE_REGION_CLOSED))
 		weft_list_move(&conn->local->cm->unread, &conn->state_node);
 	else
 		end_lane(peer);

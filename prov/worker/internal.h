@@ -97,7 +97,7 @@ void weft_peer_on_events(struct weft_peer *peer, unsigned events);
 void weft_worker_serve_descriptors(struct weft_worker *worker);
 void weft_worker_reap(struct weft_worker *worker);
 
-/* Tries again to reap the connections that failed while stalled. Returns when to do so next. */
+/* Tries again to reap the connections whose lanes had more to read. Returns when to do so next. */
 uint64_t weft_worker_reap_unread(struct weft_worker *worker, uint64_t now_ms);
 
 /* liveness.c */

@@ -86,11 +86,14 @@ struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
 					  const struct weft_connreq *connreq)
 {
 	const struct weft_peer *first = find(endpoint, &connreq->from);
-	struct weft_address address = connreq->from;
+	struct weft_address other = connreq->from;
 
-	if (first && !weft_conn_answers_at(&first->source.conn, &connreq->to))
-		address.host = (uint32_t)weft_address_hash(&connreq->to) | 1;
-	return weft_peer_obtain(endpoint, &address);
+	if (endpoint->base.local.service == WEFT_CONNECTED)
+		return weft_source_peer(weft_source_hold(&weft_peer_named(endpoint, 0)->source));
+	other.host = (uint32_t)weft_address_hash(&connreq->to) | 1;
+	bool is_other = (first && !weft_conn_answers_at(&first->source.conn, &connreq->to)) ||
+			(find(endpoint, &other) && find(endpoint, &other)->source.conn.session.id);
+	return weft_peer_obtain(endpoint, is_other ? &other : &connreq->from);
 }
 
 static void depend_on(struct weft_peer *peer, struct weft_source *identity)

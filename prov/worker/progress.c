@@ -27,8 +27,9 @@ static void serve_timers(struct weft_worker *worker)
 	uint64_t next_ms = weft_worker_call_absent(worker, now_ms);
 
 	next_ms = weft_min(next_ms, weft_cm_keepalive(&worker->cm, now_ms, weft_conn_is_awaited));
-	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_worker_reap_unread(worker, now_ms));
+	next_ms = weft_min(next_ms, weft_cm_heal(&worker->cm, now_ms));
+	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));
 	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));
 	next_ms = weft_min(next_ms, weft_memory_trim(&worker->domain->memory, now_ms));

@@ -69,7 +69,7 @@ static int submit(struct weft_request *request, const struct weft_iov *to_copy, 
 	if (status)
 		return status;
 	look_for_relief(weft_conn_peer(conn));
-	weft_conn_enqueue(conn, WEFT_Q_ORDERED, &request->pending);
+	weft_conn_submit(conn, &request->pending);
 	if (conn->state == WEFT_CONN_IDLE)
 		weft_peer_connect(weft_conn_peer(conn));
 	weft_conn_start(conn);

@@ -54,6 +54,8 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 	stats->connection_errors += own->connection_errors;
 	stats->operation_errors += own->operation_errors;
 	stats->credit_stalls += own->credit_stalls;
+	stats->reconnections += own->reconnections;
+	stats->resent_packets += own->resent_packets;
 	stats->unexpected_bytes += (uint64_t)endpoint->base.budget.held;
 	stats->unexpected_peak += own->unexpected_peak;
 }
@@ -94,4 +96,8 @@ void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 		  " misses; pools %" PRIu64 " bytes",
 		  name.text, stats.unexpected_peak, stats.cache_hits, stats.cache_misses,
 		  stats.pool_bytes);
+	if (stats.reconnections)
+		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+			  "%s: reconnections %" PRIu64 "; resent packets %" PRIu64, name.text,
+			  stats.reconnections, stats.resent_packets);
 }

@@ -506,16 +506,16 @@ Test(conn, a_failure_cancels_all_work_once_and_the_furthest_on_first)
 						WEFT_Q_RDMA,	    WEFT_Q_GET,	    WEFT_Q_CONTROL,
 						WEFT_Q_ACK,	    WEFT_Q_POLLED,  WEFT_Q_ORDERED};
 
-	cr_assert_eq(WEFT_COUNT(order), WEFT_QUEUE_COUNT);
+	cr_assert_eq(WEFT_COUNT(order) + 2, WEFT_QUEUE_COUNT, "two queues are only for sessions");
 	connect_over(WEFT_SHM);
-	for (size_t i = 0; i < WEFT_COUNT(works); i++)
+	for (size_t i = 0; i < 2 * WEFT_COUNT(order); i++)
 		enqueue(order[i / 2], 'a');
 	send_control('c');
 	weft_conn_on_lane_failure(ours.lane);
 	cr_assert_eq(cancel_count, 0, "the caller may be in the midst of that work");
 
 	expect_death(FI_ECONNABORTED, WEFT_CAUSE_PEER_LOST);
-	for (size_t i = 0; i < WEFT_COUNT(works); i++) {
+	for (size_t i = 0; i < 2 * WEFT_COUNT(order); i++) {
 		cr_assert(works[i].cancels == 1 && works[i].cancelled_as == i, "work %zu", i);
 		cr_assert_eq(works[i].failure.error, FI_ECONNABORTED);
 	}
@@ -733,7 +733,7 @@ Test(conn, a_flush_serves_the_queues_in_order_and_leaves_started_work_alone)
 		enqueue(queue, (char)('A' + queue));
 	}
 	weft_conn_flush(&ours);
-	cr_assert_str_eq(sent(), "aAbBcCdDeEfFgG");
+	cr_assert_str_eq(sent(), "aAbBcCdDeEfFgGhH");
 	cr_assert(ours.fast_lane == ours.lane && !is_due());
 }
 

@@ -71,6 +71,9 @@ static void print_settings(void)
 
 	for (size_t i = 0; weft_setting_view(i, &view); i++)
 		printf("export " OWN_PREFIX "%s=\"${" OWN_PREFIX "%s-}\"\n", view.name, view.name);
+	/* Under MPI's rules, nobody touches a write's target before the write is known to be done.
+	 */
+	puts(OWN_PREFIX "REPEAT_WRITES=\"${" OWN_PREFIX "REPEAT_WRITES:-yes}\"");
 }
 
 static void forward(const char *earlier, const char *name, size_t length)

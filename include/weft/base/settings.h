@@ -22,6 +22,7 @@ struct weft_settings {
 	const char *devices; /* It points into the environment. */
 	size_t timeout_ms;
 	size_t linger_ms;
+	size_t reconnect, repeat_writes;
 	size_t unexpected_limit;
 	size_t shm_direct_copy, shm_allow_attach;
 	size_t verbs_shared_queue;

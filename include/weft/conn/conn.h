@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "weft/conn/session.h"
 #include "weft/mem/pool_set.h"
 #include "weft/transport/ifaces.h"
 
@@ -14,16 +15,16 @@
 struct weft_cm {
 	struct weft_list due; /* They have something to send at the end of this round. */
 	struct weft_list retrying, failed;
-	struct weft_list
-		unread; /* They have failed while stalled, and keep their lanes until it is read. */
+	struct weft_list unread; /* They have failed, and keep their lanes until all is read. */
 	struct weft_list monitored; /* Their lanes need keepalive. */
+	struct weft_list healing; /* Their sessions are looking for a new lane. */
 
 	struct weft_loop *loop;
 	struct weft_ifaces *ifaces;
 	struct weft_pool_set *buffers;
 	const struct weft_settings *settings;
 
-	uint64_t next_tick_ms;
+	uint64_t next_tick_ms, next_beat_ms;
 	struct weft_address heard_hosts[WEFT_HEARD_HOSTS]; /* Since the last tick, by their hash. */
 };
 
@@ -34,10 +35,12 @@ struct weft_local {
 	enum weft_service service;
 	unsigned transports;
 	uint8_t traffic_class;
+	bool is_patient; /* See weft_connect_params. */
 	uint64_t closing; /* FI_SEND and FI_RECV: the halves whose operations end unreported. */
 	struct weft_address address;
 	struct weft_hello hello; /* What it says when it connects or accepts. */
 	struct weft_conn *ud; /* Receives the datagrams of all peers on a NIC, or NULL. */
+	struct weft_listeners resumption; /* Where a connected one's peer calls it back. */
 };
 
 enum weft_progress {
@@ -56,15 +59,17 @@ struct weft_pending {
 
 /* A flush serves the queues in this order, up to the first that holds only started work. */
 enum weft_queue {
+	WEFT_Q_REPLAY, /* What the last lane may have lost. No packet overtakes it. */
 	WEFT_Q_POLLED, /* Watches the clock, so nobody may sleep meanwhile. */
 	WEFT_Q_ACK,
 	WEFT_Q_CONTROL, /* Packets that need no credit, and that nothing below overtakes. */
 	WEFT_Q_GET,
-	WEFT_Q_ORDERED, /* The application's operations. Only these outlive a lane. */
+	WEFT_Q_ORDERED, /* The application's operations. */
 	WEFT_Q_RDMA,
 	WEFT_Q_BULK,
 	WEFT_Q_UNACKED, /* Waits for the peer's answers, which come in order. */
 	WEFT_Q_OUTSTANDING, /* Waits for the peer or the NIC in some other way. */
+	WEFT_Q_DEFERRED, /* Operations that came while the session deferred them. */
 	WEFT_QUEUE_COUNT,
 };
 
@@ -79,9 +84,9 @@ enum weft_conn_state {
 
 /* A call that changes the state returns a set of these. */
 enum weft_conn_event {
-	WEFT_CONN_OPENED = 1 << 0, /* It has a new lane, on which both sides start afresh. */
+	WEFT_CONN_OPENED = 1 << 0, /* It has a new lane, and both sides start afresh on it. */
 	WEFT_CONN_UP = 1 << 1, /* It may send. */
-	WEFT_CONN_DOWN = 1 << 2, /* The lane is gone, and the work that had started has failed. */
+	WEFT_CONN_DOWN = 1 << 2, /* The work that had started has failed. */
 	WEFT_CONN_DEAD = 1 << 3, /* It has given up, and all its work has failed. */
 	WEFT_CONN_WANTED = 1 << 4, /* The peer's request did not suit, so we should connect. */
 };
@@ -91,6 +96,7 @@ struct weft_conn {
 	struct weft_lane *fast_lane;
 	struct weft_local *local;
 	struct weft_lane *lane;
+	struct weft_iface *iface; /* That of the latest lane. */
 
 	struct weft_list queues[WEFT_QUEUE_COUNT];
 	struct weft_list due_node;
@@ -100,8 +106,10 @@ struct weft_conn {
 	enum weft_conn_state state;
 	struct weft_list state_node; /* In the manager's retrying, failed or unread ones. */
 	struct weft_failure failure; /* Set from the time that it fails until it is reaped. */
-	uint32_t epoch; /* Counts the lanes that have ended. */
+	enum weft_fate fate;
+	uint32_t epoch; /* Counts the times that it has gone down. */
 	bool was_up;
+	bool provisional; /* We have accepted a first lane, which has yet to come up. */
 	bool rx_disabled; /* Its packets are ignored. */
 	bool stalled; /* Its next packet waits for memory. */
 	bool fin_received, fin_sent, fin_delivered;
@@ -109,7 +117,9 @@ struct weft_conn {
 
 	struct weft_address address;
 	struct weft_address called; /* Our address as the peer has called it, until we give up. */
-	struct weft_hello remote; /* What the peer said on this lane, or when it rejected us. */
+	struct weft_hello remote; /* What the peer said on the first lane, or to reject us. */
+	struct weft_session session;
+	uint32_t taken_by_peer; /* As its request to resume has said. */
 	uint64_t attempted_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
 
 	struct weft_lane *first_probe, *later_probe; /* See keepalive.c. */
@@ -137,6 +147,9 @@ void weft_conn_stall(struct weft_conn *conn);
 
 /* Fails the connection, and returns false, if a packet would now go to a peer that has left. */
 bool weft_conn_check_peer(struct weft_conn *conn, uint64_t flags);
+
+/* Puts an operation behind the others. */
+void weft_conn_submit(struct weft_conn *conn, struct weft_pending *pending);
 
 /* For a lane that a poll has found broken. */
 void weft_conn_on_lane_failure(struct weft_lane *lane);
@@ -168,7 +181,8 @@ struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_
 /* Makes this the local end's UD connection, unless no transport needs one. */
 int weft_conn_open_ud(struct weft_conn *conn);
 
-/* keepalive.c. Returns when the next tick is due. */
+/* keepalive.c. Both return when they are next due. */
+uint64_t weft_cm_heal(struct weft_cm *cm, uint64_t now_ms);
 uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
 			   bool (*is_awaited)(struct weft_conn *conn));
 
@@ -177,12 +191,16 @@ uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
 /* True once the peer has all that it is owed. Until then, make progress and ask again. */
 bool weft_conn_drain(struct weft_conn *conn);
 
-/* Ends a failed connection's lane and its work, and says why. First take what has arrived. */
+/* For a failed connection. False while more may still arrive that its session must count. */
+bool weft_conn_stop(struct weft_conn *conn);
+
+/* Ends its lane, and unless it heals its work, and says why. First take what has arrived. */
 unsigned weft_conn_reap(struct weft_conn *conn, struct weft_failure *failure);
 
 static inline bool weft_conn_is_active(const struct weft_conn *conn)
 {
-	return conn->state != WEFT_CONN_IDLE && conn->state != WEFT_CONN_FINISHED;
+	return conn->session.id ||
+	       (conn->state != WEFT_CONN_IDLE && conn->state != WEFT_CONN_FINISHED);
 }
 
 /* The address by which the peer knows us. */
@@ -206,7 +224,7 @@ static inline bool weft_conn_may_send(const struct weft_conn *conn)
 
 static inline const struct weft_caps *weft_conn_caps(const struct weft_conn *conn)
 {
-	return weft_lane_caps(conn->lane);
+	return &conn->iface->caps;
 }
 
 /* An orderly end, by either side, is no error. */

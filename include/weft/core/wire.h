@@ -34,6 +34,7 @@ enum weft_service {
 	WEFT_RELIABLE = 1,
 	WEFT_CONNECTED,
 	WEFT_DATAGRAM,
+	WEFT_RESUMED, /* Only in a hello, for a session of either of the first two. */
 };
 
 /* That of an InfiniBand connection request is the tightest limit. */
@@ -49,7 +50,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 3
+#define WEFT_WIRE_VERSION 4
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -57,6 +58,7 @@ enum weft_reject_reason {
 	WEFT_REJECT_RETRY, /* Another lane between the two is being set up or taken down. */
 	WEFT_REJECT_VERSION,
 	WEFT_REJECT_JOB_KEY,
+	WEFT_REJECT_SESSION_LOST, /* The endpoint that was meant has given the session up. */
 };
 
 /* The private data of a request or a reply. The first four bytes keep their meaning for good. */
@@ -67,7 +69,10 @@ struct weft_hello {
 	uint8_t service;
 	uint8_t data_length;
 	uint16_t port;
-	uint64_t job_key;
+	union {
+		uint64_t job_key; /* In a request. */
+		uint64_t session; /* In a reply: the one that it starts, or 0. */
+	};
 	union {
 		struct {
 			uint64_t incarnation; /* Tells a restarted endpoint from the one before. */
@@ -77,6 +82,11 @@ struct weft_hello {
 			uint8_t context;
 		};
 		uint8_t data[WEFT_CONNECTION_DATA_SIZE];
+		struct {
+			uint64_t session;
+			uint64_t callee; /* Its incarnation. */
+			uint32_t attempts, taken, era;
+		} resume;
 	};
 };
 
@@ -103,6 +113,8 @@ enum weft_packet_type {
 	WEFT_LONG_READ, /* RMA header, handle, -; RMA iov */
 	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
 	WEFT_CANCEL, /* -, the sender's handle, why it has revoked the buffer or 0 to ask; none */
+	WEFT_RESET, /* the era that starts here, -, -; none */
+	WEFT_RESUME_AT, /* the port at which a connected endpoint resumes its session, -, -; none */
 };
 
 enum weft_packet_flags {

@@ -26,8 +26,17 @@ bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reass
 void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassembly,
 			struct weft_failure failure);
 
-/* Cancels the receive that is being filled, if there is one, and drops the rest of its message. */
-void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly);
+/* Fails the receive that is being filled, if there is one, and drops the rest of its message. */
+void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			  struct weft_failure failure);
+
+/* The rest of a message may come after a lapse, but no receive waits for it that long. */
+void weft_eager_on_lapse(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			 struct weft_failure failure);
+
+/* As weft_eager_on_first, for a message that was sent before a lapse. */
+bool weft_eager_on_stale(struct weft_conn *conn, struct weft_reassembly *reassembly,
+			 const struct weft_header *header, const void *payload);
 
 WEFT_INLINE struct weft_header weft_eager_header(uint64_t flags, uint64_t tag, uint64_t data,
 						 size_t length)

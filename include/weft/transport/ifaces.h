@@ -45,8 +45,9 @@ void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *la
 bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,
 				  const struct weft_address *to);
 
-/* The fault of our own for which a lane has failed, or without one an attempt to connect. */
-enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct weft_lane *lane,
+/* The fault of our own for which a lane of that iface has failed, or with NULL an attempt to
+ * connect. */
+enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct weft_iface *used,
 				     unsigned transports, const struct weft_address *from,
 				     const struct weft_address *to);
 

@@ -21,6 +21,7 @@ struct weft_caps {
 	bool commit_delivers;
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
 	bool has_get;
+	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
 	/* What get and put need memory registered with. Without one, our own processor copies. */
 	const struct weft_backend *backend;
 };
@@ -51,6 +52,7 @@ struct weft_connreq {
 	struct weft_address to; /* Which of the listener's addresses the peer has called. */
 	struct weft_private_data private_data;
 	bool exceeds_mtu; /* The peer has chosen packets that are too large for our port. */
+	bool is_patient; /* Set by whoever accepts it; see weft_connect_params. */
 };
 
 struct weft_connect_params {
@@ -60,6 +62,7 @@ struct weft_connect_params {
 	const struct weft_private_data *private_data;
 	void *owner;
 	uint8_t traffic_class; /* The type-of-service byte, for both directions of the lane. */
+	bool is_patient; /* A break would fail operations, so it should try for longer first. */
 	struct weft_lane *ud_lane; /* What a datagram lane sends through, or NULL. */
 };
 
@@ -76,6 +79,7 @@ struct weft_lane_event {
 	struct weft_lane *lane;
 	struct weft_connreq *connreq;
 	int error; /* Positive. FI_ESHUTDOWN if the peer is known to have left on purpose. */
+	bool nobody_listens; /* The peer's host has said so. */
 	struct weft_private_data private_data;
 };
 
@@ -91,6 +95,29 @@ struct weft_rdma {
 	const struct weft_mrs *mrs;
 	const struct weft_remote_buffer *remote;
 	size_t length;
+};
+
+enum weft_kept_type {
+	WEFT_KEPT_SEND, /* One or more packets, which arrive together or not at all. */
+	WEFT_KEPT_READ,
+	WEFT_KEPT_WRITE,
+};
+
+/* A request to a NIC, as it can be made again on another lane of the same iface. */
+struct weft_kept {
+	enum weft_kept_type type;
+	bool refused; /* By the peer's NIC, which broke the lane for it. */
+	uint32_t length, packets;
+	uint32_t local_key, remote_key;
+	void *bytes;
+	uint64_t remote_address;
+	struct weft_completion *completion; /* Or NULL. */
+};
+
+/* A lane's sends, of either side. */
+struct weft_tally {
+	uint32_t sent, taken;
+	bool has_delivered;
 };
 
 /* Polling is not here: fastpath.h inlines it. Those marked ? may be NULL. */
@@ -136,8 +163,9 @@ struct weft_transport {
 
 	/*
 	 * ? Both go on from *offset. They return 0 if the processor has copied the rest,
-	 * -FI_EINPROGRESS if the NIC has it and will end the completion (which may be NULL), and
-	 * -FI_EAGAIN if the lane ran out of room. After any other error, use packets.
+	 * -FI_EINPROGRESS if the NIC has it, and -FI_EAGAIN if the lane ran out of room. After any
+	 * other error, use packets. Each request to a NIC adds a part to the completion, and ends
+	 * it.
 	 */
 	int (*get)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
@@ -154,6 +182,16 @@ struct weft_transport {
 	 * 0. Only a thorough look, which may take a system call, finds one that was killed.
 	 */
 	int (*check_peer)(struct weft_lane *lane, bool thorough);
+	/*
+	 * ? For one that salvages. The first ends all traffic, and is true once polling can find
+	 * all that has arrived. After that the third gives, oldest first, what may not have. Its
+	 * cursor starts at 0, and its bytes go with the lane. The last is false if there is no
+	 * room.
+	 */
+	bool (*stop)(struct weft_lane *lane);
+	struct weft_tally (*tally)(const struct weft_lane *lane);
+	bool (*salvage)(const struct weft_lane *lane, size_t *cursor, struct weft_kept *kept);
+	bool (*repeat)(struct weft_lane *lane, const struct weft_kept *kept);
 	/* ? Lets a lane that is about to close send what the peer's NIC will take without a poll.
 	 */
 	void (*overdraw)(struct weft_lane *lane);

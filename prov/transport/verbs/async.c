@@ -91,6 +91,7 @@ static void note(struct weft_verbs_md *md, const struct ibv_async_event *event)
 		break;
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		((struct weft_qp *)event->element.qp->qp_context)->last_wqe_at_ms = weft_clock_ms();
+		note_qp_fault(event->element.qp->qp_context, event->event_type);
 		break;
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_PORT_ACTIVE:

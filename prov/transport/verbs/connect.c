@@ -5,6 +5,7 @@
 #define RESOLVE_TIMEOUT_MS 2000
 #define MAX_READS_IN_FLIGHT 16
 #define TRANSPORT_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
+#define REJECTED_FOR_NO_LISTENER 8 /* InfiniBand's "invalid service ID". */
 
 static bool is_datagram(const struct weft_verbs_lane *lane)
 {
@@ -27,20 +28,25 @@ static struct rdma_conn_param conn_param(const struct weft_verbs *verbs,
 
 /*
  * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to half
- * the timeout, which leaves room for devices that wait twice as long as they are told.
+ * the timeout, which leaves room for devices that wait twice as long as they are told. Where a
+ * break costs only time, they take about a second, so that a lost packet costs little.
  */
-static uint8_t ack_timeout(uint64_t timeout_ms)
+static uint8_t ack_timeout(const struct weft_verbs_lane *lane)
 {
-	const unsigned shortest = 14, longest = 24;
+	const struct weft_verbs_md *md = lane->verbs->md;
+	const unsigned shortest = 14, hasty = 15, patient = 16, longest = 24;
 	uint64_t units =
-		weft_min(timeout_ms, UINT32_MAX) * 1000000 / 4096 / 2 / (TRANSPORT_RETRIES + 1);
+		weft_min(md->timeout_ms, UINT32_MAX) * 1000000 / 4096 / 2 / (TRANSPORT_RETRIES + 1);
+	size_t fitting = weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1;
 
-	return (uint8_t)weft_min(weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1, longest);
+	return (uint8_t)weft_min(fitting, !md->reconnects    ? longest
+					  : lane->is_patient ? patient
+							     : hasty);
 }
 
 static int open_connection_qp(struct weft_verbs_lane *lane)
 {
-	uint8_t timeout = ack_timeout(lane->verbs->md->timeout_ms);
+	uint8_t timeout = ack_timeout(lane);
 
 	/* Where this and the not-ready timer cannot be set, the defaults are only slower. */
 	rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
@@ -99,6 +105,7 @@ int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_param
 	if (status)
 		return status;
 	lane->is_active = true;
+	lane->is_patient = params->is_patient;
 	lane->traffic_class = params->traffic_class;
 	lane->private_data = *params->private_data;
 	if (params->ud_lane) {
@@ -149,6 +156,7 @@ int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *accepted,
 		weft_verbs_reject(accepted, &(struct weft_private_data){0});
 		return status;
 	}
+	lane->is_patient = accepted->is_patient;
 	lane->id = connreq->id;
 	connreq->id = NULL;
 	status = weft_lane_hand_over(&lane->lane, send_reply(lane, &connreq->peer, reply), result);
@@ -235,6 +243,14 @@ static int advance(struct weft_verbs_lane *lane, struct rdma_cm_event *event)
 	}
 }
 
+/* A listener that is overrun, or short of memory, rejects too. iWARP reports TCP's errno. */
+static bool finds_no_listener(const struct rdma_cm_event *event)
+{
+	return event->event == RDMA_CM_EVENT_REJECTED &&
+	       (event->status == REJECTED_FOR_NO_LISTENER ||
+		(event->status == -ECONNREFUSED && !event->param.conn.private_data_len));
+}
+
 bool weft_verbs_serve_connections(struct weft_watch *watch, void *result)
 {
 	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, connection_watch);
@@ -250,7 +266,8 @@ bool weft_verbs_serve_connections(struct weft_watch *watch, void *result)
 	*event = (struct weft_lane_event){.type = status ? WEFT_LANE_DOWN : WEFT_LANE_UP,
 					  .owner = lane->lane.owner,
 					  .lane = &lane->lane,
-					  .error = -status};
+					  .error = -status,
+					  .nobody_listens = finds_no_listener(cm_event)};
 	weft_verbs_copy_private_data(cm_event, &event->private_data);
 	rdma_ack_cm_event(cm_event);
 	return status || established;

@@ -102,6 +102,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.eager_limit = 32 * WEFT_KIB, /* Past this, RDMA is faster than copying twice. */
 		.needs_keepalive = true,
 		.has_get = true,
+		.salvages = verbs->md->reconnects,
 		.backend = md};
 	weft_hash_init(&verbs->qps, weft_qp_hash);
 	weft_list_init(&verbs->due_rqs);
@@ -166,6 +167,10 @@ const struct weft_transport weft_verbs_transport = {
 	.flush = weft_verbs_flush,
 	.get = weft_verbs_get,
 	.put = weft_verbs_put,
+	.stop = weft_verbs_stop_lane,
+	.tally = weft_verbs_tally,
+	.salvage = weft_verbs_salvage,
+	.repeat = weft_verbs_repeat,
 	.overdraw = weft_verbs_overdraw,
 	.keepalive = weft_verbs_keepalive,
 	.diagnose = weft_verbs_diagnose,

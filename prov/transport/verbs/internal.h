@@ -81,6 +81,12 @@ struct weft_window {
 	struct weft_list raised_node;
 };
 
+/* The copy of a send that went inline. Other requests leave their entry as it was. */
+struct weft_logged {
+	uint32_t length;
+	_Alignas(WEFT_VERBS_PACKET_ALIGNMENT) char bytes[];
+};
+
 /* A queue pair and its accounts. */
 struct weft_qp {
 	struct ibv_qp *ibv;
@@ -93,6 +99,10 @@ struct weft_qp {
 	uint32_t staged; /* Staging buffers in flight. */
 	uint32_t signal_count;
 	struct weft_list signals;
+
+	uint32_t sent; /* But for notes. */
+	uint32_t log_mask, log_stride;
+	char *log; /* An entry for each slot, or NULL if the lane is not to be salvaged. */
 
 	int64_t credits; /* Sends that the peer has room for. */
 	struct weft_window window;
@@ -121,6 +131,7 @@ struct weft_signal {
 	void *staging;
 	struct weft_completion *completion; /* NULL if there is none, or its lane has closed. */
 	const struct weft_verbs_lane *lane;
+	struct weft_kept request; /* Without bytes if it went inline. */
 };
 
 struct weft_verbs_lane {
@@ -135,11 +146,11 @@ struct weft_verbs_lane {
 	struct weft_qp own_qp;
 	struct rdma_cm_id *id;
 	struct weft_private_data private_data; /* Kept until the route is known. */
-	bool is_active;
+	bool is_active, is_patient;
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
-	uint64_t closed_at_ms;
+	uint64_t closed_at_ms; /* Until then, when it was stopped, or 0. */
 };
 
 struct weft_verbs_connreq {
@@ -159,7 +170,7 @@ struct weft_verbs_md {
 	size_t max_transfer;
 	uint64_t timeout_ms;
 	size_t relaxed_ordering;
-	bool wants_srq, kernel_copies_on_fork;
+	bool reconnects, wants_srq, kernel_copies_on_fork;
 
 	/* Guards what events leave for the ifaces, and keeps a queue alive while one is read. */
 	pthread_mutex_t event_mutex;
@@ -233,6 +244,11 @@ static inline uint32_t weft_buffer_key(const void *entry)
 static inline size_t weft_verbs_most_completions(const struct weft_verbs *verbs)
 {
 	return weft_max(verbs->send_budget, verbs->sends_unreaped) + verbs->receives_posted;
+}
+
+WEFT_INLINE struct weft_logged *weft_qp_logged(const struct weft_qp *qp, uint32_t posted)
+{
+	return (void *)(qp->log + (size_t)(posted & qp->log_mask) * qp->log_stride);
 }
 
 /* Has a buffer posted again after this poll. */
@@ -316,7 +332,13 @@ int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t 
 		   struct weft_completion *completion);
 int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion);
+bool weft_verbs_repeat(struct weft_lane *lane, const struct weft_kept *kept);
 void weft_verbs_keepalive(struct weft_lane *lane);
+
+/* salvage.c */
+bool weft_verbs_stop_lane(struct weft_lane *lane);
+struct weft_tally weft_verbs_tally(const struct weft_lane *lane);
+bool weft_verbs_salvage(const struct weft_lane *lane, size_t *cursor, struct weft_kept *kept);
 
 /* credit.c. The first is false for an unknown note. The second leaves those without room due. */
 bool weft_qp_on_note(struct weft_qp *qp, const struct weft_note *note);

@@ -223,6 +223,7 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 	*md = (struct weft_verbs_md){.backend = {.attach = attach, .detach = detach},
 				     .port = *port,
 				     .timeout_ms = settings->timeout_ms,
+				     .reconnects = settings->reconnect,
 				     .relaxed_ordering = settings->verbs_relaxed_ordering,
 				     .kernel_copies_on_fork =
 					     ibv_is_fork_initialized() == IBV_FORK_UNNEEDED};

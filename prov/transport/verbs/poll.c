@@ -74,9 +74,14 @@ WEFT_INLINE bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *wc,
 static WEFT_NOINLINE void on_error(struct weft_verbs *verbs, const struct ibv_wc *wc)
 {
 	struct weft_qp *qp = qp_of(verbs, wc);
+	struct weft_signal *signal = NULL;
 
 	if (wc->wr_id & WEFT_WR_RECEIVE)
 		spend_buffer(verbs, wc);
+	else if (wc->status == IBV_WC_REM_ACCESS_ERR)
+		signal = weft_pool_resolve(&verbs->signals, wc->wr_id);
+	if (signal)
+		signal->request.refused = signal->request.type != WEFT_KEPT_SEND;
 	if (qp)
 		weft_qp_fail(verbs, qp, ibv_wc_status_str(wc->status));
 }

@@ -51,11 +51,22 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	return 0;
 }
 
+static int open_log(struct weft_qp *qp)
+{
+	qp->log_mask = (1U << weft_log2_ceil(qp->depth)) - 1;
+	qp->log_stride = (uint32_t)weft_align_up(sizeof(struct weft_logged) + qp->max_inline,
+						 WEFT_VERBS_PACKET_ALIGNMENT);
+	qp->log = calloc(qp->log_mask + 1, qp->log_stride);
+	return qp->log ? 0 : -FI_ENOMEM;
+}
+
 int weft_qp_open_connected(struct weft_verbs_lane *lane)
 {
 	uint32_t rq_size = lane->verbs->srq.srq ? 0 : OWN_RQ_SIZE;
 	int status = open_qp(lane, IBV_QPT_RC, rq_size);
 
+	if (!status && lane->verbs->md->reconnects)
+		status = open_log(lane->qp);
 	if (status || !rq_size)
 		return status;
 	return weft_rq_fill(lane->verbs, &lane->qp->rq, rq_size, 1);
@@ -192,6 +203,7 @@ void weft_signal_release(struct weft_signal *signal)
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp)
 {
 	weft_qp_destroy(qp);
+	free(qp->log);
 	WEFT_FOREACH(struct weft_signal, signal, &qp->signals, node)
 		weft_signal_release(signal);
 	verbs->sends_unreaped -= qp->posted - qp->reaped;

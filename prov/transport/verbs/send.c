@@ -45,6 +45,22 @@ WEFT_INLINE bool signal_due(const struct weft_verbs *verbs, const struct weft_qp
 	       verbs->sends_unreaped > verbs->send_budget / 2;
 }
 
+static struct weft_kept describe(const struct ibv_send_wr *request)
+{
+	const struct ibv_sge *piece = request->sg_list;
+
+	if (!piece || request->send_flags & IBV_SEND_INLINE)
+		return (struct weft_kept){0};
+	return (struct weft_kept){.type = request->opcode == IBV_WR_SEND	? WEFT_KEPT_SEND
+					  : request->opcode == IBV_WR_RDMA_READ ? WEFT_KEPT_READ
+										: WEFT_KEPT_WRITE,
+				  .length = piece->length,
+				  .local_key = piece->lkey,
+				  .remote_key = request->wr.rdma.rkey,
+				  .bytes = (void *)(uintptr_t)piece->addr,
+				  .remote_address = request->wr.rdma.remote_addr};
+}
+
 static WEFT_NOINLINE void add_signal(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
 				     struct ibv_send_wr *request, void *staging,
 				     struct weft_completion *completion)
@@ -56,7 +72,8 @@ static WEFT_NOINLINE void add_signal(struct weft_verbs *verbs, struct weft_verbs
 				       .posted = qp->posted,
 				       .staging = staging,
 				       .completion = completion,
-				       .lane = lane};
+				       .lane = lane,
+				       .request = describe(request)};
 	weft_list_append(&qp->signals, &signal->node);
 	qp->signal_count++;
 	qp->last_signalled = qp->posted;
@@ -103,6 +120,13 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 	lane->send.send_flags = fits_inline ? IBV_SEND_INLINE : 0;
 	post(verbs, lane, &lane->send, fits_inline ? NULL : give_up_staging(verbs, lane),
 	     completion);
+	/* The packet is on its way already, so this adds no latency. */
+	if (fits_inline && lane->qp->log) {
+		struct weft_logged *logged = weft_qp_logged(lane->qp, lane->qp->posted);
+
+		logged->length = (uint32_t)size;
+		memcpy(logged->bytes, verbs->staging, size);
+	}
 }
 
 /* The first packet takes along the credits that we owe, so an answered peer needs no note. */
@@ -118,6 +142,7 @@ WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *l
 		qp->window.owed -= carried;
 	}
 	qp->credits--;
+	qp->sent++;
 	verbs->staged = 0;
 	verbs->corked = NULL;
 	post_send(verbs, lane, size, completion);
@@ -194,9 +219,26 @@ void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t am
 	post_send(verbs, qp->lane, sizeof(note), NULL);
 }
 
+/* Returns false if there is no room. */
+static bool post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *rdma)
+{
+	struct ibv_sge piece = {(uintptr_t)rdma->bytes, rdma->length, rdma->local_key};
+	struct ibv_send_wr request = {.sg_list = &piece,
+				      .num_sge = 1,
+				      .opcode = rdma->type == WEFT_KEPT_READ ? IBV_WR_RDMA_READ
+									     : IBV_WR_RDMA_WRITE,
+				      .wr.rdma = {rdma->remote_address, rdma->remote_key}};
+
+	weft_verbs_flush(&lane->verbs->iface);
+	if (!has_slot(lane->verbs, lane->qp) || lane->qp->must_not_start)
+		return false;
+	post(lane->verbs, lane, &request, NULL, rdma->completion);
+	return true;
+}
+
 /* One request, cut at the ends of both sides' pieces and at the device's limit. */
-static void describe_piece(const struct weft_verbs_md *md, const struct weft_rdma *rdma,
-			   size_t offset, struct ibv_send_wr *request)
+static struct weft_kept piece_at(const struct weft_verbs_md *md, const struct weft_rdma *rdma,
+				 size_t offset)
 {
 	size_t local_offset = offset, remote_offset = offset;
 	size_t local = weft_iov_seek(rdma->local, &local_offset);
@@ -205,30 +247,27 @@ static void describe_piece(const struct weft_verbs_md *md, const struct weft_rdm
 	const struct iovec *there = &rdma->remote->pieces.iov[remote];
 	size_t length = weft_min(here->iov_len - local_offset, there->iov_len - remote_offset);
 
-	*request->sg_list =
-		(struct ibv_sge){(uintptr_t)here->iov_base + local_offset,
-				 (uint32_t)weft_min(length, md->max_transfer),
-				 rdma->mrs->regions[local]->slots[md->backend.slot].local_key};
-	request->wr.rdma.remote_addr = (uintptr_t)there->iov_base + remote_offset;
-	request->wr.rdma.rkey = rdma->remote->keys[remote];
+	return (struct weft_kept){
+		.length = (uint32_t)weft_min(length, md->max_transfer),
+		.local_key = rdma->mrs->regions[local]->slots[md->backend.slot].local_key,
+		.remote_key = rdma->remote->keys[remote],
+		.bytes = (char *)here->iov_base + local_offset,
+		.remote_address = (uintptr_t)there->iov_base + remote_offset};
 }
 
-static int transfer(struct weft_verbs_lane *lane, enum ibv_wr_opcode opcode,
+static int transfer(struct weft_verbs_lane *lane, enum weft_kept_type type,
 		    const struct weft_rdma *rdma, size_t *offset,
 		    struct weft_completion *completion)
 {
-	weft_verbs_flush(&lane->verbs->iface);
 	while (*offset < rdma->length) {
-		struct ibv_sge piece;
-		struct ibv_send_wr request = {.sg_list = &piece, .num_sge = 1, .opcode = opcode};
+		struct weft_kept piece = piece_at(lane->verbs->md, rdma, *offset);
 
-		if (!has_slot(lane->verbs, lane->qp))
+		piece.type = type;
+		piece.completion = completion;
+		if (!post_rdma(lane, &piece))
 			return -FI_EAGAIN;
-		describe_piece(lane->verbs->md, rdma, *offset, &request);
+		completion->count++;
 		*offset += piece.length;
-		/* Requests complete in order, so the last speaks for all. */
-		post(lane->verbs, lane, &request, NULL,
-		     *offset == rdma->length ? completion : NULL);
 	}
 	return -FI_EINPROGRESS;
 }
@@ -236,13 +275,29 @@ static int transfer(struct weft_verbs_lane *lane, enum ibv_wr_opcode opcode,
 int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion)
 {
-	return transfer(weft_verbs_lane(lane), IBV_WR_RDMA_READ, rdma, offset, completion);
+	return transfer(weft_verbs_lane(lane), WEFT_KEPT_READ, rdma, offset, completion);
 }
 
 int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
 		   struct weft_completion *completion)
 {
-	return transfer(weft_verbs_lane(lane), IBV_WR_RDMA_WRITE, rdma, offset, completion);
+	return transfer(weft_verbs_lane(lane), WEFT_KEPT_WRITE, rdma, offset, completion);
+}
+
+bool weft_verbs_repeat(struct weft_lane *lane, const struct weft_kept *kept)
+{
+	size_t length = kept->length - sizeof(struct weft_header);
+	struct weft_packet packet;
+
+	if (kept->type != WEFT_KEPT_SEND)
+		return post_rdma(weft_verbs_lane(lane), kept);
+	if (!weft_verbs_reserve(lane, length, &packet))
+		return false;
+	memcpy(packet.header, kept->bytes, kept->length);
+	/* The credits that it carried were the old lane's. */
+	packet.header->flags &= (1U << WEFT_HEADER_CREDIT_SHIFT) - 1;
+	weft_verbs_commit(lane, length, false, kept->completion);
+	return true;
 }
 
 /*
@@ -252,9 +307,12 @@ int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t 
 void weft_verbs_keepalive(struct weft_lane *generic)
 {
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+	struct weft_qp *qp = lane->qp;
 
 	weft_verbs_flush(&lane->verbs->iface);
-	if (!lane->qp->signal_count && has_slot(lane->verbs, lane->qp) && !lane->qp->must_not_start)
-		post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL,
-		     NULL);
+	if (qp->signal_count || !has_slot(lane->verbs, qp) || qp->must_not_start)
+		return;
+	post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL, NULL);
+	if (qp->log)
+		weft_qp_logged(qp, qp->posted)->length = 0;
 }

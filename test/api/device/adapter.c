@@ -87,8 +87,18 @@ Test(adapter, a_broken_shared_receive_queue_fails_its_lanes_and_is_replaced)
 	suffer_and_recover(WEFT_STRICT_SRQ_ERROR, "own RDMA device");
 }
 
-Test(adapter, a_broken_queue_pair_fails_its_lane)
+Test(adapter, a_broken_queue_pair_is_replaced)
 {
+	open_pair(directed);
+	STRICT(raise)(WEFT_STRICT_QP_FATAL);
+	AWAIT(stats_of(b.ep).reconnections);
+	exchange_with_b(MIB);
+	expect_connections(b.ep, 1);
+}
+
+Test(adapter, a_broken_queue_pair_fails_its_lane_without_reconnection)
+{
+	setenv("FI_WEFT_RECONNECT", "no", 1);
 	suffer_and_recover(WEFT_STRICT_QP_FATAL, "was lost");
 }
 

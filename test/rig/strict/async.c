@@ -126,12 +126,21 @@ static int read_event(struct ibv_context *context, struct ibv_async_event *event
 	return status;
 }
 
+/* That event must not come before a completion that is late. */
+static bool hides_last_wqe_of(const struct ibv_qp *qp)
+{
+	STRICT_LOCKED;
+
+	return hides_last_wqe || strict_is_late(strict_find(STRICT_QP, qp->qp_num));
+}
+
 int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	if (!strict_has_event(context->async_fd) || strict_fails(__func__) ||
 	    read_event(context, event))
 		return -1;
-	if (hides_last_wqe && event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED) {
+	if (event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED &&
+	    hides_last_wqe_of(event->element.qp)) {
 		errno = EAGAIN;
 		return -1;
 	}

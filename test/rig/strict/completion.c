@@ -100,11 +100,16 @@ int strict_poll_cq(struct ibv_cq *cq, int count, struct ibv_wc *completions)
 	/* Empty polls do not count, since their number is a matter of timing. */
 	if (record->waiting_count && strict_fails("ibv_poll_cq"))
 		return -1;
+	WEFT_FOREACH(struct completion, completion, &record->waiting, node)
+		if (completion->qp && completion->qp->late_until_ms)
+			completion->qp->hides_receives = strict_is_late(completion->qp);
 	WEFT_LIST_FOREACH(node, &record->waiting) {
 		struct completion *completion = WEFT_CONTAINER(node, struct completion, node);
 
 		if (polled == count)
 			break;
+		if (!completion->send_position && completion->qp && completion->qp->hides_receives)
+			continue;
 		completions[polled++] = completion->entry;
 		release_slots(completion);
 		discard(record, completion);

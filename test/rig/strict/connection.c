@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* rdma_cm's identifiers, and the terms on which they connect. */
 #include "strict.h"
+#include <errno.h>
 
 /* InfiniBand's room for private data. iWARP has more, but Soft-RoCE could not carry it. */
 #define CONNECT_DATA 56
@@ -151,6 +152,10 @@ int rdma_listen(struct rdma_cm_id *id, int backlog)
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to,
 		      int timeout_ms)
 {
+	if (strict_port_is_down()) {
+		errno = ENETUNREACH;
+		return -1;
+	}
 	return strict_fails(__func__) ? -1
 				      : STRICT_REAL(rdma_resolve_addr, id, from, to, timeout_ms);
 }

@@ -40,6 +40,22 @@ void weft_strict_hide_last_wqe(void);
 void weft_strict_lack_copy_on_fork(void);
 void weft_strict_use_second_partition(void);
 
+enum weft_strict_break {
+	WEFT_STRICT_WHOLE,
+	WEFT_STRICT_BEFORE, /* The request is lost. */
+	WEFT_STRICT_AFTER, /* It may arrive, and yet complete with an error. */
+	WEFT_STRICT_LATE, /* It is lost, and what the queue pair has received completes only later.
+			   */
+};
+
+/* Breaks a connection at the nth post to any from now on, or at one in so many. 0 stops it, and one
+ * in 1 loses all. */
+void weft_strict_break_at(unsigned long nth, enum weft_strict_break how);
+void weft_strict_break_at_random(unsigned long posts);
+
+/* While it is, every post breaks its connection, and no address resolves. */
+void weft_strict_set_port_down(bool is_down);
+
 /* The inline bytes of the queue pair that was created last. */
 size_t weft_strict_inline_limit(void);
 

@@ -42,6 +42,8 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 
 	if (!error)
 		attr->max_msg_sz = strict_profile()->max_message;
+	if (!error && strict_port_is_down())
+		attr->state = IBV_PORT_DOWN;
 	return error;
 }
 

@@ -135,6 +135,7 @@ static unsigned long number_in(const char *variable, const char *text)
 static __attribute__((constructor)) void read_environment(void)
 {
 	const char *failure = getenv("WEFT_STRICT_FAIL"), *delay = getenv("WEFT_STRICT_DELAY");
+	const char *breaks = getenv("WEFT_STRICT_BREAK");
 
 	if (failure) {
 		size_t length = strcspn(failure, ":");
@@ -145,6 +146,8 @@ static __attribute__((constructor)) void read_environment(void)
 					       : 1);
 		free(call);
 	}
+	if (breaks)
+		weft_strict_break_at_random(number_in("WEFT_STRICT_BREAK", breaks));
 	if (delay)
 		weft_strict_delay(number_in("WEFT_STRICT_DELAY", delay));
 }

@@ -159,7 +159,12 @@ static int post_one(struct strict_qp *qp, struct ibv_send_wr copy)
 		check_iwarp(qp, &copy);
 	copy.wr_id = request->serial;
 	copy.next = NULL;
+	enum weft_strict_break how = strict_next_break(qp);
+	if (how == WEFT_STRICT_BEFORE || how == WEFT_STRICT_LATE)
+		strict_break(qp, how);
 	error = strict_device.post_send(qp->qp, &copy, &refused);
+	if (how == WEFT_STRICT_AFTER)
+		strict_break(qp, how);
 	if (error)
 		strict_request_free(request);
 	else

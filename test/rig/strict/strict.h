@@ -83,6 +83,8 @@ struct strict_qp {
 	union ibv_gid peer_gid;
 	uint8_t read_depth;
 	bool must_hear_first;
+	uint64_t late_until_ms;
+	bool hides_receives; /* For the whole of one poll, so that they keep their order. */
 };
 
 /* The device sees a serial number as the id, so that even a failed completion can be placed. */
@@ -135,6 +137,12 @@ const struct strict_profile *strict_profile(void);
 /* faults.c. If this use of the call is to fail, it sets errno and returns true. */
 bool strict_fails(const char *call);
 unsigned long strict_delay_ms(void);
+
+/* breaks.c. The second says what is to happen at this post. */
+bool strict_port_is_down(void);
+enum weft_strict_break strict_next_break(const struct strict_qp *qp);
+void strict_break(struct strict_qp *qp, enum weft_strict_break how);
+bool strict_is_late(const struct strict_qp *qp);
 
 /* device.c. Soft-RoCE's own entry points for the data path. */
 extern struct ibv_context_ops strict_device;

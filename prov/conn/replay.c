@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The replay queue: copies of the requests that a broken lane may have lost, in their order. */
+#include "internal.h"
+
+#define REFUSED ((struct weft_failure){FI_EACCES, WEFT_CAUSE_REGION_CLOSED})
+#define IN_DOUBT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_IN_DOUBT})
+
+struct record {
+	struct weft_pending pending;
+	struct weft_kept kept;
+	char bytes[]; /* Of a send. */
+};
+
+#define FOR_RECORDS(entry, conn) \
+	WEFT_FOREACH(struct record, entry, &(conn)->queues[WEFT_Q_REPLAY], pending.node)
+
+/* Its completion belongs to other work, which is canceled by itself. */
+static void discard(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+		    WEFT_UNUSED struct weft_failure failure)
+{
+	weft_list_remove(&pending->node);
+	weft_pool_put(WEFT_CONTAINER(pending, struct record, pending));
+}
+
+static enum weft_progress repeat(struct weft_conn *conn, struct weft_pending *pending)
+{
+	const struct weft_kept *kept = &WEFT_CONTAINER(pending, struct record, pending)->kept;
+
+	if (!weft_lane_ops(conn->lane)->repeat(conn->lane, kept))
+		return WEFT_NO_ROOM;
+	conn->local->stats.resent_packets += kept->packets;
+	discard(conn, pending, WEFT_SUCCESS);
+	return WEFT_DONE;
+}
+
+static bool keep(struct weft_conn *conn, const struct weft_kept *kept, struct weft_list *before)
+{
+	size_t length = kept->type == WEFT_KEPT_SEND ? kept->length : 0;
+	struct record *record =
+		weft_pool_set_get(conn->local->cm->buffers, sizeof(*record) + length);
+
+	if (!record)
+		return false;
+	record->pending = (struct weft_pending){.progress = repeat, .cancel = discard};
+	record->kept = *kept;
+	if (length)
+		record->kept.bytes = memcpy(record->bytes, kept->bytes, length);
+	weft_list_append(before, &record->pending.node);
+	return true;
+}
+
+/* What the last replay has left over is newer than all that the lane has. */
+bool weft_replay_salvage(struct weft_conn *conn)
+{
+	const struct weft_transport *ops = weft_lane_ops(conn->lane);
+	struct weft_list *left_over = conn->queues[WEFT_Q_REPLAY].next;
+	struct weft_tally tally = ops->tally(conn->lane);
+	struct weft_session *session = &conn->session;
+	struct weft_kept kept;
+
+	session->taken += tally.taken;
+	session->first += tally.sent;
+	for (size_t cursor = 0; ops->salvage(conn->lane, &cursor, &kept);) {
+		if (!keep(conn, &kept, left_over))
+			return false;
+		session->first -= kept.type == WEFT_KEPT_SEND;
+	}
+	if (tally.has_delivered || !weft_conn_oldest(conn, WEFT_Q_REPLAY))
+		session->fruitless = 0;
+	else
+		session->fruitless += conn->state == WEFT_CONN_CONNECTED;
+	return true;
+}
+
+uint32_t weft_replay_sends(const struct weft_conn *conn)
+{
+	uint32_t count = 0;
+
+	FOR_RECORDS(record, conn)
+	count += record->kept.type == WEFT_KEPT_SEND;
+	return count;
+}
+
+static void settle(struct weft_conn *conn, struct record *record, struct weft_failure status)
+{
+	struct weft_completion *completion = record->kept.completion;
+
+	discard(conn, &record->pending, status);
+	conn->session.fruitless = 0;
+	if (completion)
+		weft_complete(completion, status);
+}
+
+/*
+ * A write that precedes a send which has arrived has landed. Any other may have too, and the target
+ * may have changed the bytes since. A read is repeated, as its answer may be lost either way.
+ */
+bool weft_replay_trim(struct weft_conn *conn, uint32_t taken_by_peer)
+{
+	uint32_t arrived = taken_by_peer - conn->session.first;
+
+	if (arrived > weft_replay_sends(conn))
+		return false;
+	conn->session.first = taken_by_peer;
+	FOR_RECORDS(record, conn)
+	{
+		enum weft_kept_type type = record->kept.type;
+
+		if (record->kept.refused)
+			settle(conn, record, REFUSED);
+		else if (arrived && type != WEFT_KEPT_READ)
+			settle(conn, record, WEFT_SUCCESS);
+		else if (type == WEFT_KEPT_WRITE && !conn->local->cm->settings->repeat_writes)
+			settle(conn, record, IN_DOUBT);
+		arrived -= arrived && type == WEFT_KEPT_SEND;
+	}
+	return true;
+}
+
+void weft_replay_orphan(struct weft_conn *conn)
+{
+	FOR_RECORDS(record, conn)
+	{
+		record->kept.completion = NULL;
+		if (record->kept.type != WEFT_KEPT_SEND)
+			discard(conn, &record->pending, WEFT_SUCCESS);
+	}
+}
