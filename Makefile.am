@@ -143,6 +143,8 @@ libweft_la_SOURCES = \
 	prov/conn/connect.c \
 	prov/conn/internal.h \
 	prov/conn/keepalive.c \
+	prov/conn/limit.c \
+	prov/conn/park.c \
 	prov/conn/replay.c \
 	prov/conn/resume.c \
 	prov/conn/txq.c \
@@ -416,6 +418,7 @@ test_api_tests_SOURCES = \
 	test/api/device/faults.c \
 	test/api/device/healing.c \
 	test/api/device/iwarp.c \
+	test/api/device/parking.c \
 	test/api/memory/allocation.c \
 	test/api/memory/arena.c \
 	test/api/memory/burst.c \

@@ -35,6 +35,8 @@ static const struct setting table[] = {
 	 "Replace a broken connection, and send again what it has lost"},
 	{"REPEAT_WRITES", WEFT_SETTING_SWITCH, FIELD(repeat_writes), "no", 0,
 	 "Also repeat an RMA write that may have landed already, instead of failing it"},
+	{"MAX_CONNECTIONS", WEFT_SETTING_COUNT, FIELD(max_connections), "0", 0,
+	 "The queue pairs that an endpoint keeps open; 0 chooses by ulimit -l and the device"},
 	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,
 	 "The memory that an endpoint spends on messages that no receive has matched"},
 	{"JOB_KEY", WEFT_SETTING_KEY, FIELD(job_key), "", 0,

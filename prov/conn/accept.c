@@ -217,15 +217,16 @@ static unsigned accept_resumption(struct weft_conn *conn, struct weft_connreq *c
 static unsigned on_request_to_resume(struct weft_conn *conn, struct weft_connreq *connreq,
 				     const struct weft_hello *hello)
 {
-	bool wants_own =
-		conn->state == WEFT_CONN_IDLE && connreq->exceeds_mtu && !conn->failure.error;
+	bool is_resting = conn->state == WEFT_CONN_IDLE || conn->state == WEFT_CONN_PARKED;
+	bool wants_own = is_resting && connreq->exceeds_mtu && !conn->failure.error;
 
 	if (!conn->session.id || hello->resume.session != conn->session.id ||
 	    conn->local->cm->ifaces->all[connreq->transport] != conn->iface) {
 		weft_connreq_refuse(connreq, why_no_session(conn, hello), NULL, 0);
 		return 0;
 	}
-	if (should_resume(conn, hello) && !connreq->exceeds_mtu)
+	if (should_resume(conn, hello) && !connreq->exceeds_mtu &&
+	    weft_local_may_accept(conn->local, connreq))
 		return accept_resumption(conn, connreq, hello);
 	weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 	return wants_own ? WEFT_CONN_WANTED : 0;
@@ -242,7 +243,7 @@ unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connr
 		return on_request_to_resume(conn, connreq, hello);
 	if (idle && conn->local->closing == (FI_SEND | FI_RECV)) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
-	} else if (!should_accept(conn, hello)) {
+	} else if (!should_accept(conn, hello) || !weft_local_may_accept(conn->local, connreq)) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 	} else if (connreq->exceeds_mtu) {
 		/* A request of ours has the smaller MTU, which suits both. */

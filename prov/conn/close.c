@@ -14,6 +14,7 @@ static void on_fin_delivered(struct weft_completion *completion)
 static bool has_yet_to_replay(const struct weft_conn *conn)
 {
 	return conn->session.id && !conn->session.lapsed && !conn->provisional &&
+	       conn->state != WEFT_CONN_PARKED &&
 	       (!weft_conn_may_send(conn) || weft_conn_oldest(conn, WEFT_Q_REPLAY));
 }
 
@@ -100,8 +101,11 @@ static enum weft_fate settle_fate(struct weft_conn *conn)
 
 static void heal(struct weft_conn *conn)
 {
-	weft_info(FI_LOG_EP_CTRL, "the connection to %s has broken; reconnecting",
-		  weft_address_text(&conn->address).text);
+	if (weft_conn_try_parking(conn))
+		return;
+	weft_info(FI_LOG_EP_CTRL, "reconnecting to %s", weft_address_text(&conn->address).text);
+	if (conn->state == WEFT_CONN_CONNECTED)
+		conn->retry_delay_ms = 0;
 	weft_conn_start_healing(conn);
 	weft_conn_back_off(conn);
 }
@@ -125,6 +129,8 @@ static void lapse(struct weft_conn *conn)
 	conn->session.era += !conn->session.lapsed;
 	conn->session.lapsed = true;
 	conn->session.fruitless = 0;
+	conn->session.silent_ms = 0;
+	conn->retry_delay_ms = 0;
 	weft_conn_stop_deferring(conn);
 	weft_replay_orphan(conn);
 }
@@ -191,6 +197,7 @@ static unsigned fail_work(struct weft_conn *conn)
 {
 	bool tries_itself = deserves_own_attempt(conn);
 
+	conn->parking = (struct weft_parking){0};
 	weft_list_remove(&conn->session.healing_node);
 	if (conn->fate == WEFT_FATE_LAPSE)
 		lapse(conn);

@@ -13,6 +13,40 @@ void weft_cm_init(struct weft_cm *cm)
 	weft_list_init(&cm->unread);
 	weft_list_init(&cm->monitored);
 	weft_list_init(&cm->healing);
+	weft_list_init(&cm->parked);
+	weft_list_init(&cm->crowded);
+}
+
+void weft_local_init_lists(struct weft_local *local)
+{
+	weft_list_init(&local->lanes);
+	weft_list_init(&local->waiting);
+	weft_list_init(&local->crowded_node);
+}
+
+/* Only a session lets a lane be closed unnoticed, and a connected endpoint has just one. */
+struct weft_iface *weft_local_capped_iface(const struct weft_local *local)
+{
+	for (unsigned left = local->transports; left; left &= left - 1) {
+		struct weft_iface *iface = local->cm->ifaces->all[weft_lowest_bit(left)];
+
+		if (iface->caps.salvages && local->service == WEFT_RELIABLE)
+			return iface;
+	}
+	return NULL;
+}
+
+size_t weft_local_cap(const struct weft_local *local)
+{
+	size_t given = weft_min(local->cm->settings->max_connections, UINT32_MAX);
+
+	return given ? given : weft_local_capped_iface(local)->caps.affordable_lanes;
+}
+
+void weft_local_ask_for_tending(struct weft_local *local)
+{
+	weft_list_include(&local->cm->crowded, &local->crowded_node);
+	weft_loop_hurry(local->cm->loop);
 }
 
 void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
@@ -24,6 +58,7 @@ void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
 	weft_list_init(&conn->due_node);
 	weft_list_init(&conn->state_node);
 	weft_list_init(&conn->monitored_node);
+	weft_list_init(&conn->lane_node);
 	weft_list_init(&conn->session.healing_node);
 }
 
@@ -79,6 +114,15 @@ void weft_conn_drop_lane(struct weft_conn *conn)
 	weft_lane_close(&conn->lane);
 	weft_conn_drop_probes(conn);
 	weft_list_remove(&conn->monitored_node);
+	conn->local->lane_count -= weft_list_linked(&conn->lane_node);
+	weft_list_remove(&conn->lane_node);
+}
+
+static void tend_if_crowded(struct weft_conn *conn)
+{
+	if (weft_list_linked(&conn->lane_node) &&
+	    conn->local->lane_count > weft_local_cap(conn->local))
+		weft_local_ask_for_tending(conn->local);
 }
 
 unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
@@ -93,6 +137,12 @@ unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
 	weft_list_remove(&conn->state_node);
 	if (weft_lane_caps(lane)->needs_keepalive)
 		weft_list_append(&cm->monitored, &conn->monitored_node);
+	if (lane->iface == weft_local_capped_iface(conn->local)) {
+		weft_list_append(&conn->local->lanes, &conn->lane_node);
+		conn->local->lane_count++;
+		conn->changed_at_ms = weft_clock_ms();
+	}
+	tend_if_crowded(conn);
 	weft_ifaces_activate(cm->ifaces, lane);
 	weft_loop_hurry(cm->loop);
 	return conn->session.id ? 0 : WEFT_CONN_OPENED;
@@ -110,6 +160,8 @@ unsigned weft_conn_go_up(struct weft_conn *conn)
 	conn->state = WEFT_CONN_CONNECTED;
 	conn->was_up = true;
 	conn->provisional = false;
+	conn->session.silent_ms = 0;
+	tend_if_crowded(conn);
 	weft_conn_drop_probes(conn);
 	return WEFT_CONN_UP;
 }
@@ -139,8 +191,6 @@ void weft_conn_start_healing(struct weft_conn *conn)
 {
 	if (weft_list_linked(&conn->session.healing_node))
 		return;
-	conn->session.silent_ms = 0;
-	conn->retry_delay_ms = 0;
 	weft_list_append(&conn->local->cm->healing, &conn->session.healing_node);
 }
 
@@ -154,6 +204,14 @@ void weft_conn_stop_deferring(struct weft_conn *conn)
 	conn->session.defers = false;
 	WEFT_LIST_FOREACH(node, &conn->queues[WEFT_Q_DEFERRED])
 		weft_list_move(&conn->queues[WEFT_Q_ORDERED], node);
+}
+
+bool weft_conn_has_unsent(const struct weft_conn *conn)
+{
+	for (enum weft_queue queue = WEFT_Q_REPLAY + 1; queue < WEFT_Q_UNACKED; queue++)
+		if (weft_conn_oldest(conn, queue))
+			return true;
+	return weft_conn_oldest(conn, WEFT_Q_DEFERRED);
 }
 
 void weft_conn_cut(struct weft_conn *conn, struct weft_failure failure)

@@ -67,9 +67,21 @@ static void ask_to_resume(struct weft_conn *conn)
 		weft_conn_use_lane(conn, lane, WEFT_CONN_CONNECTING);
 }
 
-static unsigned ask_for_first_lane(struct weft_conn *conn)
+static unsigned uncapped_transports(const struct weft_local *local)
+{
+	unsigned transports = local->transports;
+
+	for (unsigned i = 0; i < FI_WEFT_TRANSPORT_COUNT; i++)
+		if (local->cm->ifaces->all[i] == weft_local_capped_iface(local))
+			transports &= ~(1U << i);
+	return transports;
+}
+
+/* Without room under the cap, the peer may still be reached by another transport. */
+static unsigned ask_for_first_lane(struct weft_conn *conn, bool has_room)
 {
 	struct weft_local *local = conn->local;
+	unsigned transports = has_room ? local->transports : uncapped_transports(local);
 	struct weft_private_data request;
 	struct weft_lane *lane;
 
@@ -79,13 +91,15 @@ static unsigned ask_for_first_lane(struct weft_conn *conn)
 		local->hello.attempts++;
 	weft_wire_encode_hello(&local->hello, &request);
 	struct weft_connect_params params = weft_conn_params(conn, &request);
-	int status = weft_ifaces_connect(local->cm->ifaces, local->transports, &params, &lane);
+	int status = weft_ifaces_connect(local->cm->ifaces, transports, &params, &lane);
 	conn->state = WEFT_CONN_CONNECTING;
 	conn->attempted_at_ms = weft_clock_ms();
-	if (status) {
+	if (!has_room && (status == -FI_ECONNREFUSED || status == -FI_EACCES))
+		weft_conn_wait_for_turn(conn);
+	else if (status)
 		on_no_reply(conn, -status);
+	if (status)
 		return 0;
-	}
 	unsigned events = weft_conn_use_lane(conn, lane, WEFT_CONN_CONNECTING);
 	if (!lane->is_loop)
 		return events;
@@ -95,9 +109,14 @@ static unsigned ask_for_first_lane(struct weft_conn *conn)
 
 unsigned weft_conn_connect(struct weft_conn *conn)
 {
+	bool has_room = weft_conn_may_attempt(conn);
+
 	if (!conn->session.id)
-		return ask_for_first_lane(conn);
-	ask_to_resume(conn);
+		return ask_for_first_lane(conn, has_room);
+	if (has_room)
+		ask_to_resume(conn);
+	else
+		weft_conn_wait_for_turn(conn);
 	return 0;
 }
 

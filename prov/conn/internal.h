@@ -21,6 +21,14 @@ void weft_conn_interrupt(struct weft_conn *conn, struct weft_failure failure, en
 void weft_conn_start_healing(struct weft_conn *conn);
 void weft_conn_stop_deferring(struct weft_conn *conn);
 
+/* Whether any work but a replay needs a lane. */
+bool weft_conn_has_unsent(const struct weft_conn *conn);
+
+/* The iface on which the endpoint's lanes are capped, or NULL. The cap needs there to be one. */
+struct weft_iface *weft_local_capped_iface(const struct weft_local *local);
+size_t weft_local_cap(const struct weft_local *local);
+void weft_local_ask_for_tending(struct weft_local *local);
+
 struct weft_connect_params weft_conn_params(struct weft_conn *conn,
 					    const struct weft_private_data *private_data);
 
@@ -38,6 +46,18 @@ uint32_t weft_replay_sends(const struct weft_conn *conn);
 
 /* Leaves only what does not depend on the work that is about to fail. */
 void weft_replay_orphan(struct weft_conn *conn);
+
+/* park.c. The last is for a lane that has just ended, and is false if another is needed. */
+void weft_conn_start_parking(struct weft_conn *conn);
+void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms);
+bool weft_conn_is_overdue(const struct weft_conn *conn, uint64_t now_ms);
+void weft_conn_grow_patience(struct weft_conn *conn);
+bool weft_conn_try_parking(struct weft_conn *conn);
+
+/* limit.c */
+bool weft_conn_may_attempt(struct weft_conn *conn);
+void weft_conn_wait_for_turn(struct weft_conn *conn);
+bool weft_local_may_accept(const struct weft_local *local, const struct weft_connreq *connreq);
 
 /* close.c */
 unsigned weft_conn_lapse_with_peer(struct weft_conn *conn);

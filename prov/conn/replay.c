@@ -43,6 +43,8 @@ static bool keep(struct weft_conn *conn, const struct weft_kept *kept, struct we
 		return false;
 	record->pending = (struct weft_pending){.progress = repeat, .cancel = discard};
 	record->kept = *kept;
+	if (kept->completion == &conn->parking.delivery)
+		record->kept.completion = NULL;
 	if (length)
 		record->kept.bytes = memcpy(record->bytes, kept->bytes, length);
 	weft_list_append(before, &record->pending.node);

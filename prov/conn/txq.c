@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/conn/txq.h"
 
+#include "internal.h"
+
 /* A control packet that had to wait. */
 struct control {
 	struct weft_pending pending;
@@ -43,10 +45,17 @@ bool weft_conn_try_segment(struct weft_conn *conn, const struct weft_header *hea
 	return true;
 }
 
+static void wake_if_needed(struct weft_conn *conn)
+{
+	if (conn->state == WEFT_CONN_PARKED && !conn->failure.error && weft_conn_has_unsent(conn))
+		weft_conn_back_off(conn);
+}
+
 void weft_conn_schedule(struct weft_conn *conn)
 {
 	struct weft_cm *cm = conn->local->cm;
 
+	wake_if_needed(conn);
 	if (!weft_conn_may_send(conn))
 		return;
 	weft_list_include(&cm->due, &conn->due_node);
@@ -147,6 +156,7 @@ void weft_conn_flush(struct weft_conn *conn)
 
 void weft_conn_start(struct weft_conn *conn)
 {
+	wake_if_needed(conn);
 	weft_conn_flush(conn);
 	if (weft_list_linked(&conn->due_node))
 		weft_conn_schedule(conn);

@@ -34,8 +34,9 @@ static void finish(struct weft_conn *conn, struct weft_pending *pending,
 
 	weft_bulk_send_ats(conn, get->remote.handle, failure.cause);
 	if (!failure.error && get->timed_from)
-		weft_bucket_tuner_record(&get->bulk->tuner, get->streaming ? BY_STREAM : BY_COPY,
-					 get->length, get->timed_from, weft_clock_ticks());
+		weft_bucket_tuner_record(get->conn->lane->copy_tuner,
+					 get->streaming ? BY_STREAM : BY_COPY, get->length,
+					 get->timed_from, weft_clock_ticks());
 	weft_mrs_release(&get->mrs);
 	weft_index_remove(&get->by_offer);
 	get->bulk->gets--;
@@ -138,7 +139,7 @@ static void copy_or_invite(struct weft_bulk_get *get)
 
 	if (get->remote.will_stream) {
 		get->timed_from = weft_clock_ticks();
-		method = weft_bucket_tuner_choose(&get->bulk->tuner, get->length);
+		method = weft_bucket_tuner_choose(get->conn->lane->copy_tuner, get->length);
 	}
 	if (method == BY_STREAM)
 		invite_stream(get);

@@ -54,6 +54,10 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 		return weft_on_reply(conn, header, payload);
 	case WEFT_CREDIT:
 		return on_credit(peer, header->first);
+	case WEFT_PARK:
+		if (conn->session.id && conn->local->service == WEFT_RELIABLE)
+			weft_conn_on_park(conn, header);
+		return conn->session.id;
 	case WEFT_RESUME_AT:
 		conn->session.port = (uint16_t)header->word;
 		return conn->local->service == WEFT_CONNECTED;

@@ -29,6 +29,7 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 			  .job_key = attr->job_key,
 			  .incarnation = weft_unique_number(),
 			  .context = attr->context}};
+	weft_local_init_lists(&ep->local);
 	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
 		weft_matcher_init(&ep->matchers[i]);
 	weft_index_init(&ep->receives_by_context);
@@ -41,6 +42,7 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 
 static void destroy_base(struct weft_base_ep *ep)
 {
+	weft_list_remove(&ep->local.crowded_node);
 	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
 		weft_matcher_destroy(&ep->matchers[i]);
 	weft_index_destroy(&ep->receives_by_context);

@@ -35,6 +35,9 @@ struct weft_peer {
 _Static_assert(offsetof(struct weft_peer, source.conn.lane) <= WEFT_CACHE_LINE,
 	       "a short message touches only the first cache line");
 
+_Static_assert(sizeof(struct weft_peer) + 4 * sizeof(void *) <= WEFT_KIB,
+	       "a peer without a lane costs at most 1 KiB, with its share of the tables");
+
 #define weft_conn_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source.conn)
 #define weft_source_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source)
 #define weft_local_endpoint(pointer) WEFT_CONTAINER(pointer, struct weft_endpoint, base.local)
@@ -108,6 +111,9 @@ uint64_t weft_worker_call_absent(struct weft_worker *worker, uint64_t now_ms);
 
 /* Whether anything would wait for ever if the connection's peer fell silent. */
 bool weft_conn_is_awaited(struct weft_conn *conn);
+
+/* The same for a parked one, which also lasts for ever if nothing else refers to it. */
+bool weft_conn_must_be_checked(struct weft_conn *conn);
 
 /* trigger.c */
 bool weft_trigger_cancel(struct weft_endpoint *endpoint, void *context);

@@ -72,3 +72,10 @@ bool weft_conn_is_awaited(struct weft_conn *conn)
 	       weft_peer_is_referred_to(peer) ||
 	       weft_peer_is_referred_to(weft_source_peer(peer->source.identity));
 }
+
+bool weft_conn_must_be_checked(struct weft_conn *conn)
+{
+	const struct weft_peer *peer = weft_conn_peer(conn);
+
+	return weft_conn_is_awaited(conn) || !peer->source.references;
+}

@@ -12,9 +12,13 @@ static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
 	uint64_t next_ms = WEFT_NEVER;
 
 	/* One that fails again rejoins the list with a later time. */
-	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node)
-		if (conn->retry_at_ms <= now_ms)
-			weft_peer_connect(weft_conn_peer(conn));
+	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node) {
+		if (conn->retry_at_ms > now_ms)
+			continue;
+		weft_peer_connect(weft_conn_peer(conn));
+		/* It may now need one of the timers that have been served already. */
+		next_ms = now_ms + 1;
+	}
 	weft_worker_reap(worker);
 	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node)
 		next_ms = weft_min(next_ms, conn->retry_at_ms);
@@ -29,6 +33,9 @@ static void serve_timers(struct weft_worker *worker)
 	next_ms = weft_min(next_ms, weft_cm_keepalive(&worker->cm, now_ms, weft_conn_is_awaited));
 	next_ms = weft_min(next_ms, weft_worker_reap_unread(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_cm_heal(&worker->cm, now_ms));
+	next_ms = weft_min(next_ms,
+			   weft_cm_check_parked(&worker->cm, now_ms, weft_conn_must_be_checked));
+	next_ms = weft_min(next_ms, weft_cm_tend(&worker->cm, now_ms));
 	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));
 	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));

@@ -728,7 +728,7 @@ static bool is_due(void)
 Test(conn, a_flush_serves_the_queues_in_order_and_leaves_started_work_alone)
 {
 	connect_over(WEFT_SHM);
-	for (enum weft_queue queue = WEFT_QUEUE_COUNT; queue--;) {
+	for (enum weft_queue queue = WEFT_Q_DEFERRED; queue--;) {
 		enqueue(queue, (char)('a' + queue));
 		enqueue(queue, (char)('A' + queue));
 	}

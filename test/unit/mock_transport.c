@@ -115,7 +115,7 @@ static const struct weft_transport mock_transport = {
 static void add_iface(struct weft_ifaces *ifaces, struct mock_iface *iface,
 		      enum fi_weft_transport transport, struct weft_caps caps)
 {
-	iface->iface = (struct weft_iface){&mock_transport, caps};
+	iface->iface = (struct weft_iface){.ops = &mock_transport, .caps = caps};
 	iface->transport = transport;
 	ifaces->all[transport] = &iface->iface;
 }
@@ -172,6 +172,7 @@ void mock_local_init(struct weft_local *local, struct mock_worker *worker, uint1
 		.address = weft_address_loopback(AF_INET),
 		.hello = {.service = WEFT_RELIABLE, .port = port, .incarnation = incarnation}};
 	local->address.port = port;
+	weft_local_init_lists(local);
 }
 
 /*

@@ -23,6 +23,7 @@ struct weft_settings {
 	size_t timeout_ms;
 	size_t linger_ms;
 	size_t reconnect, repeat_writes;
+	size_t max_connections; /* 0 leaves it to the transport. */
 	size_t unexpected_limit;
 	size_t shm_direct_copy, shm_allow_attach;
 	size_t verbs_shared_queue;

@@ -18,13 +18,15 @@ struct weft_cm {
 	struct weft_list unread; /* They have failed, and keep their lanes until all is read. */
 	struct weft_list monitored; /* Their lanes need keepalive. */
 	struct weft_list healing; /* Their sessions are looking for a new lane. */
+	struct weft_list parked; /* Oldest first. */
+	struct weft_list crowded; /* Of the endpoints whose lanes need tending. */
 
 	struct weft_loop *loop;
 	struct weft_ifaces *ifaces;
 	struct weft_pool_set *buffers;
 	const struct weft_settings *settings;
 
-	uint64_t next_tick_ms, next_beat_ms;
+	uint64_t next_tick_ms, next_beat_ms, next_parked_check_ms;
 	struct weft_address heard_hosts[WEFT_HEARD_HOSTS]; /* Since the last tick, by their hash. */
 };
 
@@ -41,6 +43,11 @@ struct weft_local {
 	struct weft_hello hello; /* What it says when it connects or accepts. */
 	struct weft_conn *ud; /* Receives the datagrams of all peers on a NIC, or NULL. */
 	struct weft_listeners resumption; /* Where a connected one's peer calls it back. */
+
+	/* Its connections that have a lane under the cap, and those that wait for one. */
+	struct weft_list lanes, waiting;
+	size_t lane_count;
+	struct weft_list crowded_node;
 };
 
 enum weft_progress {
@@ -79,6 +86,7 @@ enum weft_conn_state {
 	WEFT_CONN_CONNECTING,
 	WEFT_CONN_ACCEPTING, /* Packets may arrive, but none may be sent yet. */
 	WEFT_CONN_CONNECTED,
+	WEFT_CONN_PARKED, /* It has a session, and needs no lane for now. */
 	WEFT_CONN_FINISHED, /* A connected endpoint's, after its one lane. */
 };
 
@@ -104,7 +112,7 @@ struct weft_conn {
 	unsigned unflushed; /* What closing must wait for: injects, and control packets. */
 
 	enum weft_conn_state state;
-	struct weft_list state_node; /* In the manager's retrying, failed or unread ones. */
+	struct weft_list state_node; /* Among the retrying, waiting, parked, failed or unread. */
 	struct weft_failure failure; /* Set from the time that it fails until it is reaped. */
 	enum weft_fate fate;
 	uint32_t epoch; /* Counts the times that it has gone down. */
@@ -119,7 +127,13 @@ struct weft_conn {
 	struct weft_address called; /* Our address as the peer has called it, until we give up. */
 	struct weft_hello remote; /* What the peer said on the first lane, or to reject us. */
 	struct weft_session session;
-	uint32_t taken_by_peer; /* As its request to resume has said. */
+	uint32_t taken_by_peer; /* As its request to resume, or its PARK, has said. */
+
+	struct weft_parking parking;
+	struct weft_list lane_node;
+	uint64_t changed_at_ms; /* When it got its lane, began to park that, or was parked. */
+	uint8_t doublings; /* Of its patience with a peer that holds up a place under the cap. */
+	bool admitted; /* Its turn has come. */
 	uint64_t attempted_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
 
 	struct weft_lane *first_probe, *later_probe; /* See keepalive.c. */
@@ -129,6 +143,7 @@ struct weft_conn {
 
 /* conn.c. The caller fills in the manager's pointers. */
 void weft_cm_init(struct weft_cm *cm);
+void weft_local_init_lists(struct weft_local *local);
 void weft_conn_init(struct weft_conn *conn, struct weft_local *local,
 		    const struct weft_address *address);
 
@@ -186,6 +201,14 @@ uint64_t weft_cm_heal(struct weft_cm *cm, uint64_t now_ms);
 uint64_t weft_cm_keepalive(struct weft_cm *cm, uint64_t now_ms,
 			   bool (*is_awaited)(struct weft_conn *conn));
 
+/* park.c */
+void weft_conn_on_park(struct weft_conn *conn, const struct weft_header *header);
+
+/* limit.c. Both return when they are next due, and may leave connections to be retried at once. */
+uint64_t weft_cm_tend(struct weft_cm *cm, uint64_t now_ms);
+uint64_t weft_cm_check_parked(struct weft_cm *cm, uint64_t now_ms,
+			      bool (*must_be_checked)(struct weft_conn *conn));
+
 /* close.c */
 
 /* True once the peer has all that it is owed. Until then, make progress and ask again. */
@@ -219,7 +242,8 @@ static inline bool weft_conn_answers_at(const struct weft_conn *conn,
 
 static inline bool weft_conn_may_send(const struct weft_conn *conn)
 {
-	return conn->state == WEFT_CONN_CONNECTED && !conn->failure.error;
+	return conn->state == WEFT_CONN_CONNECTED && !conn->failure.error &&
+	       conn->parking.step < WEFT_PARK_SEALED;
 }
 
 static inline const struct weft_caps *weft_conn_caps(const struct weft_conn *conn)

@@ -14,6 +14,7 @@
 #pragma once
 
 #include "weft/base/list.h"
+#include "weft/core/completion.h"
 
 /* What a failure means for the session. */
 enum weft_fate {
@@ -37,6 +38,21 @@ struct weft_session {
 
 	int64_t silent_ms; /* See keepalive.c. */
 	struct weft_list healing_node;
+};
+
+/* The steps by which a lane is closed to make room for another. See park.c. */
+enum weft_park_step {
+	WEFT_PARK_NONE,
+	WEFT_PARK_WANTED,
+	WEFT_PARK_SEALED, /* It takes no more work. */
+	WEFT_PARK_SENT,
+	WEFT_PARK_DELIVERED,
+};
+
+struct weft_parking {
+	enum weft_park_step step;
+	bool peer_parks;
+	struct weft_completion delivery;
 };
 
 /* Whether the packets that come now were sent before a lapse. */

@@ -115,6 +115,7 @@ enum weft_packet_type {
 	WEFT_CANCEL, /* -, the sender's handle, why it has revoked the buffer or 0 to ask; none */
 	WEFT_RESET, /* the era that starts here, -, -; none */
 	WEFT_RESUME_AT, /* the port at which a connected endpoint resumes its session, -, -; none */
+	WEFT_PARK, /* the number of the lane, the sends taken in the session, -; none */
 };
 
 enum weft_packet_flags {

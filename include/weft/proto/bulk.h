@@ -7,7 +7,6 @@
  */
 #pragma once
 
-#include "weft/base/autotune.h"
 #include "weft/proto/context.h"
 
 /* A connection's. It starts zeroed. */
@@ -19,7 +18,6 @@ struct weft_bulk {
 
 	bool data_seen; /* Since the last look at the clock. */
 	uint64_t data_seen_at; /* In ticks. */
-	struct weft_bucket_tuner tuner;
 };
 
 struct weft_bulk_send {

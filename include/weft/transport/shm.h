@@ -59,6 +59,7 @@ struct weft_shm_lane {
 
 	/* For direct copies. The token proves that the process behind the id is still the peer. */
 	bool direct_copy;
+	struct weft_bucket_tuner copy_tuner;
 	uint32_t revocations_noted;
 	pid_t peer_pid;
 	uint64_t token, peer_token, peer_token_address;

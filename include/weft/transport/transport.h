@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "weft/base/autotune.h"
 #include "weft/base/loop.h"
 #include "weft/base/settings.h"
 #include "weft/core/address.h"
@@ -22,6 +23,7 @@ struct weft_caps {
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
 	bool has_get;
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
+	size_t affordable_lanes; /* For one that salvages: an endpoint's, unless a setting says. */
 	/* What get and put need memory registered with. Without one, our own processor copies. */
 	const struct weft_backend *backend;
 };
@@ -29,6 +31,7 @@ struct weft_caps {
 struct weft_iface {
 	const struct weft_transport *ops;
 	struct weft_caps caps;
+	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
 };
 
 struct weft_lane {
@@ -37,6 +40,7 @@ struct weft_lane {
 	void *owner; /* NULL once the lane is closed. */
 	struct weft_iface *iface;
 	uint64_t advanced_at_ms; /* When connecting last took a step, which takes a poll. */
+	struct weft_bucket_tuner *copy_tuner; /* Where the processor gets: its user's timings. */
 };
 
 /* One transport's claim on an address. It belongs to no domain. */
@@ -118,6 +122,8 @@ struct weft_kept {
 struct weft_tally {
 	uint32_t sent, taken;
 	bool has_delivered;
+	bool is_transferring; /* The NIC has a get or a put of ours. */
+	uint64_t last_use; /* It only orders the lanes of one iface. */
 };
 
 /* Polling is not here: fastpath.h inlines it. Those marked ? may be NULL. */
@@ -184,9 +190,9 @@ struct weft_transport {
 	int (*check_peer)(struct weft_lane *lane, bool thorough);
 	/*
 	 * ? For one that salvages. The first ends all traffic, and is true once polling can find
-	 * all that has arrived. After that the third gives, oldest first, what may not have. Its
-	 * cursor starts at 0, and its bytes go with the lane. The last is false if there is no
-	 * room.
+	 * all that has arrived. The second may be asked at any time. After the first, the third
+	 * gives, oldest first, what may not have. Its cursor starts at 0, and its bytes go with the
+	 * lane. The last is false if there is no room.
 	 */
 	bool (*stop)(struct weft_lane *lane);
 	struct weft_tally (*tally)(const struct weft_lane *lane);

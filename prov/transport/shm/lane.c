@@ -93,6 +93,7 @@ static void use_rings(struct weft_shm_lane *lane, struct weft_ring_pair *rings, 
 		      size_t in)
 {
 	lane->rings = rings;
+	lane->lane.copy_tuner = &lane->copy_tuner;
 	weft_ring_writer_init(&lane->out, rings, out, &lane->shm->arena);
 	weft_ring_reader_init(&lane->in, rings, in);
 }

@@ -5,6 +5,7 @@
 #define RESOLVE_TIMEOUT_MS 2000
 #define MAX_READS_IN_FLIGHT 16
 #define TRANSPORT_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
+#define MANAGEMENT_QUEUE_PAIR 1
 #define REJECTED_FOR_NO_LISTENER 8 /* InfiniBand's "invalid service ID". */
 
 static bool is_datagram(const struct weft_verbs_lane *lane)
@@ -173,11 +174,21 @@ static int on_address(struct weft_verbs_lane *lane)
 	return status;
 }
 
+/* Nobody accepts a request to port 0. iWARP's drivers look the queue pair up all the same. */
+static bool needs_own_qp(const struct weft_verbs_lane *lane)
+{
+	return !is_datagram(lane) &&
+	       (rdma_get_dst_port(lane->id) ||
+		lane->verbs->md->context->device->transport_type == IBV_TRANSPORT_IWARP);
+}
+
 static int on_route(struct weft_verbs_lane *lane)
 {
 	struct rdma_conn_param param = conn_param(lane->verbs, &lane->private_data);
-	int status = is_datagram(lane) ? 0 : open_connection_qp(lane);
+	int status = needs_own_qp(lane) ? open_connection_qp(lane) : 0;
 
+	/* Without one, naming any other would end the connection that has that number. */
+	param.qp_num = MANAGEMENT_QUEUE_PAIR;
 	if (!status && rdma_connect(lane->id, &param))
 		status = weft_failed(FI_LOG_EP_CTRL, "rdma_connect");
 	return status;
@@ -200,6 +211,8 @@ static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *ev
 
 	if (is_datagram(lane))
 		return on_datagram_reply(lane, &event->param.ud);
+	if (!qp)
+		return -FI_ECONNRESET;
 	if (!lane->is_active)
 		return 0;
 	shorten_not_ready_wait(qp);

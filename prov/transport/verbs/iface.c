@@ -1,6 +1,27 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A worker's share of the device, and the transport's table of operations. */
+#include <unistd.h>
+
 #include "internal.h"
+#include "weft/base/memlock.h"
+
+#define FEWEST_LANES 8
+#define MOST_LANES 512
+#define MOST_LANES_WITHOUT_SRQ 128
+#define LEAST_PINNED_BY_A_LANE (4 * WEFT_KIB)
+#define LANES_SHARE_OF_MEMLOCK 8
+
+/* An endpoint may have twice as many for a moment, and there may be one for each processor. */
+static size_t affordable_lanes(const struct weft_verbs_md *md)
+{
+	size_t pinned = LEAST_PINNED_BY_A_LANE +
+			(md->wants_srq ? 0 : WEFT_VERBS_OWN_WINDOW * WEFT_VERBS_BUFFER_SIZE);
+	size_t by_memory = weft_memlock_limit() / LANES_SHARE_OF_MEMLOCK / pinned;
+	size_t by_device = (size_t)md->device.max_qp / 2 / (size_t)sysconf(_SC_NPROCESSORS_ONLN);
+
+	return weft_min(weft_max(weft_min(by_memory, by_device), FEWEST_LANES),
+			md->wants_srq ? MOST_LANES : MOST_LANES_WITHOUT_SRQ);
+}
 
 static void prepare_rq_buffer(WEFT_UNUSED void *context, void *entry)
 {
@@ -103,6 +124,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.needs_keepalive = true,
 		.has_get = true,
 		.salvages = verbs->md->reconnects,
+		.affordable_lanes = affordable_lanes(verbs->md),
 		.backend = md};
 	weft_hash_init(&verbs->qps, weft_qp_hash);
 	weft_list_init(&verbs->due_rqs);

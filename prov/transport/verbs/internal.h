@@ -101,6 +101,7 @@ struct weft_qp {
 	struct weft_list signals;
 
 	uint32_t sent; /* But for notes. */
+	uint64_t last_use;
 	uint32_t log_mask, log_stride;
 	char *log; /* An entry for each slot, or NULL if the lane is not to be salvaged. */
 
@@ -208,6 +209,7 @@ struct weft_verbs {
 
 	struct weft_hash qps; /* By number. */
 	struct weft_qp *recent_qp;
+	uint64_t uses; /* Of all of them. */
 	struct weft_list due_rqs, due_qps, failed_qps, stalled_qps, closed_lanes;
 	bool has_due; /* One of the first two may have members. */
 	/* Of the last batch of completions. */

@@ -53,6 +53,7 @@ void weft_verbs_close(struct weft_lane *generic)
 	if (lane->own_qp.ibv) {
 		weft_qp_stop(&lane->own_qp);
 		weft_qp_drop_held(&lane->own_qp);
+		generic->iface->closed_lanes++;
 	}
 	if (lane->id) {
 		/* This tells the peer and frees the port now. The queue pair is ours to destroy. */
@@ -67,8 +68,10 @@ void weft_verbs_close(struct weft_lane *generic)
 void weft_verbs_lane_free(struct weft_verbs_lane *lane)
 {
 	weft_list_remove(&lane->closed_node);
-	if (lane->own_qp.ibv)
+	if (lane->own_qp.ibv) {
 		weft_qp_close(lane->verbs, &lane->own_qp);
+		lane->lane.iface->closed_lanes--;
+	}
 	if (lane->send.wr.ud.ah)
 		ibv_destroy_ah(lane->send.wr.ud.ah);
 	free(lane);

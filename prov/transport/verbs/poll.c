@@ -45,6 +45,7 @@ WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 		routing_header = weft_min(sizeof(struct ibv_grh), length);
 	else if (!settle_credits(qp, buffer->bytes, length))
 		return false;
+	qp->last_use = ++verbs->uses;
 	work->type = WEFT_WORK_RECEIVED;
 	work->lane = &qp->lane->lane;
 	work->bytes = (struct iovec){buffer->bytes + routing_header, length - routing_header};

@@ -32,6 +32,7 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 		return -FI_EIO;
 	*qp = (struct weft_qp){.lane = lane,
 			       .credits = type == IBV_QPT_UD ? INT64_MAX / 2 : WEFT_VERBS_ALLOWANCE,
+			       .last_use = ++verbs->uses,
 			       .is_datagram = type == IBV_QPT_UD,
 			       .rq.qp = qp};
 	weft_list_init(&qp->event_node);

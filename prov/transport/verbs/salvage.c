@@ -27,8 +27,14 @@ bool weft_verbs_stop_lane(struct weft_lane *generic)
 struct weft_tally weft_verbs_tally(const struct weft_lane *lane)
 {
 	const struct weft_qp *qp = weft_verbs_lane(lane)->qp;
+	struct weft_tally tally = {.sent = qp->sent,
+				   .taken = (uint32_t)qp->window.taken,
+				   .has_delivered = qp->reaped,
+				   .last_use = qp->last_use};
 
-	return (struct weft_tally){qp->sent, (uint32_t)qp->window.taken, qp->reaped};
+	WEFT_FOREACH(struct weft_signal, signal, &qp->signals, node)
+		tally.is_transferring |= signal->request.type != WEFT_KEPT_SEND;
+	return tally;
 }
 
 static struct weft_kept find_request(const struct weft_qp *qp, uint32_t posted)

@@ -143,6 +143,7 @@ WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *l
 	}
 	qp->credits--;
 	qp->sent++;
+	qp->last_use = ++verbs->uses;
 	verbs->staged = 0;
 	verbs->corked = NULL;
 	post_send(verbs, lane, size, completion);
@@ -232,6 +233,7 @@ static bool post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *rdma
 	weft_verbs_flush(&lane->verbs->iface);
 	if (!has_slot(lane->verbs, lane->qp) || lane->qp->must_not_start)
 		return false;
+	lane->qp->last_use = ++lane->verbs->uses;
 	post(lane->verbs, lane, &request, NULL, rdma->completion);
 	return true;
 }

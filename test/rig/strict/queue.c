@@ -4,6 +4,35 @@
 
 #include "strict.h"
 
+static struct weft_list connected = {&connected, &connected};
+static size_t peak_connections;
+
+static size_t connections_of(const struct ibv_pd *pd)
+{
+	size_t count = 0;
+
+	WEFT_FOREACH(struct strict_qp, record, &connected, connected_node)
+		count += record->qp->pd == pd;
+	return count;
+}
+
+size_t weft_strict_connections(void)
+{
+	STRICT_LOCKED;
+	size_t most = 0;
+
+	WEFT_FOREACH(struct strict_qp, record, &connected, connected_node)
+		most = weft_max(most, connections_of(record->qp->pd));
+	return most;
+}
+
+size_t weft_strict_peak_connections(void)
+{
+	STRICT_LOCKED;
+
+	return peak_connections;
+}
+
 static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap, struct ibv_mr *charge)
 {
 	STRICT_LOCKED;
@@ -19,6 +48,10 @@ static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap, struct ibv_mr
 	record->receives = shared ? &shared->receives : &record->own_receives;
 	weft_list_init(&record->sends);
 	weft_list_init(&record->reads);
+	weft_list_init(&record->connected_node);
+	if (qp->qp_type == IBV_QPT_RC)
+		weft_list_append(&connected, &record->connected_node);
+	peak_connections = weft_max(peak_connections, connections_of(qp->pd));
 }
 
 /* rdma_create_qp comes here too. */
@@ -113,6 +146,7 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_destroy_qp, qp);
 	if (error)
 		return error;
+	weft_list_remove(&record->connected_node);
 	strict_cq_orphan(send_cq, record);
 	strict_cq_orphan(receive_cq, record);
 	strict_request_free_all(&record->sends);

@@ -70,6 +70,7 @@ struct strict_qp {
 	struct strict_object object;
 	struct ibv_qp *qp;
 	struct ibv_qp_cap cap;
+	struct weft_list connected_node;
 	struct ibv_mr *charge;
 	struct strict_receive_queue own_receives, *receives;
 

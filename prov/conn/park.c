@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Closes a sound lane, and keeps its session. Each side ends what its NIC is doing, and then sends
+ * PARK as its last packet. A peer that does not poll is not waited for long: to it, that is a
+ * break.
+ */
+#include "internal.h"
+
+#define TIME_TO_FINISH_MS 100
+#define PATIENCE_MS 1000
+#define MOST_DOUBLINGS 10
+
+/* Both ends know it, and it is greater for each later lane. A replayed PARK is told by it. */
+static uint32_t lane_number(const struct weft_conn *conn)
+{
+	return conn->session.attempts + conn->session.remote_attempts;
+}
+
+void weft_conn_start_parking(struct weft_conn *conn)
+{
+	if (conn->parking.step)
+		return;
+	conn->parking.step = WEFT_PARK_WANTED;
+	conn->changed_at_ms = weft_clock_ms();
+	weft_local_ask_for_tending(conn->local);
+}
+
+void weft_conn_on_park(struct weft_conn *conn, const struct weft_header *header)
+{
+	if (header->word != lane_number(conn))
+		return;
+	conn->parking.peer_parks = true;
+	conn->taken_by_peer = (uint32_t)header->first;
+	weft_conn_start_parking(conn);
+	weft_loop_hurry(conn->local->cm->loop);
+}
+
+static void on_delivered(struct weft_completion *completion)
+{
+	struct weft_conn *conn = WEFT_CONTAINER(completion, struct weft_conn, parking.delivery);
+
+	conn->parking.step = WEFT_PARK_DELIVERED;
+	weft_loop_hurry(conn->local->cm->loop);
+}
+
+static void send_park(struct weft_conn *conn, struct weft_tally tally)
+{
+	struct weft_header header = {.type = WEFT_PARK,
+				     .word = lane_number(conn),
+				     .first = conn->session.taken + tally.taken};
+
+	conn->parking.delivery = (struct weft_completion){.count = 1, .done = on_delivered};
+	if (weft_conn_try_send(conn, &header, NULL, &conn->parking.delivery))
+		conn->parking.step = WEFT_PARK_SENT;
+}
+
+/* The peer's NIC may be busy for longer than we know, so each time we have cut it short we double.
+ */
+bool weft_conn_is_overdue(const struct weft_conn *conn, uint64_t now_ms)
+{
+	return now_ms > conn->changed_at_ms + ((uint64_t)PATIENCE_MS
+					       << (conn->doublings + 2 * conn->local->is_patient));
+}
+
+void weft_conn_grow_patience(struct weft_conn *conn)
+{
+	conn->doublings += conn->doublings < MOST_DOUBLINGS;
+}
+
+void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms)
+{
+	struct weft_parking *parking = &conn->parking;
+	struct weft_tally tally = weft_lane_ops(conn->lane)->tally(conn->lane);
+	bool is_busy = tally.is_transferring || weft_conn_has_unsent(conn);
+
+	if (parking->step == WEFT_PARK_WANTED && !weft_conn_oldest(conn, WEFT_Q_REPLAY) &&
+	    (!is_busy || now_ms > conn->changed_at_ms + TIME_TO_FINISH_MS)) {
+		parking->step = WEFT_PARK_SEALED;
+		conn->fast_lane = NULL;
+		weft_list_remove(&conn->due_node);
+	}
+	if (tally.is_transferring)
+		return;
+	if (parking->step == WEFT_PARK_SEALED)
+		send_park(conn, tally);
+	if (parking->step == WEFT_PARK_DELIVERED && parking->peer_parks)
+		conn->doublings = 0;
+	else if (weft_conn_is_overdue(conn, now_ms))
+		weft_conn_grow_patience(conn);
+	else
+		return;
+	weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
+}
+
+/* Our own PARK may stay in the replay queue: it is no reason to come back. */
+bool weft_conn_try_parking(struct weft_conn *conn)
+{
+	const struct weft_list *replay = &conn->queues[WEFT_Q_REPLAY];
+	struct weft_parking parking = conn->parking;
+
+	conn->parking = (struct weft_parking){0};
+	if (!parking.peer_parks && parking.step != WEFT_PARK_DELIVERED)
+		return false;
+	if (parking.peer_parks && (int32_t)(conn->taken_by_peer - conn->session.first) > 0)
+		weft_replay_trim(conn, conn->taken_by_peer);
+	if (weft_conn_has_unsent(conn) ||
+	    (parking.step == WEFT_PARK_SENT ? replay->next != replay->prev
+					    : !weft_list_empty(replay)))
+		return false;
+	conn->state = WEFT_CONN_PARKED;
+	conn->changed_at_ms = weft_clock_ms();
+	conn->session.defers = true;
+	conn->retry_delay_ms = 0;
+	weft_list_remove(&conn->session.healing_node);
+	weft_list_move(&conn->local->cm->parked, &conn->state_node);
+	return true;
+}
