@@ -211,6 +211,7 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/poll.c \
 	prov/transport/verbs/port/choice.c \
 	prov/transport/verbs/port/fabric.c \
+	prov/transport/verbs/port/gids.c \
 	prov/transport/verbs/port/internal.h \
 	prov/transport/verbs/port/list.c \
 	prov/transport/verbs/port/route.c \
@@ -221,6 +222,13 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/send.c \
 	prov/transport/verbs/stall.c \
 	prov/transport/verbs/trim.c \
+	prov/transport/verbs/ud/cm.c \
+	prov/transport/verbs/ud/cm.h \
+	prov/transport/verbs/ud/connect.c \
+	prov/transport/verbs/ud/id.c \
+	prov/transport/verbs/ud/internal.h \
+	prov/transport/verbs/ud/route.c \
+	prov/transport/verbs/ud/socket.c \
 	prov/transport/verbs/window.c \
 	prov/worker/cancel.c \
 	prov/worker/connected.c \
@@ -416,6 +424,7 @@ test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
 	test/api/device/adapter.c \
 	test/api/device/faults.c \
+	test/api/device/handshake.c \
 	test/api/device/healing.c \
 	test/api/device/iwarp.c \
 	test/api/device/parking.c \
@@ -549,6 +558,7 @@ test_libstrict_la_SOURCES = \
 	test/rig/strict/device.c \
 	test/rig/strict/events.c \
 	test/rig/strict/faults.c \
+	test/rig/strict/infiniband.c \
 	test/rig/strict/layer.c \
 	test/rig/strict/objects.c \
 	test/rig/strict/profile.c \

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/base/settings.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -10,6 +11,7 @@
 #include "weft/base/parse.h"
 
 #define NS_PER_MS 1000000
+#define LAST_SERVICE_LEVEL 15
 
 struct setting {
 	const char *name;
@@ -52,6 +54,14 @@ static const struct setting table[] = {
 	{"VERBS_RELAXED_ORDERING", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(verbs_relaxed_ordering),
 	 "auto", 0,
 	 "Let the device reorder its accesses to memory; with auto, not where peers write"},
+	{"VERBS_UD_SETUP", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(verbs_ud_setup), "auto", 0,
+	 "Connect RDM endpoints by a handshake over UD; with auto, only where rdma_cm cannot"},
+	{"VERBS_SERVICE_LEVEL", WEFT_SETTING_SERVICE_LEVEL, FIELD(verbs_service_level), "0", 0,
+	 "The service level of connections that are set up over UD"},
+	{"VERBS_PARTITION", WEFT_SETTING_PARTITION, FIELD(verbs_partition), "auto", 0,
+	 "Their partition; with auto, that of the address, or the port's first"},
+	{"VERBS_GID_INDEX", WEFT_SETTING_INDEX, FIELD(verbs_gid_index), "auto", 0,
+	 "Their source GID on RoCE; with auto, the address's, by RoCE v2 if there is a choice"},
 	{"TRAFFIC_CLASS", WEFT_SETTING_OCTET, FIELD(traffic_class), "0", 0,
 	 "The type-of-service byte, unless the program chooses one; 0 takes the site's default"},
 	{"CACHE_ENTRIES", WEFT_SETTING_COUNT, FIELD(cache_entries), "1024", 0,
@@ -66,6 +76,9 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_SWITCH] = "yes or no",
 	[WEFT_SETTING_SWITCH_OR_AUTO] = "yes, no or auto",
 	[WEFT_SETTING_OCTET] = "a decimal number from 0 to 255",
+	[WEFT_SETTING_INDEX] = "a decimal number from 0 to 255, or auto",
+	[WEFT_SETTING_SERVICE_LEVEL] = "a number from 0 to 15",
+	[WEFT_SETTING_PARTITION] = "a P_Key in hexadecimal, such as 0x8001, or auto",
 	[WEFT_SETTING_COUNT] = "a number such as 0, 1024 or 4K",
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
@@ -78,8 +91,6 @@ static const char *const allowed_values[] = {
 
 static const struct weft_word transport_names[] = {
 	{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {NULL, 0}};
-
-static const struct weft_word automatic[] = {{"auto", WEFT_AUTO}, {NULL, 0}};
 
 static struct fi_provider *owner;
 
@@ -102,6 +113,22 @@ static bool parse_time_limit(struct weft_span text, uint64_t *milliseconds)
 	return true;
 }
 
+static bool parse_pkey(struct weft_span text, uint64_t *pkey)
+{
+	char *end;
+
+	text = weft_span_trim(text);
+	*pkey = strtoull(text.start, &end, 16);
+	return isxdigit((unsigned char)*text.start) && end == text.start + text.length &&
+	       *pkey <= UINT16_MAX && *pkey & INT16_MAX;
+}
+
+static bool parse_auto(struct weft_span text, uint64_t meaning, uint64_t *value)
+{
+	return weft_parse_word((const struct weft_word[]){{"auto", meaning}, {NULL, 0}}, text,
+			       value);
+}
+
 bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value)
 {
 	struct weft_span span = weft_span_of(text);
@@ -110,9 +137,16 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 	case WEFT_SETTING_SWITCH:
 		return weft_parse_switch(span, value);
 	case WEFT_SETTING_SWITCH_OR_AUTO:
-		return weft_parse_word(automatic, span, value) || weft_parse_switch(span, value);
+		return parse_auto(span, WEFT_AUTO, value) || weft_parse_switch(span, value);
 	case WEFT_SETTING_OCTET:
 		return weft_parse_count(span, value) && *value <= UINT8_MAX;
+	case WEFT_SETTING_INDEX:
+		return parse_auto(span, WEFT_ANY_INDEX, value) ||
+		       (weft_parse_count(span, value) && *value <= UINT8_MAX);
+	case WEFT_SETTING_SERVICE_LEVEL:
+		return weft_parse_count(span, value) && *value <= LAST_SERVICE_LEVEL;
+	case WEFT_SETTING_PARTITION:
+		return parse_auto(span, 0, value) || parse_pkey(span, value);
 	case WEFT_SETTING_COUNT:
 		return weft_parse_count(span, value);
 	case WEFT_SETTING_BYTES:

@@ -126,6 +126,7 @@ int weft_conn_accept(struct weft_conn *conn, struct weft_connreq *connreq, unsig
 	*events = 0;
 	weft_wire_encode_hello(&offer, &reply);
 	connreq->is_patient = conn->local->is_patient;
+	weft_conn_take_hint(conn, connreq->hint);
 	int status = iface->ops->accept(iface, connreq, &reply, conn, &lane);
 	if (status && status != -FI_EINPROGRESS) {
 		weft_listeners_close(&conn->local->resumption);
@@ -205,6 +206,7 @@ static unsigned accept_resumption(struct weft_conn *conn, struct weft_connreq *c
 	struct weft_hello own = weft_session_hello(conn);
 	weft_wire_encode_hello(&own, &reply);
 	connreq->is_patient = conn->local->is_patient;
+	weft_conn_take_hint(conn, connreq->hint);
 	if (conn->iface->ops->accept(conn->iface, connreq, &reply, conn, &lane) !=
 	    -FI_EINPROGRESS) {
 		weft_conn_back_off(conn);

@@ -11,10 +11,17 @@ static void on_fin_delivered(struct weft_completion *completion)
 	WEFT_CONTAINER(completion, struct weft_conn, fin)->fin_delivered = true;
 }
 
+bool weft_conn_holds_lapsed_sends(const struct weft_conn *conn)
+{
+	return conn->session.lapsed && weft_replay_sends(conn);
+}
+
 static bool has_yet_to_replay(const struct weft_conn *conn)
 {
+	if (conn->state == WEFT_CONN_PARKED ||
+	    (conn->parking.step == WEFT_PARK_DELIVERED && !weft_conn_has_unsent(conn)))
+		return false;
 	return conn->session.id && !conn->session.lapsed && !conn->provisional &&
-	       conn->state != WEFT_CONN_PARKED &&
 	       (!weft_conn_may_send(conn) || weft_conn_oldest(conn, WEFT_Q_REPLAY));
 }
 
@@ -25,12 +32,17 @@ bool weft_conn_drain(struct weft_conn *conn)
 		return true;
 	if (weft_conn_may_send(conn) && weft_lane_ops(conn->lane)->overdraw)
 		weft_lane_ops(conn->lane)->overdraw(conn->lane);
+	if (weft_conn_holds_lapsed_sends(conn)) {
+		if (conn->state == WEFT_CONN_IDLE && !conn->failure.error)
+			weft_conn_back_off(conn);
+		return false;
+	}
 	if (has_yet_to_replay(conn))
 		return conn->fin_delivered || conn->fin_received;
 	if (conn->unflushed || weft_conn_oldest(conn, WEFT_Q_ACK))
 		return false;
 	if (conn->state != WEFT_CONN_CONNECTED || weft_conn_caps(conn)->commit_delivers ||
-	    conn->fin_received)
+	    conn->fin_received || conn->parking.step == WEFT_PARK_DELIVERED)
 		return true;
 	if (!conn->fin_sent && weft_conn_may_send(conn)) {
 		conn->fin = (struct weft_completion){.count = 1, .done = on_fin_delivered};
@@ -108,6 +120,8 @@ static void heal(struct weft_conn *conn)
 		conn->retry_delay_ms = 0;
 	weft_conn_start_healing(conn);
 	weft_conn_back_off(conn);
+	if (conn->unflushed)
+		weft_async_start(conn->local->cm->loop);
 }
 
 /* The work that is furthest on is first. */
@@ -172,8 +186,8 @@ static bool deserves_own_attempt(const struct weft_conn *conn)
 static bool is_fault_by_itself(enum weft_cause cause)
 {
 	return cause == WEFT_CAUSE_JOB_KEY || cause == WEFT_CAUSE_VERSION ||
-	       cause == WEFT_CAUSE_NO_ROUTE || cause == WEFT_CAUSE_MALFORMED ||
-	       cause == WEFT_CAUSE_RESOURCES;
+	       cause == WEFT_CAUSE_NO_ROUTE || cause == WEFT_CAUSE_NO_HINT ||
+	       cause == WEFT_CAUSE_MALFORMED || cause == WEFT_CAUSE_RESOURCES;
 }
 
 static unsigned give_up(struct weft_conn *conn)

@@ -96,6 +96,7 @@ struct weft_connect_params weft_conn_params(struct weft_conn *conn,
 	return (struct weft_connect_params){.service = local->service,
 					    .from = weft_conn_own_address(conn),
 					    .to = &conn->address,
+					    .hint = conn->hint,
 					    .private_data = private_data,
 					    .owner = conn,
 					    .traffic_class = local->traffic_class,
@@ -212,6 +213,24 @@ bool weft_conn_has_unsent(const struct weft_conn *conn)
 		if (weft_conn_oldest(conn, queue))
 			return true;
 	return weft_conn_oldest(conn, WEFT_Q_DEFERRED);
+}
+
+/* A successor has another hint, and only the kernel can vouch for a process that is stopped. */
+bool weft_conn_distrust_hint(struct weft_conn *conn)
+{
+	const struct weft_local *local = conn->local;
+
+	if (!conn->hint.queue_pair ||
+	    weft_ifaces_hinted(local->cm->ifaces, local->transports, local->service)
+		    ->caps.needs_hints)
+		return false;
+	conn->hint = (struct weft_hint){0};
+	weft_conn_drop_probes(conn);
+	if (conn->state == WEFT_CONN_CONNECTING) {
+		weft_conn_drop_lane(conn);
+		weft_conn_back_off(conn);
+	}
+	return true;
 }
 
 void weft_conn_cut(struct weft_conn *conn, struct weft_failure failure)

@@ -28,6 +28,8 @@ static void on_no_reply(struct weft_conn *conn, int error)
 		weft_conn_back_off(conn);
 	else if (may_come_up)
 		weft_conn_set_failed(conn, error, WEFT_CAUSE_NO_ANSWER);
+	else if (error == EDESTADDRREQ)
+		weft_conn_set_failed(conn, FI_EHOSTUNREACH, WEFT_CAUSE_NO_HINT);
 	else if (error == FI_EACCES)
 		weft_conn_set_failed(conn, error, WEFT_CAUSE_JOB_KEY);
 	else if (error == FI_ENOPROTOOPT)
@@ -158,6 +160,8 @@ static unsigned on_reply(struct weft_conn *conn, const struct weft_lane_event *e
 		weft_session_join(conn, &reply);
 		return events;
 	}
+	if (event->nobody_listens && weft_conn_distrust_hint(conn))
+		return 0;
 	weft_conn_drop_lane(conn);
 	if (understood && (reply.reason != WEFT_REJECT_NONE || reply.version != WEFT_WIRE_VERSION))
 		on_reject(conn, &reply);

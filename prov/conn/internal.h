@@ -21,6 +21,9 @@ void weft_conn_interrupt(struct weft_conn *conn, struct weft_failure failure, en
 void weft_conn_start_healing(struct weft_conn *conn);
 void weft_conn_stop_deferring(struct weft_conn *conn);
 
+/* Goes on without the hint, if there is one and that is possible. An attempt starts again. */
+bool weft_conn_distrust_hint(struct weft_conn *conn);
+
 /* Whether any work but a replay needs a lane. */
 bool weft_conn_has_unsent(const struct weft_conn *conn);
 
@@ -49,7 +52,7 @@ void weft_replay_orphan(struct weft_conn *conn);
 
 /* park.c. The last is for a lane that has just ended, and is false if another is needed. */
 void weft_conn_start_parking(struct weft_conn *conn);
-void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms);
+void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms, bool is_urgent);
 bool weft_conn_is_overdue(const struct weft_conn *conn, uint64_t now_ms);
 void weft_conn_grow_patience(struct weft_conn *conn);
 bool weft_conn_try_parking(struct weft_conn *conn);

@@ -12,6 +12,7 @@
 #define BEATS_PER_TIMEOUT 10
 #define LONGEST_BEAT_MS 500
 #define BEATS_OF_GRACE 2
+#define BEATS_TO_TRUST_A_HINT 4
 
 /*
  * Nobody can listen on port 0, so a living kernel refuses a request to it. The first probe stays
@@ -89,7 +90,9 @@ void weft_cm_hear(struct weft_cm *cm, const struct weft_address *sender)
 
 static bool host_was_heard(const struct weft_conn *conn)
 {
-	return weft_address_same_ip(place_of_host(conn->local->cm, conn->address), &conn->address);
+	/* A hint leads to one process, which may be dead while its neighbours talk. */
+	return !conn->hint.queue_pair &&
+	       weft_address_same_ip(place_of_host(conn->local->cm, conn->address), &conn->address);
 }
 
 /* If we rarely poll, a probe may only just have left, and the host has had no time to answer. */
@@ -107,7 +110,8 @@ static void check_handshake(struct weft_conn *conn)
 		weft_conn_interrupt(conn,
 				    (struct weft_failure){FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER},
 				    WEFT_FATE_LAPSE);
-	else if (conn->silent_ticks > 1)
+	else if (conn->silent_ticks > 1 &&
+		 !(conn->silent_ticks > 2 && weft_conn_distrust_hint(conn)))
 		probe_host(conn);
 }
 
@@ -146,6 +150,8 @@ static void check_healing(struct weft_conn *conn, int64_t beat)
 		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_LAPSE);
 	} else if (session->silent_ms > beat) {
 		weft_conn_stop_deferring(conn);
+		if (session->silent_ms > BEATS_TO_TRUST_A_HINT * beat)
+			weft_conn_distrust_hint(conn);
 		/* Without a port we could not tell a peer that waits from one that is dead. */
 		if (session->port)
 			probe_host(conn);

@@ -125,11 +125,11 @@ static bool tend(struct weft_local *local, uint64_t now_ms)
 	for (struct weft_conn *victim; staying > cap && (victim = choose_victim(local)); staying--)
 		weft_conn_start_parking(victim);
 	WEFT_FOREACH(struct weft_conn, conn, &local->lanes, lane_node) {
-		is_parking |= conn->parking.step;
+		is_parking |= conn->parking.step && conn->parking.step < WEFT_PARK_SENT;
 		if (conn->failure.error)
 			continue;
 		if (conn->state == WEFT_CONN_CONNECTED && conn->parking.step)
-			weft_conn_advance_parking(conn, now_ms);
+			weft_conn_advance_parking(conn, now_ms, is_contended);
 		else if (conn->state != WEFT_CONN_CONNECTED && is_contended &&
 			 local->lane_count >= cap && weft_conn_is_overdue(conn, now_ms))
 			displace_handshake(conn);

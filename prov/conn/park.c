@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Closes a sound lane, and keeps its session. Each side ends what its NIC is doing, and then sends
- * PARK as its last packet. A peer that does not poll is not waited for long: to it, that is a
- * break.
+ * PARK as its last packet. If the place is needed, a peer that does not poll is not waited for
+ * long. To that peer, it is then a break.
  */
 #include "internal.h"
 
@@ -16,12 +16,17 @@ static uint32_t lane_number(const struct weft_conn *conn)
 	return conn->session.attempts + conn->session.remote_attempts;
 }
 
+static void take_step(struct weft_conn *conn, enum weft_park_step step)
+{
+	conn->parking.step = step;
+	conn->changed_at_ms = weft_clock_ms();
+}
+
 void weft_conn_start_parking(struct weft_conn *conn)
 {
 	if (conn->parking.step)
 		return;
-	conn->parking.step = WEFT_PARK_WANTED;
-	conn->changed_at_ms = weft_clock_ms();
+	take_step(conn, WEFT_PARK_WANTED);
 	weft_local_ask_for_tending(conn->local);
 }
 
@@ -32,7 +37,7 @@ void weft_conn_on_park(struct weft_conn *conn, const struct weft_header *header)
 	conn->parking.peer_parks = true;
 	conn->taken_by_peer = (uint32_t)header->first;
 	weft_conn_start_parking(conn);
-	weft_loop_hurry(conn->local->cm->loop);
+	weft_local_ask_for_tending(conn->local);
 }
 
 static void on_delivered(struct weft_completion *completion)
@@ -40,7 +45,7 @@ static void on_delivered(struct weft_completion *completion)
 	struct weft_conn *conn = WEFT_CONTAINER(completion, struct weft_conn, parking.delivery);
 
 	conn->parking.step = WEFT_PARK_DELIVERED;
-	weft_loop_hurry(conn->local->cm->loop);
+	weft_local_ask_for_tending(conn->local);
 }
 
 static void send_park(struct weft_conn *conn, struct weft_tally tally)
@@ -50,8 +55,10 @@ static void send_park(struct weft_conn *conn, struct weft_tally tally)
 				     .first = conn->session.taken + tally.taken};
 
 	conn->parking.delivery = (struct weft_completion){.count = 1, .done = on_delivered};
+	/* It must be a send of its own, to be told from messages in a replay. */
+	weft_ifaces_flush(conn->local->cm->ifaces);
 	if (weft_conn_try_send(conn, &header, NULL, &conn->parking.delivery))
-		conn->parking.step = WEFT_PARK_SENT;
+		take_step(conn, WEFT_PARK_SENT);
 }
 
 /* The peer's NIC may be busy for longer than we know, so each time we have cut it short we double.
@@ -67,7 +74,7 @@ void weft_conn_grow_patience(struct weft_conn *conn)
 	conn->doublings += conn->doublings < MOST_DOUBLINGS;
 }
 
-void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms)
+void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms, bool is_urgent)
 {
 	struct weft_parking *parking = &conn->parking;
 	struct weft_tally tally = weft_lane_ops(conn->lane)->tally(conn->lane);
@@ -75,7 +82,7 @@ void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms)
 
 	if (parking->step == WEFT_PARK_WANTED && !weft_conn_oldest(conn, WEFT_Q_REPLAY) &&
 	    (!is_busy || now_ms > conn->changed_at_ms + TIME_TO_FINISH_MS)) {
-		parking->step = WEFT_PARK_SEALED;
+		take_step(conn, WEFT_PARK_SEALED);
 		conn->fast_lane = NULL;
 		weft_list_remove(&conn->due_node);
 	}
@@ -85,7 +92,7 @@ void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms)
 		send_park(conn, tally);
 	if (parking->step == WEFT_PARK_DELIVERED && parking->peer_parks)
 		conn->doublings = 0;
-	else if (weft_conn_is_overdue(conn, now_ms))
+	else if (is_urgent && weft_conn_is_overdue(conn, now_ms))
 		weft_conn_grow_patience(conn);
 	else
 		return;

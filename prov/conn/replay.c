@@ -8,6 +8,7 @@
 struct record {
 	struct weft_pending pending;
 	struct weft_kept kept;
+	bool is_unflushed; /* A send is, for it may have been reported as sent, until a lapse. */
 	char bytes[]; /* Of a send. */
 };
 
@@ -15,11 +16,14 @@ struct record {
 	WEFT_FOREACH(struct record, entry, &(conn)->queues[WEFT_Q_REPLAY], pending.node)
 
 /* Its completion belongs to other work, which is canceled by itself. */
-static void discard(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+static void discard(struct weft_conn *conn, struct weft_pending *pending,
 		    WEFT_UNUSED struct weft_failure failure)
 {
+	struct record *record = WEFT_CONTAINER(pending, struct record, pending);
+
+	weft_conn_add_unflushed(conn, -record->is_unflushed);
 	weft_list_remove(&pending->node);
-	weft_pool_put(WEFT_CONTAINER(pending, struct record, pending));
+	weft_pool_put(record);
 }
 
 static enum weft_progress repeat(struct weft_conn *conn, struct weft_pending *pending)
@@ -36,6 +40,7 @@ static enum weft_progress repeat(struct weft_conn *conn, struct weft_pending *pe
 static bool keep(struct weft_conn *conn, const struct weft_kept *kept, struct weft_list *before)
 {
 	size_t length = kept->type == WEFT_KEPT_SEND ? kept->length : 0;
+	bool is_park = kept->completion == &conn->parking.delivery;
 	struct record *record =
 		weft_pool_set_get(conn->local->cm->buffers, sizeof(*record) + length);
 
@@ -43,7 +48,9 @@ static bool keep(struct weft_conn *conn, const struct weft_kept *kept, struct we
 		return false;
 	record->pending = (struct weft_pending){.progress = repeat, .cancel = discard};
 	record->kept = *kept;
-	if (kept->completion == &conn->parking.delivery)
+	record->is_unflushed = length && !is_park;
+	weft_conn_add_unflushed(conn, record->is_unflushed);
+	if (is_park)
 		record->kept.completion = NULL;
 	if (length)
 		record->kept.bytes = memcpy(record->bytes, kept->bytes, length);
@@ -124,6 +131,8 @@ void weft_replay_orphan(struct weft_conn *conn)
 	FOR_RECORDS(record, conn)
 	{
 		record->kept.completion = NULL;
+		weft_conn_add_unflushed(conn, -record->is_unflushed);
+		record->is_unflushed = false;
 		if (record->kept.type != WEFT_KEPT_SEND)
 			discard(conn, &record->pending, WEFT_SUCCESS);
 	}

@@ -50,6 +50,38 @@ static void write_stamp(union weft_sockaddr *sockaddr, struct stamp stamp)
 	}
 }
 
+/* A hinted stamp has a queue pair's 24 bits and a LID's 16, which leaves 24 for its check. */
+#define HINT_BITS 24
+#define HINT_MASK ((1U << HINT_BITS) - 1)
+
+static struct stamp stamp_for(const struct weft_address *address, struct weft_hint hint)
+{
+	uint32_t first = hint.queue_pair | hint.lid >> 8 << HINT_BITS;
+	uint32_t check =
+		(uint32_t)weft_hash_mix((uint64_t)check_for(address, first) << 32 | hint.lid);
+
+	return (struct stamp){first, (check & HINT_MASK) | hint.lid << HINT_BITS};
+}
+
+static struct weft_hint hint_in(const struct weft_address *address, struct stamp stamp)
+{
+	struct weft_hint hint = {stamp.host & HINT_MASK,
+				 stamp.host >> HINT_BITS << 8 | stamp.check >> HINT_BITS};
+	bool is_sound = stamp_for(address, hint).check == stamp.check;
+
+	return hint.queue_pair && is_sound && !weft_address_is_loopback(address)
+		       ? hint
+		       : (struct weft_hint){0};
+}
+
+struct weft_hint weft_address_read_hint(const struct weft_address *address, const void *sockaddr)
+{
+	union weft_sockaddr copy = {0};
+
+	memcpy(&copy, sockaddr, weft_sockaddr_size(address->family));
+	return hint_in(address, read_stamp(&copy));
+}
+
 unsigned weft_job_mark(uint64_t job_key)
 {
 	return 1 + job_key % LAST_MARK;
@@ -85,7 +117,8 @@ int weft_address_import_marked(struct weft_address *address, unsigned *mark, con
 	}
 	struct stamp stamp = read_stamp(&copy);
 	uint32_t flipped = stamp.check ^ check_for(address, stamp.host);
-	bool stamped = (stamp.host || stamp.check) && flipped <= LAST_MARK;
+	bool stamped = (stamp.host || stamp.check) && flipped <= LAST_MARK &&
+		       !hint_in(address, stamp).queue_pair;
 
 	address->host = stamped ? stamp.host : 0;
 	*mark = stamped ? flipped : 0;
@@ -125,15 +158,23 @@ size_t weft_address_export(const struct weft_address *address, union weft_sockad
 	return weft_address_export_marked(address, 0, sockaddr);
 }
 
-bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length)
+bool weft_address_copy_out_hinted(const struct weft_address *address, struct weft_hint hint,
+				  void *buffer, size_t *length)
 {
 	union weft_sockaddr sockaddr;
 	size_t room = buffer ? *length : 0;
 
 	*length = weft_address_export(address, &sockaddr);
+	if (hint.queue_pair)
+		write_stamp(&sockaddr, stamp_for(address, hint));
 	if (room)
 		memcpy(buffer, &sockaddr, weft_min(room, *length));
 	return room >= *length;
+}
+
+bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length)
+{
+	return weft_address_copy_out_hinted(address, (struct weft_hint){0}, buffer, length);
 }
 
 /* getaddrinfo would cut a number down to 16 bits. */

@@ -6,6 +6,7 @@
 struct entry {
 	struct weft_list node;
 	struct weft_address address, name;
+	struct weft_hint hint;
 };
 
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
@@ -33,7 +34,7 @@ void weft_av_destroy(struct weft_av *av)
 }
 
 int weft_av_insert(struct weft_av *av, const struct weft_address *address,
-		   const struct weft_address *name, fi_addr_t *index)
+		   const struct weft_address *name, struct weft_hint hint, fi_addr_t *index)
 {
 	struct entry *entry = weft_pool_get(&av->entries);
 
@@ -41,6 +42,7 @@ int weft_av_insert(struct weft_av *av, const struct weft_address *address,
 		return -FI_ENOMEM;
 	entry->address = *address;
 	entry->name = *name;
+	entry->hint = hint;
 	weft_hash_insert(&av->by_address, &entry->node, hash_of(&av->by_address, &entry->node));
 	*index = weft_pool_index(entry);
 	return 0;
@@ -68,6 +70,13 @@ const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t i
 	const struct entry *entry = weft_pool_at(&av->entries, index);
 
 	return entry ? &entry->name : NULL;
+}
+
+struct weft_hint weft_av_hint_at(const struct weft_av *av, fi_addr_t index)
+{
+	const struct entry *entry = weft_pool_at(&av->entries, index);
+
+	return entry ? entry->hint : (struct weft_hint){0};
 }
 
 WEFT_NOINLINE fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address)

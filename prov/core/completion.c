@@ -35,6 +35,8 @@ const char *weft_cause_text(int cause)
 			"this host's own RDMA device has failed or was removed",
 		[WEFT_CAUSE_IN_DOUBT] =
 			"the connection broke under the write, which may or may not have landed",
+		[WEFT_CAUSE_NO_HINT] =
+			"without rdma_cm, only a name from a peer that also connects over UD will do",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]

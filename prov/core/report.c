@@ -23,6 +23,8 @@ static const char *const advice[] = {
 	[WEFT_CAUSE_PORT_DOWN] = "check its cable and switch; weft_info shows its state",
 	[WEFT_CAUSE_DEVICE_FAILED] = "see the driver's messages in dmesg",
 	[WEFT_CAUSE_IN_DOUBT] = "set FI_WEFT_REPEAT_WRITES if a write may safely land twice",
+	[WEFT_CAUSE_NO_HINT] =
+		"pass on what fi_getname gives, and set FI_WEFT_VERBS_UD_SETUP on all hosts",
 };
 
 /* A connected endpoint's posted receives end with its connection, however orderly that is. */

@@ -150,6 +150,9 @@ static enum weft_progress move_data(struct weft_conn *conn, struct weft_pending 
 	struct weft_rdma rdma = {&request->buffer, &transfer->mrs, &remote, request->buffer.length};
 	size_t *offset = &transfer->bytes_posted;
 
+	/* The peer may have closed the lane by now, and a write to that would be in doubt. */
+	if (conn->parking.peer_parks && !(request->flags & FI_READ))
+		return WEFT_WAIT;
 	if (request->flags & FI_READ
 		    ? ops->get(conn->lane, &rdma, offset, &transfer->completion) == -FI_EAGAIN
 		    : ops->put(conn->lane, &rdma, offset, &transfer->completion) == -FI_EAGAIN ||

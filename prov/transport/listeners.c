@@ -13,6 +13,8 @@ void weft_listeners_close(struct weft_listeners *listeners)
 	for (size_t i = 0; i < WEFT_COUNT(table); i++)
 		if (listeners->all[i])
 			table[i]->unbind(listeners->all[i]);
+	if (listeners->by_hint)
+		listeners->hinted->unlisten_by_hint(listeners->by_hint);
 	*listeners = (struct weft_listeners){0};
 }
 
@@ -81,18 +83,56 @@ int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_a
 	return 0;
 }
 
+struct weft_iface *weft_ifaces_hinted(const struct weft_ifaces *ifaces, unsigned transports,
+				      enum weft_service service)
+{
+	for (; transports && service == WEFT_RELIABLE; transports &= transports - 1)
+		if (ifaces->all[weft_lowest_bit(transports)]->hint.queue_pair)
+			return ifaces->all[weft_lowest_bit(transports)];
+	return NULL;
+}
+
+int weft_listeners_bind_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
+			   unsigned transports, enum weft_service service,
+			   const struct weft_address *address)
+{
+	const struct weft_iface *hinted = weft_ifaces_hinted(ifaces, transports, service);
+
+	return weft_listeners_bind(listeners,
+				   hinted && hinted->caps.needs_hints ? WEFT_SHM : transports,
+				   service, address);
+}
+
 /* In the order in which peers try them: one that finds nobody on the first goes on to the next. */
-int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner)
+static int start(struct weft_listeners *listeners, unsigned transports, struct weft_poller *poller,
+		 void *owner)
 {
 	int status = 0;
 
 	for (size_t i = 0; !status && i < WEFT_COUNT(table); i++) {
-		if (!listeners->all[i])
+		if (!listeners->all[i] || !(transports & 1U << i))
 			continue;
 		listeners->all[i]->owner = owner;
 		status = table[i]->listen(listeners->all[i], poller);
 	}
 	return status;
+}
+
+int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner)
+{
+	return start(listeners, WEFT_SHM | WEFT_VERBS, poller, owner);
+}
+
+int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
+			    unsigned transports, enum weft_service service, void *owner)
+{
+	struct weft_iface *hinted = weft_ifaces_hinted(ifaces, transports, service);
+	int status = start(listeners, transports, &ifaces->shm.loop->poller, owner);
+
+	if (status || !hinted || listeners->by_hint)
+		return status;
+	listeners->hinted = hinted->ops;
+	return hinted->ops->listen_by_hint(hinted, &listeners->address, owner, &listeners->by_hint);
 }
 
 void weft_connreq_reject(struct weft_connreq *connreq, const struct weft_hello *reply)

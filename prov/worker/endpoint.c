@@ -199,8 +199,8 @@ int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_
 	struct weft_listeners *listeners = &endpoint->listeners;
 	int status = local->service == WEFT_CONNECTED
 			     ? weft_listeners_reserve(listeners, address)
-			     : weft_listeners_bind(listeners, local->transports, local->service,
-						   address);
+			     : weft_listeners_bind_on(listeners, local->cm->ifaces,
+						      local->transports, local->service, address);
 
 	local->address = weft_address_identity(&listeners->address);
 	local->hello.port = local->address.port;
@@ -278,8 +278,8 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 	if (!status && local->service == WEFT_DATAGRAM && !local->ud)
 		status = open_ud(endpoint);
 	if (!status && local->service != WEFT_CONNECTED)
-		status = weft_listeners_start(&endpoint->listeners, &endpoint->worker->loop.poller,
-					      local);
+		status = weft_listeners_start_on(&endpoint->listeners, local->cm->ifaces,
+						 local->transports, local->service, local);
 	weft_loop_hurry(&endpoint->worker->loop);
 	return status;
 }

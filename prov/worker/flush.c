@@ -14,7 +14,7 @@ static bool drain_all(void *endpoint)
 static bool is_flushed(void *endpoint)
 {
 	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
-		if (peer->source.conn.unflushed)
+		if (peer->source.conn.unflushed || weft_conn_holds_lapsed_sends(&peer->source.conn))
 			return false;
 	return true;
 }

@@ -26,6 +26,8 @@ static void call(struct weft_peer *identity, uint64_t deadline_ms)
 	struct weft_peer *peer =
 		caller ? weft_peer_obtain(caller, &identity->source.conn.address) : NULL;
 
+	if (peer && !peer->source.conn.hint.queue_pair)
+		weft_conn_take_hint(&peer->source.conn, identity->source.conn.hint);
 	if (!peer || (peer != identity && !weft_peer_identify(peer)))
 		weft_peer_expect(identity);
 	else if (peer->source.conn.state == WEFT_CONN_IDLE)

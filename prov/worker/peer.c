@@ -206,6 +206,13 @@ static int look_up_context(struct weft_endpoint *endpoint, struct weft_address a
 	return 0;
 }
 
+static int look_up_whole(struct weft_endpoint *endpoint, const struct weft_address *address,
+			 fi_addr_t index, struct weft_peer **peer)
+{
+	*peer = weft_peer_obtain(endpoint, address);
+	return *peer ? weft_peer_name(*peer, index) : -FI_ENOMEM;
+}
+
 int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct weft_peer **peer)
 {
 	const struct weft_av *av = endpoint->base.av;
@@ -216,11 +223,14 @@ int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct we
 	if (!address)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "address %" PRIu64 " is not in the address vector", index);
-	if (index & ~av->index_mask)
-		return look_up_context(endpoint, *address,
-				       index >> weft_lowest_bit(~av->index_mask), peer);
-	*peer = weft_peer_obtain(endpoint, address);
-	return *peer ? weft_peer_name(*peer, index) : -FI_ENOMEM;
+	int status = index & ~av->index_mask
+			     ? look_up_context(endpoint, *address,
+					       index >> weft_lowest_bit(~av->index_mask), peer)
+			     : look_up_whole(endpoint, address, index, peer);
+	if (!status && !((*peer)->source.conn.session.id && index & ~av->index_mask))
+		weft_conn_take_hint(&(*peer)->source.conn,
+				    weft_av_hint_at(av, index & av->index_mask));
+	return status;
 }
 
 /* The lane stays: it may hold accepted sends, and the peer may go on sending over it. */

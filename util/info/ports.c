@@ -104,6 +104,7 @@ static void survey_limits(const struct weft_port *port, const struct weft_settin
 	int status = probe(port, settings, &limits);
 
 	report_text("domain", port->name);
+	report_text("setup", weft_port_uses_ud(port, settings) ? "ud" : "rdma_cm");
 	if (port->datagram_size)
 		report_number("mtu", port->datagram_size);
 	if (status) {
@@ -176,7 +177,7 @@ static void diagnose_choice(const struct weft_ports *ports, const struct weft_se
 bool survey_ports(const struct weft_settings *settings)
 {
 	struct weft_ports ports;
-	bool listed = !weft_verbs_list_ports(settings->devices, &ports);
+	bool listed = !weft_verbs_list_ports(settings, &ports);
 	bool accessible = ports.count && check_device_access() && listed;
 
 	if (!ports.count) {

@@ -17,6 +17,9 @@
 /* A switch that is left to weft. */
 #define WEFT_AUTO 2
 
+/* The same for an index. */
+#define WEFT_ANY_INDEX 256
+
 struct weft_settings {
 	size_t transports;
 	const char *devices; /* It points into the environment. */
@@ -29,6 +32,8 @@ struct weft_settings {
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;
 	size_t verbs_relaxed_ordering; /* 0, 1 or WEFT_AUTO. */
+	size_t verbs_ud_setup; /* Likewise. */
+	size_t verbs_service_level, verbs_partition, verbs_gid_index;
 	size_t traffic_class;
 	size_t cache_entries, cache_size;
 	size_t stats;
@@ -39,6 +44,9 @@ enum weft_setting_kind {
 	WEFT_SETTING_SWITCH,
 	WEFT_SETTING_SWITCH_OR_AUTO,
 	WEFT_SETTING_OCTET,
+	WEFT_SETTING_INDEX,
+	WEFT_SETTING_SERVICE_LEVEL,
+	WEFT_SETTING_PARTITION,
 	WEFT_SETTING_COUNT,
 	WEFT_SETTING_BYTES,
 	WEFT_SETTING_DURATION,

@@ -124,6 +124,7 @@ struct weft_conn {
 	struct weft_completion fin;
 
 	struct weft_address address;
+	struct weft_hint hint;
 	struct weft_address called; /* Our address as the peer has called it, until we give up. */
 	struct weft_hello remote; /* What the peer said on the first lane, or to reject us. */
 	struct weft_session session;
@@ -213,6 +214,7 @@ uint64_t weft_cm_check_parked(struct weft_cm *cm, uint64_t now_ms,
 
 /* True once the peer has all that it is owed. Until then, make progress and ask again. */
 bool weft_conn_drain(struct weft_conn *conn);
+bool weft_conn_holds_lapsed_sends(const struct weft_conn *conn);
 
 /* For a failed connection. False while more may still arrive that its session must count. */
 bool weft_conn_stop(struct weft_conn *conn);
@@ -224,6 +226,21 @@ static inline bool weft_conn_is_active(const struct weft_conn *conn)
 {
 	return conn->session.id ||
 	       (conn->state != WEFT_CONN_IDLE && conn->state != WEFT_CONN_FINISHED);
+}
+
+/* What the endpoint's name is to carry. */
+static inline struct weft_hint weft_local_hint(const struct weft_local *local)
+{
+	const struct weft_iface *iface =
+		weft_ifaces_hinted(local->cm->ifaces, local->transports, local->service);
+
+	return iface ? iface->hint : (struct weft_hint){0};
+}
+
+static inline void weft_conn_take_hint(struct weft_conn *conn, struct weft_hint hint)
+{
+	if (hint.queue_pair && weft_local_hint(conn->local).queue_pair)
+		conn->hint = hint;
 }
 
 /* The address by which the peer knows us. */

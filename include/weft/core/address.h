@@ -19,6 +19,15 @@ struct weft_address {
 	uint32_t host;
 };
 
+/*
+ * Where an endpoint takes handshakes without rdma_cm. Its name carries that in place of a digest
+ * and a mark. It is no part of its identity: a successor at the same address has another.
+ */
+struct weft_hint {
+	uint32_t queue_pair; /* 0 if there is no hint. */
+	uint32_t lid;
+};
+
 union weft_sockaddr {
 	struct sockaddr any;
 	struct sockaddr_in in;
@@ -48,6 +57,13 @@ size_t weft_address_export_marked(const struct weft_address *address, unsigned m
 				  union weft_sockaddr *sockaddr);
 int weft_address_import_marked(struct weft_address *address, unsigned *mark, const void *sockaddr,
 			       size_t length);
+
+/* The address is the one that was imported from the socket address. */
+struct weft_hint weft_address_read_hint(const struct weft_address *address, const void *sockaddr);
+
+/* As weft_address_copy_out, with the hint if there is one. */
+bool weft_address_copy_out_hinted(const struct weft_address *address, struct weft_hint hint,
+				  void *buffer, size_t *length);
 
 /* Copies as much as fits in *length, stores the full length there, and says whether all fitted. */
 bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length);

@@ -28,6 +28,7 @@ enum weft_cause {
 	WEFT_CAUSE_PORT_DOWN,
 	WEFT_CAUSE_DEVICE_FAILED,
 	WEFT_CAUSE_IN_DOUBT,
+	WEFT_CAUSE_NO_HINT,
 };
 
 /* Takes any number, since it comes back from the application. */

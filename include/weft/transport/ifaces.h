@@ -60,6 +60,8 @@ void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
 /* One address, claimed on each transport in use. */
 struct weft_listeners {
 	struct weft_listener *all[FI_WEFT_TRANSPORT_COUNT];
+	struct weft_listener *by_hint;
+	const struct weft_transport *hinted; /* The former's. */
 	struct weft_address address; /* It has no family while nothing is claimed. */
 };
 
@@ -71,6 +73,17 @@ int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
 int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_address *address);
 
 int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner);
+
+/* For an endpoint with ifaces. One that needs hints claims its address by shared memory's name. */
+int weft_listeners_bind_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
+			   unsigned transports, enum weft_service service,
+			   const struct weft_address *address);
+int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
+			    unsigned transports, enum weft_service service, void *owner);
+
+/* The iface among these transports that connects by hints, or NULL. */
+struct weft_iface *weft_ifaces_hinted(const struct weft_ifaces *ifaces, unsigned transports,
+				      enum weft_service service);
 
 /* Does nothing to zeroed or closed ones. */
 void weft_listeners_close(struct weft_listeners *listeners);

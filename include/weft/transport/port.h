@@ -5,6 +5,7 @@
 #include <net/if.h>
 #include <rdma/fabric.h>
 
+#include "weft/base/settings.h"
 #include "weft/core/address.h"
 
 /* What the kernel says of an RDMA port and its adapter. Texts that it lacks are empty. */
@@ -44,8 +45,16 @@ struct weft_port {
 	uint16_t pkey; /* Of the address's partition, in network order. */
 	size_t mtu;
 	size_t datagram_size; /* The largest UD packet, or 0 without UD. */
+	bool lacks_rdma_cm; /* Only RDM endpoints can connect, and only over UD. */
+	bool is_named_by_gid; /* It has no IP address. */
 	struct weft_hardware hardware;
 };
+
+static inline bool weft_port_uses_ud(const struct weft_port *port,
+				     const struct weft_settings *settings)
+{
+	return port->lacks_rdma_cm || (port->datagram_size && settings->verbs_ud_setup == 1);
+}
 
 static inline bool weft_port_is_same(const struct weft_port *a, const struct weft_port *b)
 {
@@ -62,8 +71,8 @@ struct weft_ports {
 /* Whether libibverbs has a driver for any device of this host. */
 bool weft_verbs_has_devices(void);
 
-/* `devices` is the text of FI_WEFT_DEVICES. After an error, addresses may be missing. */
-int weft_verbs_list_ports(const char *devices, struct weft_ports *ports);
+/* After an error, addresses may be missing. */
+int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_ports *ports);
 
 struct weft_complaint {
 	char text[448];

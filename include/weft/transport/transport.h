@@ -24,6 +24,7 @@ struct weft_caps {
 	bool has_get;
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
 	size_t affordable_lanes; /* For one that salvages: an endpoint's, unless a setting says. */
+	bool needs_hints; /* It cannot listen at or call a plain address. */
 	/* What get and put need memory registered with. Without one, our own processor copies. */
 	const struct weft_backend *backend;
 };
@@ -32,6 +33,7 @@ struct weft_iface {
 	const struct weft_transport *ops;
 	struct weft_caps caps;
 	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
+	struct weft_hint hint; /* Unless it is empty, the iface also connects by hints. */
 };
 
 struct weft_lane {
@@ -54,6 +56,7 @@ struct weft_connreq {
 	enum fi_weft_transport transport;
 	struct weft_address from; /* Only the IP is meaningful. */
 	struct weft_address to; /* Which of the listener's addresses the peer has called. */
+	struct weft_hint hint; /* The caller's, if it has called by ours. */
 	struct weft_private_data private_data;
 	bool exceeds_mtu; /* The peer has chosen packets that are too large for our port. */
 	bool is_patient; /* Set by whoever accepts it; see weft_connect_params. */
@@ -62,6 +65,7 @@ struct weft_connreq {
 struct weft_connect_params {
 	enum weft_service service;
 	const struct weft_address *from, *to;
+	struct weft_hint hint;
 	bool to_this_host; /* Then a listener on the wildcard address will do. */
 	const struct weft_private_data *private_data;
 	void *owner;
@@ -136,11 +140,16 @@ struct weft_transport {
 		    struct weft_listener **listener);
 	int (*listen)(struct weft_listener *listener, struct weft_poller *poller);
 	void (*unbind)(struct weft_listener *listener);
+	/* ? Also takes requests that come by the iface's hint, for an address that is claimed. */
+	int (*listen_by_hint)(struct weft_iface *iface, const struct weft_address *address,
+			      void *owner, struct weft_listener **listener);
+	void (*unlisten_by_hint)(struct weft_listener *listener);
 	void (*reject)(struct weft_connreq *connreq, const struct weft_private_data *reply);
 
 	/*
 	 * Starts a lane; an event follows. -FI_ECONNREFUSED and -FI_EACCES leave the peer to the
 	 * next transport, and -FI_EAGAIN says that its listener has too many requests waiting.
+	 * -EDESTADDRREQ says that it takes a hint.
 	 */
 	int (*connect)(struct weft_iface *iface, const struct weft_connect_params *params,
 		       struct weft_lane **lane);

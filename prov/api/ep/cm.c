@@ -50,9 +50,11 @@ static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 
 	weft_domain_lock(ep->domain);
 	int status = weft_ep_claim_address(ep);
-	if (!status)
-		status = weft_name_out(weft_endpoint_address(ep->endpoint), buffer, length);
-	if (!status)
+	struct weft_hint hint = weft_local_hint(&ep->endpoint->base.local);
+	if (!status && !weft_address_copy_out_hinted(weft_endpoint_address(ep->endpoint), hint,
+						     buffer, length))
+		status = -FI_ETOOSMALL;
+	if (!status && !hint.queue_pair)
 		mark_job(ep, buffer);
 	weft_domain_unlock(ep->domain);
 	return status;

@@ -31,6 +31,8 @@
 
 bool weft_attributes_exist(enum fi_ep_type type, const struct weft_port *port)
 {
+	if (port->lacks_rdma_cm)
+		return type == FI_EP_RDM;
 	if (type == FI_EP_DGRAM)
 		return !*port->device || port->datagram_size;
 	return type == FI_EP_RDM || type == FI_EP_MSG;

@@ -33,7 +33,7 @@ static int list_rdma_ports(const struct weft_settings *settings, struct port_lis
 {
 	struct weft_complaint complaint;
 	struct weft_ports found;
-	int status = weft_verbs_list_ports(settings->devices, &found);
+	int status = weft_verbs_list_ports(settings, &found);
 
 	*list = (struct port_list){found.entries, found.usable};
 	if (status == -FI_ENOMEM || status == -FI_EMFILE)
@@ -83,6 +83,8 @@ static bool leads_to(const struct weft_port *port, const struct query *query)
 	/* An application that chose its own source may know better than the main table. */
 	if (weft_address_same_ip(&destination, &port->address) || query->source.family)
 		return true;
+	if (port->is_named_by_gid)
+		return !memcmp(destination.ip, port->address.ip, port->prefix_length / 8);
 	if (weft_route_find(&destination, &route))
 		return false;
 	return route.local ? query->any_port_is_near

@@ -33,8 +33,11 @@ static void notify(const struct weft_verbs *verbs)
 	eventfd_write(verbs->notice_watch.fd, 1);
 }
 
+/* The queues for handshakes over UD have no context. */
 static void note_queue_fault(struct weft_verbs *verbs, enum ibv_event_type type)
 {
+	if (!verbs)
+		return;
 	verbs->noted_fault = ibv_event_type_str(type);
 	verbs->noted_cq_error |= type == IBV_EVENT_CQ_ERR;
 	notify(verbs);
@@ -42,6 +45,8 @@ static void note_queue_fault(struct weft_verbs *verbs, enum ibv_event_type type)
 
 static void note_qp_fault(struct weft_qp *qp, enum ibv_event_type type)
 {
+	if (!qp)
+		return;
 	qp->noted_fault = ibv_event_type_str(type);
 	weft_list_include(&qp->lane->verbs->noted_qps, &qp->event_node);
 	notify(qp->lane->verbs);

@@ -3,10 +3,11 @@
 #include "internal.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
-#define MAX_READS_IN_FLIGHT 16
-#define TRANSPORT_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
 #define MANAGEMENT_QUEUE_PAIR 1
 #define REJECTED_FOR_NO_LISTENER 8 /* InfiniBand's "invalid service ID". */
+
+/* On iWARP, a rejection with no data at all looks like a port where nobody listens. */
+static const struct weft_private_data not_now = {.length = 1};
 
 static bool is_datagram(const struct weft_verbs_lane *lane)
 {
@@ -19,35 +20,15 @@ static struct rdma_conn_param conn_param(const struct weft_verbs *verbs,
 	return (struct rdma_conn_param){
 		.private_data = private_data->bytes,
 		.private_data_len = (uint8_t)private_data->length,
-		.responder_resources = (uint8_t)weft_min(MAX_READS_IN_FLIGHT,
-							 (size_t)verbs->md->device.max_qp_rd_atom),
-		.initiator_depth = (uint8_t)weft_min(MAX_READS_IN_FLIGHT,
-						     (size_t)verbs->md->device.max_qp_init_rd_atom),
-		.retry_count = TRANSPORT_RETRIES,
+		.responder_resources = weft_verbs_reads(verbs->md->device.max_qp_rd_atom),
+		.initiator_depth = weft_verbs_reads(verbs->md->device.max_qp_init_rd_atom),
+		.retry_count = WEFT_VERBS_RETRIES,
 		.rnr_retry_count = WEFT_VERBS_RNR_RETRY_FOR_EVER};
-}
-
-/*
- * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to half
- * the timeout, which leaves room for devices that wait twice as long as they are told. Where a
- * break costs only time, they take about a second, so that a lost packet costs little.
- */
-static uint8_t ack_timeout(const struct weft_verbs_lane *lane)
-{
-	const struct weft_verbs_md *md = lane->verbs->md;
-	const unsigned shortest = 14, hasty = 15, patient = 16, longest = 24;
-	uint64_t units =
-		weft_min(md->timeout_ms, UINT32_MAX) * 1000000 / 4096 / 2 / (TRANSPORT_RETRIES + 1);
-	size_t fitting = weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1;
-
-	return (uint8_t)weft_min(fitting, !md->reconnects    ? longest
-					  : lane->is_patient ? patient
-							     : hasty);
 }
 
 static int open_connection_qp(struct weft_verbs_lane *lane)
 {
-	uint8_t timeout = ack_timeout(lane);
+	uint8_t timeout = weft_verbs_ack_timeout(lane);
 
 	/* Where this and the not-ready timer cannot be set, the defaults are only slower. */
 	rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
@@ -94,6 +75,16 @@ static int start_resolving(struct weft_verbs_lane *lane, const struct weft_conne
 	return 0;
 }
 
+/* A peer on this host may yet turn up on shared memory. */
+static int start_calling(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
+{
+	if (lane->verbs->md->ud_cm && params->hint.queue_pair && params->service == WEFT_RELIABLE)
+		return weft_ud_connect(lane, params);
+	if (lane->verbs->connection_channel)
+		return start_resolving(lane, params);
+	return params->to_this_host ? -FI_ECONNREFUSED : -EDESTADDRREQ;
+}
+
 int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_params *params,
 		       struct weft_lane **result)
 {
@@ -113,7 +104,7 @@ int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_param
 		lane->qp = weft_verbs_lane(params->ud_lane)->qp;
 		lane->max_send = verbs->md->port.datagram_size;
 	}
-	return weft_lane_hand_over(&lane->lane, start_resolving(lane, params), result);
+	return weft_lane_hand_over(&lane->lane, start_calling(lane, params), result);
 }
 
 static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param *peer,
@@ -130,12 +121,7 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 	status = open_connection_qp(lane);
 	if (status)
 		return status;
-	lane->qp->may_overdraw = peer->srq;
-	/* On iWARP the active side must send first, so it hands over its window in a note. */
-	if (!peer->srq) {
-		lane->qp->credits = 0;
-		lane->qp->must_not_start = true;
-	}
+	weft_qp_agree_on_credits(lane->qp, peer->srq);
 	param.responder_resources =
 		(uint8_t)weft_min(param.responder_resources, peer->responder_resources);
 	param.initiator_depth = (uint8_t)weft_min(param.initiator_depth, peer->initiator_depth);
@@ -154,13 +140,17 @@ int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *accepted,
 	int status = weft_verbs_lane_create(weft_verbs_of(iface), owner, &lane);
 
 	if (status) {
-		weft_verbs_reject(accepted, &(struct weft_private_data){0});
+		weft_verbs_reject(accepted, &not_now);
 		return status;
 	}
 	lane->is_patient = accepted->is_patient;
 	lane->id = connreq->id;
 	connreq->id = NULL;
-	status = weft_lane_hand_over(&lane->lane, send_reply(lane, &connreq->peer, reply), result);
+	status = lane->id ? send_reply(lane, &connreq->peer, reply)
+			  : weft_ud_reply(lane, connreq, reply);
+	if (status && lane->id)
+		rdma_reject(lane->id, not_now.bytes, (uint8_t)not_now.length);
+	status = weft_lane_hand_over(&lane->lane, status, result);
 	weft_verbs_connreq_free(connreq);
 	return status ? status : -FI_EINPROGRESS;
 }
@@ -216,14 +206,7 @@ static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *ev
 	if (!lane->is_active)
 		return 0;
 	shorten_not_ready_wait(qp);
-	qp->may_overdraw = event->param.conn.srq;
-	if (!event->param.conn.srq)
-		qp->credits = WEFT_VERBS_OWN_WINDOW;
-	if (qp->rq.size) {
-		qp->window.owed = WEFT_VERBS_OWN_WINDOW;
-		weft_qp_schedule_notes(qp);
-		weft_verbs_recycle(lane->verbs);
-	}
+	weft_qp_agree_on_credits(qp, event->param.conn.srq);
 	return 0;
 }
 

@@ -103,3 +103,21 @@ void weft_verbs_overdraw(struct weft_lane *lane)
 	if (qp->may_overdraw && qp->credits <= 0)
 		qp->credits = OVERDRAFT;
 }
+
+/* On iWARP the active side must send first, so one without an SRQ hands over its window in a note.
+ */
+void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq)
+{
+	bool is_active = qp->lane->is_active;
+
+	qp->may_overdraw = peer_has_srq;
+	if (!peer_has_srq) {
+		qp->credits = is_active ? WEFT_VERBS_OWN_WINDOW : 0;
+		qp->must_not_start = !is_active;
+	}
+	if (is_active && qp->rq.size) {
+		qp->window.owed = WEFT_VERBS_OWN_WINDOW;
+		weft_qp_schedule_notes(qp);
+		weft_verbs_send_notes(qp->lane->verbs);
+	}
+}

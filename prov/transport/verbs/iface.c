@@ -64,11 +64,21 @@ static bool serve_completion_channel(struct weft_watch *watch, WEFT_UNUSED void 
 	return false;
 }
 
-static int open_channels(struct weft_verbs *verbs, struct weft_poller *poller)
+static int open_connection_channels(struct weft_verbs *verbs, struct weft_poller *poller)
 {
+	int status = verbs->md->ud_cm ? weft_ud_open_channel(verbs, poller) : 0;
+
+	if (status || verbs->md->port.lacks_rdma_cm)
+		return status;
 	verbs->connection_channel = weft_verbs_open_channel();
 	if (!verbs->connection_channel)
 		return weft_negative(-errno);
+	return weft_watch_start(&verbs->connection_watch, poller, weft_verbs_serve_connections,
+				verbs->connection_channel->fd);
+}
+
+static int open_channels(struct weft_verbs *verbs, struct weft_poller *poller)
+{
 	verbs->completion_channel = ibv_create_comp_channel(verbs->md->context);
 	if (!verbs->completion_channel)
 		return weft_failed(FI_LOG_DOMAIN, "ibv_create_comp_channel");
@@ -78,10 +88,7 @@ static int open_channels(struct weft_verbs *verbs, struct weft_poller *poller)
 					  serve_completion_channel, verbs->completion_channel->fd);
 	if (!status)
 		status = weft_verbs_watch_events(verbs, poller);
-	return status ? status
-		      : weft_watch_start(&verbs->connection_watch, poller,
-					 weft_verbs_serve_connections,
-					 verbs->connection_channel->fd);
+	return status ? status : open_connection_channels(verbs, poller);
 }
 
 static void destroy(struct weft_iface *iface)
@@ -101,6 +108,7 @@ static void destroy(struct weft_iface *iface)
 	weft_hash_destroy(&verbs->qps);
 	weft_watch_stop(&verbs->completion_watch);
 	weft_watch_stop(&verbs->connection_watch);
+	weft_ud_close_channel(verbs);
 	if (verbs->completion_channel)
 		ibv_destroy_comp_channel(verbs->completion_channel);
 	if (verbs->connection_channel)
@@ -125,6 +133,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.has_get = true,
 		.salvages = verbs->md->reconnects,
 		.affordable_lanes = affordable_lanes(verbs->md),
+		.needs_hints = verbs->md->port.lacks_rdma_cm,
 		.backend = md};
 	weft_hash_init(&verbs->qps, weft_qp_hash);
 	weft_list_init(&verbs->due_rqs);
@@ -178,6 +187,8 @@ const struct weft_transport weft_verbs_transport = {
 	.bind = weft_verbs_bind,
 	.listen = weft_verbs_listen,
 	.unbind = weft_verbs_unbind,
+	.listen_by_hint = weft_ud_open_listener,
+	.unlisten_by_hint = weft_ud_close_listener,
 	.reject = weft_verbs_reject,
 	.connect = weft_verbs_connect,
 	.accept = weft_verbs_accept,

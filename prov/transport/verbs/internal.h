@@ -6,6 +6,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 
+#include "ud/cm.h"
 #include "weft/base/log.h"
 #include "weft/transport/verbs.h"
 
@@ -34,6 +35,8 @@ struct weft_note {
 	uint32_t type, amount;
 };
 
+#define WEFT_VERBS_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
+#define WEFT_VERBS_MAX_READS 16
 #define WEFT_VERBS_RNR_RETRY_FOR_EVER 7
 #define WEFT_VERBS_RNR_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 
@@ -145,12 +148,15 @@ struct weft_verbs_lane {
 	struct ibv_sge piece;
 
 	struct weft_qp own_qp;
-	struct rdma_cm_id *id;
+	struct rdma_cm_id *id; /* It has this or the next, but for a loopback. */
+	struct weft_ud_id *ud_id;
+	uint32_t first_psn;
 	struct weft_private_data private_data; /* Kept until the route is known. */
 	bool is_active, is_patient;
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
+	uint64_t uses_when_due; /* The iface's, when it could first have been freed. */
 	uint64_t closed_at_ms; /* Until then, when it was stopped, or 0. */
 };
 
@@ -158,7 +164,9 @@ struct weft_verbs_connreq {
 	struct weft_connreq connreq;
 	struct rdma_cm_id *id;
 	struct rdma_conn_param peer;
-	struct weft_verbs_listener *listener;
+	struct weft_verbs_listener *listener; /* NULL if it came over UD. */
+	struct weft_ud_id *ud_id;
+	struct weft_ud_offer ud_offer;
 };
 
 /* A domain's hold on its device. */
@@ -168,6 +176,8 @@ struct weft_verbs_md {
 	struct ibv_pd *pd;
 	struct ibv_device_attr device;
 	struct weft_port port;
+	struct weft_ud_cm *ud_cm; /* Or NULL. */
+	struct weft_ud_route route; /* Of the former. */
 	size_t max_transfer;
 	uint64_t timeout_ms;
 	size_t relaxed_ordering;
@@ -223,7 +233,8 @@ struct weft_verbs {
 	struct weft_verbs_md *md;
 	struct rdma_event_channel *connection_channel;
 	struct ibv_comp_channel *completion_channel;
-	struct weft_watch connection_watch, completion_watch;
+	struct weft_ud_channel ud_channel;
+	struct weft_watch connection_watch, completion_watch, ud_watch;
 	uint32_t max_inline;
 
 	const char *fault; /* Why the shared queues can no longer be used, or NULL. */
@@ -251,6 +262,11 @@ static inline size_t weft_verbs_most_completions(const struct weft_verbs *verbs)
 WEFT_INLINE struct weft_logged *weft_qp_logged(const struct weft_qp *qp, uint32_t posted)
 {
 	return (void *)(qp->log + (size_t)(posted & qp->log_mask) * qp->log_stride);
+}
+
+static inline uint8_t weft_verbs_reads(int most_by_device)
+{
+	return (uint8_t)weft_min(WEFT_VERBS_MAX_READS, (size_t)most_by_device);
 }
 
 /* Has a buffer posted again after this poll. */
@@ -314,6 +330,10 @@ struct weft_qp *weft_qp_find(struct weft_verbs *verbs, uint32_t number);
 int weft_qp_open_connected(struct weft_verbs_lane *lane);
 int weft_qp_open_datagram(struct weft_verbs_lane *lane);
 int weft_qp_open_loopback(struct weft_verbs_lane *lane, const struct ibv_qp_attr *path);
+uint8_t weft_verbs_ack_timeout(const struct weft_verbs_lane *lane);
+
+/* Does what rdma_cm would: takes an RC queue pair from INIT to RTS. Returns an errno. */
+int weft_qp_start(struct weft_qp *qp, struct ibv_qp_attr *attr);
 void weft_qp_stop(struct weft_qp *qp);
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
@@ -345,6 +365,7 @@ bool weft_verbs_salvage(const struct weft_lane *lane, size_t *cursor, struct wef
 /* credit.c. The first is false for an unknown note. The second leaves those without room due. */
 bool weft_qp_on_note(struct weft_qp *qp, const struct weft_note *note);
 void weft_verbs_send_notes(struct weft_verbs *verbs);
+void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq);
 void weft_verbs_overdraw(struct weft_lane *lane);
 
 /* stall.c. The first holds the work that was just received behind what is held already. */
@@ -377,6 +398,16 @@ void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq);
 void weft_verbs_reject(struct weft_connreq *connreq, const struct weft_private_data *reply);
 void weft_verbs_accept_ud(struct weft_connreq *connreq, struct weft_lane *ud_lane,
 			  const struct weft_private_data *reply);
+
+/* ud/connect.c */
+int weft_ud_open_channel(struct weft_verbs *verbs, struct weft_poller *poller);
+void weft_ud_close_channel(struct weft_verbs *verbs);
+int weft_ud_open_listener(struct weft_iface *iface, const struct weft_address *address, void *owner,
+			  struct weft_listener **listener);
+void weft_ud_close_listener(struct weft_listener *listener);
+int weft_ud_connect(struct weft_verbs_lane *lane, const struct weft_connect_params *params);
+int weft_ud_reply(struct weft_verbs_lane *lane, struct weft_verbs_connreq *connreq,
+		  const struct weft_private_data *reply);
 
 /* connect.c */
 int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_params *params,

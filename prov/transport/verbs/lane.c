@@ -61,6 +61,9 @@ void weft_verbs_close(struct weft_lane *generic)
 		rdma_destroy_id(lane->id);
 		lane->id = NULL;
 	}
+	if (lane->ud_id)
+		weft_ud_release(lane->ud_id, NULL);
+	lane->ud_id = NULL;
 	lane->closed_at_ms = weft_clock_ms();
 	weft_list_append(&lane->verbs->closed_lanes, &lane->closed_node);
 }
@@ -90,6 +93,17 @@ static uint64_t when_to_free(const struct weft_verbs_lane *lane)
 	return weft_max(lane->closed_at_ms, last_wqe_at_ms) + FLUSH_TIME_MS;
 }
 
+/* A busy CQ may never be empty, but after this much traffic it has gone round. */
+static bool has_been_polled_past(struct weft_verbs_lane *lane)
+{
+	const struct weft_verbs *verbs = lane->verbs;
+
+	if (!lane->uses_when_due)
+		lane->uses_when_due = verbs->uses;
+	return weft_verbs_drained(verbs) ||
+	       verbs->uses - lane->uses_when_due > 3 * weft_verbs_most_completions(verbs);
+}
+
 uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms)
 {
 	struct weft_verbs *verbs = weft_verbs_of(iface);
@@ -98,7 +112,7 @@ uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms)
 		uint64_t due_ms = when_to_free(lane);
 
 		/* Another worker may read the event, so we look again soon. */
-		if (now_ms < due_ms || !weft_verbs_drained(verbs))
+		if (now_ms < due_ms || !has_been_polled_past(lane))
 			return weft_min(due_ms, now_ms + FLUSH_TIME_MS);
 		weft_verbs_lane_free(lane);
 	}

@@ -138,7 +138,10 @@ void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq)
 {
 	if (connreq->id)
 		rdma_destroy_id(connreq->id);
-	release(connreq->listener);
+	if (connreq->ud_id)
+		weft_ud_release(connreq->ud_id, NULL);
+	if (connreq->listener)
+		release(connreq->listener);
 	free(connreq);
 }
 
@@ -204,7 +207,11 @@ void weft_verbs_reject(struct weft_connreq *rejected, const struct weft_private_
 	struct weft_verbs_connreq *connreq =
 		WEFT_CONTAINER(rejected, struct weft_verbs_connreq, connreq);
 
-	rdma_reject(connreq->id, reply->bytes, (uint8_t)reply->length);
+	if (connreq->ud_id)
+		weft_ud_release(connreq->ud_id, reply);
+	else
+		rdma_reject(connreq->id, reply->bytes, (uint8_t)reply->length);
+	connreq->ud_id = NULL;
 	weft_verbs_connreq_free(connreq);
 }
 

@@ -205,12 +205,21 @@ void weft_verbs_close_md(struct weft_backend *backend)
 {
 	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
 
+	if (md->ud_cm)
+		weft_ud_cm_close(md->ud_cm);
 	if (md->pd)
 		ibv_dealloc_pd(md->pd);
 	if (md->context)
 		close_context(md->context);
 	pthread_mutex_destroy(&md->event_mutex);
 	free(md);
+}
+
+static int open_ud_cm(struct weft_verbs_md *md, const struct weft_settings *settings)
+{
+	int status = weft_ud_route_find(md->context, &md->port, settings, &md->route);
+
+	return status ? status : weft_ud_cm_open(md->pd, &md->route, &md->ud_cm);
 }
 
 int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings *settings,
@@ -233,9 +242,12 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 	if (!status)
 		status = read_limits(md, settings);
 	md->pd = status ? NULL : ibv_alloc_pd(md->context);
+	if (!status && !md->pd)
+		status = weft_failed(FI_LOG_DOMAIN, "ibv_alloc_pd");
+	if (!status && weft_port_uses_ud(port, settings))
+		status = open_ud_cm(md, settings);
 	if (!status)
-		status = md->pd ? weft_memory_add_backend(memory, &md->backend)
-				: weft_failed(FI_LOG_DOMAIN, "ibv_alloc_pd");
+		status = weft_memory_add_backend(memory, &md->backend);
 	if (status)
 		weft_verbs_close_md(&md->backend);
 	else

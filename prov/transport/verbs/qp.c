@@ -52,6 +52,54 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	return 0;
 }
 
+/*
+ * A device waits 4 µs × 2^n for each acknowledgement. All its tries together take up to half
+ * the timeout, which leaves room for devices that wait twice as long as they are told. Where a
+ * break costs only time, they take about a second, so that a lost packet costs little.
+ */
+uint8_t weft_verbs_ack_timeout(const struct weft_verbs_lane *lane)
+{
+	const struct weft_verbs_md *md = lane->verbs->md;
+	const unsigned shortest = 14, hasty = 15, patient = 16, longest = 24;
+	uint64_t units = weft_min(md->timeout_ms, UINT32_MAX) * 1000000 / 4096 / 2 /
+			 (WEFT_VERBS_RETRIES + 1);
+	size_t fitting = weft_max(weft_log2_ceil(units + 1), shortest + 1) - 1;
+
+	return (uint8_t)weft_min(fitting, !md->reconnects    ? longest
+					  : lane->is_patient ? patient
+							     : hasty);
+}
+
+static int initialize(struct weft_qp *qp, uint16_t pkey_index, unsigned access)
+{
+	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
+				   .port_num = qp->lane->verbs->md->port.number,
+				   .pkey_index = pkey_index,
+				   .qp_access_flags = access};
+
+	errno = ibv_modify_qp(qp->ibv, &attr,
+			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	return errno ? weft_failed(FI_LOG_EP_CTRL, "preparing a queue pair") : 0;
+}
+
+int weft_qp_start(struct weft_qp *qp, struct ibv_qp_attr *attr)
+{
+	attr->min_rnr_timer = WEFT_VERBS_RNR_WAIT_1_MS;
+	attr->rnr_retry = WEFT_VERBS_RNR_RETRY_FOR_EVER;
+	attr->qp_state = IBV_QPS_RTR;
+	int error = ibv_modify_qp(qp->ibv, attr,
+				  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+					  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+					  IBV_QP_MIN_RNR_TIMER);
+
+	attr->qp_state = IBV_QPS_RTS;
+	return error ? error
+		     : ibv_modify_qp(qp->ibv, attr,
+				     IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
+					     IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+					     IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
 static int open_log(struct weft_qp *qp)
 {
 	qp->log_mask = (1U << weft_log2_ceil(qp->depth)) - 1;
@@ -66,6 +114,9 @@ int weft_qp_open_connected(struct weft_verbs_lane *lane)
 	uint32_t rq_size = lane->verbs->srq.srq ? 0 : OWN_RQ_SIZE;
 	int status = open_qp(lane, IBV_QPT_RC, rq_size);
 
+	if (!status && !lane->id)
+		status = initialize(lane->qp, lane->verbs->md->route.pkey_index,
+				    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 	if (!status && lane->verbs->md->reconnects)
 		status = open_log(lane->qp);
 	if (status || !rq_size)
@@ -133,41 +184,17 @@ static int aim_at_self(const struct weft_verbs_md *md, struct ibv_ah_attr *path)
 			       : 0;
 }
 
-static int connect_to_self(struct ibv_qp *qp, struct ibv_qp_attr *attr)
-{
-	static const struct {
-		enum ibv_qp_state state;
-		int fields;
-	} steps[] = {{IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS},
-		     {IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-					   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER},
-		     {IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-					   IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC}};
-	int error = 0;
-
-	attr->dest_qp_num = qp->qp_num;
-	for (size_t i = 0; !error && i < WEFT_COUNT(steps); i++) {
-		attr->qp_state = steps[i].state;
-		error = ibv_modify_qp(qp, attr, IBV_QP_STATE | steps[i].fields);
-	}
-	return error;
-}
-
 int weft_qp_open_loopback(struct weft_verbs_lane *lane, const struct ibv_qp_attr *path)
 {
 	const struct weft_verbs_md *md = lane->verbs->md;
-	struct ibv_qp_attr attr = {.port_num = md->port.number,
-				   .pkey_index = path->pkey_index,
-				   .ah_attr = path->ah_attr,
-				   .path_mtu = IBV_MTU_256,
-				   .min_rnr_timer = WEFT_VERBS_RNR_WAIT_1_MS,
-				   .rnr_retry = WEFT_VERBS_RNR_RETRY_FOR_EVER,
-				   .timeout = LOOPBACK_TIMEOUT_1_S};
+	struct ibv_qp_attr attr = {
+		.ah_attr = path->ah_attr, .path_mtu = IBV_MTU_256, .timeout = LOOPBACK_TIMEOUT_1_S};
 	int status = open_qp(lane, IBV_QPT_RC, 0);
 
-	if (status)
+	if (status || (status = initialize(lane->qp, path->pkey_index, 0)))
 		return status;
-	if (aim_at_self(md, &attr.ah_attr) || connect_to_self(lane->qp->ibv, &attr))
+	attr.dest_qp_num = lane->qp->number;
+	if (aim_at_self(md, &attr.ah_attr) || weft_qp_start(lane->qp, &attr))
 		return weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "%s cannot send to itself",
 				   md->port.name);
 	return 0;

@@ -154,8 +154,10 @@ static void expect_no_gap_after(bool b_notices)
 	b.paused = !b_notices;
 	STRICT(set_port_down)(true);
 	send_into_a_long_outage(&a);
-	if (b_notices)
-		AWAIT(stats_of(b.ep).connection_errors);
+	if (b_notices) {
+		send_numbered(&b, 0, MIB);
+		expect_failure(b.tx, "port is down");
+	}
 	STRICT(set_port_down)(false);
 	b.paused = false;
 	send_numbered(&a, 4, 100 * KIB);
@@ -173,6 +175,31 @@ Test(healing, after_a_longer_outage_what_was_reported_as_sent_still_comes_first)
 	expect_no_gap_after(true);
 	expect_no_gap_after(false);
 	exchange_with_b(MIB);
+}
+
+Test(healing, closing_after_a_longer_outage_still_tries_to_deliver)
+{
+	setenv("FI_WEFT_TIMEOUT", "500ms", 1);
+	open_pair((struct options){.progress = FI_PROGRESS_AUTO});
+	STRICT(set_port_down)(true);
+	send_numbered(&a, 1, 8);
+	expect_entry(a.tx);
+	AWAIT(stats_of(a.ep).connection_errors);
+	STRICT(set_port_down)(false);
+	close_node(&a);
+	expect_numbered(&b, 1, 8);
+}
+
+Test(healing, goes_on_for_a_sent_message_when_its_sender_stops_polling)
+{
+	open_pair((struct options){0});
+	STRICT(break_at)(1, WEFT_STRICT_BEFORE);
+	send_numbered(&a, 1, 8);
+	b.paused = true;
+	AWAIT(LOGGED("reconnecting"));
+	a.paused = true;
+	b.paused = false;
+	expect_numbered(&b, 1, 8);
 }
 
 Test(healing, a_connected_endpoint_is_shut_down_after_a_longer_outage)

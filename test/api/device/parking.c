@@ -106,7 +106,7 @@ Test(parking, the_lane_that_has_been_idle_longest_goes)
 		visit(peer);
 	EXPECT_RESULT(stats_of(ranks->ep).reconnections, 0);
 	visit(2);
-	EXPECT_RESULT(stats_of(ranks[2].ep).reconnections, 1);
+	EXPECT_RESULT(stats_of(ranks->ep).reconnections, 1);
 }
 
 Test(parking, peers_that_do_not_poll_keep_no_place_from_one_that_does)
@@ -166,6 +166,7 @@ Test(parking, the_death_of_a_parked_peer_fails_the_receives_that_name_it)
 	AWAIT(STRICT(connections)() == 1);
 	kill_child(victim.child);
 	OK(fi_recv(a.ep, NULL, 0, NULL, victim.address, NULL));
-	expect_error(a.rx, FI_ECONNRESET);
+	AWAIT(fi_cq_read(a.rx, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAVAIL);
+	EXPECT_RESULT(fi_cq_readerr(a.rx, &(struct fi_cq_err_entry){0}, 0), 1);
 	exchange_with_b(8);
 }

@@ -315,7 +315,8 @@ static void allocate_send_and_free_under_a_profiler(void)
 	for (size_t i = 0; i < THREADS; i++)
 		OK(pthread_join(threads[i], NULL));
 	OK(setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL));
-	EXPECT_RESULT(threads_named("weft-monitor", NULL), over_verbs());
+	/* The list of threads may skip one while others are ending. */
+	AWAIT(threads_named("weft-monitor", NULL) == over_verbs());
 }
 
 Test(remap, threads_allocate_send_and_free_under_a_profiler)

@@ -7,7 +7,7 @@
 
 #define LATE_MS 30
 
-static unsigned long one_in, countdown;
+static unsigned long one_in, countdown, datagrams_for_a_loss;
 static enum weft_strict_break planned;
 static bool port_is_down;
 
@@ -82,4 +82,19 @@ void strict_break(struct strict_qp *qp, enum weft_strict_break how)
 bool strict_is_late(const struct strict_qp *qp)
 {
 	return qp && qp->late_until_ms && now_ms() < qp->late_until_ms;
+}
+
+void weft_strict_lose_datagrams(unsigned long datagrams)
+{
+	STRICT_LOCKED;
+
+	datagrams_for_a_loss = datagrams;
+}
+
+/* The receiver drops what has the wrong Q_Key, and the sender sees nothing of that. */
+void strict_maybe_lose(const struct strict_qp *qp, struct ibv_send_wr *wr)
+{
+	if (qp->qp->qp_type == IBV_QPT_UD && datagrams_for_a_loss &&
+	    by_chance(datagrams_for_a_loss))
+		wr->wr.ud.remote_qkey ^= 1;
 }

@@ -135,6 +135,10 @@ void rdma_free_devices(struct ibv_context **devices)
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
 {
+	if (strict_profile()->infiniband) {
+		errno = ENODEV;
+		return -1;
+	}
 	if (strict_fails(__func__) || STRICT_REAL(rdma_bind_addr, id, address))
 		return -1;
 	if (strict_in_second_partition)

@@ -60,6 +60,12 @@ void weft_strict_set_port_down(bool is_down);
 size_t weft_strict_connections(void);
 size_t weft_strict_peak_connections(void);
 
+/* Of the latest path, on InfiniBand. */
+unsigned weft_strict_service_level(void);
+
+/* From now on, one datagram in so many is lost. */
+void weft_strict_lose_datagrams(unsigned long datagrams);
+
 /* The inline bytes of the queue pair that was created last. */
 size_t weft_strict_inline_limit(void);
 

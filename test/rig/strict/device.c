@@ -42,6 +42,8 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 
 	if (!error)
 		attr->max_msg_sz = strict_profile()->max_message;
+	if (!error)
+		strict_ib_describe_port(context, port, attr);
 	if (!error && strict_port_is_down())
 		attr->state = IBV_PORT_DOWN;
 	return error;
@@ -142,7 +144,12 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
-	return strict_fails(__func__) ? NULL : strict_created(STRICT_REAL(ibv_create_ah, pd, attr));
+	struct ibv_ah_attr path = *attr;
+
+	strict_ib_translate_path(pd->context, &path);
+	if (strict_fails(__func__) || strict_port_is_down())
+		return NULL;
+	return strict_created(STRICT_REAL(ibv_create_ah, pd, &path));
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)

@@ -20,6 +20,19 @@ static const struct strict_profile profiles[] = {
 		.erases_completions = true,
 	},
 	{
+		.name = "infiniband",
+		.max_inline = 220,
+		.max_message = 2 * WEFT_MIB,
+		.max_send_sge = 16,
+		.max_receive_sge = 16,
+		.max_read_sge = 16,
+		.max_reads = 16,
+		.shared_receive_queues = true,
+		.immediate_data = true,
+		.erases_completions = true,
+		.infiniband = true,
+	},
+	{
 		.name = "bnxt",
 		.max_inline = 96,
 		.max_message = 4 * WEFT_MIB,
@@ -63,8 +76,8 @@ static void choose(void)
 	for (size_t i = 0; name && i < WEFT_COUNT(profiles); i++)
 		if (!strcmp(name, profiles[i].name))
 			chosen = &profiles[i];
-	STRICT_REQUIRE(chosen, "it must be mlx5, bnxt, irdma or iwarp", "WEFT_STRICT_PROFILE is %s",
-		       name ? name : "not set");
+	STRICT_REQUIRE(chosen, "it must be mlx5, infiniband, bnxt, irdma or iwarp",
+		       "WEFT_STRICT_PROFILE is %s", name ? name : "not set");
 }
 
 const struct strict_profile *strict_profile(void)

@@ -104,12 +104,16 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 		if (fields & IBV_QP_STATE && copy.qp_state == IBV_QPS_SQD)
 			copy.qp_state = IBV_QPS_ERR;
 	}
-	if (strict_in_second_partition && qp->qp_type == IBV_QPT_UD && fields & IBV_QP_PKEY_INDEX) {
+	if (strict_in_second_partition &&
+	    (qp->qp_type == IBV_QPT_UD || strict_profile()->infiniband) &&
+	    fields & IBV_QP_PKEY_INDEX) {
 		STRICT_REQUIRE(attr->pkey_index == STRICT_SECOND_PKEY_INDEX,
 			       "its address is in another partition",
-			       "a datagram queue pair has the P_Key index %u", attr->pkey_index);
+			       "a queue pair has the P_Key index %u", attr->pkey_index);
 		copy.pkey_index = 0;
 	}
+	if (fields & IBV_QP_AV)
+		strict_ib_translate_path(qp->context, &copy.ah_attr);
 	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_modify_qp, qp, &copy, fields);
 	if (error)
 		return error;
@@ -130,9 +134,11 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields,
 	int error = strict_fails(__func__) ? errno
 					   : STRICT_REAL(ibv_query_qp, qp, attr, fields, init_attr);
 
-	if (!error)
-		attr->cap = init_attr->cap = record->cap;
-	return error;
+	if (error)
+		return error;
+	attr->cap = init_attr->cap = record->cap;
+	strict_ib_hide_path(&attr->ah_attr);
+	return 0;
 }
 
 int ibv_destroy_qp(struct ibv_qp *qp)

@@ -159,6 +159,7 @@ static int post_one(struct strict_qp *qp, struct ibv_send_wr copy)
 		check_iwarp(qp, &copy);
 	copy.wr_id = request->serial;
 	copy.next = NULL;
+	strict_maybe_lose(qp, &copy);
 	enum weft_strict_break how = strict_next_break(qp);
 	if (how == WEFT_STRICT_BEFORE || how == WEFT_STRICT_LATE)
 		strict_break(qp, how);

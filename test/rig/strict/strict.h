@@ -18,7 +18,7 @@ struct strict_profile {
 	int max_reads;
 	bool shared_receive_queues, immediate_data;
 	bool erases_completions;
-	bool iwarp;
+	bool iwarp, infiniband;
 };
 
 enum strict_kind {
@@ -143,6 +143,7 @@ unsigned long strict_delay_ms(void);
 bool strict_port_is_down(void);
 enum weft_strict_break strict_next_break(const struct strict_qp *qp);
 void strict_break(struct strict_qp *qp, enum weft_strict_break how);
+void strict_maybe_lose(const struct strict_qp *qp, struct ibv_send_wr *wr);
 bool strict_is_late(const struct strict_qp *qp);
 
 /* device.c. Soft-RoCE's own entry points for the data path. */
@@ -152,6 +153,11 @@ extern struct ibv_context_ops strict_device;
 #define STRICT_SECOND_PKEY 0x8001
 #define STRICT_SECOND_PKEY_INDEX 1
 extern bool strict_in_second_partition;
+
+/* infiniband.c. Under other profiles these do nothing. */
+void strict_ib_describe_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
+void strict_ib_translate_path(struct ibv_context *context, struct ibv_ah_attr *path);
+void strict_ib_hide_path(struct ibv_ah_attr *path);
 
 /* connection.c */
 void strict_track_request(const struct rdma_cm_event *request);
@@ -167,6 +173,7 @@ extern struct strict_latest {
 	struct ibv_cq *cq;
 	struct ibv_srq *srq;
 	struct ibv_qp *qp;
+	uint8_t service_level;
 } strict_latest;
 
 bool strict_events_open(struct ibv_context *context);

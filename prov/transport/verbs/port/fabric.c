@@ -60,6 +60,12 @@ static bool reaches_peers_of(const struct weft_port *port, const struct weft_por
 	bool routable = strcmp(port->hardware.link_layer, "InfiniBand") != 0;
 	size_t last = other->address.family == AF_INET ? 3 : 15;
 
+	/* Separate InfiniBand subnets mostly keep the default prefix, which so proves nothing. */
+	if (port->is_named_by_gid || other->is_named_by_gid)
+		return port->is_named_by_gid == other->is_named_by_gid &&
+		       !IN6_IS_ADDR_LINKLOCAL(
+			       (const struct in6_addr *)(const void *)port->address.ip) &&
+		       !strcmp(weft_port_subnet(port).text, weft_port_subnet(other).text);
 	if (!strcmp(weft_port_subnet(port).text, weft_port_subnet(other).text))
 		return true;
 	for (uint8_t bit = 1; bit <= 2; bit++) {

@@ -5,6 +5,9 @@
 #include "weft/base/log.h"
 #include "weft/transport/port.h"
 
+struct ibv_context;
+struct ibv_device_attr;
+struct ibv_port_attr;
 struct nl_addr;
 
 /* sysfs.c. Returns an entry without an address for each port that the kernel has. */
@@ -17,6 +20,12 @@ bool weft_netlink_import_ip(const struct nl_addr *ip, struct weft_address *addre
 /* Whether the kernel has a route for a connection that is bound to the port's address. */
 bool weft_route_leaves_by(const struct weft_port *port, const struct weft_address *destination,
 			  bool may_use_gateway);
+
+/* gids.c. The port has its number. The second calls back with it, once for each GID as address. */
+void weft_port_describe(struct weft_port *port, struct ibv_context *context,
+			const struct ibv_device_attr *device, const struct ibv_port_attr *attr);
+typedef void weft_gid_fn(const struct weft_port *port, void *argument);
+void weft_port_read_gids(struct weft_port port, weft_gid_fn *found, void *argument);
 
 /* choice.c */
 bool weft_port_is_chosen(const struct weft_port *port, const char *devices);

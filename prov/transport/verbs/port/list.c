@@ -19,19 +19,23 @@ static bool describe_device(struct rdma_cm_id *id, struct weft_port *port)
 	if (!id->verbs || ibv_query_device(id->verbs, &device) ||
 	    ibv_query_port(id->verbs, id->port_num, &attr))
 		return false;
-	snprintf(port->device, sizeof(port->device), "%s", ibv_get_device_name(id->verbs->device));
-	snprintf(port->name, sizeof(port->name), device.phys_port_cnt > 1 ? "%s:%u" : "%s",
-		 port->device, id->port_num);
 	port->number = id->port_num;
-	port->use = attr.state == IBV_PORT_ACTIVE ? WEFT_PORT_USABLE : WEFT_PORT_DOWN;
+	weft_port_describe(port, id->verbs, &device, &attr);
 	inet_ntop(AF_INET6, &id->route.addr.addr.ibaddr.sgid, port->gid, sizeof(port->gid));
 	port->pkey = id->route.addr.addr.ibaddr.pkey;
-	port->mtu = (size_t)128 << attr.active_mtu;
-	if (id->verbs->device->transport_type != IBV_TRANSPORT_IWARP)
-		port->datagram_size = port->mtu;
 	if (port->use == WEFT_PORT_DOWN)
 		weft_info(FI_LOG_FABRIC, "skipping %s: the port is not active", port->name);
 	return true;
+}
+
+/* Loopback and link-local addresses mean something else on every host. */
+static bool read_address(struct rtnl_addr *entry, struct weft_port *port)
+{
+	port->prefix_length = (unsigned)rtnl_addr_get_prefixlen(entry);
+	port->interface_index = (unsigned)rtnl_addr_get_ifindex(entry);
+	return rtnl_addr_get_scope(entry) < RT_SCOPE_LINK &&
+	       weft_netlink_import_ip(rtnl_addr_get_local(entry), &port->address) &&
+	       if_indextoname(port->interface_index, port->interface);
 }
 
 /* Binding an address makes rdma_cm name its device, whatever aliases or bonds lie between. */
@@ -41,20 +45,12 @@ static bool describe_address(struct rdma_event_channel *channel, struct rtnl_add
 	union weft_sockaddr sockaddr;
 	struct rdma_cm_id *id;
 
-	*port = (struct weft_port){.prefix_length = (unsigned)rtnl_addr_get_prefixlen(entry),
-				   .interface_index = (unsigned)rtnl_addr_get_ifindex(entry),
-				   .hardware.numa_node = -1};
-	/* Loopback and link-local addresses mean something else on every host. */
-	if (rtnl_addr_get_scope(entry) >= RT_SCOPE_LINK ||
-	    !weft_netlink_import_ip(rtnl_addr_get_local(entry), &port->address))
-		return false;
-	if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP))
+	*port = (struct weft_port){.hardware.numa_node = -1};
+	if (!read_address(entry, port) || rdma_create_id(channel, &id, NULL, RDMA_PS_TCP))
 		return false;
 	weft_address_export_bare(&port->address, &sockaddr);
 	bool found = !rdma_bind_addr(id, &sockaddr.any) && describe_device(id, port);
 	rdma_destroy_id(id);
-	if (found)
-		if_indextoname(port->interface_index, port->interface);
 	return found;
 }
 
@@ -63,7 +59,8 @@ static void add_entry(struct weft_ports *ports, struct weft_port *port)
 {
 	struct weft_port *place = &ports->entries[ports->count];
 
-	port->primary = port->address;
+	/* Hosts order their GUIDs differently, and their devices alike. */
+	port->primary = port->is_named_by_gid ? (struct weft_address){0} : port->address;
 	for (struct weft_port *other = place; other-- > ports->entries;) {
 		if (!weft_port_is_same(other, port))
 			continue;
@@ -78,26 +75,84 @@ static void add_entry(struct weft_ports *ports, struct weft_port *port)
 	ports->count = (size_t)(place + 1 - ports->entries);
 }
 
-static int add_entries(struct nl_cache *addresses, struct weft_ports *ports)
+static void add_by_rdma_cm(struct nl_cache *addresses, struct weft_ports *ports)
 {
-	size_t most = ports->count + (size_t)nl_cache_nitems(addresses) + 1;
-	struct weft_port port, *entries = reallocarray(ports->entries, most, sizeof(port));
-
-	if (!entries)
-		return -FI_ENOMEM;
-	ports->entries = entries;
 	struct rdma_event_channel *channel = weft_verbs_open_channel();
+	struct weft_port port;
+
 	if (!channel)
-		return 0;
+		return;
 	for (struct nl_object *entry = nl_cache_get_first(addresses); entry;
 	     entry = nl_cache_get_next(entry))
 		if (describe_address(channel, (struct rtnl_addr *)entry, &port))
 			add_entry(ports, &port);
 	weft_verbs_close_channel(channel);
+}
+
+struct search {
+	struct nl_cache *addresses;
+	struct weft_ports *ports;
+};
+
+static bool is_listed(const struct weft_ports *ports, const struct weft_address *address)
+{
+	for (size_t i = 0; i < ports->count; i++)
+		if (weft_address_same_ip(&ports->entries[i].address, address))
+			return true;
+	return false;
+}
+
+/* On RoCE a GID stands for one of the host's addresses, once for each version of RoCE. */
+static void add_gid(const struct weft_port *found, void *argument)
+{
+	const struct search *search = argument;
+	struct weft_port port = *found;
+	bool is_known = port.is_named_by_gid;
+
+	for (struct nl_object *entry = nl_cache_get_first(search->addresses); entry && !is_known;
+	     entry = nl_cache_get_next(entry))
+		is_known = read_address((struct rtnl_addr *)entry, &port) &&
+			   weft_address_same_ip(&port.address, &found->address);
+	if (is_known && !is_listed(search->ports, &port.address))
+		add_entry(search->ports, &port);
+}
+
+static bool has_address(const struct weft_ports *ports, const struct weft_port *port)
+{
+	for (size_t i = 0; i < ports->count; i++)
+		if (weft_port_is_same(&ports->entries[i], port) && ports->entries[i].address.family)
+			return true;
+	return false;
+}
+
+/* An entry that gains an address moves to the end, and the next takes its place. */
+static void add_by_gid(struct nl_cache *addresses, struct weft_ports *ports)
+{
+	for (size_t i = 0, left = ports->count; left--;) {
+		struct weft_port port = ports->entries[i];
+
+		if (port.use == WEFT_PORT_NO_ADDRESS && !has_address(ports, &port))
+			weft_port_read_gids(port, add_gid, &(struct search){addresses, ports});
+		i += weft_port_is_same(&port, &ports->entries[i]) &&
+		     weft_address_equal(&port.address, &ports->entries[i].address);
+	}
+}
+
+static int add_entries(struct nl_cache *addresses, struct weft_ports *ports, bool may_use_ud)
+{
+	size_t most = ports->count + (size_t)nl_cache_nitems(addresses) + 1;
+	struct weft_port *entries = reallocarray(ports->entries, most, sizeof(*entries));
+
+	if (!entries)
+		return -FI_ENOMEM;
+	ports->entries = entries;
+	add_by_rdma_cm(addresses, ports);
+	if (may_use_ud)
+		add_by_gid(addresses, ports);
 	return 0;
 }
 
-static int add_addresses(struct weft_ports *ports)
+static int add_addresses(struct weft_ports *ports, bool may_use_ud)
 {
 	struct nl_sock *netlink = weft_netlink_open();
 	struct nl_cache *addresses;
@@ -109,7 +164,7 @@ static int add_addresses(struct weft_ports *ports)
 	if (status)
 		return weft_refuse(FI_EIO, FI_LOG_FABRIC, "cannot list addresses: %s",
 				   nl_geterror(status));
-	status = add_entries(addresses, ports);
+	status = add_entries(addresses, ports, may_use_ud);
 	nl_cache_free(addresses);
 	return status;
 }
@@ -156,7 +211,7 @@ static bool apply_choice(struct weft_ports *ports, const char *devices)
 	return any;
 }
 
-int weft_verbs_list_ports(const char *devices, struct weft_ports *ports)
+int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_ports *ports)
 {
 	int status = check_descriptors();
 
@@ -167,13 +222,12 @@ int weft_verbs_list_ports(const char *devices, struct weft_ports *ports)
 		return status;
 	bool has_devices = weft_verbs_has_devices();
 	if (has_devices)
-		status = add_addresses(ports);
+		status = add_addresses(ports, settings->verbs_ud_setup);
 	else
 		weft_info(FI_LOG_FABRIC, "this host has no RDMA device");
-	if (!apply_choice(ports, devices) && has_devices)
-		weft_warn(
-			FI_LOG_FABRIC,
-			"no RDMA port is both active and has an IP address; InfiniBand needs IPoIB");
+	if (!apply_choice(ports, settings->devices) && has_devices)
+		weft_warn(FI_LOG_FABRIC,
+			  "no RDMA port is both active and has an address; weft_info says why");
 	weft_ports_arrange(ports);
 	return status;
 }
