@@ -585,7 +585,7 @@ AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.
-EXTRA_PROGRAMS = test/fuzz-packets test/fuzz-handshake
+EXTRA_PROGRAMS = test/fuzz-packets test/fuzz-handshake test/fuzz-ud
 fuzz_sources = test/fuzz/victim.c test/fuzz/victim.h
 
 test_fuzz_packets_SOURCES = test/fuzz/packets.c $(fuzz_sources)
@@ -597,6 +597,11 @@ test_fuzz_handshake_SOURCES = test/fuzz/handshake.c $(fuzz_sources)
 test_fuzz_handshake_CPPFLAGS = $(test_fuzz_packets_CPPFLAGS)
 test_fuzz_handshake_LDFLAGS = -fsanitize=fuzzer
 test_fuzz_handshake_LDADD = libweft.la
+
+test_fuzz_ud_SOURCES = test/fuzz/ud.c $(fuzz_sources)
+test_fuzz_ud_CPPFLAGS = $(test_fuzz_packets_CPPFLAGS)
+test_fuzz_ud_LDFLAGS = -fsanitize=fuzzer
+test_fuzz_ud_LDADD = libweft.la
 
 .PHONY: fuzzers
 fuzzers: $(EXTRA_PROGRAMS)

@@ -77,6 +77,7 @@ Test(parking, among_32_ranks_too)
 {
 	open_ranks(MOST_RANKS);
 	all_to_all(MOST_RANKS, KIB);
+	all_to_all(MOST_RANKS, KIB);
 	expect_few_queue_pairs(MOST_RANKS);
 }
 
@@ -107,6 +108,24 @@ Test(parking, the_lane_that_has_been_idle_longest_goes)
 	EXPECT_RESULT(stats_of(ranks->ep).reconnections, 0);
 	visit(2);
 	EXPECT_RESULT(stats_of(ranks->ep).reconnections, 1);
+}
+
+Test(parking, a_peer_without_a_lane_costs_at_most_1_kib)
+{
+	const size_t count = 16;
+	uint64_t before = 0;
+
+	open_ranks(count);
+	for (size_t peer = 1; peer < count; peer++) {
+		visit(peer);
+		AWAIT(STRICT(connections)() <= CAP);
+		if (peer == CAP + 1)
+			before = stats_of(ranks->ep).pool_bytes_in_use;
+	}
+	uint64_t each = (stats_of(ranks->ep).pool_bytes_in_use - before) / (count - CAP - 2);
+	printf("parking: %u bytes for each peer\n", (unsigned)each);
+	fflush(stdout);
+	cr_assert(each && each <= KIB);
 }
 
 Test(parking, peers_that_do_not_poll_keep_no_place_from_one_that_does)
