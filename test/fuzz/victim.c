@@ -171,7 +171,8 @@ struct weft_peer *victim_call(struct victim *victim, const struct weft_address *
 	if (victim->service == WEFT_CONNECTED)
 		REQUIRE(!weft_connect(victim->endpoint, address, "hello", 5));
 	else
-		REQUIRE(!weft_av_insert(&victim->av, address, address, &index));
+		REQUIRE(!weft_av_insert(&victim->av, address, address, (struct weft_hint){0},
+					&index));
 	victim_start_work(victim);
 	return weft_peer_named(victim->endpoint, index);
 }
