@@ -5,8 +5,15 @@
 
 struct entry {
 	struct weft_list node;
-	struct weft_address address, name;
-	struct weft_hint hint;
+	struct weft_address address;
+	/* A name with a hint is the peer's own address, and so need not be kept. */
+	union {
+		struct weft_address name;
+		struct {
+			uint16_t no_family;
+			struct weft_hint hint;
+		};
+	};
 };
 
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
@@ -42,7 +49,10 @@ int weft_av_insert(struct weft_av *av, const struct weft_address *address,
 		return -FI_ENOMEM;
 	entry->address = *address;
 	entry->name = *name;
-	entry->hint = hint;
+	if (hint.queue_pair && weft_address_equal(address, name)) {
+		entry->no_family = AF_UNSPEC;
+		entry->hint = hint;
+	}
 	weft_hash_insert(&av->by_address, &entry->node, hash_of(&av->by_address, &entry->node));
 	*index = weft_pool_index(entry);
 	return 0;
@@ -69,14 +79,16 @@ const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t i
 {
 	const struct entry *entry = weft_pool_at(&av->entries, index);
 
-	return entry ? &entry->name : NULL;
+	if (!entry)
+		return NULL;
+	return entry->name.family ? &entry->name : &entry->address;
 }
 
 struct weft_hint weft_av_hint_at(const struct weft_av *av, fi_addr_t index)
 {
 	const struct entry *entry = weft_pool_at(&av->entries, index);
 
-	return entry ? entry->hint : (struct weft_hint){0};
+	return entry && !entry->name.family ? entry->hint : (struct weft_hint){0};
 }
 
 WEFT_NOINLINE fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address)

@@ -6,7 +6,7 @@
 #include "weft/base/memlock.h"
 
 #define FEWEST_LANES 8
-#define MOST_LANES 512
+#define MOST_LANES 384
 #define MOST_LANES_WITHOUT_SRQ 128
 #define LEAST_PINNED_BY_A_LANE (4 * WEFT_KIB)
 #define LANES_SHARE_OF_MEMLOCK 8
