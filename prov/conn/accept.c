@@ -243,6 +243,9 @@ unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connr
 
 	if (hello->service == WEFT_RESUMED)
 		return on_request_to_resume(conn, connreq, hello);
+	/* We may be calling its predecessor. */
+	if (conn->hint.queue_pair && !conn->session.id)
+		weft_conn_take_hint(conn, connreq->hint);
 	if (idle && conn->local->closing == (FI_SEND | FI_RECV)) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
 	} else if (!should_accept(conn, hello) || !weft_local_may_accept(conn->local, connreq)) {

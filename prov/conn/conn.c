@@ -215,6 +215,23 @@ bool weft_conn_has_unsent(const struct weft_conn *conn)
 	return weft_conn_oldest(conn, WEFT_Q_DEFERRED);
 }
 
+static void restart_attempt(struct weft_conn *conn)
+{
+	if (conn->state != WEFT_CONN_CONNECTING || conn->failure.error)
+		return;
+	weft_conn_drop_lane(conn);
+	weft_conn_back_off(conn);
+}
+
+void weft_conn_take_hint(struct weft_conn *conn, struct weft_hint hint)
+{
+	if (!hint.queue_pair || !weft_local_hint(conn->local).queue_pair ||
+	    (hint.queue_pair == conn->hint.queue_pair && hint.lid == conn->hint.lid))
+		return;
+	conn->hint = hint;
+	restart_attempt(conn);
+}
+
 /* A successor has another hint, and only the kernel can vouch for a process that is stopped. */
 bool weft_conn_distrust_hint(struct weft_conn *conn)
 {
@@ -226,10 +243,10 @@ bool weft_conn_distrust_hint(struct weft_conn *conn)
 		return false;
 	conn->hint = (struct weft_hint){0};
 	weft_conn_drop_probes(conn);
-	if (conn->state == WEFT_CONN_CONNECTING) {
-		weft_conn_drop_lane(conn);
-		weft_conn_back_off(conn);
-	}
+	restart_attempt(conn);
+	/* No kernel would withdraw the request of a caller that has died. */
+	if (conn->state == WEFT_CONN_ACCEPTING)
+		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
 	return true;
 }
 

@@ -118,10 +118,12 @@ static bool proves_absence(const struct weft_source *source)
 }
 
 /* A peer that has closed in good order may open again, and so has the whole timeout. */
-static void settle_receives(struct weft_source *source, bool was_up, struct weft_failure failure)
+static void settle_receives(struct weft_source *source, bool was_up, bool was_withdrawn,
+			    struct weft_failure failure)
 {
 	struct weft_source *identity = source->identity;
-	bool gone = !weft_failure_is_routine(failure) && (was_up || proves_absence(source));
+	bool gone = !weft_failure_is_routine(failure) && !was_withdrawn &&
+		    (was_up || proves_absence(source));
 
 	identity->lost |= gone && was_up;
 	if (gone)
@@ -134,6 +136,9 @@ static void end_lane(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &weft_source_hold(&peer->source)->conn;
 	bool was_up = peer->up;
+	/* The request that we have accepted may have been a stale one of a peer that lives. */
+	bool was_withdrawn = conn->provisional && !conn->session.attempts &&
+			     conn->failure.cause == WEFT_CAUSE_PEER_LOST;
 	struct weft_failure failure;
 	unsigned events = weft_conn_reap(conn, &failure);
 
@@ -142,7 +147,7 @@ static void end_lane(struct weft_peer *peer)
 	if (events & WEFT_CONN_DEAD && conn->local->service == WEFT_CONNECTED)
 		end_connection(conn, was_up, failure);
 	else if (events & WEFT_CONN_DEAD)
-		settle_receives(&peer->source, was_up, failure);
+		settle_receives(&peer->source, was_up, was_withdrawn, failure);
 	weft_source_release(&peer->source);
 }
 

@@ -164,6 +164,9 @@ void weft_conn_stall(struct weft_conn *conn);
 /* Fails the connection, and returns false, if a packet would now go to a peer that has left. */
 bool weft_conn_check_peer(struct weft_conn *conn, uint64_t flags);
 
+/* An attempt that is under way by another hint starts again. */
+void weft_conn_take_hint(struct weft_conn *conn, struct weft_hint hint);
+
 /* Puts an operation behind the others. */
 void weft_conn_submit(struct weft_conn *conn, struct weft_pending *pending);
 
@@ -228,19 +231,16 @@ static inline bool weft_conn_is_active(const struct weft_conn *conn)
 	       (conn->state != WEFT_CONN_IDLE && conn->state != WEFT_CONN_FINISHED);
 }
 
-/* What the endpoint's name is to carry. */
+/* What the endpoint's name is to carry. Lanes that are set up by hints have only the port's IP. */
 static inline struct weft_hint weft_local_hint(const struct weft_local *local)
 {
 	const struct weft_iface *iface =
 		weft_ifaces_hinted(local->cm->ifaces, local->transports, local->service);
 
-	return iface ? iface->hint : (struct weft_hint){0};
-}
-
-static inline void weft_conn_take_hint(struct weft_conn *conn, struct weft_hint hint)
-{
-	if (hint.queue_pair && weft_local_hint(conn->local).queue_pair)
-		conn->hint = hint;
+	if (!iface || (local->address.family &&
+		       !weft_address_same_ip(&iface->port->address, &local->address)))
+		return (struct weft_hint){0};
+	return iface->hint;
 }
 
 /* The address by which the peer knows us. */

@@ -82,6 +82,9 @@ struct weft_complaint {
 bool weft_ports_check_choice(const struct weft_ports *ports, const char *devices,
 			     struct weft_complaint *complaint);
 
+/* The type-of-service byte that the site has chosen for rdma_cm, or 0. */
+uint8_t weft_port_default_class(const struct weft_port *port);
+
 /* Such as 192.0.2.0/24. */
 struct weft_fabric_name weft_port_subnet(const struct weft_port *port);
 

@@ -13,6 +13,7 @@
 #include "weft/core/completion.h"
 #include "weft/core/wire.h"
 #include "weft/mem/memory.h"
+#include "weft/transport/port.h"
 
 struct weft_caps {
 	size_t max_payload; /* Of a packet. */
@@ -32,6 +33,7 @@ struct weft_caps {
 struct weft_iface {
 	const struct weft_transport *ops;
 	struct weft_caps caps;
+	const struct weft_port *port; /* NULL for shared memory. */
 	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
 	struct weft_hint hint; /* Unless it is empty, the iface also connects by hints. */
 };

@@ -125,6 +125,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		return -FI_ENOMEM;
 	verbs->md = WEFT_CONTAINER(md, struct weft_verbs_md, backend);
 	verbs->iface.ops = &weft_verbs_transport;
+	verbs->iface.port = &verbs->md->port;
 	verbs->iface.caps = (struct weft_caps){
 		.max_payload = WEFT_VERBS_MAX_PAYLOAD,
 		.segment_size = WEFT_VERBS_MAX_PAYLOAD,

@@ -80,6 +80,39 @@ Test(handshake, a_killed_peer_fails_its_operations_in_the_end)
 	AWAIT(fi_cq_read(a.rx, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAVAIL);
 }
 
+Test(handshake, a_caller_that_is_killed_before_it_is_accepted_holds_nothing_up_for_good)
+{
+	struct remote victim = fork_remote(NULL);
+
+	setenv("FI_WEFT_TIMEOUT", "1s", 1);
+	open_node(&a, (struct options){.caps = REMOTE_CAPS});
+	open_remote(&victim, NULL);
+	a.paused = true;
+	remote_send(&victim, name_of(&a.ep->fid), 8, 1);
+	drive_for_ms(200);
+	kill_child(victim.child);
+	a.paused = false;
+	AWAIT(STRICT(connections)());
+	OK(fi_send(a.ep, NULL, 0, NULL, victim.address, NULL));
+	AWAIT(fi_cq_read(a.tx, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAVAIL);
+}
+
+Test(handshake, a_successors_name_redirects_the_call_to_its_predecessor)
+{
+	char port[8];
+
+	setenv("FI_WEFT_TIMEOUT", "5min", 1);
+	open_strangers((struct options){0});
+	port_of(name_of(&b.ep->fid), port);
+	close_node(&b);
+	OK(fi_tinject(a.ep, NULL, 0, a.peer, 1));
+	open_node(&b, (struct options){.port = port});
+	OK(fi_av_remove(a.av, &a.peer, 1, 0));
+	a.peer = introduce(&a, &b);
+	await_arrival(&a, &b);
+	expect_no_rdma_cm();
+}
+
 /* What a program makes of a host and a port. */
 static fi_addr_t insert_bare_name_of_b(void)
 {

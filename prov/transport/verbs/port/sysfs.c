@@ -96,6 +96,16 @@ static void read_port(const char *folder, struct weft_port *port)
 	read_bus(device_folder, hardware);
 }
 
+uint8_t weft_port_default_class(const struct weft_port *port)
+{
+	char folder[PATH_MAX], class[8];
+
+	snprintf(folder, sizeof(folder), "/sys/kernel/config/rdma_cm/%s/ports/%u", port->device,
+		 port->number);
+	READ(folder, "default_roce_tos", class);
+	return (uint8_t)strtoul(class, NULL, 10);
+}
+
 int weft_sysfs_list_ports(struct weft_ports *ports)
 {
 	glob_t folders;

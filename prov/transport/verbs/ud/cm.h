@@ -36,8 +36,9 @@ struct weft_ud_offer {
 
 /* How this port reaches others. */
 struct weft_ud_route {
-	bool by_lid;
+	bool is_global; /* Packets carry GIDs. */
 	uint8_t port, service_level, gid_index;
+	uint8_t traffic_class; /* The site's default. */
 	uint16_t pkey_index;
 	enum ibv_mtu mtu;
 	struct weft_hint hint;

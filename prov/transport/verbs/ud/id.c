@@ -182,7 +182,8 @@ static void release(struct weft_ud_id *id, const struct weft_private_data *reply
 	id->own.offer.private_data_length = reply ? (uint32_t)reply->length : 0;
 	if (reply)
 		memcpy(id->own.offer.private_data, reply->bytes, reply->length);
-	if (id->seen & ENDED)
+	/* A probe, to port 0, has left nothing to withdraw. */
+	if (id->seen & ENDED || (id->own.from_caller && !id->own.offer.to.port))
 		weft_ud_id_free(id);
 	else
 		say(id, may_be_used ? WEFT_UD_GOODBYE : WEFT_UD_REJECT);

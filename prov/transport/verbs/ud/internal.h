@@ -10,6 +10,7 @@
 #define WEFT_UD_MAGIC 0x31647577 /* "wud1" */
 #define WEFT_UD_RECEIVES 256
 #define WEFT_UD_SENDS 32
+#define WEFT_UD_ABSENT_HOSTS 64
 
 enum weft_ud_type {
 	WEFT_UD_REQUEST = 1,
@@ -41,6 +42,10 @@ struct weft_ud_socket {
 	struct weft_ud_buffers *buffers;
 	struct ibv_ah *handles[WEFT_UD_SENDS];
 	uint32_t sent, completed;
+	struct weft_ud_absence {
+		struct weft_address host;
+		uint64_t until_ms;
+	} absent[WEFT_UD_ABSENT_HOSTS]; /* By their hash. */
 };
 
 /* socket.c. Close it after a failure too. Receiving is false once it is time to wait for `fd`. */
@@ -49,7 +54,7 @@ int weft_ud_socket_open(struct weft_ud_socket *socket, struct ibv_pd *pd,
 void weft_ud_socket_close(struct weft_ud_socket *socket);
 bool weft_ud_socket_receive(struct weft_ud_socket *socket, struct weft_ud_message *message);
 
-/* False if there is no way there, which over Ethernet takes the kernel up to a second to find. */
+/* False if there is no way there. */
 bool weft_ud_socket_send(struct weft_ud_socket *socket, const struct weft_ud_place *to,
 			 const struct weft_ud_message *message);
 

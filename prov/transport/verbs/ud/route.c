@@ -65,13 +65,21 @@ int weft_ud_route_find(struct ibv_context *context, const struct weft_port *port
 		weft_tell(FI_LOG_WARN, FI_LOG_DOMAIN,
 			  "%s has no such GID for %s; check FI_WEFT_VERBS_GID_INDEX", port->name,
 			  weft_address_ip_text(&port->address).text);
-	*route = (struct weft_ud_route){.by_lid = by_lid,
+	*route = (struct weft_ud_route){.is_global = !by_lid || attr.flags & IBV_QPF_GRH_REQUIRED,
+					.traffic_class = weft_port_default_class(port),
 					.port = port->number,
 					.service_level = (uint8_t)settings->verbs_service_level,
 					.gid_index = (uint8_t)gid_index,
 					.pkey_index = (uint16_t)pkey_index,
 					.mtu = attr.active_mtu,
 					.hint.lid = by_lid ? attr.lid : 0};
+	if (by_lid && route->is_global && !port->is_named_by_gid) {
+		weft_tell(
+			FI_LOG_WARN, FI_LOG_DOMAIN,
+			"%s needs GIDs, which IPoIB's addresses lack; unset FI_WEFT_VERBS_UD_SETUP",
+			port->name);
+		return -FI_EADDRNOTAVAIL;
+	}
 	return pkey_index < 0 || gid_index < 0 ? -FI_EADDRNOTAVAIL : 0;
 }
 
@@ -80,13 +88,14 @@ struct ibv_ah_attr weft_ud_path(const struct weft_ud_route *route, const struct 
 {
 	struct ibv_ah_attr path = {.dlid = (uint16_t)to->hint.lid,
 				   .sl = route->service_level,
-				   .is_global = !route->by_lid,
+				   .is_global = route->is_global,
 				   .port_num = route->port};
 
 	if (path.is_global)
-		path.grh = (struct ibv_global_route){.dgid = gid_of(&to->address),
-						     .sgid_index = route->gid_index,
-						     .hop_limit = HOP_LIMIT,
-						     .traffic_class = traffic_class};
+		path.grh = (struct ibv_global_route){
+			.dgid = gid_of(&to->address),
+			.sgid_index = route->gid_index,
+			.hop_limit = HOP_LIMIT,
+			.traffic_class = traffic_class ? traffic_class : route->traffic_class};
 	return path;
 }

@@ -9,6 +9,7 @@
 
 #define QKEY 0x77656674 /* "weft" */
 #define SEND_PATIENCE_MS 100
+#define ABSENCE_MS 3000
 
 struct weft_ud_buffers {
 	struct weft_ud_message sends[WEFT_UD_SENDS];
@@ -136,6 +137,30 @@ static bool poll_or_arm(struct weft_ud_socket *socket, struct ibv_wc *wc)
 	return ibv_poll_cq(socket->receive_cq, 1, wc) == 1;
 }
 
+static struct weft_ud_absence *absence_of(struct weft_ud_socket *socket, struct weft_address host)
+{
+	host.port = 0;
+	return &socket->absent[weft_address_hash(&host) % WEFT_UD_ABSENT_HOSTS];
+}
+
+/* Over Ethernet the kernel looks for an absent host for a second, and all other handshakes wait. */
+static struct ibv_ah *create_handle(struct weft_ud_socket *socket, const struct weft_ud_place *to)
+{
+	struct weft_ud_absence *absence = absence_of(socket, to->address);
+	struct ibv_ah_attr path = weft_ud_path(socket->route, to, 0);
+
+	if (weft_address_same_ip(&absence->host, &to->address) &&
+	    weft_clock_ms() < absence->until_ms)
+		return NULL;
+	struct ibv_ah *handle = ibv_create_ah(socket->pd, &path);
+	if (!handle && errno != ENOMEM) {
+		weft_warn(FI_LOG_EP_CTRL, "no path to %s: %s",
+			  weft_address_ip_text(&to->address).text, strerror(errno));
+		*absence = (struct weft_ud_absence){to->address, weft_clock_ms() + ABSENCE_MS};
+	}
+	return handle;
+}
+
 /* What is not a whole message of ours is given without a type. */
 bool weft_ud_socket_receive(struct weft_ud_socket *socket, struct weft_ud_message *message)
 {
@@ -149,6 +174,8 @@ bool weft_ud_socket_receive(struct weft_ud_socket *socket, struct weft_ud_messag
 	    !weft_sockaddr_size(message->offer.from.address.family) ||
 	    message->offer.private_data_length > WEFT_PRIVATE_DATA_MAX)
 		message->type = 0;
+	else
+		absence_of(socket, message->offer.from.address)->until_ms = 0;
 	if (wc.status != IBV_WC_WR_FLUSH_ERR)
 		post_receive(socket, wc.wr_id);
 	return true;
@@ -159,9 +186,8 @@ bool weft_ud_socket_send(struct weft_ud_socket *socket, const struct weft_ud_pla
 {
 	size_t slot = socket->sent % WEFT_UD_SENDS;
 	struct weft_ud_message *copy = &socket->buffers->sends[slot];
-	struct ibv_ah_attr path = weft_ud_path(socket->route, to, 0);
 	struct ibv_ah *handle =
-		await_sends(socket, WEFT_UD_SENDS - 1) ? ibv_create_ah(socket->pd, &path) : NULL;
+		await_sends(socket, WEFT_UD_SENDS - 1) ? create_handle(socket, to) : NULL;
 	struct ibv_sge piece = {(uintptr_t)copy, sizeof(*copy), socket->mr->lkey};
 	struct ibv_send_wr *refused, request = {.sg_list = &piece,
 						.num_sge = 1,
