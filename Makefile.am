@@ -31,7 +31,9 @@ libweft_la_SOURCES = \
 	include/weft/base/trim.h \
 	include/weft/base/waitq.h \
 	include/weft/conn/conn.h \
+	include/weft/conn/rails.h \
 	include/weft/conn/session.h \
+	include/weft/conn/transfer.h \
 	include/weft/conn/txq.h \
 	include/weft/core/address.h \
 	include/weft/core/atomic.h \
@@ -41,6 +43,7 @@ libweft_la_SOURCES = \
 	include/weft/core/cq.h \
 	include/weft/core/eq.h \
 	include/weft/core/host.h \
+	include/weft/core/key_table.h \
 	include/weft/core/keys.h \
 	include/weft/core/match.h \
 	include/weft/core/operation.h \
@@ -145,8 +148,11 @@ libweft_la_SOURCES = \
 	prov/conn/keepalive.c \
 	prov/conn/limit.c \
 	prov/conn/park.c \
+	prov/conn/path.c \
 	prov/conn/replay.c \
 	prov/conn/resume.c \
+	prov/conn/stripe.c \
+	prov/conn/transfer.c \
 	prov/conn/txq.c \
 	prov/core/address.c \
 	prov/core/atomic.c \
@@ -155,6 +161,7 @@ libweft_la_SOURCES = \
 	prov/core/cq.c \
 	prov/core/eq.c \
 	prov/core/host.c \
+	prov/core/key_table.c \
 	prov/core/keys.c \
 	prov/core/match.c \
 	prov/core/match_unexpected.c \
@@ -180,7 +187,10 @@ libweft_la_SOURCES = \
 	prov/proto/eager.c \
 	prov/proto/posted.c \
 	prov/proto/probe.c \
-	prov/proto/rdma.c \
+	prov/proto/rdma/internal.h \
+	prov/proto/rdma/keys.c \
+	prov/proto/rdma/operation.c \
+	prov/proto/rdma/peer.c \
 	prov/proto/receive.c \
 	prov/proto/request.c \
 	prov/proto/rma.c \
@@ -200,13 +210,13 @@ libweft_la_SOURCES = \
 	prov/transport/shm/segment.c \
 	prov/transport/shm/socket.c \
 	prov/transport/verbs/async.c \
-	prov/transport/verbs/connect.c \
+	prov/transport/verbs/cm/connect.c \
+	prov/transport/verbs/cm/listener.c \
 	prov/transport/verbs/create.c \
 	prov/transport/verbs/credit.c \
 	prov/transport/verbs/iface.c \
 	prov/transport/verbs/internal.h \
 	prov/transport/verbs/lane.c \
-	prov/transport/verbs/listener.c \
 	prov/transport/verbs/md.c \
 	prov/transport/verbs/poll.c \
 	prov/transport/verbs/port/choice.c \
@@ -214,9 +224,12 @@ libweft_la_SOURCES = \
 	prov/transport/verbs/port/gids.c \
 	prov/transport/verbs/port/internal.h \
 	prov/transport/verbs/port/list.c \
+	prov/transport/verbs/port/neighbours.c \
 	prov/transport/verbs/port/route.c \
 	prov/transport/verbs/port/sysfs.c \
 	prov/transport/verbs/qp.c \
+	prov/transport/verbs/rdma.c \
+	prov/transport/verbs/room.h \
 	prov/transport/verbs/rq.c \
 	prov/transport/verbs/salvage.c \
 	prov/transport/verbs/send.c \
@@ -423,6 +436,7 @@ test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(C
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
 test_api_tests_SOURCES = \
 	test/api/device/adapter.c \
+	test/api/device/direct.c \
 	test/api/device/faults.c \
 	test/api/device/handshake.c \
 	test/api/device/healing.c \
@@ -521,6 +535,7 @@ test_hosts_tests_SOURCES = \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
 	test/hosts/cut.c \
+	test/hosts/multirail.c \
 	test/hosts/hosts.c \
 	test/hosts/hosts.h \
 	test/hosts/outage.c \
@@ -559,6 +574,7 @@ test_libstrict_la_SOURCES = \
 	test/rig/strict/events.c \
 	test/rig/strict/faults.c \
 	test/rig/strict/infiniband.c \
+	test/rig/strict/keys.c \
 	test/rig/strict/layer.c \
 	test/rig/strict/objects.c \
 	test/rig/strict/profile.c \

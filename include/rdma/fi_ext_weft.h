@@ -40,6 +40,16 @@ struct fi_weft_traffic {
 	uint64_t messages, bytes;
 };
 
+#define FI_WEFT_RAIL_SLOTS 8
+
+/* One of the RDMA ports that an endpoint uses. */
+struct fi_weft_rail {
+	char name[80]; /* As a domain on that port has it. */
+	uint64_t connections; /* Those whose messages take it now, unless reconnecting is off. */
+	uint64_t rdma_bytes; /* What this side has read and written through it. */
+	uint64_t queue_pairs, failures; /* All that have come up, and those that timed out. */
+};
+
 /* Later releases add members only at the end. */
 struct fi_weft_stats {
 	/*
@@ -62,6 +72,11 @@ struct fi_weft_stats {
 
 	/* The endpoint's again. A connection that was replaced counts in neither of those above. */
 	uint64_t reconnections, resent_packets;
+
+	uint64_t direct_operations; /* Reads and writes that went without the target's processor. */
+	uint64_t key_lookups; /* Round trips that those took to learn of a region. */
+	uint64_t rail_count;
+	struct fi_weft_rail rails[FI_WEFT_RAIL_SLOTS]; /* The first is the endpoint's own port. */
 };
 
 struct fi_weft_ops_stats {

@@ -34,7 +34,7 @@ static int bind_counter(struct weft_mr *mr, struct weft_counter *counter, uint64
 				   "a region binds one counter, of its own domain");
 	weft_domain_lock(mr->domain);
 	/* A NIC counts nothing, so every write must now come through some worker of ours. */
-	weft_mr_unlist(mr);
+	weft_mr_conceal(mr);
 	weft_domain_merge_locks(mr->domain);
 	mr->writes = counter;
 	weft_domain_unlock(mr->domain);

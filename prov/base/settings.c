@@ -29,6 +29,8 @@ static const struct setting table[] = {
 	 "The transports that may carry data to other endpoints"},
 	{"DEVICES", WEFT_SETTING_DEVICES, FIELD(devices), "", 0,
 	 "The RDMA ports that may be used, if not all"},
+	{"RAILS", WEFT_SETTING_RAILS, FIELD(rails), "1", 0,
+	 "The ports that an endpoint stripes over and fails over to: its own, and the nearest others"},
 	{"TIMEOUT", WEFT_SETTING_TIME_LIMIT, FIELD(timeout_ms), "10s", 0,
 	 "How long a peer may be absent, or its host silent, before operations on it fail"},
 	{"LINGER", WEFT_SETTING_DURATION, FIELD(linger_ms), "5s", 0,
@@ -47,6 +49,8 @@ static const struct setting table[] = {
 	 "Copy long messages straight between processes where the kernel permits it"},
 	{"SHM_ALLOW_ATTACH", WEFT_SETTING_SWITCH, FIELD(shm_allow_attach), "yes", 0,
 	 "Under Yama, let this user's other processes attach, as those copies need"},
+	{"VERBS_DIRECT_RMA", WEFT_SETTING_SWITCH, FIELD(verbs_direct_rma), "yes", 0,
+	 "Have the NICs do reads and writes under provider keys, without the target's processor"},
 	{"VERBS_SHARED_QUEUE", WEFT_SETTING_SWITCH, FIELD(verbs_shared_queue), "yes", 0,
 	 "Use one receive queue for all connections if the device has such a queue"},
 	{"VERBS_MAX_TRANSFER", WEFT_SETTING_BYTES, FIELD(verbs_max_transfer), "1GiB", 4096,
@@ -79,6 +83,7 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_INDEX] = "a decimal number from 0 to 255, or auto",
 	[WEFT_SETTING_SERVICE_LEVEL] = "a number from 0 to 15",
 	[WEFT_SETTING_PARTITION] = "a P_Key in hexadecimal, such as 0x8001, or auto",
+	[WEFT_SETTING_RAILS] = "a number from 1 to 4",
 	[WEFT_SETTING_COUNT] = "a number such as 0, 1024 or 4K",
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
@@ -147,6 +152,8 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 		return weft_parse_count(span, value) && *value <= LAST_SERVICE_LEVEL;
 	case WEFT_SETTING_PARTITION:
 		return parse_auto(span, 0, value) || parse_pkey(span, value);
+	case WEFT_SETTING_RAILS:
+		return weft_parse_count(span, value) && *value && *value <= WEFT_MAX_RAILS;
 	case WEFT_SETTING_COUNT:
 		return weft_parse_count(span, value);
 	case WEFT_SETTING_BYTES:

@@ -4,6 +4,9 @@
 
 #define SERVICE(service) (1U << (service))
 
+/* After this long, an attempt of ours has less to show than a request that has come. */
+#define UNANSWERED_MS 100
+
 void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason reason,
 			 const void *data, size_t length)
 {
@@ -41,7 +44,7 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigne
 			   weft_address_ip_text(&connreq->from).text);
 		return WEFT_REJECT_JOB_KEY;
 	}
-	if (hello->service > WEFT_RESUMED || !(services & SERVICE(hello->service)))
+	if (hello->service > WEFT_STRIPE || !(services & SERVICE(hello->service)))
 		return object(connreq, WEFT_REJECT_REFUSED, ": it is another type of endpoint");
 	/* Other types of endpoint connect back. */
 	if (connreq->exceeds_mtu && hello->service == WEFT_CONNECTED)
@@ -53,13 +56,20 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigne
 static bool screen(struct weft_connreq *connreq, unsigned services, uint64_t job_key,
 		   struct weft_hello *hello)
 {
+	static const uint8_t none[sizeof(hello->own_ip)];
 	enum weft_reject_reason reason = judge(connreq, services, job_key, hello);
 
-	if (reason)
+	if (reason) {
 		weft_connreq_refuse(connreq, reason, NULL, 0);
-	else
-		connreq->from.port = hello->port;
-	return !reason;
+		return false;
+	}
+	connreq->from.port = hello->port;
+	if (hello->service != WEFT_CONNECTED && memcmp(hello->own_ip, none, sizeof(none))) {
+		memcpy(connreq->from.ip, hello->own_ip, sizeof(none));
+		/* It is that of the rail, and not of the name. */
+		connreq->hint = (struct weft_hint){0};
+	}
+	return true;
 }
 
 struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_key,
@@ -91,7 +101,7 @@ int weft_conn_open_ud(struct weft_conn *conn)
 static unsigned services_of(const struct weft_local *local)
 {
 	return (local->service == WEFT_CONNECTED ? 0 : SERVICE(local->service)) |
-	       (local->service == WEFT_DATAGRAM ? 0 : SERVICE(WEFT_RESUMED));
+	       (local->service == WEFT_DATAGRAM ? 0 : SERVICE(WEFT_RESUMED) | SERVICE(WEFT_STRIPE));
 }
 
 bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
@@ -116,28 +126,42 @@ bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 	return false;
 }
 
+static int reply(struct weft_conn *conn, struct weft_connreq *connreq, struct weft_hello *hello,
+		 struct weft_lane **lane)
+{
+	struct weft_iface *iface = weft_ifaces_called(conn->local->cm->ifaces, connreq);
+	struct weft_private_data private_data;
+
+	hello->rail = iface->rail % WEFT_MAX_RAILS;
+	weft_wire_encode_hello(hello, &private_data);
+	connreq->is_patient = conn->local->is_patient;
+	weft_conn_take_hint(conn, connreq->hint);
+	return iface->ops->accept(iface, connreq, &private_data, conn, lane);
+}
+
 int weft_conn_accept(struct weft_conn *conn, struct weft_connreq *connreq, unsigned *events)
 {
-	struct weft_iface *iface = conn->local->cm->ifaces->all[connreq->transport];
-	struct weft_hello offer = weft_session_offer(conn, connreq);
-	struct weft_private_data reply;
+	struct weft_iface *iface = weft_ifaces_called(conn->local->cm->ifaces, connreq);
+	struct weft_hello request, offer = weft_session_offer(conn, connreq);
 	struct weft_lane *lane;
 
 	*events = 0;
-	weft_wire_encode_hello(&offer, &reply);
-	connreq->is_patient = conn->local->is_patient;
-	weft_conn_take_hint(conn, connreq->hint);
-	int status = iface->ops->accept(iface, connreq, &reply, conn, &lane);
+	weft_wire_decode_hello(&connreq->private_data, &request);
+	int status = reply(conn, connreq, &offer, &lane);
 	if (status && status != -FI_EINPROGRESS) {
-		weft_listeners_close(&conn->local->resumption);
-		if (conn->local->service == WEFT_CONNECTED)
+		if (conn->local->service == WEFT_CONNECTED) {
+			weft_listeners_close(&conn->local->resumption);
 			conn->state = WEFT_CONN_FINISHED;
+		}
 		return status;
 	}
+	conn->remote.has_key_table = request.has_key_table;
+	conn->called_rail = iface->rail;
 	weft_conn_activate(conn);
 	conn->silent_ticks = 0;
 	/* Our own request, if there is one, has lost. */
 	*events = weft_conn_use_lane(conn, lane, WEFT_CONN_ACCEPTING);
+	weft_conn_join_rail(conn, lane, request.rail);
 	conn->provisional = true;
 	weft_session_join(conn, &offer);
 	if (!status)
@@ -175,8 +199,9 @@ static enum weft_reject_reason why_no_session(const struct weft_conn *conn,
 {
 	if (conn->state == WEFT_CONN_CONNECTING && !conn->session.id)
 		return WEFT_REJECT_RETRY;
-	return hello->resume.callee == conn->local->hello.incarnation ? WEFT_REJECT_SESSION_LOST
-								      : WEFT_REJECT_REFUSED;
+	return hello->resume.callee == (uint32_t)conn->local->hello.incarnation
+		       ? WEFT_REJECT_SESSION_LOST
+		       : WEFT_REJECT_REFUSED;
 }
 
 /* Our count must be final before we tell it, so a lane that we still have ends first. */
@@ -195,7 +220,6 @@ static bool should_resume(struct weft_conn *conn, const struct weft_hello *hello
 static unsigned accept_resumption(struct weft_conn *conn, struct weft_connreq *connreq,
 				  const struct weft_hello *hello)
 {
-	struct weft_private_data reply;
 	struct weft_lane *lane;
 
 	weft_conn_drop_lane(conn);
@@ -204,26 +228,36 @@ static unsigned accept_resumption(struct weft_conn *conn, struct weft_connreq *c
 	conn->taken_by_peer = hello->resume.taken;
 	conn->session.silent_ms = 0;
 	struct weft_hello own = weft_session_hello(conn);
-	weft_wire_encode_hello(&own, &reply);
-	connreq->is_patient = conn->local->is_patient;
-	weft_conn_take_hint(conn, connreq->hint);
-	if (conn->iface->ops->accept(conn->iface, connreq, &reply, conn, &lane) !=
-	    -FI_EINPROGRESS) {
+	if (reply(conn, connreq, &own, &lane) != -FI_EINPROGRESS) {
 		weft_conn_back_off(conn);
 		return events;
 	}
 	weft_conn_use_lane(conn, lane, WEFT_CONN_ACCEPTING);
+	weft_conn_join_rail(conn, lane, hello->rail);
 	return events | weft_session_revive(conn);
+}
+
+/* The path by which a request has come works, which is more than we know of our own. */
+static void follow_caller(struct weft_conn *conn, struct weft_path path)
+{
+	if (!conn->rails || weft_path_equal(path, conn->path) ||
+	    (!conn->failure.error && conn->lane &&
+	     (conn->state != WEFT_CONN_CONNECTING ||
+	      weft_clock_ms() < conn->changed_at_ms + UNANSWERED_MS)))
+		return;
+	conn->path = path;
+	weft_conn_restart_attempt(conn);
 }
 
 static unsigned on_request_to_resume(struct weft_conn *conn, struct weft_connreq *connreq,
 				     const struct weft_hello *hello)
 {
+	const struct weft_iface *iface = weft_ifaces_called(conn->local->cm->ifaces, connreq);
 	bool is_resting = conn->state == WEFT_CONN_IDLE || conn->state == WEFT_CONN_PARKED;
 	bool wants_own = is_resting && connreq->exceeds_mtu && !conn->failure.error;
 
 	if (!conn->session.id || hello->resume.session != conn->session.id ||
-	    conn->local->cm->ifaces->all[connreq->transport] != conn->iface) {
+	    iface->ops != conn->iface->ops) {
 		weft_connreq_refuse(connreq, why_no_session(conn, hello), NULL, 0);
 		return 0;
 	}
@@ -231,6 +265,7 @@ static unsigned on_request_to_resume(struct weft_conn *conn, struct weft_connreq
 	    weft_local_may_accept(conn->local, connreq))
 		return accept_resumption(conn, connreq, hello);
 	weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
+	follow_caller(conn, (struct weft_path){iface->rail, hello->rail % WEFT_MAX_RAILS});
 	return wants_own ? WEFT_CONN_WANTED : 0;
 }
 
@@ -243,6 +278,10 @@ unsigned weft_conn_on_connreq(struct weft_conn *conn, struct weft_connreq *connr
 
 	if (hello->service == WEFT_RESUMED)
 		return on_request_to_resume(conn, connreq, hello);
+	if (hello->service == WEFT_STRIPE) {
+		weft_stripes_on_connreq(conn, connreq, hello);
+		return 0;
+	}
 	/* We may be calling its predecessor. */
 	if (conn->hint.queue_pair && !conn->session.id)
 		weft_conn_take_hint(conn, connreq->hint);

@@ -92,15 +92,17 @@ static bool may_have_traffic(const struct weft_conn *conn)
 
 bool weft_conn_stop(struct weft_conn *conn)
 {
-	return conn->fate == WEFT_FATE_END || conn->fin_received || !may_have_traffic(conn) ||
-	       weft_lane_ops(conn->lane)->stop(conn->lane);
+	if (conn->fate == WEFT_FATE_END || conn->fin_received || !may_have_traffic(conn))
+		return true;
+	bool has_stopped = weft_lane_ops(conn->lane)->stop(conn->lane);
+	return weft_stripes_stop(conn) && has_stopped;
 }
 
 /* Takes over what the lane has, if the session is to outlive it. */
 static enum weft_fate settle_fate(struct weft_conn *conn)
 {
 	if (conn->fate == WEFT_FATE_END || conn->fin_received ||
-	    conn->failure.cause == WEFT_CAUSE_DEVICE_FAILED)
+	    (conn->failure.cause == WEFT_CAUSE_DEVICE_FAILED && weft_conn_count_paths(conn) == 1))
 		return WEFT_FATE_END;
 	if (may_have_traffic(conn) && !weft_replay_salvage(conn)) {
 		conn->failure = WEFT_NO_RESOURCES;
@@ -109,6 +111,15 @@ static enum weft_fate settle_fate(struct weft_conn *conn)
 	if (conn->fate == WEFT_FATE_HEAL && conn->session.fruitless < MOST_FRUITLESS_LANES)
 		return WEFT_FATE_HEAL;
 	return conn->local->service == WEFT_CONNECTED ? WEFT_FATE_END : WEFT_FATE_LAPSE;
+}
+
+/* A lane may also have ended by the peer's choice, on a path that is sound. */
+static bool is_path_at_fault(const struct weft_conn *conn)
+{
+	return conn->failure.cause == WEFT_CAUSE_PORT_DOWN ||
+	       conn->failure.cause == WEFT_CAUSE_DEVICE_FAILED ||
+	       (may_have_traffic(conn) &&
+		weft_lane_ops(conn->lane)->tally(conn->lane).has_timed_out);
 }
 
 static void heal(struct weft_conn *conn)
@@ -167,7 +178,11 @@ static void end_session(struct weft_conn *conn)
 	weft_list_init(&conn->session.healing_node);
 	conn->provisional = false;
 	conn->silent_ticks = 0;
-	weft_listeners_close(&conn->local->resumption);
+	if (conn->rails)
+		weft_pool_put(conn->rails);
+	conn->rails = NULL;
+	if (conn->local->service == WEFT_CONNECTED)
+		weft_listeners_close(&conn->local->resumption);
 }
 
 /*
@@ -202,8 +217,10 @@ static unsigned give_up(struct weft_conn *conn)
 	conn->local->stats.connection_errors += !routine;
 	cancel_queue(conn, WEFT_Q_ORDERED);
 	conn->state = conn->local->service == WEFT_CONNECTED ? WEFT_CONN_FINISHED : WEFT_CONN_IDLE;
-	if (!conn->session.id)
+	if (!conn->session.id) {
 		conn->called = (struct weft_address){0};
+		conn->called_rail = conn->turn = 0;
+	}
 	return WEFT_CONN_DEAD;
 }
 
@@ -235,6 +252,12 @@ unsigned weft_conn_reap(struct weft_conn *conn, struct weft_failure *failure)
 
 	settle_cause(conn);
 	conn->fate = settle_fate(conn);
+	if (!weft_stripes_close(conn)) {
+		conn->failure = WEFT_NO_RESOURCES;
+		conn->fate = WEFT_FATE_END;
+	}
+	if (conn->fate != WEFT_FATE_END && is_path_at_fault(conn))
+		weft_conn_change_path(conn);
 	weft_conn_drop_lane(conn);
 	weft_list_remove(&conn->state_node);
 	if (conn->fate == WEFT_FATE_HEAL)

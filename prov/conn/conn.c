@@ -15,6 +15,7 @@ void weft_cm_init(struct weft_cm *cm)
 	weft_list_init(&cm->healing);
 	weft_list_init(&cm->parked);
 	weft_list_init(&cm->crowded);
+	weft_list_init(&cm->striped);
 }
 
 void weft_local_init_lists(struct weft_local *local)
@@ -24,13 +25,13 @@ void weft_local_init_lists(struct weft_local *local)
 	weft_list_init(&local->crowded_node);
 }
 
-/* Only a session lets a lane be closed unnoticed, and a connected endpoint has just one. */
+/* Only a session lets a lane be closed unnoticed. */
 struct weft_iface *weft_local_capped_iface(const struct weft_local *local)
 {
 	for (unsigned left = local->transports; left; left &= left - 1) {
 		struct weft_iface *iface = local->cm->ifaces->all[weft_lowest_bit(left)];
 
-		if (iface->caps.salvages && local->service == WEFT_RELIABLE)
+		if (iface->caps.salvages && local->service != WEFT_DATAGRAM)
 			return iface;
 	}
 	return NULL;
@@ -40,6 +41,9 @@ size_t weft_local_cap(const struct weft_local *local)
 {
 	size_t given = weft_min(local->cm->settings->max_connections, UINT32_MAX);
 
+	/* A connected endpoint's one lane is parked only to move it. */
+	if (local->service == WEFT_CONNECTED)
+		return UINT32_MAX;
 	return given ? given : weft_local_capped_iface(local)->caps.affordable_lanes;
 }
 
@@ -88,22 +92,6 @@ void weft_conn_back_off(struct weft_conn *conn)
 	weft_loop_hurry(conn->local->cm->loop);
 }
 
-struct weft_connect_params weft_conn_params(struct weft_conn *conn,
-					    const struct weft_private_data *private_data)
-{
-	const struct weft_local *local = conn->local;
-
-	return (struct weft_connect_params){.service = local->service,
-					    .from = weft_conn_own_address(conn),
-					    .to = &conn->address,
-					    .hint = conn->hint,
-					    .private_data = private_data,
-					    .owner = conn,
-					    .traffic_class = local->traffic_class,
-					    .is_patient = local->is_patient,
-					    .ud_lane = local->ud ? local->ud->lane : NULL};
-}
-
 void weft_conn_drop_probes(struct weft_conn *conn)
 {
 	weft_lane_close(&conn->first_probe);
@@ -138,7 +126,7 @@ unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
 	weft_list_remove(&conn->state_node);
 	if (weft_lane_caps(lane)->needs_keepalive)
 		weft_list_append(&cm->monitored, &conn->monitored_node);
-	if (lane->iface == weft_local_capped_iface(conn->local)) {
+	if (weft_lane_caps(lane)->salvages && weft_local_capped_iface(conn->local)) {
 		weft_list_append(&conn->local->lanes, &conn->lane_node);
 		conn->local->lane_count++;
 		conn->changed_at_ms = weft_clock_ms();
@@ -147,6 +135,14 @@ unsigned weft_conn_use_lane(struct weft_conn *conn, struct weft_lane *lane,
 	weft_ifaces_activate(cm->ifaces, lane);
 	weft_loop_hurry(cm->loop);
 	return conn->session.id ? 0 : WEFT_CONN_OPENED;
+}
+
+void weft_conn_join_rail(struct weft_conn *conn, struct weft_lane *lane, unsigned remote_rail)
+{
+	lane->remote_rail = remote_rail % WEFT_MAX_RAILS;
+	lane->landmark = &conn->landmark;
+	if (lane == conn->lane && lane->iface->port)
+		conn->path = (struct weft_path){lane->iface->rail, lane->remote_rail};
 }
 
 unsigned weft_conn_go_up(struct weft_conn *conn)
@@ -158,6 +154,10 @@ unsigned weft_conn_go_up(struct weft_conn *conn)
 				     &conn->address);
 		local->stats.connections[conn->lane->transport]++;
 	}
+	weft_lane_stats(conn, conn->lane)->queue_pairs += conn->iface->port != NULL;
+	if (conn->rails)
+		conn->rails->last_up = conn->path;
+	conn->turn = 0;
 	conn->state = WEFT_CONN_CONNECTED;
 	conn->was_up = true;
 	conn->provisional = false;
@@ -215,7 +215,7 @@ bool weft_conn_has_unsent(const struct weft_conn *conn)
 	return weft_conn_oldest(conn, WEFT_Q_DEFERRED);
 }
 
-static void restart_attempt(struct weft_conn *conn)
+void weft_conn_restart_attempt(struct weft_conn *conn)
 {
 	if (conn->state != WEFT_CONN_CONNECTING || conn->failure.error)
 		return;
@@ -229,7 +229,7 @@ void weft_conn_take_hint(struct weft_conn *conn, struct weft_hint hint)
 	    (hint.queue_pair == conn->hint.queue_pair && hint.lid == conn->hint.lid))
 		return;
 	conn->hint = hint;
-	restart_attempt(conn);
+	weft_conn_restart_attempt(conn);
 }
 
 /* A successor has another hint, and only the kernel can vouch for a process that is stopped. */
@@ -243,7 +243,7 @@ bool weft_conn_distrust_hint(struct weft_conn *conn)
 		return false;
 	conn->hint = (struct weft_hint){0};
 	weft_conn_drop_probes(conn);
-	restart_attempt(conn);
+	weft_conn_restart_attempt(conn);
 	/* No kernel would withdraw the request of a caller that has died. */
 	if (conn->state == WEFT_CONN_ACCEPTING)
 		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
@@ -295,13 +295,4 @@ bool weft_conn_check_peer(struct weft_conn *conn, uint64_t flags)
 	if (error)
 		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
 	return !error;
-}
-
-WEFT_NOINLINE void weft_conn_on_lane_failure(struct weft_lane *lane)
-{
-	struct weft_conn *conn = lane->owner;
-
-	/* Its probes may fail as they like. */
-	if (lane == conn->lane)
-		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
 }

@@ -21,6 +21,8 @@ static void on_no_reply(struct weft_conn *conn, int error)
 
 	if (error != FI_EHOSTUNREACH)
 		conn->silent_ticks = 0;
+	if (error == FI_EHOSTUNREACH || error == FI_ENETUNREACH)
+		weft_conn_change_path(conn);
 	if (may_come_up && weft_transports_cannot_reach(conn->local->transports,
 							&conn->local->address, &conn->address))
 		weft_conn_set_failed(conn, FI_EHOSTUNREACH, WEFT_CAUSE_NO_ROUTE);
@@ -41,9 +43,10 @@ static void on_no_reply(struct weft_conn *conn, int error)
 /* Only the lack of a listener proves that the peer is gone. The beats decide when to give up. */
 static void on_no_resumption(struct weft_conn *conn, bool nobody_listens)
 {
-	if (nobody_listens)
+	if (nobody_listens && weft_conn_trusts_path(conn))
 		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
-	else if (conn->iface->ops->diagnose(conn->iface) == WEFT_CAUSE_DEVICE_FAILED)
+	else if (!weft_conn_change_path(conn) &&
+		 conn->iface->ops->diagnose(conn->iface) == WEFT_CAUSE_DEVICE_FAILED)
 		weft_conn_set_failed(conn, FI_ECONNABORTED, WEFT_CAUSE_DEVICE_FAILED);
 	else
 		weft_conn_back_off(conn);
@@ -51,19 +54,13 @@ static void on_no_resumption(struct weft_conn *conn, bool nobody_listens)
 
 static void ask_to_resume(struct weft_conn *conn)
 {
-	struct weft_address callee = conn->address;
-	struct weft_private_data request;
-	struct weft_connect_params params = weft_conn_params(conn, &request);
 	struct weft_lane *lane;
 
 	weft_conn_start_healing(conn);
 	conn->session.attempts++;
 	struct weft_hello hello = weft_session_hello(conn);
 	hello.job_key = conn->local->hello.job_key;
-	weft_wire_encode_hello(&hello, &request);
-	callee.port = conn->session.port;
-	params.to = &callee;
-	if (!callee.port || conn->iface->ops->connect(conn->iface, &params, &lane))
+	if (weft_conn_call(conn, conn->path, &hello, &lane))
 		on_no_resumption(conn, false);
 	else
 		weft_conn_use_lane(conn, lane, WEFT_CONN_CONNECTING);
@@ -84,16 +81,13 @@ static unsigned ask_for_first_lane(struct weft_conn *conn, bool has_room)
 {
 	struct weft_local *local = conn->local;
 	unsigned transports = has_room ? local->transports : uncapped_transports(local);
-	struct weft_private_data request;
 	struct weft_lane *lane;
 
 	weft_conn_activate(conn);
 	/* A connected endpoint's hello holds the application's data in this place. */
 	if (local->service != WEFT_CONNECTED)
 		local->hello.attempts++;
-	weft_wire_encode_hello(&local->hello, &request);
-	struct weft_connect_params params = weft_conn_params(conn, &request);
-	int status = weft_ifaces_connect(local->cm->ifaces, transports, &params, &lane);
+	int status = weft_conn_call_first(conn, transports, &lane);
 	conn->state = WEFT_CONN_CONNECTING;
 	conn->attempted_at_ms = weft_clock_ms();
 	if (!has_room && (status == -FI_ECONNREFUSED || status == -FI_EACCES))
@@ -154,8 +148,8 @@ static unsigned on_reply(struct weft_conn *conn, const struct weft_lane_event *e
 	bool understood = weft_wire_decode_hello(&event->private_data, &reply);
 
 	if (event->type == WEFT_LANE_UP && understood && reply.version == WEFT_WIRE_VERSION) {
+		weft_conn_join_rail(conn, conn->lane, reply.rail);
 		unsigned events = weft_conn_go_up(conn);
-
 		conn->remote = reply;
 		weft_session_join(conn, &reply);
 		return events;
@@ -179,8 +173,17 @@ static void on_refused_resumption(struct weft_conn *conn, const struct weft_hell
 	} else if (reply->reason == WEFT_REJECT_SESSION_LOST) {
 		weft_session_lose(conn);
 	} else {
-		weft_conn_set_failed(conn, FI_ECONNRESET, WEFT_CAUSE_PEER_LOST);
+		on_no_resumption(conn, true);
 	}
+}
+
+static unsigned resume(struct weft_conn *conn, uint32_t taken_by_peer)
+{
+	unsigned events = weft_session_resume(conn, taken_by_peer);
+
+	if (events)
+		weft_stripes_seek_home(conn);
+	return events;
 }
 
 static unsigned on_resumption(struct weft_conn *conn, const struct weft_lane_event *event)
@@ -192,8 +195,9 @@ static unsigned on_resumption(struct weft_conn *conn, const struct weft_lane_eve
 	    reply.resume.session == conn->session.id) {
 		unsigned events = weft_session_catch_up(conn, &reply);
 
+		weft_conn_join_rail(conn, conn->lane, reply.rail);
 		events |= weft_session_revive(conn);
-		return events | weft_session_resume(conn, reply.resume.taken);
+		return events | resume(conn, reply.resume.taken);
 	}
 	weft_conn_drop_lane(conn);
 	if (understood)
@@ -222,14 +226,28 @@ unsigned weft_conn_on_lane_event(struct weft_conn *conn, const struct weft_lane_
 
 	if (event->type == WEFT_LANE_UP || event->error == FI_ECONNREFUSED)
 		weft_cm_hear(conn->local->cm, &conn->address);
+	if (weft_stripes_on_event(conn, event))
+		return 0;
 	if (event->lane != conn->lane)
 		weft_conn_on_probe(conn, event);
 	else if (conn->state == WEFT_CONN_CONNECTING)
 		return resumes ? on_resumption(conn, event) : on_reply(conn, event);
 	else if (event->type == WEFT_LANE_UP)
-		return resumes ? weft_session_resume(conn, conn->taken_by_peer)
-			       : weft_conn_go_up(conn);
+		return resumes ? resume(conn, conn->taken_by_peer) : weft_conn_go_up(conn);
 	else
 		on_disconnect(conn, event->error);
 	return 0;
+}
+
+WEFT_NOINLINE void weft_conn_on_lane_failure(struct weft_lane *lane)
+{
+	struct weft_conn *conn = lane->owner;
+
+	/* Its probes may fail as they like. */
+	if (lane != conn->lane && !weft_stripes_on_failure(conn, lane))
+		return;
+	if (conn->session.id && weft_lane_ops(lane)->tally(lane).has_timed_out)
+		weft_lane_stats(conn, lane)->failures++;
+	if (lane == conn->lane)
+		weft_conn_interrupt(conn, WEFT_PEER_SILENT, WEFT_FATE_HEAL);
 }

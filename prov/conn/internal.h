@@ -20,6 +20,10 @@ void weft_conn_drop_probes(struct weft_conn *conn);
 void weft_conn_interrupt(struct weft_conn *conn, struct weft_failure failure, enum weft_fate fate);
 void weft_conn_start_healing(struct weft_conn *conn);
 void weft_conn_stop_deferring(struct weft_conn *conn);
+void weft_conn_restart_attempt(struct weft_conn *conn);
+
+/* Notes the path of a new lane, once the peer has named its end. */
+void weft_conn_join_rail(struct weft_conn *conn, struct weft_lane *lane, unsigned remote_rail);
 
 /* Goes on without the hint, if there is one and that is possible. An attempt starts again. */
 bool weft_conn_distrust_hint(struct weft_conn *conn);
@@ -27,13 +31,32 @@ bool weft_conn_distrust_hint(struct weft_conn *conn);
 /* Whether any work but a replay needs a lane. */
 bool weft_conn_has_unsent(const struct weft_conn *conn);
 
-/* The iface on which the endpoint's lanes are capped, or NULL. The cap needs there to be one. */
+/* The first of the ifaces whose lanes are capped, or NULL. The cap needs there to be one. */
 struct weft_iface *weft_local_capped_iface(const struct weft_local *local);
 size_t weft_local_cap(const struct weft_local *local);
 void weft_local_ask_for_tending(struct weft_local *local);
 
-struct weft_connect_params weft_conn_params(struct weft_conn *conn,
-					    const struct weft_private_data *private_data);
+/* Both ends know it, and it is greater for each later lane of the session. */
+static inline uint32_t weft_conn_lane_number(const struct weft_conn *conn)
+{
+	return conn->session.attempts + conn->session.remote_attempts;
+}
+
+static inline struct weft_stripes *weft_conn_stripes(const struct weft_conn *conn)
+{
+	return conn->rails ? conn->rails->stripes : NULL;
+}
+
+#define WEFT_FOR_STRIPES(stripe, conn)                                                         \
+	for (struct weft_stripe *stripe = weft_conn_stripes(conn) ? (conn)->rails->stripes->of \
+								  : NULL;                      \
+	     stripe && stripe < (conn)->rails->stripes->of + WEFT_MAX_RAILS; stripe++)
+
+static inline struct fi_weft_rail *weft_lane_stats(const struct weft_conn *conn,
+						   const struct weft_lane *lane)
+{
+	return &conn->local->stats.rails[lane->iface->rail];
+}
 
 static inline void weft_lane_close(struct weft_lane **lane)
 {
@@ -46,6 +69,13 @@ static inline void weft_lane_close(struct weft_lane **lane)
 bool weft_replay_salvage(struct weft_conn *conn);
 bool weft_replay_trim(struct weft_conn *conn, uint32_t taken_by_peer);
 uint32_t weft_replay_sends(const struct weft_conn *conn);
+
+/* Takes over what a stripe may have lost, and says whether there is a write among that. */
+bool weft_replay_salvage_stripe(struct weft_conn *conn, struct weft_stripe *stripe,
+				bool *has_writes);
+
+/* Ends or queues that, once it can no longer land. Otherwise the next handshake is waited for. */
+void weft_replay_release(struct weft_conn *conn, struct weft_list *lost, bool is_final);
 
 /* Leaves only what does not depend on the work that is about to fail. */
 void weft_replay_orphan(struct weft_conn *conn);
@@ -61,6 +91,34 @@ bool weft_conn_try_parking(struct weft_conn *conn);
 bool weft_conn_may_attempt(struct weft_conn *conn);
 void weft_conn_wait_for_turn(struct weft_conn *conn);
 bool weft_local_may_accept(const struct weft_local *local, const struct weft_connreq *connreq);
+
+/* path.c. Both call the peer. A call without a hello is a probe. */
+int weft_conn_call_first(struct weft_conn *conn, unsigned transports, struct weft_lane **lane);
+int weft_conn_call(struct weft_conn *conn, struct weft_path path, struct weft_hello *hello,
+		   struct weft_lane **lane);
+
+/* The count of the paths, which are paired by now. */
+unsigned weft_conn_count_paths(struct weft_conn *conn);
+
+/* Has the next attempt take another path. False if there is no other. */
+bool weft_conn_change_path(struct weft_conn *conn);
+
+/* Whether the peer's host is known to be what answers on the current path. */
+bool weft_conn_trusts_path(const struct weft_conn *conn);
+
+/* stripe.c. The first is for a lane that has come up, and the second for a long transfer. */
+void weft_stripes_seek_home(struct weft_conn *conn);
+void weft_stripes_want(struct weft_conn *conn);
+void weft_stripes_on_connreq(struct weft_conn *conn, struct weft_connreq *connreq,
+			     const struct weft_hello *hello);
+
+/* Both are false if the lane is not a stripe. */
+bool weft_stripes_on_event(struct weft_conn *conn, const struct weft_lane_event *event);
+bool weft_stripes_on_failure(struct weft_conn *conn, const struct weft_lane *lane);
+
+/* For a connection that has failed: as weft_conn_stop, and then false without memory. */
+bool weft_stripes_stop(struct weft_conn *conn);
+bool weft_stripes_close(struct weft_conn *conn);
 
 /* close.c */
 unsigned weft_conn_lapse_with_peer(struct weft_conn *conn);

@@ -13,22 +13,26 @@
 #define LONGEST_BEAT_MS 500
 #define BEATS_OF_GRACE 2
 #define BEATS_TO_TRUST_A_HINT 4
+#define BEATS_PER_PATH 3
 
 /*
- * Nobody can listen on port 0, so a living kernel refuses a request to it. The first probe stays
- * out, in case the host is slow. Later ones replace each other, in case the network loses packets.
+ * The first probe stays out, in case the host is slow. Later ones replace each other, in case the
+ * network loses packets.
  */
 static void probe_host(struct weft_conn *conn)
 {
 	struct weft_lane **probe = conn->first_probe ? &conn->later_probe : &conn->first_probe;
-	struct weft_private_data nothing = {0};
-	struct weft_connect_params params = weft_conn_params(conn, &nothing);
-	struct weft_address nobody = conn->address;
 
-	nobody.port = 0;
-	params.to = &nobody;
 	weft_lane_close(probe);
-	conn->iface->ops->connect(conn->iface, &params, probe);
+	weft_conn_call(conn, conn->path, NULL, probe);
+}
+
+static bool try_another_path(struct weft_conn *conn)
+{
+	if (conn->state == WEFT_CONN_ACCEPTING || !weft_conn_change_path(conn))
+		return false;
+	weft_conn_restart_attempt(conn);
+	return true;
 }
 
 /* The host lives and has not refused our real request, so the peer is there and has yet to poll. */
@@ -111,7 +115,8 @@ static void check_handshake(struct weft_conn *conn)
 				    (struct weft_failure){FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER},
 				    WEFT_FATE_LAPSE);
 	else if (conn->silent_ticks > 1 &&
-		 !(conn->silent_ticks > 2 && weft_conn_distrust_hint(conn)))
+		 !(conn->silent_ticks > 2 &&
+		   (weft_conn_distrust_hint(conn) || try_another_path(conn))))
 		probe_host(conn);
 }
 
@@ -152,6 +157,8 @@ static void check_healing(struct weft_conn *conn, int64_t beat)
 		weft_conn_stop_deferring(conn);
 		if (session->silent_ms > BEATS_TO_TRUST_A_HINT * beat)
 			weft_conn_distrust_hint(conn);
+		if (session->silent_ms / beat % BEATS_PER_PATH == 0)
+			try_another_path(conn);
 		/* Without a port we could not tell a peer that waits from one that is dead. */
 		if (session->port)
 			probe_host(conn);

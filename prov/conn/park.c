@@ -10,12 +10,6 @@
 #define PATIENCE_MS 1000
 #define MOST_DOUBLINGS 10
 
-/* Both ends know it, and it is greater for each later lane. A replayed PARK is told by it. */
-static uint32_t lane_number(const struct weft_conn *conn)
-{
-	return conn->session.attempts + conn->session.remote_attempts;
-}
-
 static void take_step(struct weft_conn *conn, enum weft_park_step step)
 {
 	conn->parking.step = step;
@@ -30,9 +24,10 @@ void weft_conn_start_parking(struct weft_conn *conn)
 	weft_local_ask_for_tending(conn->local);
 }
 
+/* A replayed PARK has the number of an earlier lane. */
 void weft_conn_on_park(struct weft_conn *conn, const struct weft_header *header)
 {
-	if (header->word != lane_number(conn))
+	if (header->word != weft_conn_lane_number(conn))
 		return;
 	conn->parking.peer_parks = true;
 	conn->taken_by_peer = (uint32_t)header->first;
@@ -51,7 +46,7 @@ static void on_delivered(struct weft_completion *completion)
 static void send_park(struct weft_conn *conn, struct weft_tally tally)
 {
 	struct weft_header header = {.type = WEFT_PARK,
-				     .word = lane_number(conn),
+				     .word = weft_conn_lane_number(conn),
 				     .first = conn->session.taken + tally.taken};
 
 	conn->parking.delivery = (struct weft_completion){.count = 1, .done = on_delivered};
@@ -74,11 +69,19 @@ void weft_conn_grow_patience(struct weft_conn *conn)
 	conn->doublings += conn->doublings < MOST_DOUBLINGS;
 }
 
+static bool is_transferring(const struct weft_conn *conn)
+{
+	WEFT_FOR_STRIPES(stripe, conn)
+		if (stripe->lane && stripe->lane->in_flight)
+			return true;
+	return conn->lane->in_flight;
+}
+
 void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms, bool is_urgent)
 {
 	struct weft_parking *parking = &conn->parking;
 	struct weft_tally tally = weft_lane_ops(conn->lane)->tally(conn->lane);
-	bool is_busy = tally.is_transferring || weft_conn_has_unsent(conn);
+	bool is_busy = is_transferring(conn) || weft_conn_has_unsent(conn);
 
 	if (parking->step == WEFT_PARK_WANTED && !weft_conn_oldest(conn, WEFT_Q_REPLAY) &&
 	    (!is_busy || now_ms > conn->changed_at_ms + TIME_TO_FINISH_MS)) {
@@ -86,7 +89,7 @@ void weft_conn_advance_parking(struct weft_conn *conn, uint64_t now_ms, bool is_
 		conn->fast_lane = NULL;
 		weft_list_remove(&conn->due_node);
 	}
-	if (tally.is_transferring)
+	if (is_transferring(conn))
 		return;
 	if (parking->step == WEFT_PARK_SEALED)
 		send_park(conn, tally);
@@ -110,7 +113,8 @@ bool weft_conn_try_parking(struct weft_conn *conn)
 		return false;
 	if (parking.peer_parks && (int32_t)(conn->taken_by_peer - conn->session.first) > 0)
 		weft_replay_trim(conn, conn->taken_by_peer);
-	if (weft_conn_has_unsent(conn) ||
+	/* A connected endpoint must hear at once if its peer goes. */
+	if (weft_conn_has_unsent(conn) || conn->local->service == WEFT_CONNECTED ||
 	    (parking.step == WEFT_PARK_SENT ? replay->next != replay->prev
 					    : !weft_list_empty(replay)))
 		return false;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The replay queue: copies of the requests that a broken lane may have lost, in their order. */
 #include "internal.h"
+#include "weft/conn/transfer.h"
 
 #define REFUSED ((struct weft_failure){FI_EACCES, WEFT_CAUSE_REGION_CLOSED})
 #define IN_DOUBT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_IN_DOUBT})
@@ -12,8 +13,7 @@ struct record {
 	char bytes[]; /* Of a send. */
 };
 
-#define FOR_RECORDS(entry, conn) \
-	WEFT_FOREACH(struct record, entry, &(conn)->queues[WEFT_Q_REPLAY], pending.node)
+#define FOR_RECORDS(entry, list) WEFT_FOREACH(struct record, entry, list, pending.node)
 
 /* Its completion belongs to other work, which is canceled by itself. */
 static void discard(struct weft_conn *conn, struct weft_pending *pending,
@@ -26,12 +26,31 @@ static void discard(struct weft_conn *conn, struct weft_pending *pending,
 	weft_pool_put(record);
 }
 
+static void settle(struct weft_conn *conn, struct record *record, struct weft_failure status)
+{
+	struct weft_completion *completion = record->kept.completion;
+
+	discard(conn, &record->pending, status);
+	conn->session.fruitless = 0;
+	if (completion)
+		weft_complete(completion, status);
+}
+
+/* The rest of work that has failed is left out: the notice of a write must not follow alone. */
 static enum weft_progress repeat(struct weft_conn *conn, struct weft_pending *pending)
 {
-	const struct weft_kept *kept = &WEFT_CONTAINER(pending, struct record, pending)->kept;
+	struct record *record = WEFT_CONTAINER(pending, struct record, pending);
+	const struct weft_kept *kept = &record->kept;
+	int status = kept->completion && kept->completion->status.error
+			     ? -FI_ECANCELED
+			     : weft_lane_ops(conn->lane)->post(conn->lane, kept);
 
-	if (!weft_lane_ops(conn->lane)->repeat(conn->lane, kept))
+	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
+	if (status) {
+		settle(conn, record, WEFT_NO_KEY);
+		return WEFT_DONE;
+	}
 	conn->local->stats.resent_packets += kept->packets;
 	discard(conn, pending, WEFT_SUCCESS);
 	return WEFT_DONE;
@@ -81,29 +100,66 @@ bool weft_replay_salvage(struct weft_conn *conn)
 	return true;
 }
 
+bool weft_replay_salvage_stripe(struct weft_conn *conn, struct weft_stripe *stripe,
+				bool *has_writes)
+{
+	struct weft_kept kept;
+
+	for (size_t cursor = 0;
+	     weft_lane_ops(stripe->lane)->salvage(stripe->lane, &cursor, &kept);) {
+		if (!keep(conn, &kept, &stripe->lost))
+			return false;
+		*has_writes |= kept.type == WEFT_KEPT_WRITE;
+	}
+	return true;
+}
+
 uint32_t weft_replay_sends(const struct weft_conn *conn)
 {
 	uint32_t count = 0;
 
-	FOR_RECORDS(record, conn)
-	count += record->kept.type == WEFT_KEPT_SEND;
+	FOR_RECORDS(record, &conn->queues[WEFT_Q_REPLAY])
+		count += record->kept.type == WEFT_KEPT_SEND;
 	return count;
 }
 
-static void settle(struct weft_conn *conn, struct record *record, struct weft_failure status)
+/* Each other request with a key that was refused would break one more lane. */
+static bool is_refused(const struct weft_kept *kept, uint32_t refused_keys[WEFT_MAX_RAILS])
 {
-	struct weft_completion *completion = record->kept.completion;
+	size_t size = WEFT_MAX_RAILS * sizeof(*refused_keys);
 
-	discard(conn, &record->pending, status);
-	conn->session.fruitless = 0;
-	if (completion)
-		weft_complete(completion, status);
+	if (kept->type == WEFT_KEPT_SEND)
+		return false;
+	if (kept->fate == WEFT_KEPT_REFUSED)
+		memcpy(refused_keys, kept->remote_keys, size);
+	return kept->fate >= WEFT_KEPT_REFUSED && !memcmp(refused_keys, kept->remote_keys, size);
 }
 
 /*
- * A write that precedes a send which has arrived has landed. Any other may have too, and the target
- * may have changed the bytes since. A read is repeated, as its answer may be lost either way.
+ * A write that precedes a send which has arrived has landed. One in doubt may have too, and the
+ * target may have changed the bytes since. A read is repeated, as its answer may be lost either
+ * way.
  */
+static void judge(struct weft_conn *conn, struct weft_list *records, uint32_t arrived)
+{
+	uint32_t refused_keys[WEFT_MAX_RAILS] = {0};
+
+	FOR_RECORDS(record, records) {
+		enum weft_kept_type type = record->kept.type;
+		bool is_write = type == WEFT_KEPT_WRITE;
+
+		if (is_refused(&record->kept, refused_keys))
+			settle(conn, record, REFUSED);
+		else if ((arrived && type != WEFT_KEPT_READ) ||
+			 (is_write && record->kept.fate == WEFT_KEPT_LANDED))
+			settle(conn, record, WEFT_SUCCESS);
+		else if (is_write && record->kept.fate == WEFT_KEPT_IN_DOUBT &&
+			 !conn->local->cm->settings->repeat_writes)
+			settle(conn, record, IN_DOUBT);
+		arrived -= arrived && type == WEFT_KEPT_SEND;
+	}
+}
+
 bool weft_replay_trim(struct weft_conn *conn, uint32_t taken_by_peer)
 {
 	uint32_t arrived = taken_by_peer - conn->session.first;
@@ -111,25 +167,22 @@ bool weft_replay_trim(struct weft_conn *conn, uint32_t taken_by_peer)
 	if (arrived > weft_replay_sends(conn))
 		return false;
 	conn->session.first = taken_by_peer;
-	FOR_RECORDS(record, conn)
-	{
-		enum weft_kept_type type = record->kept.type;
-
-		if (record->kept.refused)
-			settle(conn, record, REFUSED);
-		else if (arrived && type != WEFT_KEPT_READ)
-			settle(conn, record, WEFT_SUCCESS);
-		else if (type == WEFT_KEPT_WRITE && !conn->local->cm->settings->repeat_writes)
-			settle(conn, record, IN_DOUBT);
-		arrived -= arrived && type == WEFT_KEPT_SEND;
-	}
+	judge(conn, &conn->queues[WEFT_Q_REPLAY], arrived);
 	return true;
+}
+
+/* They go behind all sends, whose arrival says nothing about them. */
+void weft_replay_release(struct weft_conn *conn, struct weft_list *lost, bool is_final)
+{
+	if (is_final)
+		judge(conn, lost, 0);
+	FOR_RECORDS(record, lost)
+		weft_conn_enqueue(conn, WEFT_Q_REPLAY, &record->pending);
 }
 
 void weft_replay_orphan(struct weft_conn *conn)
 {
-	FOR_RECORDS(record, conn)
-	{
+	FOR_RECORDS(record, &conn->queues[WEFT_Q_REPLAY]) {
 		record->kept.completion = NULL;
 		weft_conn_add_unflushed(conn, -record->is_unflushed);
 		record->is_unflushed = false;

@@ -11,8 +11,11 @@ static uint16_t listen_for_peer(struct weft_local *local, enum fi_weft_transport
 {
 	address.port = 0;
 	address.host = 0;
-	if (weft_listeners_bind(&local->resumption, 1U << transport, WEFT_CONNECTED, &address) ||
-	    weft_listeners_start(&local->resumption, &local->cm->loop->poller, local))
+	if (local->cm->ifaces->rail_count > 1)
+		weft_listeners_open_rails(&local->resumption, local->cm->ifaces, &address, local);
+	else if (weft_listeners_bind(&local->resumption, 1U << transport, WEFT_CONNECTED,
+				     &address) ||
+		 weft_listeners_start(&local->resumption, &local->cm->loop->poller, local))
 		weft_listeners_close(&local->resumption);
 	return local->resumption.address.port;
 }
@@ -61,7 +64,7 @@ struct weft_hello weft_session_hello(const struct weft_conn *conn)
 	return (struct weft_hello){.service = WEFT_RESUMED,
 				   .port = conn->local->hello.port,
 				   .resume = {.session = session->id,
-					      .callee = conn->remote.incarnation,
+					      .callee = (uint32_t)conn->remote.incarnation,
 					      .attempts = session->attempts,
 					      .taken = session->taken,
 					      .era = session->era}};

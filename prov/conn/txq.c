@@ -112,40 +112,40 @@ void weft_conn_control(struct weft_conn *conn, const struct weft_header *header,
 		queue_control(conn, header, payload);
 }
 
-/* Returns false if the lane ran out of room. */
-WEFT_INLINE bool flush_queue(struct weft_conn *conn, enum weft_queue queue)
+WEFT_INLINE enum weft_progress flush_queue(struct weft_conn *conn, enum weft_queue queue)
 {
+	enum weft_progress result = WEFT_DONE;
 	struct weft_pending *pending;
 
-	while ((pending = weft_conn_oldest(conn, queue))) {
-		enum weft_progress result = pending->progress(conn, pending);
-
+	while (result == WEFT_DONE && (pending = weft_conn_oldest(conn, queue))) {
+		result = pending->progress(conn, pending);
 		/* The work may have left a control packet waiting, which must not be overtaken. */
-		if (result == WEFT_NO_ROOM ||
-		    (queue > WEFT_Q_CONTROL && weft_conn_oldest(conn, WEFT_Q_CONTROL)))
-			return false;
-		if (result == WEFT_WAIT)
-			break;
+		if (queue > WEFT_Q_CONTROL && weft_conn_oldest(conn, WEFT_Q_CONTROL))
+			return WEFT_NO_ROOM;
 	}
-	return true;
+	return result;
 }
 
 void weft_conn_flush(struct weft_conn *conn)
 {
 	struct weft_cm *cm = conn->local->cm;
-	bool room = true;
+	bool room = true, is_busy = false;
 
 	if (!weft_conn_may_send(conn))
 		return;
-	for (enum weft_queue queue = 0; room && queue < WEFT_Q_UNACKED; queue++)
-		room = flush_queue(conn, queue);
+	for (enum weft_queue queue = 0; room && queue < WEFT_Q_UNACKED; queue++) {
+		enum weft_progress result = flush_queue(conn, queue);
+
+		room = result != WEFT_NO_ROOM;
+		is_busy |= result == WEFT_BUSY;
+	}
 	/* A backlog is packed, but its last packet must not wait. */
 	if (weft_lane_ops(conn->lane)->flush || cm->ifaces->corked)
 		weft_ifaces_flush(cm->ifaces);
 	if (!weft_conn_may_send(conn))
 		return;
 
-	if (room && !weft_conn_oldest(conn, WEFT_Q_POLLED))
+	if (room && !is_busy && !weft_conn_oldest(conn, WEFT_Q_POLLED))
 		weft_list_remove(&conn->due_node);
 	else
 		weft_list_include(&cm->due, &conn->due_node);

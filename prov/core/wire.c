@@ -10,11 +10,12 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 	wire->length = buffer->length;
 	wire->will_stream = buffer->will_stream;
 	wire->revocable = buffer->revocable;
-	for (size_t i = 0; i < buffer->pieces.count; i++)
-		wire->iov[i] =
-			(struct weft_rma_iov){(uintptr_t)buffer->pieces.iov[i].iov_base,
-					      buffer->pieces.iov[i].iov_len, buffer->keys[i]};
-	return BUFFER_HEAD + buffer->pieces.count * sizeof(struct weft_rma_iov);
+	for (size_t i = 0; i < buffer->pieces.count; i++) {
+		wire->iov[i].start.address = (uintptr_t)buffer->pieces.iov[i].iov_base;
+		memcpy(wire->iov[i].start.keys, buffer->keys[i], sizeof(*buffer->keys));
+		wire->iov[i].length = buffer->pieces.iov[i].iov_len;
+	}
+	return BUFFER_HEAD + buffer->pieces.count * sizeof(*wire->iov);
 }
 
 bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer)
@@ -33,15 +34,22 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 	pieces->count = (length - BUFFER_HEAD) / sizeof(*wire.iov);
 	pieces->length = 0;
 	for (size_t i = 0; i < pieces->count; i++) {
-		const struct weft_rma_iov *piece = &wire.iov[i];
+		const struct weft_wire_piece *piece = &wire.iov[i];
 
-		if (piece->length > UINT64_MAX - piece->address ||
+		if (piece->length > UINT64_MAX - piece->start.address ||
 		    __builtin_add_overflow(pieces->length, piece->length, &pieces->length))
 			return false;
-		pieces->iov[i] = (struct iovec){(void *)(uintptr_t)piece->address, piece->length};
-		buffer->keys[i] = (uint32_t)piece->key;
+		pieces->iov[i] =
+			(struct iovec){(void *)(uintptr_t)piece->start.address, piece->length};
+		memcpy(buffer->keys[i], piece->start.keys, sizeof(*buffer->keys));
 	}
 	return !pieces->count || pieces->length == buffer->length;
+}
+
+void weft_wire_veil(struct weft_nic_address *start, uint64_t key)
+{
+	for (size_t rail = 0; rail < WEFT_MAX_RAILS; rail++)
+		start->keys[rail] ^= (uint32_t)weft_hash_mix(weft_hash_mix(key + rail));
 }
 
 static const struct weft_failure refusals[] = {

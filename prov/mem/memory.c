@@ -121,3 +121,26 @@ void weft_mrs_release(struct weft_mrs *mrs)
 		pthread_mutex_unlock(mutex);
 	}
 }
+
+void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, uint32_t keys[][WEFT_MAX_BACKENDS])
+{
+	for (size_t i = 0; i < mrs->count; i++) {
+		struct weft_region *region = mrs->regions[i];
+
+		if (!region)
+			continue;
+		pthread_mutex_lock(&region->memory->mutex);
+		weft_region_share(region, slots, keys[i]);
+		pthread_mutex_unlock(&region->memory->mutex);
+	}
+}
+
+bool weft_region_local_key(struct weft_region *region, const struct weft_backend *backend,
+			   uint32_t *key)
+{
+	pthread_mutex_lock(&region->memory->mutex);
+	bool is_attached = !weft_region_attach(region, 1U << backend->slot);
+	*key = region->slots[backend->slot].local_key;
+	pthread_mutex_unlock(&region->memory->mutex);
+	return is_attached;
+}

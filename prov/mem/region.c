@@ -67,3 +67,11 @@ struct weft_region *weft_region_register(struct weft_memory *memory,
 	weft_region_release(region);
 	return NULL;
 }
+
+void weft_region_share(struct weft_region *region, unsigned slots, uint32_t keys[WEFT_MAX_BACKENDS])
+{
+	for (; slots; slots &= slots - 1)
+		weft_region_attach(region, 1U << weft_lowest_bit(slots));
+	for (unsigned slot = 0; slot < WEFT_MAX_BACKENDS; slot++)
+		keys[slot] = region->attached & 1U << slot ? region->slots[slot].remote_key : 0;
+}

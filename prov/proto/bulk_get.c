@@ -5,6 +5,7 @@
  * and slower between others. So both are timed. If the sender is slow to stream, because it is not
  * polling, we copy the rest after all. Wherever direct access fails, it must stream.
  */
+#include "weft/conn/transfer.h"
 #include "weft/proto/bulk.h"
 
 /* We wait for the sender about as long as copying the rest would take. */
@@ -61,10 +62,14 @@ static void on_read(struct weft_completion *completion)
 {
 	struct weft_bulk_get *get = WEFT_CONTAINER(completion, struct weft_bulk_get, completion);
 
-	if (get->remote.revocable && !completion->status.error)
+	if (completion->status.error == FI_ENOKEY) {
+		get->moved = 0;
+		send_cts(get, get->length);
+	} else if (get->remote.revocable && !completion->status.error) {
 		send_cts(get, 0);
-	else
+	} else {
 		finish(get->conn, &get->pending, completion->status);
+	}
 }
 
 void weft_bulk_abort_get(struct weft_bulk_get *get, struct weft_failure failure)
@@ -89,27 +94,40 @@ struct weft_bulk_get *weft_bulk_find_get(const struct weft_conn *conn, weft_hand
 	return NULL;
 }
 
-static enum weft_progress get_rest(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress read_rest(struct weft_conn *conn, struct weft_pending *pending)
 {
 	struct weft_bulk_get *get = get_of(pending);
-	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length};
-	int status =
-		weft_lane_ops(conn->lane)->get(conn->lane, &rdma, &get->moved, &get->completion);
+	struct weft_transfer transfer = {
+		.rdma = {get->buffer, &get->mrs, &get->remote, get->length},
+		.type = WEFT_KEPT_READ,
+		.is_striped = weft_conn_stripes_for(conn, get->length),
+		.posted = &get->moved,
+		.completion = &get->completion};
+	enum weft_progress progress = weft_conn_transfer(conn, &transfer);
 
-	if (status == -FI_EAGAIN)
-		return WEFT_NO_ROOM;
+	if (progress != WEFT_DONE)
+		return progress;
 	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
-	if (!status)
-		finish(conn, pending, WEFT_SUCCESS);
-	else if (status == -FI_EINPROGRESS)
-		weft_complete(&get->completion, WEFT_SUCCESS);
-	else if (!get->streaming)
-		send_cts(get, get->length);
+	weft_complete(&get->completion, WEFT_SUCCESS);
 	return WEFT_DONE;
 }
 
+static void copy_rest(struct weft_bulk_get *get)
+{
+	struct weft_conn *conn = get->conn;
+	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length};
+	int status = weft_lane_ops(conn->lane)->get(conn->lane, &rdma, get->moved);
+
+	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, &get->pending);
+	if (!status)
+		finish(conn, &get->pending, WEFT_SUCCESS);
+	else if (!get->streaming)
+		send_cts(get, get->length);
+}
+
 /* One copy in a round is enough: the sender may be back by the next. */
-static enum weft_progress await_stream(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress await_stream(WEFT_UNUSED struct weft_conn *conn,
+				       struct weft_pending *pending)
 {
 	struct weft_bulk_get *get = get_of(pending);
 	struct weft_bulk *bulk = get->bulk;
@@ -120,7 +138,7 @@ static enum weft_progress await_stream(struct weft_conn *conn, struct weft_pendi
 	bulk->data_seen = false;
 	if (now - bulk->data_seen_at >=
 	    weft_min((get->length - get->moved) / COPY_BYTES_PER_NS, MOST_PATIENCE_NS))
-		get_rest(conn, pending);
+		copy_rest(get);
 	return WEFT_WAIT;
 }
 
@@ -144,7 +162,7 @@ static void copy_or_invite(struct weft_bulk_get *get)
 	if (method == BY_STREAM)
 		invite_stream(get);
 	else
-		get_rest(get->conn, &get->pending);
+		copy_rest(get);
 }
 
 static void choose_method(struct weft_bulk_get *get, const struct weft_descs *descs)
@@ -177,7 +195,7 @@ void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct 
 		weft_complete(completion, WEFT_NO_RESOURCES);
 		return;
 	}
-	*get = (struct weft_bulk_get){.pending = {.progress = get_rest, .cancel = finish},
+	*get = (struct weft_bulk_get){.pending = {.progress = read_rest, .cancel = finish},
 				      .completion = {.count = 1, .done = on_read},
 				      .conn = conn,
 				      .bulk = bulk,

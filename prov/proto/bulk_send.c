@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The sender's half of a bulk transfer: opens a buffer, and serves the receiver until its ATS. */
+#include "weft/conn/transfer.h"
 #include "weft/proto/bulk.h"
 
 #define send_of(pointer) WEFT_CONTAINER(pointer, struct weft_bulk_send, pending)
@@ -123,10 +124,12 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 
 	if (send->is_open || send->mrs.count)
 		offer.pieces = *send->buffer;
-	for (size_t i = 0; i < send->mrs.count; i++)
-		if (send->mrs.regions[i])
-			offer.keys[i] = weft_region_remote_key(send->mrs.regions[i],
-							       weft_conn_caps(send->conn)->backend);
+	/* If the lane moves to another rail meanwhile, the peer asks for a stream. */
+	if (send->mrs.count)
+		weft_mrs_share(&send->mrs,
+			       1U << send->conn->iface->rail |
+				       weft_conn_stripes_for(send->conn, offer.length),
+			       offer.keys);
 	return weft_wire_encode_buffer(&offer, description);
 }
 

@@ -121,13 +121,19 @@ void weft_requests_discard(struct weft_base_ep *ep)
 }
 
 /* Of the long operations that discarding leaves, the others have yet to hear from their target. */
+static bool is_with_nic(const struct weft_rma *rma)
+{
+	if (rma->direct.is_active)
+		return !rma->request.copy;
+	return rma->request.buffer.length > WEFT_SHORT_RMA && !rma->awaits_rts;
+}
+
 static struct weft_request *next_with_nic(const struct weft_base_ep *ep, size_t *index)
 {
 	struct weft_request *request;
 
 	while ((request = next(ep, WEFT_POOL_RMAS, index)))
-		if (request->buffer.length > WEFT_SHORT_RMA &&
-		    !WEFT_CONTAINER(request, struct weft_rma, request)->awaits_rts)
+		if (is_with_nic(WEFT_CONTAINER(request, struct weft_rma, request)))
 			break;
 	return request;
 }

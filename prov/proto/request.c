@@ -39,30 +39,42 @@ void weft_request_announce(struct weft_request *request)
 	weft_list_remove(&request->pending.node);
 }
 
-static void finish(struct weft_completion *completion)
+WEFT_INLINE void stop(struct weft_request *request)
 {
-	struct weft_request *request = WEFT_CONTAINER(completion, struct weft_request, completion);
+	struct weft_sendq *sendq = request->sendq;
+
+	sendq->started--;
+	sendq->reply_bytes -= request->reply_cost;
+	sendq->shared_barriers -= request->shares_barrier;
+	request->conn->barriers -= request->is_barrier;
+	if (sendq->fenced || request->is_barrier)
+		weft_conn_schedule(request->conn);
+}
+
+void weft_request_end(struct weft_request *request, struct weft_failure failure)
+{
 	struct weft_conn *conn = request->conn;
 
 	if (!request->orphaned)
-		report(request, completion->status);
+		report(request, failure);
 	weft_index_remove(&request->by_context);
 	request->sendq->accepted--;
 	if (request->announced)
 		count_announced(request, -1);
-	if (request->started) {
-		request->sendq->started--;
-		request->sendq->reply_bytes -= request->reply_cost;
-		conn->barriers -= request->is_barrier;
-		if (request->sendq->fenced || request->is_barrier)
-			weft_conn_schedule(conn);
-	}
+	if (request->started)
+		stop(request);
 	if (request->copy) {
 		weft_pool_put(request->copy);
 		weft_conn_add_unflushed(conn, -1);
 	}
 	weft_list_remove(&request->pending.node);
 	weft_pool_put(request);
+}
+
+static void finish(struct weft_completion *completion)
+{
+	weft_request_end(WEFT_CONTAINER(completion, struct weft_request, completion),
+			 completion->status);
 }
 
 const struct weft_request *weft_request_owning(const struct weft_completion *owner)
@@ -75,6 +87,29 @@ static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pend
 		   struct weft_failure failure)
 {
 	weft_complete(&weft_request_of(pending)->completion, failure);
+}
+
+/* It goes before all that is newer, unless that has started. Its fence has been passed. */
+void weft_request_requeue(struct weft_request *request)
+{
+	struct weft_list *queue = &request->conn->queues[WEFT_Q_ORDERED], *before = queue;
+
+	stop(request);
+	weft_list_remove(&request->pending.node);
+	WEFT_FOREACH(struct weft_request, other, queue, pending.node) {
+		if (!other->started && !other->was_requeued) {
+			before = &other->pending.node;
+			break;
+		}
+	}
+	weft_list_append(before, &request->pending.node);
+	request->pending.cancel = cancel;
+	request->completion = (struct weft_completion){.count = 1, .done = finish};
+	request->flags &= ~FI_FENCE;
+	request->started = request->left = request->sent_off = false;
+	request->was_requeued = true;
+	request->conn->fast_lane = NULL;
+	weft_conn_schedule(request->conn);
 }
 
 static int check(const struct weft_conn *conn, uint64_t flags, size_t length)
@@ -164,7 +199,8 @@ int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum w
 	request->copy = NULL;
 	request->reply_cost = 0;
 	request->started = request->left = request->announced = request->orphaned = false;
-	request->is_barrier = request->sent_off = false;
+	request->is_barrier = request->shares_barrier = request->was_requeued = false;
+	request->sent_off = false;
 	*result = request;
 	return 0;
 }
@@ -214,7 +250,9 @@ bool weft_request_start(struct weft_request *request, bool hold)
 
 	if (request->started)
 		return true;
-	sendq->fenced = hold || conn->barriers || (request->flags & FI_FENCE && sendq->started) ||
+	sendq->fenced = hold ||
+			conn->barriers > (request->shares_barrier ? sendq->shared_barriers : 0) ||
+			(request->flags & FI_FENCE && sendq->started) ||
 			sendq->reply_bytes + request->reply_cost > WEFT_REPLY_WINDOW;
 	if (sendq->fenced)
 		return false;
@@ -222,7 +260,8 @@ bool weft_request_start(struct weft_request *request, bool hold)
 	sendq->started++;
 	sendq->reply_bytes += request->reply_cost;
 	conn->barriers += request->is_barrier;
-	if (request->flags & (FI_RMA | FI_ATOMIC))
+	sendq->shared_barriers += request->shares_barrier;
+	if (request->flags & (FI_RMA | FI_ATOMIC) && !request->was_requeued)
 		weft_conn_count_sent(conn, FI_WEFT_ONE_SIDED, request->buffer.length);
 	return true;
 }

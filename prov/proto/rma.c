@@ -87,9 +87,8 @@ static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
 
 void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk)
 {
-	if (rma->request.orphaned)
-		weft_complete(&rma->request.completion, WEFT_CANCELED);
-	else if (rma->request.flags & FI_READ)
+	rma->request.left = true;
+	if (rma->request.flags & FI_READ)
 		send_long_read(rma);
 	else
 		send_long_write(rma, bulk);

@@ -53,9 +53,7 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 	target->mrs[index] = mr;
 	target->memory.iov[index] = (struct iovec){
 		(void *)((uintptr_t)mr->base + piece->address - mr->origin), piece->length};
-	/* A revoked offer keeps its registration, which must not be one that other peers' NICs use.
-	 */
-	if (mr->region && !(mr->entry && access & FI_REMOTE_READ))
+	if (mr->region)
 		target->descs.regions[index] = weft_pool_handle(mr->region);
 	return WEFT_CAUSE_NONE;
 }
@@ -304,6 +302,24 @@ bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct 
 	default:
 		return on_long_read(&in);
 	}
+}
+
+bool weft_rma_on_wrote(struct weft_conn *conn, const struct weft_header *header)
+{
+	struct weft_base_ep *ep = weft_conn_ep(conn);
+	struct weft_rma_target target = {.conn = conn,
+					 .flags = FI_RMA | FI_REMOTE_WRITE,
+					 .data = header->second,
+					 .memory.length = header->first};
+
+	if (!ep->local.hello.has_key_table || !(ep->attr.remote_access & FI_REMOTE_WRITE))
+		return false;
+	enum weft_cause cause = reserve_entry(ep, &target);
+	if (cause == WEFT_CAUSE_RESOURCES)
+		return weft_conn_out_of_memory(conn);
+	if (!cause)
+		report(&target, true);
+	return true;
 }
 
 static const struct weft_rma_target *target_owning(const struct weft_completion *owner)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/transport/ifaces.h"
 
+#include <stdlib.h>
+
 #include "weft/base/log.h"
 #include "weft/core/host.h"
 
@@ -9,35 +11,71 @@ unsigned weft_transports_for(const struct weft_port *port, const struct weft_set
 	return (unsigned)settings->transports & (*port->device ? WEFT_SHM | WEFT_VERBS : WEFT_SHM);
 }
 
-int weft_nic_open(const struct weft_port *port, const struct weft_settings *settings,
-		  struct weft_memory *memory, struct weft_backend **nic)
+static int add_nic(struct weft_nics *nics, const struct weft_port *port,
+		   const struct weft_settings *settings, struct weft_memory *memory)
 {
-	bool used = weft_transports_for(port, settings) & WEFT_VERBS;
+	int status = weft_verbs_open_md(port, settings, memory, &nics->rails[nics->count]);
 
-	return used ? weft_verbs_open_md(port, settings, memory, nic) : 0;
+	nics->count += !status;
+	return status;
 }
 
-void weft_nic_close(struct weft_backend *nic)
+/* Hosts differ, so fewer rails than were asked for are no error. */
+static void add_rails(struct weft_nics *nics, const struct weft_port *own,
+		      const struct weft_settings *settings, struct weft_memory *memory)
 {
-	if (nic)
-		weft_verbs_close_md(nic);
+	struct weft_ports ports;
+
+	weft_verbs_list_ports(settings, &ports);
+	weft_ports_keep_neighbours(&ports, own);
+	for (size_t i = 0; i < ports.count && nics->count < settings->rails; i++)
+		if (!add_nic(nics, &ports.entries[i], settings, memory))
+			weft_info(FI_LOG_DOMAIN, "%s takes %s as rail %u", own->name,
+				  ports.entries[i].name, nics->count - 1);
+	free(ports.entries);
+	if (nics->count < settings->rails)
+		weft_warn(FI_LOG_DOMAIN, "FI_WEFT_RAILS is %zu, but %s can have only %u",
+			  settings->rails, own->name, nics->count);
 }
 
-int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop, struct weft_backend *nic,
-		     const struct weft_settings *settings)
+int weft_nics_open(struct weft_nics *nics, const struct weft_port *port,
+		   const struct weft_settings *settings, struct weft_memory *memory)
+{
+	if (!(weft_transports_for(port, settings) & WEFT_VERBS))
+		return 0;
+	int status = add_nic(nics, port, settings, memory);
+	if (status || settings->rails < 2)
+		return status;
+	if (settings->reconnect)
+		add_rails(nics, port, settings, memory);
+	else
+		weft_alert(FI_LOG_DOMAIN, "FI_WEFT_RAILS has no effect without FI_WEFT_RECONNECT");
+	return 0;
+}
+
+void weft_nics_close(struct weft_nics *nics)
+{
+	while (nics->count)
+		weft_verbs_close_md(nics->rails[--nics->count]);
+}
+
+int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop,
+		     const struct weft_nics *nics, const struct weft_settings *settings)
 {
 	int status = weft_shm_open(&ifaces->shm, loop, settings);
 
 	ifaces->all[FI_WEFT_SHM] = &ifaces->shm.iface;
-	return status || !nic ? status
-			      : weft_verbs_open(nic, &loop->poller, &loop->trimmer,
-						&ifaces->all[FI_WEFT_VERBS]);
+	ifaces->rail_count = nics->count;
+	for (unsigned rail = 0; !status && rail < nics->count; rail++)
+		status = weft_verbs_open(nics->rails[rail], &loop->poller, &loop->trimmer,
+					 &ifaces->all[FI_WEFT_VERBS + rail]);
+	return status;
 }
 
 /* Runs the body for each open iface whose transport has the operation. */
-#define FOR_IFACES_WITH(operation, iface, ifaces)                \
-	for (struct weft_iface **at = (ifaces)->all, *iface;     \
-	     at < (ifaces)->all + FI_WEFT_TRANSPORT_COUNT; at++) \
+#define FOR_IFACES_WITH(operation, iface, ifaces)                                          \
+	for (struct weft_iface **at = (ifaces)->all, *iface;                               \
+	     at < (ifaces)->all + FI_WEFT_VERBS + weft_max((ifaces)->rail_count, 1); at++) \
 		if (iface = *at, iface && iface->ops->operation)
 
 void weft_ifaces_close(struct weft_ifaces *ifaces)
@@ -94,7 +132,7 @@ static bool is_in_reach(const struct weft_address *from, const struct weft_addre
 }
 
 /* A peer is on this host exactly if its socket is, so asking shared memory first decides it. */
-int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
+int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports, unsigned rail,
 			const struct weft_connect_params *params, struct weft_lane **lane)
 {
 	struct weft_connect_params located = *params;
@@ -107,11 +145,25 @@ int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
 	located.to_this_host = transports & WEFT_SHM && is_on_this_host(params->from, params->to);
 	for (; transports && (status == -FI_ECONNREFUSED || status == -FI_EACCES);
 	     transports &= transports - 1) {
-		struct weft_iface *iface = ifaces->all[weft_lowest_bit(transports)];
+		struct weft_iface *iface = transports & WEFT_SHM ? ifaces->all[FI_WEFT_SHM]
+								 : weft_ifaces_rail(ifaces, rail);
 
 		status = iface->ops->connect(iface, &located, lane);
 	}
 	return status;
+}
+
+struct weft_iface *weft_ifaces_called(const struct weft_ifaces *ifaces,
+				      const struct weft_connreq *connreq)
+{
+	for (unsigned rail = 1; connreq->transport == FI_WEFT_VERBS && rail < ifaces->rail_count;
+	     rail++) {
+		struct weft_iface *iface = weft_ifaces_rail(ifaces, rail);
+
+		if (iface->ops->is_called(iface, connreq))
+			return iface;
+	}
+	return ifaces->all[connreq->transport];
 }
 
 int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lane **lane)
@@ -123,8 +175,12 @@ int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lan
 
 void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *lane)
 {
+	struct weft_verbs **place = ifaces->polled, *verbs = (void *)lane->iface;
+
+	while (*place && *place != verbs)
+		place++;
 	if (lane->transport == FI_WEFT_VERBS)
-		ifaces->polled = (struct weft_verbs *)lane->iface;
+		*place = verbs;
 }
 
 bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Claims one address on several transports. */
 #include "weft/base/log.h"
+#include "weft/core/host.h"
 #include "weft/transport/ifaces.h"
 
 #define BIND_ATTEMPTS 256
@@ -13,8 +14,9 @@ void weft_listeners_close(struct weft_listeners *listeners)
 	for (size_t i = 0; i < WEFT_COUNT(table); i++)
 		if (listeners->all[i])
 			table[i]->unbind(listeners->all[i]);
-	if (listeners->by_hint)
-		listeners->hinted->unlisten_by_hint(listeners->by_hint);
+	for (size_t rail = 0; rail < WEFT_MAX_RAILS; rail++)
+		if (listeners->by_hint[rail])
+			listeners->hinted->unlisten_by_hint(listeners->by_hint[rail]);
 	*listeners = (struct weft_listeners){0};
 }
 
@@ -123,16 +125,43 @@ int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *p
 	return start(listeners, WEFT_SHM | WEFT_VERBS, poller, owner);
 }
 
+static int start_by_hint(struct weft_listeners *listeners, struct weft_iface *iface, void *owner)
+{
+	if (!iface || !iface->hint.queue_pair || listeners->by_hint[iface->rail])
+		return 0;
+	listeners->hinted = iface->ops;
+	return iface->ops->listen_by_hint(iface, &listeners->address, owner,
+					  &listeners->by_hint[iface->rail]);
+}
+
 int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
 			    unsigned transports, enum weft_service service, void *owner)
 {
 	struct weft_iface *hinted = weft_ifaces_hinted(ifaces, transports, service);
 	int status = start(listeners, transports, &ifaces->shm.loop->poller, owner);
 
-	if (status || !hinted || listeners->by_hint)
-		return status;
-	listeners->hinted = hinted->ops;
-	return hinted->ops->listen_by_hint(hinted, &listeners->address, owner, &listeners->by_hint);
+	return status ? status : start_by_hint(listeners, hinted, owner);
+}
+
+int weft_listeners_open_rails(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
+			      const struct weft_address *name, void *owner)
+{
+	struct weft_address any = {.family = name->family, .host = weft_host_digest()};
+	int status = 0;
+
+	if (weft_ifaces_rail(ifaces, 0)->caps.needs_hints) {
+		any.port = name->port;
+		listeners->address = any;
+	} else {
+		status = bind_anew(listeners, WEFT_VERBS, WEFT_CONNECTED, &any);
+	}
+	if (!status)
+		status = start(listeners, WEFT_VERBS, &ifaces->shm.loop->poller, owner);
+	for (unsigned rail = 0; !status && rail < ifaces->rail_count; rail++)
+		status = start_by_hint(listeners, weft_ifaces_rail(ifaces, rail), owner);
+	if (status)
+		weft_listeners_close(listeners);
+	return status;
 }
 
 void weft_connreq_reject(struct weft_connreq *connreq, const struct weft_hello *reply)

@@ -7,6 +7,7 @@ static bool on_credit(struct weft_peer *peer, uint64_t amount)
 {
 	if (!weft_credit_add(&peer->credit, amount))
 		return false;
+	peer->rdma.vouched += (int64_t)amount;
 	if (weft_conn_oldest(&peer->source.conn, WEFT_Q_ORDERED))
 		weft_conn_flush(&peer->source.conn);
 	return true;
@@ -47,7 +48,15 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_READ_RTS:
 		return weft_rma_on_read_rts(conn, &peer->bulk, header, payload);
 	case WEFT_KEY_TABLE:
-		return weft_rdma_on_key_table(conn, &peer->key_table, header);
+	case WEFT_FENCE:
+		return weft_rdma_on_packet(conn, &peer->rdma, header, payload);
+	case WEFT_WROTE:
+		return weft_rma_on_wrote(conn, header);
+	case WEFT_RAILS:
+		return weft_conn_on_rails(conn, header, payload);
+	case WEFT_WANT_STRIPES:
+	case WEFT_STRIPE_DOWN:
+		return weft_conn_on_stripe_packet(conn, header);
 	case WEFT_ACK:
 		return weft_on_ack(conn, header->word);
 	case WEFT_REPLY:
@@ -55,7 +64,7 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_CREDIT:
 		return on_credit(peer, header->first);
 	case WEFT_PARK:
-		if (conn->session.id && conn->local->service == WEFT_RELIABLE)
+		if (conn->session.id)
 			weft_conn_on_park(conn, header);
 		return conn->session.id;
 	case WEFT_RESUME_AT:
@@ -120,6 +129,9 @@ WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_
 	conn->stalled = false;
 	if (conn->rx_disabled)
 		return true;
+	/* This may be our last poll for long, and the peer's reads and writes wait for the word. */
+	if (conn->provisional && !conn->failure.error)
+		weft_rdma_announce(conn, &peer->rdma);
 	if (!payload || peer->identified || weft_peer_identify(peer))
 		handle(peer, header, payload);
 	else
@@ -149,9 +161,9 @@ static WEFT_NOINLINE void from_lane(struct weft_lane *lane, size_t limit)
 	weft_lane_receive(lane, limit, on_packet);
 }
 
-static WEFT_NOINLINE void from_nic(struct weft_ifaces *ifaces)
+static WEFT_NOINLINE void from_nic(weft_nic *nic)
 {
-	weft_nic_receive(ifaces, on_packet, weft_conn_on_lane_failure);
+	weft_nic_receive(nic, on_packet, weft_conn_on_lane_failure);
 }
 
 WEFT_HOT bool weft_worker_poll(struct weft_worker *worker)
@@ -160,10 +172,8 @@ WEFT_HOT bool weft_worker_poll(struct weft_worker *worker)
 				(struct weft_receivers){from_lane, from_nic});
 }
 
-void weft_peer_drain(struct weft_peer *peer)
+void weft_conn_take_arrivals(struct weft_conn *conn)
 {
-	const struct weft_conn *conn = &peer->source.conn;
-
 	weft_lane_drain(conn->local->cm->ifaces, conn->lane,
 			(struct weft_receivers){from_lane, from_nic});
 }

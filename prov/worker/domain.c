@@ -16,8 +16,9 @@ static unsigned worker_limit(const struct weft_domain *domain)
 {
 	size_t limit = weft_min(WEFT_MAX_WORKERS, (size_t)sysconf(_SC_NPROCESSORS_ONLN));
 
-	if (domain->nic)
-		limit = weft_min(limit, weft_memlock_limit() / LOCKED_MEMORY_PER_WORKER);
+	if (domain->nics.count)
+		limit = weft_min(limit, weft_memlock_limit() / LOCKED_MEMORY_PER_WORKER /
+						domain->nics.count);
 	return domain->threaded && limit ? (unsigned)limit : 1;
 }
 
@@ -25,9 +26,10 @@ int weft_domain_start(struct weft_domain *domain, int mr_mode)
 {
 	weft_memory_init(&domain->memory, domain->settings.cache_entries,
 			 weft_settings_cache_size(&domain->settings));
-	weft_keys_init(&domain->keys, &domain->memory, mr_mode);
-	int status = weft_nic_open(&domain->port, &domain->settings, &domain->memory, &domain->nic);
-	domain->keys.nic = domain->nic;
+	int status =
+		weft_nics_open(&domain->nics, &domain->port, &domain->settings, &domain->memory);
+	weft_keys_init(&domain->keys, &domain->memory, mr_mode,
+		       domain->settings.verbs_direct_rma ? (1U << domain->nics.count) - 1 : 0);
 	domain->worker_limit = worker_limit(domain);
 	if (!status)
 		status = weft_worker_open(domain);
@@ -46,7 +48,7 @@ void weft_domain_stop(struct weft_domain *domain)
 		weft_worker_close(worker);
 	weft_keys_destroy(&domain->keys);
 	weft_memory_destroy(&domain->memory);
-	weft_nic_close(domain->nic);
+	weft_nics_close(&domain->nics);
 }
 
 /* The count of workers changes only under the first one's lock. */

@@ -26,6 +26,7 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 		.is_patient =
 			domain->keys.mr_mode & FI_MR_PROV_KEY && !domain->settings.repeat_writes,
 		.hello = {.service = attr->service,
+			  .has_key_table = attr->remote_access && domain->keys.table.nics,
 			  .job_key = attr->job_key,
 			  .incarnation = weft_unique_number(),
 			  .context = attr->context}};

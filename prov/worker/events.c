@@ -29,7 +29,8 @@ static void on_up(struct weft_peer *peer)
 	peer->source.identity->lanes++;
 	peer->source.identity->lost = false;
 	report(conn, FI_CONNECTED, WEFT_SUCCESS, &conn->remote);
-	weft_rdma_on_up(conn);
+	weft_rdma_announce(conn, &peer->rdma);
+	weft_conn_announce_rails(conn);
 }
 
 static void on_down(struct weft_peer *peer, struct weft_failure failure)
@@ -41,7 +42,7 @@ static void on_down(struct weft_peer *peer, struct weft_failure failure)
 	else
 		weft_eager_on_down(conn, &peer->reassembly, failure);
 	weft_credit_close(&peer->credit, &weft_conn_ep(conn)->budget);
-	peer->key_table = (struct weft_key_table){0};
+	weft_rdma_on_down(conn, &peer->rdma);
 	peer->plain = !conn->session.id;
 	peer->source.identity->lanes -= peer->up;
 	peer->up = false;
@@ -60,6 +61,8 @@ void weft_peer_on_events(struct weft_peer *peer, unsigned events)
 	 * again. */
 	if (events && conn->state != WEFT_CONN_CONNECTING && !weft_peer_identify(peer))
 		peer->plain = false;
+	if (events && conn->provisional && conn->local->hello.has_key_table)
+		peer->plain = false;
 	if (events & WEFT_CONN_UP) {
 		on_up(peer);
 		weft_conn_flush(conn);
@@ -77,7 +80,7 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 
 	if (!weft_local_screen(&endpoint->base.local, connreq, &hello))
 		return;
-	struct weft_peer *peer = weft_peer_obtain_caller(endpoint, connreq);
+	struct weft_peer *peer = weft_peer_obtain_caller(endpoint, connreq, &hello);
 	if (!peer) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 		return;
@@ -159,7 +162,7 @@ static void reap(struct weft_peer *peer)
 	bool has_stopped = weft_conn_stop(conn);
 
 	if (conn->lane && conn->state != WEFT_CONN_CONNECTING)
-		weft_peer_drain(peer);
+		weft_conn_take_arrivals(conn);
 	if ((!has_stopped && !conn->fin_received) ||
 	    (conn->stalled && cause != WEFT_CAUSE_CANCELED && cause != WEFT_CAUSE_REGION_CLOSED))
 		weft_list_move(&conn->local->cm->unread, &conn->state_node);

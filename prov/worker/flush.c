@@ -38,6 +38,7 @@ void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
 	if (!weft_domain_linger(domain, domain->settings.linger_ms, drain_all, endpoint))
 		warn_of_loss(endpoint);
 	weft_listeners_close(&endpoint->listeners);
+	weft_listeners_close(&endpoint->base.local.resumption);
 	WEFT_FOR_PEERS(peer, endpoint)
 		if (weft_conn_is_active(&peer->source.conn))
 			weft_conn_cut(&peer->source.conn, WEFT_CANCELED);

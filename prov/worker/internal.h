@@ -21,7 +21,7 @@ struct weft_peer {
 	struct weft_acks acks;
 	struct weft_reassembly reassembly;
 	struct weft_bulk bulk;
-	struct weft_key_table key_table;
+	struct weft_rdma_peer rdma;
 
 	uint32_t names; /* The references that stand for an fi_addr_t. */
 	uint32_t dependents; /* The references of the peers whose identity it is. */
@@ -52,7 +52,8 @@ void weft_peers_init(struct weft_endpoint *endpoint);
 struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
 				   const struct weft_address *address);
 struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
-					  const struct weft_connreq *connreq);
+					  const struct weft_connreq *connreq,
+					  const struct weft_hello *hello);
 
 /* Works out the identity of a peer from its first hello. Returns false without memory. */
 bool weft_peer_identify(struct weft_peer *peer);
@@ -88,7 +89,7 @@ WEFT_INLINE int weft_peer_resolve(struct weft_endpoint *endpoint, fi_addr_t inde
 
 /* dispatch.c. Both hand what has arrived to the protocols. A poll is true if anything came. */
 bool weft_worker_poll(struct weft_worker *worker);
-void weft_peer_drain(struct weft_peer *peer);
+void weft_conn_take_arrivals(struct weft_conn *conn);
 
 /* Any packet, checked in full. A malformed one fails the connection. False if it must wait. */
 bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,

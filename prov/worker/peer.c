@@ -4,10 +4,16 @@
 
 #include "internal.h"
 
+/* The peers that one caller has at our several IPs share a bucket. */
+static uint64_t hash_for(struct weft_address address)
+{
+	address.host = 0;
+	return weft_address_hash(&address);
+}
+
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
-	return weft_address_hash(
-		&WEFT_CONTAINER(node, struct weft_peer, hash_node)->source.conn.address);
+	return hash_for(WEFT_CONTAINER(node, struct weft_peer, hash_node)->source.conn.address);
 }
 
 static void free_if_inactive(struct weft_source *source)
@@ -49,16 +55,17 @@ static struct weft_peer *create(struct weft_endpoint *endpoint, const struct wef
 		endpoint->base.local.service != WEFT_CONNECTED &&
 		!weft_address_in_reach(&endpoint->worker->domain->port.address, address);
 	weft_acks_init(&peer->acks);
+	weft_rdma_init(&peer->rdma);
 	weft_list_init(&peer->absent_node);
 	weft_list_append(&endpoint->peers, &peer->endpoint_node);
-	weft_hash_insert(&endpoint->peers_by_address, &peer->hash_node, weft_address_hash(address));
+	weft_hash_insert(&endpoint->peers_by_address, &peer->hash_node, hash_for(*address));
 	return peer;
 }
 
 static struct weft_peer *find(struct weft_endpoint *endpoint, const struct weft_address *address)
 {
 	struct weft_list *bucket =
-		weft_hash_bucket(&endpoint->peers_by_address, weft_address_hash(address));
+		weft_hash_bucket(&endpoint->peers_by_address, hash_for(*address));
 
 	WEFT_FOREACH(struct weft_peer, peer, bucket, hash_node)
 		if (weft_address_equal(&peer->source.conn.address, address))
@@ -78,18 +85,38 @@ struct weft_peer *weft_peer_obtain(struct weft_endpoint *endpoint,
 	return peer;
 }
 
+/* Its caller may have come to any of our rails. */
+static struct weft_peer *find_session(struct weft_endpoint *endpoint,
+				      const struct weft_address *address, uint64_t id)
+{
+	struct weft_list *bucket =
+		weft_hash_bucket(&endpoint->peers_by_address, hash_for(*address));
+
+	WEFT_FOREACH(struct weft_peer, peer, bucket, hash_node)
+		if (id && peer->source.conn.session.id == id)
+			return peer;
+	return NULL;
+}
+
 /*
  * A caller takes two of our IPs for two endpoints, and may connect to both. The second lane then
  * needs a peer of its own, which has a digest of that IP in its address, and the first's identity.
  */
 struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
-					  const struct weft_connreq *connreq)
+					  const struct weft_connreq *connreq,
+					  const struct weft_hello *hello)
 {
+	struct weft_peer *known =
+		hello->service >= WEFT_RESUMED
+			? find_session(endpoint, &connreq->from, hello->resume.session)
+			: NULL;
 	const struct weft_peer *first = find(endpoint, &connreq->from);
 	struct weft_address other = connreq->from;
 
 	if (endpoint->base.local.service == WEFT_CONNECTED)
-		return weft_source_peer(weft_source_hold(&weft_peer_named(endpoint, 0)->source));
+		known = weft_peer_named(endpoint, 0);
+	if (known)
+		return weft_source_peer(weft_source_hold(&known->source));
 	other.host = (uint32_t)weft_address_hash(&connreq->to) | 1;
 	bool is_other = (first && !weft_conn_answers_at(&first->source.conn, &connreq->to)) ||
 			(find(endpoint, &other) && find(endpoint, &other)->source.conn.session.id);

@@ -35,6 +35,8 @@ static void serve_timers(struct weft_worker *worker)
 	next_ms = weft_min(next_ms, weft_cm_heal(&worker->cm, now_ms));
 	next_ms = weft_min(next_ms,
 			   weft_cm_check_parked(&worker->cm, now_ms, weft_conn_must_be_checked));
+	next_ms = weft_min(next_ms,
+			   weft_cm_tend_stripes(&worker->cm, now_ms, weft_conn_take_arrivals));
 	next_ms = weft_min(next_ms, weft_cm_tend(&worker->cm, now_ms));
 	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
 	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));

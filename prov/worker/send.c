@@ -3,6 +3,8 @@
 #include "internal.h"
 #include "weft/transport/fastpath.h"
 
+#define LONG_ABSENCE_NS 100000000
+
 static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pending *pending)
 {
 	struct weft_send *send = WEFT_CONTAINER(pending, struct weft_send, request.pending);
@@ -23,40 +25,39 @@ static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pend
 				 : weft_rndv_send(send, &peer->bulk);
 }
 
-static void send_long_rma(struct weft_rma *rma)
-{
-	weft_rma_send_long(rma, &weft_conn_peer(rma->request.conn)->bulk);
-}
-
-/* Packets keep their order. A long transfer runs beside them, and one by the NIC ahead of them. */
+/* Packets keep their order, and a long transfer by the processors runs beside them. */
 static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pending *pending)
 {
 	struct weft_rma *rma = WEFT_CONTAINER(pending, struct weft_rma, request.pending);
-	const struct weft_key_table *table = &weft_conn_peer(conn)->key_table;
-	bool by_nic = weft_rdma_is_possible(rma, table);
+	struct weft_request *request = &rma->request;
+	struct weft_peer *peer = weft_conn_peer(conn);
+	bool is_long = request->buffer.length > WEFT_SHORT_RMA;
+	enum weft_progress progress;
 
-	if (!rma->request.started)
-		rma->request.reply_cost = by_nic ? 0 : weft_rma_reply_cost(rma);
-	if (!weft_request_start(&rma->request, by_nic && rma->request.is_barrier &&
-						       weft_conn_oldest(conn, WEFT_Q_UNACKED)))
+	if (weft_rdma_progress(rma, &peer->credit, &progress))
+		return progress;
+	if (!request->started) {
+		request->reply_cost = weft_rma_reply_cost(rma);
+		request->is_barrier = is_long && weft_conn_ep(conn)->attr.orders_rma;
+		request->shares_barrier = false;
+	}
+	if (!weft_request_start(request, false))
 		return WEFT_WAIT;
-	if (rma->request.buffer.length <= WEFT_SHORT_RMA)
+	if (!is_long)
 		return weft_rma_send_short(rma);
-	rma->request.left = true;
-	if (!by_nic || !weft_rdma_start(rma, table, send_long_rma))
-		send_long_rma(rma);
+	weft_rma_send_long(rma, &peer->bulk);
 	return WEFT_DONE;
 }
 
 /* Credit, and a NIC's free slots, come in by polling, which a caller that only sends never does. */
 static void look_for_relief(struct weft_peer *peer)
 {
-	const struct weft_conn *conn = &peer->source.conn;
+	struct weft_conn *conn = &peer->source.conn;
 
 	if (weft_conn_may_send(conn) &&
 	    (!weft_credit_available(&peer->credit) ||
 	     (!weft_conn_caps(conn)->commit_delivers && weft_list_linked(&conn->due_node))))
-		weft_peer_drain(peer);
+		weft_conn_take_arrivals(conn);
 }
 
 static int submit(struct weft_request *request, const struct weft_iov *to_copy, size_t count)
@@ -70,6 +71,8 @@ static int submit(struct weft_request *request, const struct weft_iov *to_copy, 
 		return status;
 	look_for_relief(weft_conn_peer(conn));
 	weft_conn_submit(conn, &request->pending);
+	if (request->flags & FI_RMA && weft_conn_oldest(conn, WEFT_Q_ORDERED) != &request->pending)
+		weft_rdma_prefetch(WEFT_CONTAINER(request, struct weft_rma, request));
 	if (conn->state == WEFT_CONN_IDLE)
 		weft_peer_connect(weft_conn_peer(conn));
 	weft_conn_start(conn);
@@ -77,6 +80,18 @@ static int submit(struct weft_request *request, const struct weft_iov *to_copy, 
 	if (inject && weft_pool_resolve(pool, inject) && !request->sent_off)
 		weft_async_start(conn->local->cm->loop);
 	return 0;
+}
+
+/* The peer may have parked the lane while we did not poll, and a write to that is in doubt. */
+static void catch_up(struct weft_worker *worker, struct weft_conn *conn)
+{
+	uint64_t now = weft_clock_ticks();
+
+	if (now - worker->loop.last_clock < LONG_ABSENCE_NS || !weft_conn_may_send(conn))
+		return;
+	worker->loop.last_clock = now;
+	weft_conn_take_arrivals(conn);
+	weft_worker_serve_descriptors(worker);
 }
 
 /*
@@ -88,6 +103,8 @@ static void notice_departure(struct weft_endpoint *endpoint, struct weft_peer *p
 {
 	struct weft_conn *conn = &peer->source.conn;
 
+	if (flags & FI_WRITE && peer->rdma.access)
+		catch_up(endpoint->worker, conn);
 	if (newly_named && weft_conn_may_send(conn))
 		weft_worker_serve_descriptors(endpoint->worker);
 	if (weft_conn_may_send(conn))
@@ -201,13 +218,13 @@ ssize_t weft_rma(struct weft_endpoint *endpoint, const struct weft_rma_operation
 	if (status)
 		return status;
 	request->pending.progress = progress_rma;
-	request->is_barrier = buffer.length > WEFT_SHORT_RMA && endpoint->base.attr.orders_rma;
 	struct weft_rma *rma = WEFT_CONTAINER(request, struct weft_rma, request);
 	rma->awaits_rts = false;
 	rma->header = (struct weft_rma_header){(uint8_t)operation->target_count,
 					       (uint8_t)operation->datatype, (uint8_t)operation->op,
 					       !!(local->flags & FI_READ)};
 	memcpy(rma->targets, operation->targets, operation->target_count * sizeof(*rma->targets));
+	weft_rdma_prepare(rma, &weft_conn_peer(request->conn)->rdma);
 	if (local->flags & FI_ATOMIC)
 		return submit(request, operation->operands, 2);
 	return submit(request, &buffer, local->flags & FI_INJECT ? 1 : 0);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Gathers an endpoint's statistics, and logs them at its close. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "internal.h"
 
@@ -20,6 +21,23 @@ static struct weft_pool_use use_of_pools(struct weft_domain *domain)
 	return use;
 }
 
+static void count_connections(const struct weft_local *local, struct fi_weft_stats *stats)
+{
+	WEFT_FOREACH(struct weft_conn, conn, &local->lanes, lane_node)
+		stats->rails[conn->iface->rail].connections += conn->state == WEFT_CONN_CONNECTED;
+}
+
+static void describe_rails(const struct weft_local *local, struct fi_weft_stats *stats)
+{
+	const struct weft_ifaces *ifaces = local->cm->ifaces;
+
+	stats->rail_count = ifaces->rail_count;
+	for (unsigned rail = 0; rail < ifaces->rail_count; rail++)
+		snprintf(stats->rails[rail].name, sizeof(stats->rails[rail].name), "%s",
+			 weft_ifaces_rail(ifaces, rail)->port->name);
+	count_connections(local, stats);
+}
+
 void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
 {
 	const struct weft_cache *cache = &endpoint->worker->domain->memory.cache;
@@ -32,6 +50,7 @@ void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_st
 	stats->cache_bytes = cache->bytes;
 	stats->pool_bytes = use.bytes;
 	stats->pool_bytes_in_use = use.bytes_in_use;
+	describe_rails(&endpoint->base.local, stats);
 }
 
 static void add_traffic(struct fi_weft_traffic *sums, const struct fi_weft_traffic *parts)
@@ -58,6 +77,14 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 	stats->resent_packets += own->resent_packets;
 	stats->unexpected_bytes += (uint64_t)endpoint->base.budget.held;
 	stats->unexpected_peak += own->unexpected_peak;
+	stats->direct_operations += own->direct_operations;
+	stats->key_lookups += own->key_lookups;
+	for (size_t rail = 0; rail < WEFT_MAX_RAILS; rail++) {
+		stats->rails[rail].rdma_bytes += own->rails[rail].rdma_bytes;
+		stats->rails[rail].queue_pairs += own->rails[rail].queue_pairs;
+		stats->rails[rail].failures += own->rails[rail].failures;
+	}
+	count_connections(&endpoint->base.local, stats);
 }
 
 static void log_traffic(const char *name, const struct fi_weft_stats *stats)
@@ -79,6 +106,20 @@ static void log_traffic(const char *name, const struct fi_weft_stats *stats)
 	}
 }
 
+static void log_nics(const char *name, const struct fi_weft_stats *stats)
+{
+	if (stats->direct_operations)
+		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+			  "%s: direct operations %" PRIu64 "; key look-ups %" PRIu64, name,
+			  stats->direct_operations, stats->key_lookups);
+	for (size_t i = 0; stats->rail_count > 1 && i < stats->rail_count; i++)
+		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+			  "%s: rail %s: %" PRIu64 " bytes read and written; queue pairs %" PRIu64
+			  ", %" PRIu64 " timed out",
+			  name, stats->rails[i].name, stats->rails[i].rdma_bytes,
+			  stats->rails[i].queue_pairs, stats->rails[i].failures);
+}
+
 void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 {
 	struct weft_address_text name = weft_address_text(weft_endpoint_address(endpoint));
@@ -96,6 +137,7 @@ void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 		  " misses; pools %" PRIu64 " bytes",
 		  name.text, stats.unexpected_peak, stats.cache_hits, stats.cache_misses,
 		  stats.pool_bytes);
+	log_nics(name.text, &stats);
 	if (stats.reconnections)
 		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
 			  "%s: reconnections %" PRIu64 "; resent packets %" PRIu64, name.text,

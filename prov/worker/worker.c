@@ -5,8 +5,7 @@
 #define SMALLEST_BUFFER 128
 #define BUFFER_REGION_SIZE (256 * WEFT_KIB)
 
-static void init_pools(struct weft_pools *pools, struct weft_backend *nic,
-		       struct weft_trimmer *trimmer)
+static void init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer)
 {
 	struct weft_pool_attr buffers = {.name = "message buffers",
 					 .entry_size = sizeof(struct weft_message) + WEFT_EAGER_MAX,
@@ -19,7 +18,7 @@ static void init_pools(struct weft_pools *pools, struct weft_backend *nic,
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMAS], struct weft_rma, trimmer);
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMA_TARGETS], struct weft_rma_target, trimmer);
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_PEERS], struct weft_peer, trimmer);
-	weft_rdma_init_pool(&pools->of[WEFT_POOL_RDMAS], nic, trimmer);
+	weft_rdma_init_pools(pools, trimmer);
 	weft_pool_set_init(&pools->buffers, &buffers, SMALLEST_BUFFER, BUFFER_REGION_SIZE);
 	weft_index_init(&pools->announcements);
 	weft_index_init(&pools->gets);
@@ -44,10 +43,10 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 				      .settings = &domain->settings};
 	weft_cm_init(&worker->cm);
 	weft_list_init(&worker->absent);
-	init_pools(&worker->pools, domain->nic, &worker->loop.trimmer);
+	init_pools(&worker->pools, &worker->loop.trimmer);
 	weft_lock_acquire(&worker->loop.lock);
 	if (!status)
-		status = weft_ifaces_open(&worker->ifaces, &worker->loop, domain->nic,
+		status = weft_ifaces_open(&worker->ifaces, &worker->loop, &domain->nics,
 					  &domain->settings);
 	worker->loop.async.permanent = domain->automatic;
 	return status || !domain->automatic ? status : weft_async_start(&worker->loop);
@@ -79,6 +78,7 @@ void weft_worker_close(struct weft_worker *worker)
 	weft_pool_set_destroy(&worker->pools.buffers);
 	weft_index_destroy(&worker->pools.announcements);
 	weft_index_destroy(&worker->pools.gets);
+	weft_hash_destroy(&worker->pools.known_keys);
 	free(worker);
 }
 

@@ -72,7 +72,7 @@ Test(ports, without_any_address_the_log_says_what_is_missing)
 {
 	shell("ip address flush dev eth0 scope global");
 	cr_expect_null(ask(NULL, NULL, 0));
-	cr_expect(LOGGED("no RDMA port is both active and has an IP address"));
+	cr_expect(LOGGED("no RDMA port is both active and has an address"));
 	shell("ip address add 198.51.100.$((NODE + 1))/24 dev eth0");
 }
 

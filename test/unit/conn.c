@@ -503,7 +503,7 @@ Test(conn, our_work_outlives_an_accepted_lane_that_never_came_up)
 Test(conn, a_failure_cancels_all_work_once_and_the_furthest_on_first)
 {
 	static const enum weft_queue order[] = {WEFT_Q_OUTSTANDING, WEFT_Q_UNACKED, WEFT_Q_BULK,
-						WEFT_Q_RDMA,	    WEFT_Q_GET,	    WEFT_Q_CONTROL,
+						WEFT_Q_LOOKUP,	    WEFT_Q_GET,	    WEFT_Q_CONTROL,
 						WEFT_Q_ACK,	    WEFT_Q_POLLED,  WEFT_Q_ORDERED};
 
 	cr_assert_eq(WEFT_COUNT(order) + 2, WEFT_QUEUE_COUNT, "two queues are only for sessions");

@@ -134,6 +134,7 @@ void mock_worker_open(struct mock_worker *worker)
 	/* The loop takes this for a progress thread, and starts none to race with the test. */
 	worker->loop.async.running = true;
 	weft_pool_set_init(&worker->buffers, &buffers, 128, 16 * WEFT_KIB);
+	worker->ifaces.rail_count = 1;
 	add_iface(&worker->ifaces, &worker->shm, FI_WEFT_SHM,
 		  (struct weft_caps){.commit_delivers = true});
 	add_iface(&worker->ifaces, &worker->nic, FI_WEFT_VERBS,

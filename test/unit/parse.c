@@ -111,18 +111,19 @@ Test(address, a_job_mark_changes_nothing_else_and_a_scope_is_none)
 Test(wire, a_buffer_must_add_up)
 {
 	struct weft_wire_buffer wire = {
-		.handle = 1, .length = 30, .iov = {{1000, 10, 5}, {2000, 20, 6}}};
+		.handle = 1, .length = 30, .iov = {{{1000, {5}}, 10}, {{2000, {6, 7}}, 20}}};
 	const size_t head = offsetof(struct weft_wire_buffer, iov), piece = sizeof(*wire.iov);
 	struct weft_remote_buffer buffer;
 
 	cr_assert(weft_wire_decode_buffer(&wire, head + 2 * piece, &buffer));
-	cr_assert(buffer.pieces.count == 2 && buffer.pieces.length == 30 && buffer.keys[1] == 6);
+	cr_assert(buffer.pieces.count == 2 && buffer.pieces.length == 30 &&
+		  buffer.keys[1][0] == 6 && buffer.keys[1][1] == 7);
 	cr_assert(weft_wire_decode_buffer(&wire, head, &buffer) && !buffer.pieces.count);
 	cr_assert_not(weft_wire_decode_buffer(&wire, head + piece, &buffer));
 	cr_assert_not(weft_wire_decode_buffer(&wire, head + 2 * piece + 1, &buffer));
 	cr_assert_not(weft_wire_decode_buffer(&wire, head - 1, &buffer));
 	cr_assert_not(weft_wire_decode_buffer(&wire, head + 5 * piece, &buffer));
-	wire.iov[1].address = UINT64_MAX - 5;
+	wire.iov[1].start.address = UINT64_MAX - 5;
 	cr_assert_not(weft_wire_decode_buffer(&wire, head + 2 * piece, &buffer));
 }
 

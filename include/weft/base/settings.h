@@ -20,15 +20,20 @@
 /* The same for an index. */
 #define WEFT_ANY_INDEX 256
 
+/* The ports that one endpoint can use. It is part of the wire protocol. */
+#define WEFT_MAX_RAILS 4
+
 struct weft_settings {
 	size_t transports;
 	const char *devices; /* It points into the environment. */
+	size_t rails;
 	size_t timeout_ms;
 	size_t linger_ms;
 	size_t reconnect, repeat_writes;
 	size_t max_connections; /* 0 leaves it to the transport. */
 	size_t unexpected_limit;
 	size_t shm_direct_copy, shm_allow_attach;
+	size_t verbs_direct_rma;
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;
 	size_t verbs_relaxed_ordering; /* 0, 1 or WEFT_AUTO. */
@@ -47,6 +52,7 @@ enum weft_setting_kind {
 	WEFT_SETTING_INDEX,
 	WEFT_SETTING_SERVICE_LEVEL,
 	WEFT_SETTING_PARTITION,
+	WEFT_SETTING_RAILS,
 	WEFT_SETTING_COUNT,
 	WEFT_SETTING_BYTES,
 	WEFT_SETTING_DURATION,

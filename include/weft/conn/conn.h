@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "weft/conn/rails.h"
 #include "weft/conn/session.h"
 #include "weft/mem/pool_set.h"
 #include "weft/transport/ifaces.h"
@@ -20,6 +21,7 @@ struct weft_cm {
 	struct weft_list healing; /* Their sessions are looking for a new lane. */
 	struct weft_list parked; /* Oldest first. */
 	struct weft_list crowded; /* Of the endpoints whose lanes need tending. */
+	struct weft_list striped; /* Of struct weft_stripes. */
 
 	struct weft_loop *loop;
 	struct weft_ifaces *ifaces;
@@ -42,7 +44,7 @@ struct weft_local {
 	struct weft_address address;
 	struct weft_hello hello; /* What it says when it connects or accepts. */
 	struct weft_conn *ud; /* Receives the datagrams of all peers on a NIC, or NULL. */
-	struct weft_listeners resumption; /* Where a connected one's peer calls it back. */
+	struct weft_listeners resumption; /* Where peers call back, if its name will not do. */
 
 	/* Its connections that have a lane under the cap, and those that wait for one. */
 	struct weft_list lanes, waiting;
@@ -53,6 +55,7 @@ struct weft_local {
 enum weft_progress {
 	WEFT_DONE, /* The work has left its queue. */
 	WEFT_WAIT, /* It holds up its own queue, but no other. */
+	WEFT_BUSY, /* The same, until the NICs have done some of what they have. */
 	WEFT_NO_ROOM, /* The lane is full. */
 };
 
@@ -72,7 +75,7 @@ enum weft_queue {
 	WEFT_Q_CONTROL, /* Packets that need no credit, and that nothing below overtakes. */
 	WEFT_Q_GET,
 	WEFT_Q_ORDERED, /* The application's operations. */
-	WEFT_Q_RDMA,
+	WEFT_Q_LOOKUP, /* Of the keys that those wait for. */
 	WEFT_Q_BULK,
 	WEFT_Q_UNACKED, /* Waits for the peer's answers, which come in order. */
 	WEFT_Q_OUTSTANDING, /* Waits for the peer or the NIC in some other way. */
@@ -130,6 +133,12 @@ struct weft_conn {
 	struct weft_session session;
 	uint32_t taken_by_peer; /* As its request to resume, or its PARK, has said. */
 
+	struct weft_rails *rails;
+	struct weft_nic_address landmark; /* The peer's key table. */
+	struct weft_path path; /* That of the lane, or of the next attempt. */
+	uint8_t turn; /* Where the search for a path goes on. */
+	uint8_t called_rail; /* The one that has our address as the peer knows it. */
+
 	struct weft_parking parking;
 	struct weft_list lane_node;
 	uint64_t changed_at_ms; /* When it got its lane, began to park that, or was parked. */
@@ -170,8 +179,17 @@ void weft_conn_take_hint(struct weft_conn *conn, struct weft_hint hint);
 /* Puts an operation behind the others. */
 void weft_conn_submit(struct weft_conn *conn, struct weft_pending *pending);
 
-/* For a lane that a poll has found broken. */
-void weft_conn_on_lane_failure(struct weft_lane *lane);
+/* path.c. Tells a new peer of our rails, if either has several. The second checks a packet. */
+void weft_conn_announce_rails(struct weft_conn *conn);
+bool weft_conn_on_rails(struct weft_conn *conn, const struct weft_header *header,
+			const void *payload);
+
+/* stripe.c. Takes WANT_STRIPES and STRIPE_DOWN, and is false for a malformed one. */
+bool weft_conn_on_stripe_packet(struct weft_conn *conn, const struct weft_header *header);
+
+/* Returns when it is next due. `drain` takes all that has completed on the NICs. */
+uint64_t weft_cm_tend_stripes(struct weft_cm *cm, uint64_t now_ms,
+			      void (*drain)(struct weft_conn *conn));
 
 /* connect.c. Starts to connect, or after a backoff tries again. */
 unsigned weft_conn_connect(struct weft_conn *conn);
@@ -179,6 +197,9 @@ unsigned weft_conn_connect(struct weft_conn *conn);
 /* Starts an idle connection with a deadline of the caller's. With 0, it tries once. */
 unsigned weft_conn_connect_by(struct weft_conn *conn, uint64_t deadline_ms);
 unsigned weft_conn_on_lane_event(struct weft_conn *conn, const struct weft_lane_event *event);
+
+/* For a lane that a poll has found broken. */
+void weft_conn_on_lane_failure(struct weft_lane *lane);
 
 /* accept.c. Unless a request is returned to the caller, these use it up. */
 

@@ -5,8 +5,7 @@
 #include <rdma/fi_domain.h>
 
 #include "weft/core/counter.h"
-#include "weft/core/wire.h"
-#include "weft/mem/memory.h"
+#include "weft/core/key_table.h"
 
 struct weft_mr {
 	struct fid_mr fid;
@@ -21,6 +20,7 @@ struct weft_mr {
 	uint64_t origin; /* What peers call the first byte. */
 	size_t length;
 	struct weft_region *region; /* NULL unless the application keeps the pages in place. */
+	struct weft_region *exposed; /* Its registration for peers' NICs, or NULL. */
 	struct weft_list node;
 	void *slot; /* Its index is the region's place in the key table. */
 	struct weft_key_entry *entry; /* NULL if it is not in the key table. */
@@ -30,23 +30,18 @@ struct weft_mr {
 /* A domain's. It is read under the lock of any worker, and so changed under those of all. */
 struct weft_keys {
 	int mr_mode; /* FI_MR_PROV_KEY, FI_MR_VIRT_ADDR and FI_MR_ALLOCATED, in any mix. */
-	uint64_t auth_key; /* The digest of the domain's own, or 0. Listed regions have it. */
+	uint64_t auth_key; /* The digest of the domain's own, or 0. Exposed regions have it. */
 	struct weft_memory *memory;
-	const struct weft_backend *nic; /* May be NULL. */
 	struct weft_hash by_key;
 	struct weft_pool slots;
 	uint64_t serial;
-	/* For provider keys on a NIC: what peers read to check a key without our help. */
-	struct weft_key_entry *table;
-	struct weft_region *table_region;
+	struct weft_key_table table;
 };
 
-void weft_keys_init(struct weft_keys *keys, struct weft_memory *memory, int mr_mode);
+/* `nics` has a bit for each back end through which peers may reach regions by themselves. */
+void weft_keys_init(struct weft_keys *keys, struct weft_memory *memory, int mr_mode, unsigned nics);
 void weft_keys_destroy(struct weft_keys *keys);
 struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key);
-
-/* The key table's registered region, or NULL if the domain cannot have one. */
-const struct weft_region *weft_keys_table(struct weft_keys *keys);
 
 /*
  * Opens a region to peers. The key in its fid is the caller's, or is filled in if the domain has
@@ -56,7 +51,7 @@ int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct io
 		     uint64_t access);
 
 /* From now on, peers reach the region only through our processor. */
-void weft_mr_unlist(struct weft_mr *mr);
+void weft_mr_conceal(struct weft_mr *mr);
 
 /* No new operation finds the region. Those under way hold their own references to its memory. */
 void weft_keys_remove(struct weft_keys *keys, struct weft_mr *mr);

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "weft/base/hash.h"
+#include "weft/base/settings.h"
+#include "weft/core/address.h"
 #include "weft/core/completion.h"
 #include "weft/core/operation.h"
 #include "weft/mem/pool.h"
@@ -34,7 +36,9 @@ enum weft_service {
 	WEFT_RELIABLE = 1,
 	WEFT_CONNECTED,
 	WEFT_DATAGRAM,
-	WEFT_RESUMED, /* Only in a hello, for a session of either of the first two. */
+	/* These are only in a hello, for a session of either of the first two. */
+	WEFT_RESUMED,
+	WEFT_STRIPE,
 };
 
 /* That of an InfiniBand connection request is the tightest limit. */
@@ -50,7 +54,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 4
+#define WEFT_WIRE_VERSION 5
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -66,7 +70,9 @@ struct weft_hello {
 	uint16_t magic;
 	uint8_t version;
 	uint8_t reason;
-	uint8_t service;
+	uint8_t service : 4;
+	uint8_t rail : 3; /* The sender's. */
+	uint8_t has_key_table : 1; /* Over a NIC, it will send KEY_TABLE. */
 	uint8_t data_length;
 	uint16_t port;
 	union {
@@ -75,18 +81,26 @@ struct weft_hello {
 	};
 	union {
 		struct {
-			uint64_t incarnation; /* Tells a restarted endpoint from the one before. */
-			/* The requests that it has made: tells a stale one from a new. */
-			uint64_t attempts;
-			/* Its index in a scalable endpoint, whose port is that much lower. */
-			uint8_t context;
+			union {
+				struct {
+					/* Tells a restarted endpoint from the one before. */
+					uint64_t incarnation;
+					/* Its requests so far: tells a stale one from a new. */
+					uint64_t attempts;
+					/* Its index in a scalable endpoint, and its port's offset.
+					 */
+					uint8_t context;
+				};
+				struct {
+					uint64_t session;
+					uint32_t callee; /* The low half of its incarnation. */
+					uint32_t attempts; /* Or a stripe's number. */
+					uint32_t taken, era;
+				} resume;
+			};
+			uint8_t own_ip[16]; /* That of its name, if it calls from another. */
 		};
 		uint8_t data[WEFT_CONNECTION_DATA_SIZE];
-		struct {
-			uint64_t session;
-			uint64_t callee; /* Its incarnation. */
-			uint32_t attempts, taken, era;
-		} resume;
 	};
 };
 
@@ -101,7 +115,7 @@ enum weft_packet_type {
 	WEFT_CTS, /* -, the sender's handle, the receiver's; the length wanted, as a uint64_t */
 	WEFT_DATA, /* -, the receiver's handle, offset; bytes that a CTS asked for */
 	WEFT_READ_RTS, /* -, the handle of a long read, -; struct weft_wire_buffer */
-	WEFT_KEY_TABLE, /* its key, its address, the access that the endpoint permits; none */
+	WEFT_KEY_TABLE, /* -, the access that the endpoint permits, -; struct weft_nic_address */
 	WEFT_ATS, /* -, the sender's handle, refusal; none */
 	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
 	WEFT_CREDIT, /* -, amount or 0 for "use rendezvous from now on", -; none */
@@ -116,6 +130,11 @@ enum weft_packet_type {
 	WEFT_RESET, /* the era that starts here, -, -; none */
 	WEFT_RESUME_AT, /* the port at which a connected endpoint resumes its session, -, -; none */
 	WEFT_PARK, /* the number of the lane, the sends taken in the session, -; none */
+	WEFT_WROTE, /* -, the length of a write by the NIC, CQ data; none */
+	WEFT_FENCE, /* 0 to ask or 1 to answer, -, -; none */
+	WEFT_RAILS, /* the port at which they take calls, -, -; a struct weft_wire_rail for each */
+	WEFT_WANT_STRIPES, /* -, -, -; none */
+	WEFT_STRIPE_DOWN, /* the stripe's number, whether it wants the same in answer, -; none */
 };
 
 enum weft_packet_flags {
@@ -131,27 +150,52 @@ static inline bool weft_rma_iov_within(const struct weft_rma_iov *piece, uint64_
 	       piece->length <= length - (piece->address - address);
 }
 
-/* The key table is an array of these. It holds no key, so reading it opens no region. */
-struct weft_key_entry {
-	uint64_t key_digest, address, length, access;
+/* A place in a peer's memory, with the key for each of its rails. A key of 0 is none. */
+struct weft_nic_address {
+	uint64_t address;
+	uint32_t keys[WEFT_MAX_RAILS];
 };
 
-#define WEFT_KEY_TABLE_SIZE 4096
+struct weft_wire_rail {
+	uint8_t ip[16];
+	struct weft_hint hint;
+};
 
-/* A listed region's key is the device's key, then a serial number, then the entry's index. */
-static inline uint64_t weft_wire_key(uint32_t device_key, uint64_t serial, size_t index)
+/* What peers read to use a region without its owner's help. */
+struct weft_key_entry {
+	uint64_t key_digest;
+	uint64_t origin, length, access; /* As the application has registered it. */
+	uint64_t is_direct; /* Otherwise only the owner's processor serves it. */
+	struct weft_nic_address start; /* Veiled. */
+};
+
+/* The table starts with this. Each further chunk has as many entries as all before it. */
+#define WEFT_FIRST_KEY_ENTRIES 512
+#define WEFT_KEY_CHUNKS 16
+
+struct weft_key_table_head {
+	struct weft_nic_address chunks[WEFT_KEY_CHUNKS]; /* But for the first. */
+	struct weft_key_entry entries[WEFT_FIRST_KEY_ENTRIES];
+};
+
+/* The low bits of a provider key are its entry's index, or all ones if it has no entry. */
+#define WEFT_KEY_UNLISTED ((WEFT_FIRST_KEY_ENTRIES << (WEFT_KEY_CHUNKS - 1)) - 1)
+
+static inline uint32_t weft_wire_key_index(uint64_t key)
 {
-	return (uint64_t)device_key << 32 | (uint32_t)(serial * WEFT_KEY_TABLE_SIZE + index);
+	return key & WEFT_KEY_UNLISTED;
 }
 
-static inline uint32_t weft_wire_device_key(uint64_t key)
+static inline unsigned weft_wire_key_chunk(uint32_t index)
 {
-	return (uint32_t)(key >> 32);
+	return index < WEFT_FIRST_KEY_ENTRIES
+		       ? 0
+		       : 1 + weft_highest_bit(index / WEFT_FIRST_KEY_ENTRIES);
 }
 
-static inline size_t weft_wire_key_index(uint64_t key)
+static inline uint32_t weft_wire_chunk_start(unsigned chunk)
 {
-	return key % WEFT_KEY_TABLE_SIZE;
+	return chunk ? WEFT_FIRST_KEY_ENTRIES << (chunk - 1) : 0;
 }
 
 static inline uint64_t weft_wire_key_digest(uint64_t key)
@@ -159,13 +203,19 @@ static inline uint64_t weft_wire_key_digest(uint64_t key)
 	return weft_hash_bytes(&key, sizeof(key));
 }
 
+/* Hides the device's keys from a reader who lacks the region's, or brings them back. */
+void weft_wire_veil(struct weft_nic_address *start, uint64_t key);
+
 /* A buffer that the peer may copy directly. The payload's length says how many pieces follow. */
 struct weft_wire_buffer {
 	weft_handle handle;
 	uint64_t length;
 	uint32_t will_stream; /* The owner expects to be free to, if it is asked. */
 	uint32_t revocable; /* What a NIC has read counts only once the owner has confirmed it. */
-	struct weft_rma_iov iov[WEFT_IOV_LIMIT];
+	struct weft_wire_piece {
+		struct weft_nic_address start;
+		uint64_t length;
+	} iov[WEFT_IOV_LIMIT];
 };
 
 static inline uint8_t weft_wire_flags(uint64_t flags)
@@ -201,7 +251,7 @@ struct weft_remote_buffer {
 	weft_handle handle;
 	size_t length;
 	struct weft_iov pieces; /* Empty if the peer offers no direct access. */
-	uint32_t keys[WEFT_IOV_LIMIT];
+	uint32_t keys[WEFT_IOV_LIMIT][WEFT_MAX_RAILS];
 	bool will_stream, revocable;
 };
 

@@ -68,5 +68,10 @@ bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 void weft_mrs_release(struct weft_mrs *mrs);
 void weft_memory_refresh(struct weft_memory *memory);
 
+/* So do these, which register with further back ends. The second is false if that fails. */
+void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, uint32_t keys[][WEFT_MAX_BACKENDS]);
+bool weft_region_local_key(struct weft_region *region, const struct weft_backend *backend,
+			   uint32_t *key);
+
 /* Returns when to call it next. */
 uint64_t weft_memory_trim(struct weft_memory *memory, uint64_t now_ms);

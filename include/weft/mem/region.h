@@ -39,6 +39,7 @@ struct weft_backend {
 struct weft_region {
 	struct weft_memory *memory;
 	char *base;
+	uint64_t alias; /* Unless it is 0, what peers' NICs call the first byte. */
 	size_t length;
 	unsigned access; /* A set of enum weft_access. */
 	unsigned attached; /* A bit for each filled slot. */
@@ -78,8 +79,6 @@ static inline bool weft_region_covers(const struct weft_region *region, const vo
 	       !(access & ~region->access);
 }
 
-static inline uint32_t weft_region_remote_key(const struct weft_region *region,
-					      const struct weft_backend *backend)
-{
-	return region->slots[backend->slot].remote_key;
-}
+/* Fills as many of these slots as it can, and gives the remote key of each filled one, or 0. */
+void weft_region_share(struct weft_region *region, unsigned slots,
+		       uint32_t keys[WEFT_MAX_BACKENDS]);

@@ -18,7 +18,7 @@ enum weft_pool_id {
 	WEFT_POOL_BULK_GETS,
 	WEFT_POOL_RMAS,
 	WEFT_POOL_RMA_TARGETS,
-	WEFT_POOL_RDMAS,
+	WEFT_POOL_KNOWN_KEYS,
 	WEFT_POOL_PEERS,
 	WEFT_POOL_COUNT,
 };
@@ -29,13 +29,14 @@ struct weft_pools {
 	struct weft_pool_set buffers; /* Unexpected messages, and what had to wait for a lane. */
 	size_t open_buffers; /* The sum over all connections; see bulk.h. */
 	struct weft_index announcements, gets; /* By weft_bulk_key, for a CANCEL to find. */
+	struct weft_hash known_keys; /* Of peers' regions; see rdma.h. */
 };
 
 struct weft_endpoint_attr {
 	enum weft_service service;
 	bool directed; /* Receives heed their source address. */
 	bool reports_source;
-	bool orders_rma; /* Nothing overtakes a long one-sided operation, nor does it overtake. */
+	bool orders_rma; /* Nothing overtakes a one-sided operation, nor does it overtake. */
 	bool is_scalable; /* Its halves come and go by themselves. */
 	bool counts_remote; /* It may be given counters of what peers do. */
 	uint8_t traffic_class;

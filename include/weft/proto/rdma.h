@@ -1,33 +1,49 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * RMA by the NIC: long transfers under provider keys, which the target's processor never sees.
+ * Direct RMA: reads and writes under provider keys, which the target's processor never sees.
  *
- * A NIC that refuses a key breaks the whole lane, and with it messages that have been reported as
- * sent. So the initiator first reads each key's entry in the target's key table. What that does not
- * allow falls back to the target's processor, which refuses it harmlessly.
+ * A NIC that refuses a request breaks the lane. So the initiator reads each key's entry from the
+ * target's key table, remembers it, and checks every operation itself. Only a region that has
+ * closed since can still be refused. The session then heals, and the key is looked up anew.
  */
 #pragma once
 
 #include "weft/proto/request.h"
 
-/* A peer's key table. Zeroed, it allows nothing. */
-struct weft_key_table {
-	uint64_t address;
-	uint32_t key;
-	uint64_t access;
+/* A connection's. */
+struct weft_rdma_peer {
+	struct weft_list known_keys;
+	int64_t vouched; /* Our credit, as it would be without the messages since the last FENCE. */
+	uint32_t lookups; /* All that have started. */
+	uint16_t access; /* What the peer's endpoint lets a NIC do. */
+	bool has_told : 1, was_told : 1; /* By KEY_TABLE. */
+	bool is_fencing;
 };
 
-/* The pool registers its memory with the domain's NIC. */
-void weft_rdma_init_pool(struct weft_pool *pool, struct weft_backend *nic,
-			 struct weft_trimmer *trimmer);
+void weft_rdma_init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer);
+void weft_rdma_init(struct weft_rdma_peer *peer);
+void weft_rdma_on_down(struct weft_conn *conn, struct weft_rdma_peer *peer);
 
-/* Tells a new peer where our key table is, if it may use one. */
-void weft_rdma_on_up(struct weft_conn *conn);
-bool weft_rdma_on_key_table(struct weft_conn *conn, struct weft_key_table *table,
-			    const struct weft_header *header);
+/* Tells a new peer of our key table, once. Its first packet shows that it can hear us. */
+void weft_rdma_announce(struct weft_conn *conn, struct weft_rdma_peer *peer);
 
-bool weft_rdma_is_possible(const struct weft_rma *rma, const struct weft_key_table *table);
+/* Takes KEY_TABLE and FENCE. */
+bool weft_rdma_on_packet(struct weft_conn *conn, struct weft_rdma_peer *peer,
+			 const struct weft_header *header, const void *payload);
 
-/* Returns false if the operation must go another way now. It may also fall back later. */
-bool weft_rdma_start(struct weft_rma *rma, const struct weft_key_table *table,
-		     void (*fall_back)(struct weft_rma *rma));
+/* For an operation that is being posted. */
+static inline void weft_rdma_prepare(struct weft_rma *rma, struct weft_rdma_peer *peer)
+{
+	rma->direct.peer = peer;
+	rma->direct.lookups_before = peer->lookups;
+	rma->direct.refusals = rma->direct.rereads = 0;
+	rma->direct.is_active = false;
+	rma->direct.is_ruled_out = rma->request.flags & FI_ATOMIC;
+}
+
+/* Asks for the keys of one that has to queue, so that many look-ups share a round trip. */
+void weft_rdma_prefetch(const struct weft_rma *rma);
+
+/* Returns false if the operation is for the target's processor. */
+bool weft_rdma_progress(struct weft_rma *rma, const struct weft_credit *credit,
+			enum weft_progress *progress);

@@ -16,6 +16,8 @@ struct weft_sendq {
 	uint32_t
 		announced; /* Those whose RTS has left, and that may wait for a receive for long. */
 	uint32_t reply_bytes; /* What the started ones have used of WEFT_REPLY_WINDOW. */
+	uint32_t direct; /* The started ones that a NIC carries out. */
+	uint32_t shared_barriers; /* Among the connection's. */
 	uint64_t full_since_ms; /* 0 unless the last one was refused. */
 	bool fenced; /* The oldest queued one waits for started ones to end. */
 };
@@ -41,6 +43,8 @@ struct weft_request {
 	bool announced;
 	bool orphaned; /* Its context has closed: it reports nothing, and fills no buffer. */
 	bool is_barrier; /* Nothing may overtake it. */
+	bool shares_barrier; /* Except others like it. */
+	bool was_requeued;
 	bool sent_off; /* It needs no further step from us to arrive. */
 };
 
@@ -51,11 +55,23 @@ struct weft_send {
 	struct weft_bulk_send *bulk; /* Of a rendezvous. */
 };
 
+/* See rdma.h. */
+struct weft_direct {
+	struct weft_rdma_peer *peer;
+	uint32_t lookups_before;
+	uint8_t refusals, rereads;
+	bool is_active, is_ruled_out, is_striped;
+	size_t posted;
+	struct weft_mrs mrs;
+	struct weft_remote_buffer remote;
+};
+
 struct weft_rma {
 	struct weft_request request;
 	struct weft_rma_header header;
 	struct weft_rma_iov targets[WEFT_IOV_LIMIT];
 	bool awaits_rts; /* Of a long read. */
+	struct weft_direct direct;
 };
 
 /* Checks an operation, and makes a request of it that the caller fills in and submits. */
@@ -68,6 +84,10 @@ int weft_request_accept(struct weft_request *request, const struct weft_iov *to_
 
 /* Returns false while a fence, a barrier, the reply window or `hold` keeps the request back. */
 bool weft_request_start(struct weft_request *request, bool hold);
+
+/* Both are for one whose completion and cancelling were taken over. The second starts it anew. */
+void weft_request_end(struct weft_request *request, struct weft_failure failure);
+void weft_request_requeue(struct weft_request *request);
 
 /* A send's RTS has left. From here on, its bulk transfer stands for it. */
 void weft_request_announce(struct weft_request *request);

@@ -36,6 +36,9 @@ bool weft_rma_on_read_refusal(struct weft_conn *conn, const struct weft_header *
 bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct weft_bulk *bulk,
 			 const struct weft_header *header, const void *payload);
 
+/* Reports the CQ data of a write that a NIC has done. */
+bool weft_rma_on_wrote(struct weft_conn *conn, const struct weft_header *header);
+
 /* Filters of bulk transfers: those that use a region, and those that owe an endpoint an entry. */
 bool weft_rma_uses_region(const struct weft_completion *owner, const void *mr);
 bool weft_rma_reports_to(const struct weft_completion *owner, const void *ep);

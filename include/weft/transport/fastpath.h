@@ -7,6 +7,9 @@
 
 #include "weft/transport/ifaces.h"
 
+/* What a caller passes on without knowing what it is. */
+typedef struct weft_verbs weft_nic;
+
 /* One busy peer must not keep the caller, or the other peers, waiting. */
 #define WEFT_PACKETS_PER_TURN 64
 #define WEFT_BURST_LOOK_AHEAD 12
@@ -126,12 +129,12 @@ WEFT_INLINE void weft_nic_deliver(const struct weft_work *work, weft_packet_fn *
 }
 
 /* Takes what a poll of the NIC has found for all its lanes. */
-WEFT_INLINE void weft_nic_receive(struct weft_ifaces *ifaces, weft_packet_fn *on_packet,
+WEFT_INLINE void weft_nic_receive(struct weft_verbs *nic, weft_packet_fn *on_packet,
 				  void (*on_failure)(struct weft_lane *lane))
 {
 	struct weft_work work;
 
-	while (weft_verbs_next_work(ifaces->polled, &work)) {
+	while (weft_verbs_next_work(nic, &work)) {
 		if (weft_unlikely(work.type == WEFT_WORK_DONE))
 			weft_complete(work.completion, WEFT_SUCCESS);
 		else if (weft_unlikely(!work.lane->owner))
@@ -146,7 +149,7 @@ WEFT_INLINE void weft_nic_receive(struct weft_ifaces *ifaces, weft_packet_fn *on
 /* The caller's instances of those two. Out of line, they spare an empty poll saving registers. */
 struct weft_receivers {
 	void (*from_lane)(struct weft_lane *lane, size_t limit);
-	void (*from_nic)(struct weft_ifaces *ifaces);
+	void (*from_nic)(weft_nic *nic);
 };
 
 WEFT_INLINE bool weft_ring_poll(struct weft_shm_lane *lane, size_t limit,
@@ -161,13 +164,13 @@ WEFT_INLINE bool weft_ring_poll(struct weft_shm_lane *lane, size_t limit,
 	return true;
 }
 
-WEFT_INLINE bool weft_nic_poll(struct weft_ifaces *ifaces, struct weft_receivers take)
+WEFT_INLINE bool weft_nic_poll(struct weft_verbs *nic, struct weft_receivers take)
 {
-	bool busy = weft_verbs_poll(ifaces->polled);
+	bool busy = weft_verbs_poll(nic);
 
 	if (busy)
-		take.from_nic(ifaces);
-	weft_verbs_recycle(ifaces->polled);
+		take.from_nic(nic);
+	weft_verbs_recycle(nic);
 	return busy;
 }
 
@@ -186,13 +189,17 @@ WEFT_INLINE bool weft_ifaces_poll(struct weft_ifaces *ifaces, const bool *starve
 	for (struct weft_list *node = shm->active.next; node != &shm->active; node = node->next)
 		busy |= weft_ring_poll(WEFT_CONTAINER(node, struct weft_shm_lane, active_node),
 				       *starved ? 1 : WEFT_PACKETS_PER_TURN, take);
-	if (!ifaces->polled)
+	if (!*ifaces->polled)
 		return busy;
 	weft_ifaces_uncork(ifaces);
-	return weft_nic_poll(ifaces, take) || busy;
+	struct weft_verbs **nic = ifaces->polled;
+	do
+		busy |= weft_nic_poll(*nic, take);
+	while (weft_unlikely(*++nic));
+	return busy;
 }
 
-/* Takes all that a lane has received so far. */
+/* Takes all that a lane has received so far, and all that has completed on any rail. */
 WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *lane,
 				 struct weft_receivers take)
 {
@@ -200,10 +207,12 @@ WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *l
 		weft_ring_poll(weft_shm_lane(lane), WEFT_RING_SLOTS, take);
 		return;
 	}
-	for (size_t polls = weft_verbs_polls_to_drain(ifaces->polled); polls; polls--) {
-		weft_nic_poll(ifaces, take);
-		if (weft_verbs_drained(ifaces->polled))
-			return;
+	for (struct weft_verbs **nic = ifaces->polled; *nic; nic++) {
+		for (size_t polls = weft_verbs_polls_to_drain(*nic); polls; polls--) {
+			weft_nic_poll(*nic, take);
+			if (weft_verbs_drained(*nic))
+				break;
+		}
 	}
 }
 

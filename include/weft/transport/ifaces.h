@@ -5,24 +5,39 @@
 #include "weft/transport/shm.h"
 #include "weft/transport/verbs.h"
 
+/* The last transport has an iface for each rail. */
+#define WEFT_MAX_IFACES (FI_WEFT_VERBS + WEFT_MAX_RAILS)
+
 struct weft_ifaces {
 	struct weft_shm shm; /* Always open: it also carries packets from an endpoint to itself. */
-	struct weft_verbs *polled; /* NULL until the NIC has had a lane. */
+	struct weft_verbs *polled[WEFT_MAX_RAILS + 1]; /* Those that have had a lane, and NULL. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
-	struct weft_iface *all[FI_WEFT_TRANSPORT_COUNT]; /* NULL for one that is not in use. */
+	unsigned rail_count;
+	struct weft_iface *all[WEFT_MAX_IFACES]; /* NULL for one that is not in use. */
 };
+
+static inline struct weft_iface *weft_ifaces_rail(const struct weft_ifaces *ifaces, unsigned rail)
+{
+	return ifaces->all[FI_WEFT_VERBS + rail];
+}
 
 /* The transports that a port and the settings allow between endpoints. */
 unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings);
 
-/* A domain's hold on its NIC. *nic stays NULL if it uses none. Close it after the memory. */
-int weft_nic_open(const struct weft_port *port, const struct weft_settings *settings,
-		  struct weft_memory *memory, struct weft_backend **nic);
-void weft_nic_close(struct weft_backend *nic);
+/* A domain's hold on its NICs, if it uses any. The first is its own port. */
+struct weft_nics {
+	unsigned count;
+	struct weft_backend *rails[WEFT_MAX_RAILS];
+};
+
+/* They start zeroed, and are the memory's first back ends. Close them after the memory. */
+int weft_nics_open(struct weft_nics *nics, const struct weft_port *port,
+		   const struct weft_settings *settings, struct weft_memory *memory);
+void weft_nics_close(struct weft_nics *nics);
 
 /* The ifaces start zeroed. Close them also after a failure. */
-int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop, struct weft_backend *nic,
-		     const struct weft_settings *settings);
+int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop,
+		     const struct weft_nics *nics, const struct weft_settings *settings);
 void weft_ifaces_close(struct weft_ifaces *ifaces);
 
 /* Each does to every iface what struct weft_transport says. */
@@ -32,8 +47,12 @@ uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms);
 void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use);
 
 /* Connects over the first of these transports that reaches the peer. A loop is up at once. */
-int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports,
+int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports, unsigned rail,
 			const struct weft_connect_params *params, struct weft_lane **lane);
+
+/* The one that can accept a request, if any can. */
+struct weft_iface *weft_ifaces_called(const struct weft_ifaces *ifaces,
+				      const struct weft_connreq *connreq);
 
 /* *lane stays NULL if no transport needs a UD lane. */
 int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lane **lane);
@@ -60,7 +79,7 @@ void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
 /* One address, claimed on each transport in use. */
 struct weft_listeners {
 	struct weft_listener *all[FI_WEFT_TRANSPORT_COUNT];
-	struct weft_listener *by_hint;
+	struct weft_listener *by_hint[WEFT_MAX_RAILS];
 	const struct weft_transport *hinted; /* The former's. */
 	struct weft_address address; /* It has no family while nothing is claimed. */
 };
@@ -80,6 +99,10 @@ int weft_listeners_bind_on(struct weft_listeners *listeners, const struct weft_i
 			   const struct weft_address *address);
 int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
 			    unsigned transports, enum weft_service service, void *owner);
+
+/* Takes calls on all rails, at a port that is free or else the one given. They start zeroed. */
+int weft_listeners_open_rails(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
+			      const struct weft_address *name, void *owner);
 
 /* The iface among these transports that connects by hints, or NULL. */
 struct weft_iface *weft_ifaces_hinted(const struct weft_ifaces *ifaces, unsigned transports,

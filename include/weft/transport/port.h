@@ -74,6 +74,18 @@ bool weft_verbs_has_devices(void);
 /* After an error, addresses may be missing. */
 int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_ports *ports);
 
+/* Leaves one entry for each other port that can be a rail beside this one, the nearest first. */
+void weft_ports_keep_neighbours(struct weft_ports *ports, const struct weft_port *own);
+
+enum weft_reach {
+	WEFT_REACH_NONE,
+	WEFT_REACH_ROUTED,
+	WEFT_REACH_SUBNET,
+};
+
+/* Outside the port's subnet, it asks the kernel. Nothing is sent. */
+enum weft_reach weft_port_reach(const struct weft_port *port, const struct weft_address *address);
+
 struct weft_complaint {
 	char text[448];
 };

@@ -24,9 +24,13 @@ struct weft_caps {
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
 	bool has_get;
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
+	bool survives_refusal; /* It tells which request a NIC has refused, and salvages the rest.
+				*/
+	size_t max_transfer; /* Of one request to a NIC. */
 	size_t affordable_lanes; /* For one that salvages: an endpoint's, unless a setting says. */
 	bool needs_hints; /* It cannot listen at or call a plain address. */
-	/* What get and put need memory registered with. Without one, our own processor copies. */
+	/* What reads and writes need memory registered with. Without one, our own processor copies.
+	 */
 	const struct weft_backend *backend;
 };
 
@@ -34,6 +38,7 @@ struct weft_iface {
 	const struct weft_transport *ops;
 	struct weft_caps caps;
 	const struct weft_port *port; /* NULL for shared memory. */
+	uint8_t rail; /* Its number among those of its transport. */
 	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
 	struct weft_hint hint; /* Unless it is empty, the iface also connects by hints. */
 };
@@ -45,6 +50,12 @@ struct weft_lane {
 	struct weft_iface *iface;
 	uint64_t advanced_at_ms; /* When connecting last took a step, which takes a poll. */
 	struct weft_bucket_tuner *copy_tuner; /* Where the processor gets: its user's timings. */
+
+	/* For a NIC. Its owner sets the first two. Reading the landmark confirms earlier writes. */
+	uint8_t remote_rail;
+	const struct weft_nic_address *landmark;
+	size_t in_flight,
+		moved; /* The bytes of reads and writes. The owner may reduce the second. */
 };
 
 /* One transport's claim on an address. It belongs to no domain. */
@@ -67,6 +78,7 @@ struct weft_connreq {
 struct weft_connect_params {
 	enum weft_service service;
 	const struct weft_address *from, *to;
+	const struct weft_address *from_rail; /* In place of the first on a NIC, or NULL. */
 	struct weft_hint hint;
 	bool to_this_host; /* Then a listener on the wildcard address will do. */
 	const struct weft_private_data *private_data;
@@ -113,22 +125,32 @@ enum weft_kept_type {
 	WEFT_KEPT_WRITE,
 };
 
-/* A request to a NIC, as it can be made again on another lane of the same iface. */
+/* What is known of a read or a write whose lane has broken. */
+enum weft_kept_fate {
+	WEFT_KEPT_IN_DOUBT,
+	WEFT_KEPT_LANDED, /* It is in the peer's memory once that side has stopped too. */
+	WEFT_KEPT_REFUSED, /* By the peer's NIC, which broke the lane for it. */
+	WEFT_KEPT_NOT_DONE, /* It came after one that was. */
+};
+
+/* A request to a NIC, as it can be made on any rail. What it points to lasts as its completion. */
 struct weft_kept {
-	enum weft_kept_type type;
-	bool refused; /* By the peer's NIC, which broke the lane for it. */
+	enum weft_kept_type type : 8;
+	enum weft_kept_fate fate : 8;
+	bool more; /* Another write follows at once. */
 	uint32_t length, packets;
-	uint32_t local_key, remote_key;
-	void *bytes;
+	void *bytes; /* NULL for a read whose data is not wanted. */
+	struct weft_region *region; /* Without one, at most WEFT_SHORT_RMA bytes are copied. */
 	uint64_t remote_address;
-	struct weft_completion *completion; /* Or NULL. */
+	const uint32_t *remote_keys;
+	struct weft_completion *completion; /* Only a send may lack one. */
 };
 
 /* A lane's sends, of either side. */
 struct weft_tally {
 	uint32_t sent, taken;
 	bool has_delivered;
-	bool is_transferring; /* The NIC has a get or a put of ours. */
+	bool has_timed_out; /* It broke because nothing was acknowledged. */
 	uint64_t last_use; /* It only orders the lanes of one iface. */
 };
 
@@ -146,6 +168,8 @@ struct weft_transport {
 	int (*listen_by_hint)(struct weft_iface *iface, const struct weft_address *address,
 			      void *owner, struct weft_listener **listener);
 	void (*unlisten_by_hint)(struct weft_listener *listener);
+	/* ? Whether a request has come in on the iface's port. */
+	bool (*is_called)(const struct weft_iface *iface, const struct weft_connreq *connreq);
 	void (*reject)(struct weft_connreq *connreq, const struct weft_private_data *reply);
 
 	/*
@@ -178,16 +202,13 @@ struct weft_transport {
 		       struct weft_completion *completion);
 	void (*flush)(struct weft_iface *iface); /* ? */
 
+	/* ? Without a back end: copies from the offset on. After an error, use packets. */
+	int (*get)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t offset);
 	/*
-	 * ? Both go on from *offset. They return 0 if the processor has copied the rest,
-	 * -FI_EINPROGRESS if the NIC has it, and -FI_EAGAIN if the lane ran out of room. After any
-	 * other error, use packets. Each request to a NIC adds a part to the completion, and ends
-	 * it.
+	 * ? With one: hands the NIC a request, which ends a part of its completion once it is
+	 * delivered. Returns -FI_EAGAIN without room, and -FI_ENOKEY if this rail cannot do it.
 	 */
-	int (*get)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
-		   struct weft_completion *completion);
-	int (*put)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
-		   struct weft_completion *completion);
+	int (*post)(struct weft_lane *lane, const struct weft_kept *kept);
 	/*
 	 * ? For a transport whose processor copies. From a revocation on, the peer's gets fail
 	 * until it has been told which buffer was meant, and has called the second.
@@ -203,12 +224,11 @@ struct weft_transport {
 	 * ? For one that salvages. The first ends all traffic, and is true once polling can find
 	 * all that has arrived. The second may be asked at any time. After the first, the third
 	 * gives, oldest first, what may not have. Its cursor starts at 0, and its bytes go with the
-	 * lane. The last is false if there is no room.
+	 * lane.
 	 */
 	bool (*stop)(struct weft_lane *lane);
 	struct weft_tally (*tally)(const struct weft_lane *lane);
 	bool (*salvage)(const struct weft_lane *lane, size_t *cursor, struct weft_kept *kept);
-	bool (*repeat)(struct weft_lane *lane, const struct weft_kept *kept);
 	/* ? Lets a lane that is about to close send what the peer's NIC will take without a poll.
 	 */
 	void (*overdraw)(struct weft_lane *lane);

@@ -20,7 +20,7 @@ struct weft_domain {
 
 	struct weft_memory memory;
 	struct weft_keys keys;
-	struct weft_backend *nic; /* May be NULL. */
+	struct weft_nics nics;
 
 	struct weft_worker *workers[WEFT_MAX_WORKERS]; /* They last as long as the domain. */
 	atomic_uint worker_count;

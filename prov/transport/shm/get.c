@@ -84,16 +84,15 @@ static bool buffers_are_in_doubt(const struct weft_shm_lane *lane)
 		       lane->revocations_noted;
 }
 
-int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t *offset,
-		 WEFT_UNUSED struct weft_completion *completion)
+int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t offset)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
 	struct weft_iov here, there;
 
 	if (!lane->direct_copy || buffers_are_in_doubt(lane))
 		return -FI_EOPNOTSUPP;
-	weft_iov_slice(rdma->local, *offset, rdma->length - *offset, &here);
-	weft_iov_slice(&rdma->remote->pieces, *offset, rdma->length - *offset, &there);
+	weft_iov_slice(rdma->local, offset, rdma->length - offset, &here);
+	weft_iov_slice(&rdma->remote->pieces, offset, rdma->length - offset, &there);
 	if (generic->is_loop) {
 		copy_within_process(&here, &there);
 		return 0;

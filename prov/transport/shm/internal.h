@@ -91,8 +91,7 @@ int weft_shm_accept(struct weft_iface *iface, struct weft_connreq *connreq,
 		    const struct weft_private_data *reply, void *owner, struct weft_lane **lane);
 void weft_shm_close(struct weft_lane *lane);
 void weft_shm_lane_free(struct weft_shm_lane *lane);
-int weft_shm_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
-		 struct weft_completion *completion);
+int weft_shm_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t offset);
 void weft_shm_revoke(struct weft_lane *lane);
 void weft_shm_note_revocation(struct weft_lane *lane);
 bool weft_shm_arm(struct weft_iface *iface);

@@ -102,6 +102,8 @@ static void destroy(struct weft_iface *iface)
 	weft_verbs_ignore_events(verbs);
 	if (verbs->staging)
 		weft_pool_put(verbs->staging);
+	if (verbs->sink)
+		weft_pool_put(verbs->sink);
 	weft_pool_destroy(&verbs->staging_buffers);
 	weft_pool_destroy(&verbs->rq_buffers);
 	weft_pool_destroy(&verbs->signals);
@@ -126,6 +128,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 	verbs->md = WEFT_CONTAINER(md, struct weft_verbs_md, backend);
 	verbs->iface.ops = &weft_verbs_transport;
 	verbs->iface.port = &verbs->md->port;
+	verbs->iface.rail = (uint8_t)md->slot;
 	verbs->iface.caps = (struct weft_caps){
 		.max_payload = WEFT_VERBS_MAX_PAYLOAD,
 		.segment_size = WEFT_VERBS_MAX_PAYLOAD,
@@ -133,6 +136,8 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.needs_keepalive = true,
 		.has_get = true,
 		.salvages = verbs->md->reconnects,
+		.survives_refusal = verbs->md->reconnects && !verbs->md->is_iwarp,
+		.max_transfer = verbs->md->max_transfer,
 		.affordable_lanes = affordable_lanes(verbs->md),
 		.needs_hints = verbs->md->port.lacks_rdma_cm,
 		.backend = md};
@@ -190,6 +195,7 @@ const struct weft_transport weft_verbs_transport = {
 	.unbind = weft_verbs_unbind,
 	.listen_by_hint = weft_ud_open_listener,
 	.unlisten_by_hint = weft_ud_close_listener,
+	.is_called = weft_verbs_is_called,
 	.reject = weft_verbs_reject,
 	.connect = weft_verbs_connect,
 	.accept = weft_verbs_accept,
@@ -199,12 +205,10 @@ const struct weft_transport weft_verbs_transport = {
 	.reserve = weft_verbs_reserve,
 	.commit = weft_verbs_commit,
 	.flush = weft_verbs_flush,
-	.get = weft_verbs_get,
-	.put = weft_verbs_put,
+	.post = weft_verbs_post,
 	.stop = weft_verbs_stop_lane,
 	.tally = weft_verbs_tally,
 	.salvage = weft_verbs_salvage,
-	.repeat = weft_verbs_repeat,
 	.overdraw = weft_verbs_overdraw,
 	.keepalive = weft_verbs_keepalive,
 	.diagnose = weft_verbs_diagnose,

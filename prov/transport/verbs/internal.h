@@ -103,6 +103,12 @@ struct weft_qp {
 	uint32_t signal_count;
 	struct weft_list signals;
 
+	struct weft_list writes; /* Their records, until a later read completes. */
+	uint32_t reads; /* In flight. */
+	bool unconfirmed; /* No read follows the latest write yet. */
+	bool has_timed_out, was_refused;
+	uint32_t refused_at;
+
 	uint32_t sent; /* But for notes. */
 	uint64_t last_use;
 	uint32_t log_mask, log_stride;
@@ -127,7 +133,7 @@ struct weft_qp {
 	struct weft_list event_node;
 };
 
-/* A work request that asked for a completion. */
+/* The record of a work request that asked for a completion, or of a write. */
 struct weft_signal {
 	struct weft_list node;
 	struct weft_qp *qp;
@@ -135,7 +141,7 @@ struct weft_signal {
 	void *staging;
 	struct weft_completion *completion; /* NULL if there is none, or its lane has closed. */
 	const struct weft_verbs_lane *lane;
-	struct weft_kept request; /* Without bytes if it went inline. */
+	struct weft_kept request; /* A send has no bytes here if it went inline. */
 };
 
 struct weft_verbs_lane {
@@ -165,6 +171,7 @@ struct weft_verbs_connreq {
 	struct rdma_cm_id *id;
 	struct rdma_conn_param peer;
 	struct weft_verbs_listener *listener; /* NULL if it came over UD. */
+	const struct weft_ud_channel *ud_channel;
 	struct weft_ud_id *ud_id;
 	struct weft_ud_offer ud_offer;
 };
@@ -181,7 +188,7 @@ struct weft_verbs_md {
 	size_t max_transfer;
 	uint64_t timeout_ms;
 	size_t relaxed_ordering;
-	bool reconnects, wants_srq, kernel_copies_on_fork;
+	bool reconnects, is_iwarp, wants_srq, kernel_copies_on_fork;
 
 	/* Guards what events leave for the ifaces, and keeps a queue alive while one is read. */
 	pthread_mutex_t event_mutex;
@@ -212,6 +219,7 @@ struct weft_verbs {
 	/* The next send is built here. A short one goes inline, and leaves it for the next. */
 	char *staging;
 	size_t staged;
+	void *sink; /* A staging buffer for the reads whose data nobody wants. */
 	struct weft_verbs_lane *corked; /* The lane that the staged bytes are for. */
 
 	/* Any request can produce a completion if its lane fails, so all count against the CQ. */
@@ -262,6 +270,11 @@ static inline size_t weft_verbs_most_completions(const struct weft_verbs *verbs)
 WEFT_INLINE struct weft_logged *weft_qp_logged(const struct weft_qp *qp, uint32_t posted)
 {
 	return (void *)(qp->log + (size_t)(posted & qp->log_mask) * qp->log_stride);
+}
+
+static inline const struct weft_address *weft_verbs_source(const struct weft_connect_params *params)
+{
+	return params->from_rail ? params->from_rail : params->from;
 }
 
 static inline uint8_t weft_verbs_reads(int most_by_device)
@@ -350,12 +363,13 @@ enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 bool weft_qp_has_room_for_note(struct weft_qp *qp);
 void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t amount);
 void weft_verbs_flush(struct weft_iface *iface);
-int weft_verbs_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
-		   struct weft_completion *completion);
-int weft_verbs_put(struct weft_lane *lane, const struct weft_rdma *rdma, size_t *offset,
-		   struct weft_completion *completion);
-bool weft_verbs_repeat(struct weft_lane *lane, const struct weft_kept *kept);
+bool weft_verbs_repeat_send(struct weft_lane *lane, const struct weft_kept *kept);
 void weft_verbs_keepalive(struct weft_lane *lane);
+
+/* rdma.c. Confirming is false without room. The last is for a completion that is not a send's. */
+int weft_verbs_post(struct weft_lane *lane, const struct weft_kept *kept);
+bool weft_qp_confirm_writes(struct weft_qp *qp);
+struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs, struct weft_signal *signal);
 
 /* salvage.c */
 bool weft_verbs_stop_lane(struct weft_lane *lane);
@@ -384,7 +398,7 @@ uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
 void weft_verbs_start_trimming(struct weft_verbs *verbs, struct weft_trimmer *trimmer);
 void weft_verbs_stop_trimming(struct weft_verbs *verbs);
 
-/* listener.c */
+/* cm/listener.c */
 struct rdma_event_channel *weft_verbs_open_channel(void);
 void weft_verbs_close_channel(struct rdma_event_channel *channel);
 enum rdma_port_space weft_verbs_port_space(enum weft_service service);
@@ -395,6 +409,7 @@ int weft_verbs_bind(enum weft_service service, struct weft_address *address,
 int weft_verbs_listen(struct weft_listener *listener, struct weft_poller *poller);
 void weft_verbs_unbind(struct weft_listener *listener);
 void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq);
+bool weft_verbs_is_called(const struct weft_iface *iface, const struct weft_connreq *connreq);
 void weft_verbs_reject(struct weft_connreq *connreq, const struct weft_private_data *reply);
 void weft_verbs_accept_ud(struct weft_connreq *connreq, struct weft_lane *ud_lane,
 			  const struct weft_private_data *reply);
@@ -409,7 +424,7 @@ int weft_ud_connect(struct weft_verbs_lane *lane, const struct weft_connect_para
 int weft_ud_reply(struct weft_verbs_lane *lane, struct weft_verbs_connreq *connreq,
 		  const struct weft_private_data *reply);
 
-/* connect.c */
+/* cm/connect.c */
 int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_params *params,
 		       struct weft_lane **lane);
 int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *connreq,

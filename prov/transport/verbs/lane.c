@@ -40,6 +40,8 @@ static void abandon_completions(struct weft_verbs_lane *lane)
 	WEFT_FOREACH(struct weft_signal, signal, &lane->qp->signals, node)
 		if (signal->lane == lane)
 			signal->completion = NULL;
+	WEFT_FOREACH(struct weft_signal, write, &lane->qp->writes, node)
+		write->completion = NULL;
 }
 
 void weft_verbs_close(struct weft_lane *generic)

@@ -77,7 +77,6 @@ static unsigned ordering_flag(const struct weft_verbs_md *md, unsigned access)
 /* Asks for write access only where it is needed, so that read-only memory can be sent. */
 static unsigned access_flags(const struct weft_verbs_md *md, unsigned access)
 {
-	bool iwarp = md->context->device->transport_type == IBV_TRANSPORT_IWARP;
 	unsigned flags = 0;
 
 	if (access & WEFT_ACCESS_REMOTE_READ)
@@ -85,21 +84,23 @@ static unsigned access_flags(const struct weft_verbs_md *md, unsigned access)
 	if (access & (WEFT_ACCESS_LOCAL_WRITE | WEFT_ACCESS_REMOTE_WRITE))
 		flags |= IBV_ACCESS_LOCAL_WRITE;
 	/* iWARP delivers the data of a read as a write by the peer. */
-	if (access & WEFT_ACCESS_REMOTE_WRITE || (iwarp && access & WEFT_ACCESS_LOCAL_WRITE))
+	if (access & WEFT_ACCESS_REMOTE_WRITE || (md->is_iwarp && access & WEFT_ACCESS_LOCAL_WRITE))
 		flags |= IBV_ACCESS_REMOTE_WRITE;
 	return flags;
 }
 
 /* Before Linux 5.12, a parent that writes to a pinned page after a fork leaves it to the child. */
-static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, unsigned access)
+static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, uint64_t alias,
+			  unsigned access)
 {
+	uint64_t address = alias ? alias : (uintptr_t)base;
 	unsigned flags = access_flags(md, access) | ordering_flag(md, access);
 
 	if (access & WEFT_ACCESS_OWN_PAGES && !md->kernel_copies_on_fork &&
 	    madvise(base, length, MADV_DONTFORK))
 		return NULL;
-	struct ibv_mr *mr = ibv_reg_mr(md->pd, base, length, flags);
-	return mr || !shed_cache(md) ? mr : ibv_reg_mr(md->pd, base, length, flags);
+	struct ibv_mr *mr = ibv_reg_mr_iova2(md->pd, base, length, address, flags);
+	return mr || !shed_cache(md) ? mr : ibv_reg_mr_iova2(md->pd, base, length, address, flags);
 }
 
 /* No remote access: a peer reaches the pools only by sending. */
@@ -108,7 +109,7 @@ int weft_verbs_register_pool_region(void *context, struct weft_pool_region *regi
 	struct weft_verbs_md *md = context;
 
 	pthread_mutex_lock(&md->backend.memory->mutex);
-	region->context = pin(md, region->base, region->size,
+	region->context = pin(md, region->base, region->size, 0,
 			      WEFT_ACCESS_LOCAL_WRITE | WEFT_ACCESS_OWN_PAGES);
 	pthread_mutex_unlock(&md->backend.memory->mutex);
 	if (region->context)
@@ -125,7 +126,7 @@ static int attach(struct weft_backend *backend, const struct weft_region *region
 		  struct weft_registration *slot)
 {
 	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
-	struct ibv_mr *mr = pin(md, region->base, region->length, region->access);
+	struct ibv_mr *mr = pin(md, region->base, region->length, region->alias, region->access);
 
 	if (!mr)
 		return cannot_pin(false, region->length);
@@ -194,10 +195,10 @@ static int read_limits(struct weft_verbs_md *md, const struct weft_settings *set
 	    ibv_query_port(md->context, md->port.number, &port))
 		return weft_refuse(FI_EIO, FI_LOG_DOMAIN, "cannot query %s", md->port.name);
 	md->max_transfer = weft_min(port.max_msg_sz, settings->verbs_max_transfer);
+	md->is_iwarp = md->context->device->transport_type == IBV_TRANSPORT_IWARP;
 	/* A shared queue can run dry, and on iWARP that ends the connection. */
 	md->wants_srq = settings->verbs_shared_queue && md->device.max_srq &&
-			md->device.max_srq_wr >= WEFT_SRQ_BASE &&
-			md->context->device->transport_type != IBV_TRANSPORT_IWARP;
+			md->device.max_srq_wr >= WEFT_SRQ_BASE && !md->is_iwarp;
 	return 0;
 }
 

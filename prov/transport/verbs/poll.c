@@ -66,8 +66,12 @@ WEFT_INLINE bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	verbs->sends_unreaped -= signal->posted - qp->reaped;
 	qp->reaped = signal->posted;
 	work->type = WEFT_WORK_DONE;
-	work->completion = signal->completion;
-	weft_signal_release(signal);
+	if (signal->request.type != WEFT_KEPT_SEND) {
+		work->completion = weft_verbs_on_rdma(verbs, signal);
+	} else {
+		work->completion = signal->completion;
+		weft_signal_release(signal);
+	}
 	return work->completion;
 }
 
@@ -81,10 +85,14 @@ static WEFT_NOINLINE void on_error(struct weft_verbs *verbs, const struct ibv_wc
 		spend_buffer(verbs, wc);
 	else if (wc->status == IBV_WC_REM_ACCESS_ERR)
 		signal = weft_pool_resolve(&verbs->signals, wc->wr_id);
-	if (signal)
-		signal->request.refused = signal->request.type != WEFT_KEPT_SEND;
-	if (qp)
-		weft_qp_fail(verbs, qp, ibv_wc_status_str(wc->status));
+	if (signal && signal->request.type != WEFT_KEPT_SEND && !signal->qp->was_refused) {
+		signal->qp->was_refused = true;
+		signal->qp->refused_at = signal->posted;
+	}
+	if (!qp)
+		return;
+	qp->has_timed_out |= wc->status == IBV_WC_RETRY_EXC_ERR;
+	weft_qp_fail(verbs, qp, ibv_wc_status_str(wc->status));
 }
 
 static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)

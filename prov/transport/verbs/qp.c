@@ -41,6 +41,7 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 		return status;
 	qp->number = qp->ibv->qp_num;
 	weft_list_init(&qp->signals);
+	weft_list_init(&qp->writes);
 	weft_list_init(&qp->held);
 	weft_window_open(qp, rq_size);
 	weft_list_init(&qp->due_node);
@@ -223,7 +224,7 @@ void weft_signal_release(struct weft_signal *signal)
 		signal->qp->staged--;
 		weft_pool_put(signal->staging);
 	}
-	signal->qp->signal_count--;
+	signal->qp->signal_count -= signal->request.type != WEFT_KEPT_WRITE;
 	weft_list_remove(&signal->node);
 	weft_pool_put(signal);
 }
@@ -234,6 +235,8 @@ void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp)
 	free(qp->log);
 	WEFT_FOREACH(struct weft_signal, signal, &qp->signals, node)
 		weft_signal_release(signal);
+	WEFT_FOREACH(struct weft_signal, write, &qp->writes, node)
+		weft_signal_release(write);
 	verbs->sends_unreaped -= qp->posted - qp->reaped;
 	weft_rq_empty(verbs, &qp->rq);
 	weft_list_remove(&qp->due_node);

@@ -213,7 +213,9 @@ static int open_queues(struct weft_verbs *verbs)
 	verbs->send_budget = size / 2;
 	if (!verbs->staging)
 		verbs->staging = weft_pool_get(&verbs->staging_buffers);
-	if (!verbs->staging)
+	if (verbs->staging && !verbs->sink)
+		verbs->sink = weft_pool_get(&verbs->staging_buffers);
+	if (!verbs->sink)
 		return -FI_ENOMEM;
 	return verbs->md->wants_srq ? open_srq(verbs) : 0;
 }

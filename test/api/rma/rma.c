@@ -168,7 +168,7 @@ Test(rma, completion_waits_for_the_target_unless_the_nics_do_the_work)
 
 		b.paused = true;
 		post_rma(patterned(8, 1), 8, window, 0, FI_WRITE | FI_DELIVERY_COMPLETE);
-		expect_to_need_target(true);
+		expect_to_need_target(!route_bypasses_target());
 		expect_pattern(window.bytes, 8, 1);
 		post_rma(patterned(LONG_LENGTH, 2), LONG_LENGTH, window, 0,
 			 FI_WRITE | FI_DELIVERY_COMPLETE);

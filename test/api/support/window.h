@@ -43,7 +43,7 @@ extern struct node *target;
 
 void open_route(enum route route, struct options options);
 
-/* Whether long transfers on the open route are RMA by the NIC, without the target's CPU. */
+/* Whether reads and writes on the open route are done by the NIC, without the target's CPU. */
 bool route_bypasses_target(void);
 
 /* Registered memory of the target. It is closed with its node at the latest. */

@@ -66,6 +66,12 @@ unsigned weft_strict_service_level(void);
 /* From now on, one datagram in so many is lost. */
 void weft_strict_lose_datagrams(unsigned long datagrams);
 
+/* From now on, a region that peers may write gets the remote key of the last such to close. */
+void weft_strict_reuse_remote_keys(void);
+
+/* How many reads have been posted. */
+unsigned long weft_strict_reads(void);
+
 /* The inline bytes of the queue pair that was created last. */
 size_t weft_strict_inline_limit(void);
 

@@ -171,6 +171,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 	if (mr) {
 		record = strict_track(STRICT_MR, mr->lkey, sizeof(*record));
 		record->access = access;
+		mr->rkey = strict_key_show(mr->rkey, access);
 		relaxed_regions += !!(access & IBV_ACCESS_RELAXED_ORDERING);
 	}
 	return mr;
@@ -184,10 +185,12 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
 	struct strict_mr *record = strict_get(STRICT_MR, mr->lkey);
+	uint32_t remote_key = mr->rkey;
 	int error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_dereg_mr, mr);
 
 	if (error)
 		return error;
+	strict_key_vacate(remote_key, record->access);
 	relaxed_regions -= !!(record->access & IBV_ACCESS_RELAXED_ORDERING);
 	strict_forget(record);
 	return 0;

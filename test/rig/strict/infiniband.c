@@ -30,6 +30,7 @@ void strict_ib_describe_port(struct ibv_context *context, uint8_t port, struct i
 	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
 	attr->lid = LID_BASE + gid.raw[LAST_BYTE];
 	attr->gid_tbl_len = 1;
+	attr->flags &= (uint8_t)~IBV_QPF_GRH_REQUIRED;
 }
 
 int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)

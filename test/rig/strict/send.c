@@ -8,6 +8,15 @@
 
 #include "strict.h"
 
+static unsigned long read_count;
+
+unsigned long weft_strict_reads(void)
+{
+	STRICT_LOCKED;
+
+	return read_count;
+}
+
 static bool is_atomic(const struct ibv_send_wr *wr)
 {
 	return wr->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -135,6 +144,7 @@ static void note_posted(struct strict_qp *qp, const struct ibv_send_wr *wr,
 			struct strict_request *request)
 {
 	request->position = ++qp->posted;
+	read_count += reads(wr);
 	qp->messages += takes_receive(wr);
 	if (wr->send_flags & IBV_SEND_FENCE)
 		qp->last_fence = request->position;
@@ -159,6 +169,8 @@ static int post_one(struct strict_qp *qp, struct ibv_send_wr copy)
 		check_iwarp(qp, &copy);
 	copy.wr_id = request->serial;
 	copy.next = NULL;
+	if (copy.opcode == IBV_WR_RDMA_READ || copy.opcode == IBV_WR_RDMA_WRITE)
+		copy.wr.rdma.rkey = strict_key_resolve(copy.wr.rdma.rkey);
 	strict_maybe_lose(qp, &copy);
 	enum weft_strict_break how = strict_next_break(qp);
 	if (how == WEFT_STRICT_BEFORE || how == WEFT_STRICT_LATE)

@@ -139,6 +139,11 @@ const struct strict_profile *strict_profile(void);
 bool strict_fails(const char *call);
 unsigned long strict_delay_ms(void);
 
+/* keys.c. The access is the region's. */
+void strict_key_vacate(uint32_t key, unsigned access);
+uint32_t strict_key_show(uint32_t key, unsigned access);
+uint32_t strict_key_resolve(uint32_t key);
+
 /* breaks.c. The second says what is to happen at this post. */
 bool strict_port_is_down(void);
 enum weft_strict_break strict_next_break(const struct strict_qp *qp);

@@ -7,10 +7,8 @@
 
 #include "internal.h"
 
-static struct weft_address subnet_of(const struct weft_port *port)
+static struct weft_address subnet_of(const struct weft_port *port, struct weft_address subnet)
 {
-	struct weft_address subnet = port->address;
-
 	for (unsigned bit = port->prefix_length; bit < 8 * sizeof(subnet.ip); bit++)
 		subnet.ip[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
 	return subnet;
@@ -18,12 +16,25 @@ static struct weft_address subnet_of(const struct weft_port *port)
 
 struct weft_fabric_name weft_port_subnet(const struct weft_port *port)
 {
-	struct weft_address subnet = subnet_of(port);
+	struct weft_address subnet = subnet_of(port, port->address);
 	struct weft_fabric_name name;
 
 	snprintf(name.text, sizeof(name.text), "%s/%u", weft_address_ip_text(&subnet).text,
 		 port->prefix_length);
 	return name;
+}
+
+/* InfiniBand's packets cannot pass an IP gateway. */
+enum weft_reach weft_port_reach(const struct weft_port *port, const struct weft_address *address)
+{
+	struct weft_address own = subnet_of(port, port->address), other = subnet_of(port, *address);
+	bool routable = strcmp(port->hardware.link_layer, "InfiniBand") != 0;
+
+	if (weft_address_same_ip(&own, &other))
+		return WEFT_REACH_SUBNET;
+	return !port->is_named_by_gid && weft_route_leaves_by(port, address, routable)
+		       ? WEFT_REACH_ROUTED
+		       : WEFT_REACH_NONE;
 }
 
 /* Hosts may number their devices differently, but must all prefer the same of two equal rails. */
@@ -51,13 +62,9 @@ static void sort(struct weft_ports *ports)
 	}
 }
 
-/*
- * Two addresses beside the other port's stand for its peers, as either may be the subnet's own.
- * InfiniBand's packets cannot pass an IP gateway.
- */
+/* Two addresses beside the other port's stand for its peers, as either may be the subnet's own. */
 static bool reaches_peers_of(const struct weft_port *port, const struct weft_port *other)
 {
-	bool routable = strcmp(port->hardware.link_layer, "InfiniBand") != 0;
 	size_t last = other->address.family == AF_INET ? 3 : 15;
 
 	/* Separate InfiniBand subnets mostly keep the default prefix, which so proves nothing. */
@@ -72,7 +79,7 @@ static bool reaches_peers_of(const struct weft_port *port, const struct weft_por
 		struct weft_address peer = other->address;
 
 		peer.ip[last] ^= bit;
-		if (weft_route_leaves_by(port, &peer, routable))
+		if (weft_port_reach(port, &peer))
 			return true;
 	}
 	return false;

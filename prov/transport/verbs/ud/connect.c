@@ -62,7 +62,8 @@ int weft_ud_connect(struct weft_verbs_lane *lane, const struct weft_connect_para
 
 	if (status)
 		return status;
-	struct weft_ud_offer offer = offer_of(lane, params->from, params->to, params->private_data);
+	struct weft_ud_offer offer =
+		offer_of(lane, weft_verbs_source(params), params->to, params->private_data);
 	lane->ud_id =
 		weft_ud_request(&lane->verbs->ud_channel,
 				&(struct weft_ud_place){*params->to, params->hint}, &offer, lane);
@@ -109,6 +110,7 @@ static bool on_request(const struct weft_ud_event *request, struct weft_lane_eve
 			    .to = request->peer.to,
 			    .hint = request->peer.from.hint,
 			    .private_data = private_data_of(&request->peer)},
+		.ud_channel = listener->channel,
 		.ud_id = request->id,
 		.ud_offer = request->peer};
 	*event = (struct weft_lane_event){.type = WEFT_LANE_CONNREQ,

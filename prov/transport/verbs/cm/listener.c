@@ -2,7 +2,7 @@
 /* Takes connection requests. A listener has its own event channel, so it needs no domain. */
 #include <stdatomic.h>
 
-#include "internal.h"
+#include "../internal.h"
 #include "weft/base/fork.h"
 
 #define BACKLOG 1024
@@ -200,6 +200,18 @@ static bool serve_listener(struct weft_watch *watch, void *event)
 	else if (request)
 		rdma_destroy_id(request);
 	return connreq;
+}
+
+bool weft_verbs_is_called(const struct weft_iface *iface, const struct weft_connreq *generic)
+{
+	const struct weft_verbs_connreq *connreq =
+		WEFT_CONTAINER(generic, struct weft_verbs_connreq, connreq);
+	const struct rdma_cm_id *id = connreq->id;
+
+	if (!id)
+		return connreq->ud_channel == &weft_verbs_of(iface)->ud_channel;
+	return id->verbs && id->port_num == iface->port->number &&
+	       !strcmp(ibv_get_device_name(id->verbs->device), iface->port->device);
 }
 
 void weft_verbs_reject(struct weft_connreq *rejected, const struct weft_private_data *reply)

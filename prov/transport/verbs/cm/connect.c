@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Brings lanes up through librdmacm: resolve the address, resolve the route, connect or accept. */
-#include "internal.h"
+#include "../internal.h"
 
 #define RESOLVE_TIMEOUT_MS 2000
 #define MANAGEMENT_QUEUE_PAIR 1
@@ -57,7 +57,7 @@ static int explain_lack_of_id(void)
 
 static int start_resolving(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
 {
-	struct weft_address any_port = *params->from;
+	struct weft_address any_port = *weft_verbs_source(params);
 	union weft_sockaddr from, to;
 
 	any_port.port = 0;
@@ -167,9 +167,7 @@ static int on_address(struct weft_verbs_lane *lane)
 /* Nobody accepts a request to port 0. iWARP's drivers look the queue pair up all the same. */
 static bool needs_own_qp(const struct weft_verbs_lane *lane)
 {
-	return !is_datagram(lane) &&
-	       (rdma_get_dst_port(lane->id) ||
-		lane->verbs->md->context->device->transport_type == IBV_TRANSPORT_IWARP);
+	return !is_datagram(lane) && (rdma_get_dst_port(lane->id) || lane->verbs->md->is_iwarp);
 }
 
 static int on_route(struct weft_verbs_lane *lane)

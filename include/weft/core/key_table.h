@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The key table, which peers read with their NICs to learn how to reach a region.
+ *
+ * They remember what they have read, and devices give a closed region's key to a later one. So a
+ * listed region is registered under an *alias*: a range of addresses that no other ever has. With
+ * an old key and an old alias, a peer then reaches nothing.
+ */
+#pragma once
+
+#include "weft/core/wire.h"
+#include "weft/mem/memory.h"
+
+/* A domain's. Its chunks stay until it is destroyed. */
+struct weft_key_table {
+	struct weft_memory *memory;
+	unsigned nics; /* A bit for the back end of each rail. With none, there is no table. */
+	struct weft_region *chunks[WEFT_KEY_CHUNKS];
+	struct weft_nic_address head;
+	uint64_t aliases_used;
+};
+
+void weft_key_table_destroy(struct weft_key_table *table);
+
+/* Where peers find it, or NULL if it cannot be had. Any worker may ask. */
+const struct weft_nic_address *weft_key_table_publish(struct weft_key_table *table);
+
+/* These need the whole domain. Both return NULL if memory cannot be had, or be pinned. */
+struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32_t index);
+struct weft_region *weft_key_table_expose(struct weft_key_table *table, const struct iovec *buffer,
+					  unsigned access, struct weft_nic_address *start);

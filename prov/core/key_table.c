@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/core/key_table.h"
+
+#include <sys/mman.h>
+
+#include "weft/mem/pages.h"
+
+/* No process has addresses there. Pinning that many bytes takes years, so a wrap is harmless. */
+#define FIRST_ALIAS ((uint64_t)1 << 60)
+#define ALIASES ((uint64_t)1 << 62)
+#define SMALLEST_ALIGNMENT (64 * WEFT_KIB)
+#define LARGEST_PAGE (1024 * WEFT_MIB)
+
+_Static_assert(WEFT_MAX_BACKENDS == WEFT_MAX_RAILS, "a rail's number is that of its back end");
+
+/* Gives the region up unless some rail takes it. */
+static struct weft_region *share(const struct weft_key_table *table, struct weft_region *region,
+				 struct weft_nic_address *start)
+{
+	weft_region_share(region, table->nics, start->keys);
+	if (!region->attached) {
+		weft_region_release(region);
+		return NULL;
+	}
+	start->address = region->alias ? region->alias : (uintptr_t)region->base;
+	return region;
+}
+
+static struct weft_region *map_chunk(const struct weft_key_table *table, size_t size,
+				     struct weft_nic_address *start)
+{
+	void *base = weft_pages_map(&size);
+	struct weft_region *region =
+		base ? weft_region_create(table->memory, base, size,
+					  WEFT_ACCESS_REMOTE_READ | WEFT_ACCESS_OWN_PAGES)
+		     : NULL;
+
+	region = region ? share(table, region, start) : NULL;
+	if (base && !region)
+		munmap(base, size);
+	return region;
+}
+
+void weft_key_table_destroy(struct weft_key_table *table)
+{
+	for (size_t chunk = 0; chunk < WEFT_KEY_CHUNKS; chunk++) {
+		struct weft_region *region = table->chunks[chunk];
+
+		if (!region)
+			continue;
+		struct iovec pages = {region->base, region->length};
+		weft_region_release(region);
+		munmap(pages.iov_base, pages.iov_len);
+	}
+}
+
+const struct weft_nic_address *weft_key_table_publish(struct weft_key_table *table)
+{
+	if (!table->nics)
+		return NULL;
+	pthread_mutex_lock(&table->memory->mutex);
+	if (!table->chunks[0])
+		table->chunks[0] =
+			map_chunk(table, sizeof(struct weft_key_table_head), &table->head);
+	bool exists = table->chunks[0];
+	pthread_mutex_unlock(&table->memory->mutex);
+	return exists ? &table->head : NULL;
+}
+
+struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32_t index)
+{
+	unsigned chunk = weft_wire_key_chunk(index);
+	uint32_t first = weft_wire_chunk_start(chunk);
+
+	if (index >= WEFT_KEY_UNLISTED || !weft_key_table_publish(table))
+		return NULL;
+	struct weft_key_table_head *head = (void *)table->chunks[0]->base;
+	if (!chunk)
+		return &head->entries[index];
+	if (!table->chunks[chunk])
+		table->chunks[chunk] =
+			map_chunk(table, first * sizeof(*head->entries), &head->chunks[chunk]);
+	struct weft_key_entry *entries =
+		table->chunks[chunk] ? (void *)table->chunks[chunk]->base : NULL;
+	return entries ? &entries[index - first] : NULL;
+}
+
+/* It keeps the buffer's alignment, so that the device can map huge pages as such. */
+static uint64_t new_alias(struct weft_key_table *table, const struct iovec *buffer)
+{
+	uint64_t alignment = (uint64_t)1 << weft_log2_ceil(weft_min(
+				     weft_max(buffer->iov_len, SMALLEST_ALIGNMENT), LARGEST_PAGE));
+	uint64_t offset = weft_align_up(table->aliases_used, alignment) +
+			  (uintptr_t)buffer->iov_base % alignment;
+
+	table->aliases_used = (offset + weft_min(buffer->iov_len, ALIASES)) % ALIASES;
+	return FIRST_ALIAS + offset;
+}
+
+struct weft_region *weft_key_table_expose(struct weft_key_table *table, const struct iovec *buffer,
+					  unsigned access, struct weft_nic_address *start)
+{
+	struct weft_region *region =
+		weft_region_create(table->memory, buffer->iov_base, buffer->iov_len, access);
+	uint64_t used = table->aliases_used;
+
+	if (!region)
+		return NULL;
+	region->alias = new_alias(table, buffer);
+	region = share(table, region, start);
+	if (!region)
+		table->aliases_used = used;
+	return region;
+}

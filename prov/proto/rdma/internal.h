@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* What the files of direct RMA share. */
+#pragma once
+
+#include "weft/conn/transfer.h"
+#include "weft/proto/rdma.h"
+
+enum weft_verdict {
+	WEFT_BY_NIC,
+	WEFT_BY_PROCESSOR,
+	WEFT_NOT_KNOWN_YET, /* The connection is scheduled when it is. */
+	WEFT_REFUSED,
+};
+
+static inline uint64_t weft_rma_access(const struct weft_rma *rma)
+{
+	return rma->request.flags & FI_READ ? FI_REMOTE_READ : FI_REMOTE_WRITE;
+}
+
+/* keys.c. Checks every span, and fills in the remote buffer, or the cause of a refusal. */
+enum weft_verdict weft_rdma_resolve(struct weft_rma *rma, enum weft_cause *cause);
+
+/* For an operation that a NIC has refused. */
+void weft_rdma_distrust_keys(struct weft_rma *rma);
+void weft_rdma_forget_keys(struct weft_rdma_peer *peer);
+
+/* peer.c. Whether the peer's processor has taken all our messages. If not, it is asked to say so.
+ */
+bool weft_rdma_messages_have_arrived(struct weft_conn *conn, struct weft_rdma_peer *peer,
+				     const struct weft_credit *credit);

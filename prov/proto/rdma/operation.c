@@ -1,0 +1,204 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Carries out a direct operation. It stays at the head of its queue until all of it is posted.
+ *
+ * A NIC keeps the order of one lane, except that anything may overtake a read. So where order was
+ * asked for, reads are barriers that they share with each other, and a striped operation is one
+ * by itself.
+ */
+#include "internal.h"
+
+#define MOST_REFUSALS 2
+
+#define rma_of(pointer, member) WEFT_CONTAINER(pointer, struct weft_rma, request.member)
+
+static void deactivate(struct weft_rma *rma)
+{
+	if (rma->direct.mrs.count)
+		weft_mrs_release(&rma->direct.mrs);
+	rma->direct.is_active = false;
+	rma->request.sendq->direct--;
+}
+
+static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+		   struct weft_failure failure)
+{
+	deactivate(rma_of(pending, pending));
+	weft_request_end(weft_request_of(pending), failure);
+}
+
+/* The region may have closed, or may only have gained a counter. */
+static WEFT_NOINLINE bool try_again(struct weft_rma *rma, struct weft_failure failure)
+{
+	bool was_refused = failure.cause == WEFT_CAUSE_REGION_CLOSED;
+
+	if ((!was_refused && failure.error != FI_ENOKEY) ||
+	    (rma->request.orphaned && !rma->request.copy))
+		return false;
+	weft_rdma_distrust_keys(rma);
+	rma->direct.is_ruled_out = !was_refused || ++rma->direct.refusals == MOST_REFUSALS;
+	weft_request_requeue(&rma->request);
+	return true;
+}
+
+static void on_done(struct weft_completion *completion)
+{
+	struct weft_rma *rma = rma_of(completion, completion);
+	struct weft_failure status = completion->status;
+
+	deactivate(rma);
+	rma->request.conn->local->stats.direct_operations += !status.error;
+	if (weft_likely(!status.error) || !try_again(rma, status))
+		weft_request_end(&rma->request, status);
+}
+
+/* A buffer that is short, or that cannot be registered to advantage, is copied. */
+static void activate(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_direct *direct = &rma->direct;
+
+	direct->is_active = request->left = true;
+	direct->posted = direct->mrs.count = 0;
+	request->sendq->direct++;
+	request->completion.done = on_done;
+	request->pending.cancel = cancel;
+	if (request->buffer.length > WEFT_SHORT_RMA)
+		weft_mrs_acquire(&direct->mrs, weft_conn_caps(request->conn)->backend,
+				 &request->buffer, request->buffer.length, &request->descs,
+				 request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0,
+				 WEFT_STAGE);
+}
+
+static bool start(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_conn *conn = request->conn;
+	bool is_ordered = weft_conn_ep(conn)->attr.orders_rma;
+	bool is_striped = request->buffer.length >= WEFT_MIN_STRIPED &&
+			  weft_conn_stripes_for(conn, request->buffer.length);
+
+	rma->direct.is_striped = is_striped;
+	request->reply_cost = 0;
+	request->is_barrier = is_ordered && (is_striped || request->flags & FI_READ);
+	request->shares_barrier = request->is_barrier && !is_striped;
+	if (!weft_request_start(request, is_ordered && (weft_conn_oldest(conn, WEFT_Q_UNACKED) ||
+							(is_striped && request->sendq->direct))))
+		return false;
+	activate(rma);
+	return true;
+}
+
+/* Errors keep their place among the completions. */
+static enum weft_progress refuse(struct weft_rma *rma, enum weft_cause cause)
+{
+	struct weft_request *request = &rma->request;
+
+	request->is_barrier = request->shares_barrier = false;
+	if (!weft_request_start(request, request->sendq->direct))
+		return WEFT_WAIT;
+	weft_request_end(request, (struct weft_failure){FI_EACCES, cause});
+	return WEFT_DONE;
+}
+
+/* Even an empty operation shows that its target is there. */
+static enum weft_progress post_nothing(struct weft_rma *rma)
+{
+	struct weft_completion *completion = &rma->request.completion;
+	int status = rma->direct.posted ? 0 : weft_conn_touch(rma->request.conn, completion);
+
+	if (status == -FI_EAGAIN)
+		return WEFT_NO_ROOM;
+	if (status)
+		completion->status = WEFT_NO_KEY;
+	completion->count += !status && !rma->direct.posted;
+	rma->direct.posted = 1;
+	return WEFT_DONE;
+}
+
+static enum weft_progress post_data(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_direct *direct = &rma->direct;
+	struct weft_transfer transfer = {
+		.rdma = {&request->buffer, &direct->mrs, &direct->remote, request->buffer.length},
+		.type = request->flags & FI_READ ? WEFT_KEPT_READ : WEFT_KEPT_WRITE,
+		.is_striped = direct->is_striped,
+		.more = request->flags & FI_MORE,
+		.posted = &direct->posted,
+		.completion = &request->completion};
+
+	return weft_conn_transfer(request->conn, &transfer);
+}
+
+/* On one lane the notice simply follows the data. It is a send of its own, for the replay's sake.
+ */
+static enum weft_progress notify(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_header header = {
+		.type = WEFT_WROTE, .first = request->buffer.length, .second = request->data};
+
+	if (rma->direct.is_striped && request->completion.count > 1)
+		return WEFT_BUSY;
+	if (request->completion.status.error)
+		return WEFT_DONE;
+	weft_ifaces_flush(request->conn->local->cm->ifaces);
+	if (!weft_conn_try_send(request->conn, &header, NULL, &request->completion))
+		return WEFT_NO_ROOM;
+	request->completion.count++;
+	return WEFT_DONE;
+}
+
+static enum weft_progress post(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	enum weft_progress progress = request->buffer.length ? post_data(rma) : post_nothing(rma);
+
+	if (progress == WEFT_DONE && request->flags & FI_REMOTE_CQ_DATA)
+		progress = notify(rma);
+	if (progress != WEFT_DONE)
+		return progress;
+	weft_request_send_off(request, WEFT_Q_OUTSTANDING);
+	weft_complete(&request->completion, WEFT_SUCCESS);
+	return WEFT_DONE;
+}
+
+static bool awaits_key_table(const struct weft_conn *conn, const struct weft_rdma_peer *peer)
+{
+	return conn->remote.has_key_table && !peer->has_told && weft_lane_ops(conn->lane)->post &&
+	       conn->local->cm->settings->verbs_direct_rma;
+}
+
+static enum weft_verdict choose_way(struct weft_rma *rma, const struct weft_credit *credit,
+				    enum weft_cause *cause)
+{
+	struct weft_conn *conn = rma->request.conn;
+	struct weft_rdma_peer *peer = rma->direct.peer;
+
+	if (!(peer->access & weft_rma_access(rma)))
+		return awaits_key_table(conn, peer) ? WEFT_NOT_KNOWN_YET : WEFT_BY_PROCESSOR;
+	enum weft_verdict verdict = weft_rdma_resolve(rma, cause);
+	if (verdict == WEFT_BY_NIC && rma->request.flags & FI_FENCE &&
+	    !weft_rdma_messages_have_arrived(conn, peer, credit))
+		return WEFT_NOT_KNOWN_YET;
+	return verdict;
+}
+
+bool weft_rdma_progress(struct weft_rma *rma, const struct weft_credit *credit,
+			enum weft_progress *progress)
+{
+	enum weft_cause cause = WEFT_CAUSE_NONE;
+	enum weft_verdict verdict = rma->direct.is_active      ? WEFT_BY_NIC
+				    : rma->direct.is_ruled_out ? WEFT_BY_PROCESSOR
+							       : choose_way(rma, credit, &cause);
+
+	*progress = WEFT_WAIT;
+	if (verdict == WEFT_BY_NIC && (rma->direct.is_active || start(rma)))
+		*progress = post(rma);
+	else if (verdict == WEFT_REFUSED)
+		*progress = refuse(rma, cause);
+	else if (verdict == WEFT_BY_PROCESSOR)
+		rma->direct.is_ruled_out = true;
+	return verdict != WEFT_BY_PROCESSOR;
+}
