@@ -351,6 +351,7 @@ EXTRA_DIST = \
 	bench/__main__.py \
 	bench/compare.py \
 	bench/count_verbs.c \
+	bench/raw_write.c \
 	bench/guest.py \
 	bench/mpi_bench.c \
 	bench/plot.py \

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from statistics import median
 
 from .compare import Comparison, Measurement, Samples, compare, measure, series
-from .guest import measure_in_guest
+from .guest import GUESTS, measure_in_guest
 from .plot import draw, size_text
 from .probes import OUTPUT, ROOT
 from .rows import PLOTTED, ROWS, Row
@@ -35,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench", description="Compares weft with its peers in interleaved rounds.",
         epilog="The exit status is 1 if a target is missed or a row could not be measured.")
     parser.add_argument("names", nargs="*", metavar="NAME",
-                        help="a group (host, mpi, growth, guest, plots), a row, or a pattern "
-                             "such as 'depth-*'; by default, all groups")
+                        help="a group (host, mpi, growth, guest, rails, plots), a row, or a "
+                             "pattern such as 'depth-*'; by default, all groups")
     parser.add_argument("--list", action="store_true", help="name the rows, and run nothing")
     parser.add_argument("-r", "--rounds", type=int, default=15, help="15 by default")
     parser.add_argument("-t", "--seconds", type=float, default=0.25,
@@ -111,9 +111,12 @@ def report(row: Row, measurement: Measurement, verdicts: Counter[str]) -> dict[s
 
 def measure_all(rows: Sequence[Row], rounds: int,
                 seconds: float) -> Iterator[tuple[Row, Measurement]]:
-    for in_guest, method in (False, measure), (True, measure_in_guest):
-        chosen = [row for row in rows if row.in_guest == in_guest]
-        yield from zip(chosen, method(chosen, rounds, seconds, show_progress), strict=True)
+    on_host = [row for row in rows if row.group not in GUESTS]
+    yield from zip(on_host, measure(on_host, rounds, seconds, show_progress), strict=True)
+    for group in GUESTS:
+        chosen = [row for row in rows if row.group == group]
+        yield from zip(chosen, measure_in_guest(chosen, rounds, seconds, show_progress),
+                       strict=True)
 
 
 def main() -> int:

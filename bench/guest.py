@@ -8,21 +8,24 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 
 from .compare import Measurement, measure
-from .probes import ROOT, build_verbs_counter
+from .probes import ROOT, build_for_guests
 from .rows import ROWS, Row
 
 MARK = "bench: "
 SECONDS_PER_ROW = 600
+
+# How the rows of each group are run. Of two guests, the first measures and the second serves it.
+GUESTS: dict[str, list[object]] = {"guest": [], "rails": ["-2", "-r", ROOT / "test/mpi/pair"]}
 
 
 def measure_in_guest(rows: Sequence[Row], rounds: int, seconds: float,
                      tell: Callable[[str], None]) -> Iterator[Measurement]:
     if not rows:
         return
-    build_verbs_counter()
+    build_for_guests()
     tell("booting the guest")
-    command = [ROOT / "test/rig/guest", "-t", SECONDS_PER_ROW * len(rows), sys.executable, "-B",
-               "-m", __name__, rounds, seconds, *(ROWS.index(row) for row in rows)]
+    command = [ROOT / "test/rig/guest", "-t", SECONDS_PER_ROW * len(rows), *GUESTS[rows[0].group],
+               sys.executable, "-B", "-m", __name__, rounds, seconds, *map(ROWS.index, rows)]
     missing, chatter = len(rows), ""
     with subprocess.Popen([str(word) for word in command], cwd=ROOT, text=True,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as guest:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 import time
@@ -83,9 +84,10 @@ def compiled(source: str, name: str, *flags: str) -> Path:
     return OUTPUT / name
 
 
-def build_verbs_counter() -> None:
+def build_for_guests() -> None:
     """Done before the guest boots, where the compiler would be slow."""
     compiled("count_verbs.c", "count-verbs.so", "-shared", "-fPIC")
+    compiled("raw_write.c", "raw-write", "-pthread", "-libverbs")
 
 
 @dataclass(frozen=True)
@@ -137,9 +139,10 @@ class Bench:
 
 @dataclass(frozen=True)
 class Instructions:
-    """User-space instructions for one 8 B message."""
+    """User-space instructions for one 8 B message, or one read."""
 
     provider: Provider
+    test: str = "step"
 
     @property
     def label(self) -> str:
@@ -149,7 +152,7 @@ class Instructions:
         with tempfile.NamedTemporaryFile("r") as profile:
             callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=counted_*",
                          f"--callgrind-out-file={profile.name}"]
-            figures = self.provider.bench(["step"], callgrind)[0][0]
+            figures = self.provider.bench([self.test], callgrind)[0][0]
             text = profile.read()
         total = re.search(r"^(?:summary|totals): ([1-9]\d*)", text, re.MULTILINE)
         if not total:
@@ -239,6 +242,37 @@ class RawVerbsLatency:
         if not line:
             raise ProbeError(f"ib_send_lat printed no result:\n{output}")
         return [{"bytes": 8, "mean_us": float(line[1])}]
+
+
+@dataclass(frozen=True)
+class RawWriteLatency:
+    label: str = "raw write + read"
+
+    def run(self, seconds: float) -> Figures:
+        return [json.loads(execute([OUTPUT / "raw-write", seconds], {})[0])]
+
+
+@dataclass(frozen=True)
+class OverRails:
+    """Bandwidth from the second of two guests, whose rails are shaped to these Mbit/s."""
+
+    label: str
+    rails: int
+    rates: tuple[float, float]
+
+    def run(self, seconds: float) -> Figures:
+        provider = Provider("weft", "weft", "verbs", settings=(("FI_WEFT_RAILS", str(self.rails)),))
+        shaping = [f"tc qdisc replace dev eth{rail} root tbf rate {rate}mbit burst 16k limit 8m"
+                   for rail, rate in enumerate(self.rates)]
+        serving = shlex.join(["env", *map("=".join, provider.variables().items()),
+                              str(WEFT_BENCH), "--listen", "node1:7500"])
+        server = start([ROOT / "test/mpi/remote-shell", "node1", " && ".join([*shaping, serving])],
+                       {})
+        try:
+            return provider.bench(["bandwidth", "-s", "1M", "-w", "2", "-t", f"{8 * seconds:f}",
+                                   "--connect", "node1:7500"])[0]
+        finally:
+            stop(server)
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from .probes import (Bench, Instructions, Mpi, Probe, Provider, RawVerbsLatency, UcxLatency,
-                     VerbsCounts)
+from .probes import (Bench, Instructions, Mpi, OverRails, Probe, Provider, RawVerbsLatency,
+                     RawWriteLatency, UcxLatency, VerbsCounts)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,6 @@ class Row:
     peers: tuple[Probe, ...] = ()
     # For figures that repeat closely, or take long to get.
     most_rounds: int | None = None
-    in_guest: bool = False
 
     @property
     def probes(self) -> tuple[Probe, ...]:
@@ -95,12 +94,12 @@ def mpi_rows() -> Iterator[Row]:
 
 def in_guest(name: str, figure: str, target: Target, arguments: str, share: float = 1) -> Row:
     return Row(name, "guest", figure, target, Bench(WEFT_VERBS, arguments, share),
-               (Bench(RXM, arguments, share),), in_guest=True)
+               (Bench(RXM, arguments, share),))
 
 
 def guest_rows() -> Iterator[Row]:
     yield Row("guest-instructions", "guest", "instructions", at_most(0.33),
-              Instructions(WEFT_VERBS), (Instructions(RXM),), most_rounds=1, in_guest=True)
+              Instructions(WEFT_VERBS), (Instructions(RXM),), most_rounds=1)
     latency = in_guest("guest-latency-8", "mean_us", at_most(0.9), "latency -s 8")
     yield latency
     yield replace(latency, name="guest-latency-others", target=None, most_rounds=3,
@@ -115,7 +114,29 @@ def guest_rows() -> Iterator[Row]:
         for figure in "work_requests", "doorbells", "completions":
             yield Row(f"guest-counts-{name}", "guest", figure, None,
                       VerbsCounts(WEFT_VERBS, arguments), (VerbsCounts(RXM, arguments),),
-                      most_rounds=1, in_guest=True)
+                      most_rounds=1)
+
+
+def rma_rows() -> Iterator[Row]:
+    # Level, within the noise of the guest.
+    yield in_guest("guest-read-8", "mean_us", at_most(1.15), "read -s 8 -w 1")
+    yield in_guest("guest-read-64k", "mean_us", at_most(1.15), "read -s 64K -w 1")
+    yield Row("guest-write-8", "guest", "mean_us", at_most(1.15),
+              Bench(WEFT_VERBS, "write -s 8 -w 1"), (RawWriteLatency(),))
+    yield Row("guest-read-instructions", "guest", "instructions", at_most(0.6),
+              Instructions(WEFT_VERBS, "step-read"), (Instructions(RXM, "step-read"),),
+              most_rounds=1)
+    for test in "read", "write":
+        yield Row(f"guest-counts-{test}", "guest", "doorbells", at_most(1.05),
+                  VerbsCounts(WEFT_VERBS, f"{test} -s 8 -w 1"), most_rounds=1)
+
+
+def rails_rows() -> Iterator[Row]:
+    rate = 20
+    for name, second, bound in ("rails-equal", rate, 1.8), ("rails-one-slow", rate / 4, 1):
+        yield Row(name, "rails", "mb_per_second", at_least(bound),
+                  OverRails("weft", 2, (rate, second)), (OverRails("one rail", 1, (rate, second)),),
+                  most_rounds=3)
 
 
 def sweep(name: str, figure: str, target: Target, test: str) -> Row:
@@ -153,4 +174,4 @@ def growth_rows() -> Iterator[Row]:
               (Bench(SHM, one_cpu, 0.25),))
 
 
-ROWS = (*host_rows(), *mpi_rows(), *growth_rows(), *guest_rows())
+ROWS = (*host_rows(), *mpi_rows(), *growth_rows(), *guest_rows(), *rma_rows(), *rails_rows())

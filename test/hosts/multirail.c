@@ -6,14 +6,14 @@
 #include "hosts.h"
 
 #define PORT "7400"
-#define TIMEOUT_MS 3000
+#define TIMEOUT_MS 2000
 #define STRIPED_LENGTH (MIB + 3)
 
 static void set_up(void)
 {
 	hosts_start();
 	setenv("FI_WEFT_RAILS", "2", 1);
-	setenv("FI_WEFT_TIMEOUT", "3s", 1);
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
 }
 
 TestSuite(multirail, .init = set_up, .fini = harness_finish);
@@ -184,22 +184,21 @@ Test(multirail, a_host_with_one_rail_works_with_one_that_asks_for_more_than_it_h
 }
 
 /* It runs beside the traffic, and so strikes at any point of a round. */
-static void cut_rail(int rail, const char *how)
+static void set_queue(int rail, const char *discipline)
 {
 	char command[128];
 
-	snprintf(command, sizeof(command), "interface=eth%d; (%s) &", rail, how);
+	snprintf(command, sizeof(command), "tc qdisc replace dev eth%d root %s &", rail,
+		 discipline);
 	shell(command);
 }
 
-#define LOSE_ALL "tc qdisc replace dev $interface root netem loss 100%"
-#define LOSE_NONE "tc qdisc replace dev $interface root pfifo"
-
-static void lose_and_regain(int rail, const char *cut, const char *mend)
+/* Soft-RoCE's management queue pair does not survive a link that goes down, so packets are lost. */
+static void lose_and_regain(int rail)
 {
 	expect_both_rails_in_use();
 	if (this_host())
-		cut_rail(rail, cut);
+		set_queue(rail, "netem loss 100%");
 	RUN_UNTIL(stats_of(a.ep).rails[!rail].connections);
 	uint64_t until_ms = now_ms() + 2 * TIMEOUT_MS;
 	RUN_UNTIL(now_ms() > until_ms);
@@ -207,7 +206,7 @@ static void lose_and_regain(int rail, const char *cut, const char *mend)
 	RUN_UNTIL(true);
 	EXPECT_RESULT(bytes_on(rail), moved);
 	if (this_host())
-		cut_rail(rail, mend);
+		set_queue(rail, "pfifo");
 	RUN_UNTIL(stats_of(a.ep).rails[0].connections && bytes_on(rail) > moved);
 	expect_both_rails_in_use();
 	finish();
@@ -217,22 +216,22 @@ Test(multirail, the_first_rail_may_die_and_return)
 {
 	setenv("FI_WEFT_REPEAT_WRITES", "yes", 1);
 	open_hosts(FI_EP_RDM, 0, 0);
-	lose_and_regain(0, LOSE_ALL, LOSE_NONE);
+	lose_and_regain(0);
 	cr_assert(LOGGED("has moved to rxe1"));
 }
 
 Test(multirail, the_second_rail_may_die_and_return)
 {
 	open_hosts(FI_EP_RDM, 0, 0);
-	lose_and_regain(1, LOSE_ALL, LOSE_NONE);
+	lose_and_regain(1);
 	EXPECT_RESULT(stats_of(a.ep).reconnections, 0);
 }
 
-Test(multirail, a_connected_endpoint_outlives_the_port_that_has_its_name)
+Test(multirail, a_connected_endpoint_outlives_the_rail_that_has_its_name)
 {
 	setenv("FI_WEFT_REPEAT_WRITES", "yes", 1);
 	open_hosts(FI_EP_MSG, 0, 0);
-	lose_and_regain(0, "ip link set $interface down", "ip link set $interface up");
+	lose_and_regain(0);
 }
 
 /* Each write is read back, so a late piece of an earlier one would show. */
@@ -242,10 +241,10 @@ Test(multirail, writes_that_a_rail_has_lost_are_repeated_on_the_other)
 	open_hosts(FI_EP_RDM, 0, FI_ORDER_RMA_RAW);
 	struct window theirs = swap_windows();
 	expect_both_rails_in_use();
-	shell("interface=eth1; " LOSE_ALL);
+	shell("tc qdisc replace dev eth1 root netem loss 100%");
 	meet("cut");
 	write_and_read(theirs, 1);
-	shell("interface=eth1; " LOSE_NONE);
+	shell("tc qdisc replace dev eth1 root pfifo");
 	expect_both_rails_in_use();
 	write_and_read(theirs, 2);
 	EXPECT_RESULT(stats_of(a.ep).reconnections, 0);

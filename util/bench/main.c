@@ -28,6 +28,8 @@ const struct test tests[] = {
 	 TAKES_COUNT, "8", 1, 100000},
 	{"step", "single messages without spinning, for counting instructions", test_step,
 	 TAKES_SIZES | TAKES_COUNT, "8", 1, 200},
+	{"step-read", "the same for RMA reads", test_step_read,
+	 TAKES_SIZES | TAKES_COUNT | NEEDS_RMA, "8", 1, 200},
 };
 const size_t test_count = COUNT(tests);
 

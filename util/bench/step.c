@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Single messages between two endpoints of one process, with a pause in place of spinning. The
- * instructions inside the functions named counted_*, which hold one libfabric call each, are then
- * the cost of one message.
+ * Single messages or reads between two endpoints of one process, with a pause in place of spinning.
+ * The instructions inside the functions named counted_*, which hold one libfabric call each, are
+ * then the cost of one.
  */
 #include <unistd.h>
 
@@ -17,12 +17,19 @@ struct pair {
 	struct node *sender, *receiver;
 	fi_addr_t destination;
 	struct payload *payload;
+	bool reads; /* Then the sender reads the receiver's memory. */
+	struct remote remote;
 };
 
 static inline void post(const struct pair *pair)
 {
 	struct payload *payload = pair->payload;
 
+	if (pair->reads) {
+		node_access(pair->sender, FI_READ, pair->destination,
+			    payload_at(payload, INCOMING, 0), payload->size, pair->remote);
+		return;
+	}
 	node_receive(pair->receiver, payload_at(payload, INCOMING, 0), payload->size, 0, 0);
 	node_send(pair->sender, pair->destination, payload_at(payload, OUTGOING, 0), payload->size,
 		  0);
@@ -44,6 +51,11 @@ DEFINE_COUNTED(send, fi_tsend(node->ep, buffer, size, node->descriptor, peer, 0,
 	       struct node *node, void *buffer, size_t size, fi_addr_t peer, void *context)
 DEFINE_COUNTED(inject, fi_tinject(node->ep, buffer, size, peer, 0), struct node *node, void *buffer,
 	       size_t size, fi_addr_t peer)
+DEFINE_COUNTED(rma_read,
+	       fi_read(node->ep, buffer, size, node->descriptor, peer, remote.address, remote.key,
+		       context),
+	       struct node *node, void *buffer, size_t size, fi_addr_t peer, struct remote remote,
+	       void *context)
 DEFINE_COUNTED(read, fi_cq_read(node->cq, entries, count), struct node *node, void *entries,
 	       size_t count)
 
@@ -54,6 +66,12 @@ static void post_counted(const struct pair *pair)
 	void *out = payload_at(payload, OUTGOING, 0);
 	size_t size = payload->size;
 
+	if (pair->reads) {
+		check(counted_rma_read(sender, payload_at(payload, INCOMING, 0), size,
+				       pair->destination, pair->remote, node_begin(sender)),
+		      "fi_read");
+		return;
+	}
 	check(counted_receive(pair->receiver, payload_at(payload, INCOMING, 0), size,
 			      node_begin(pair->receiver)),
 	      "fi_trecv");
@@ -90,7 +108,9 @@ static size_t step_one_message(const struct pair *pair)
 			fail("timed out waiting for a message");
 		usleep(PAUSE_US);
 		poll_counted(pair->sender);
-		poll_counted(pair->receiver);
+		/* A target counts only if the read has not ended without it. */
+		if (!pair->reads || pair->sender->pending)
+			poll_counted(pair->receiver);
 		polls++;
 	} while (pair->sender->pending || pair->receiver->pending);
 	finish(pair);
@@ -120,15 +140,17 @@ static void step_messages(struct bench *bench, const struct pair *pair, size_t s
 	report_row(&bench->report, row, COUNT(row));
 }
 
-void test_step(struct bench *bench)
+static void step(struct bench *bench, bool reads)
 {
 	struct payload *payload = &bench->payload;
 	struct node receiver;
-	struct pair pair = {.sender = &bench->node, .receiver = &receiver, .payload = payload};
+	struct pair pair = {
+		.sender = &bench->node, .receiver = &receiver, .payload = payload, .reads = reads};
 	struct name name = node_name(pair.sender);
 
 	node_open(&receiver, bench->node.info, &bench->team, 1);
-	node_offer_memory(&receiver, payload->memory, payload->lanes * payload->lane_size);
+	pair.remote =
+		node_offer_memory(&receiver, payload->memory, payload->lanes * payload->lane_size);
 	node_insert(&receiver, &name);
 	name = node_name(&receiver);
 	pair.destination = node_insert(pair.sender, &name);
@@ -138,4 +160,14 @@ void test_step(struct bench *bench)
 		step_messages(bench, &pair, bench->plan->sizes.items[i]);
 	pair.sender->companion = NULL;
 	node_close(&receiver);
+}
+
+void test_step(struct bench *bench)
+{
+	step(bench, false);
+}
+
+void test_step_read(struct bench *bench)
+{
+	step(bench, true);
 }

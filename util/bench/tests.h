@@ -75,6 +75,7 @@ void test_first_message(struct bench *bench);
 void test_memory(struct bench *bench);
 void test_addresses(struct bench *bench);
 void test_step(struct bench *bench);
+void test_step_read(struct bench *bench);
 
 /* Runs the measurement in ranks 0 and 1, while the plan's idle endpoints are connected to both. */
 void with_idle_peers(struct bench *bench, void (*measure)(struct bench *bench));
