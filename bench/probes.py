@@ -262,7 +262,7 @@ class OverRails:
 
     def run(self, seconds: float) -> Figures:
         provider = Provider("weft", "weft", "verbs", settings=(("FI_WEFT_RAILS", str(self.rails)),))
-        shaping = [f"tc qdisc replace dev eth{rail} root tbf rate {rate}mbit burst 16k limit 8m"
+        shaping = [f"tc qdisc replace dev eth{rail} root netem rate {rate}mbit limit 10000"
                    for rail, rate in enumerate(self.rates)]
         serving = shlex.join(["env", *map("=".join, provider.variables().items()),
                               str(WEFT_BENCH), "--listen", "node1:7500"])
