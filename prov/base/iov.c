@@ -3,7 +3,7 @@
 
 #include "weft/base/log.h"
 
-int weft_iov_init(struct weft_iov *buffer, const struct iovec *iov, size_t count)
+WEFT_HOT int weft_iov_init(struct weft_iov *buffer, const struct iovec *iov, size_t count)
 {
 	if (count > WEFT_IOV_LIMIT)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,

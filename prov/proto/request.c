@@ -132,7 +132,7 @@ static int check(const struct weft_conn *conn, uint64_t flags, size_t length)
 	return 0;
 }
 
-static void name_limit(const struct weft_conn *conn, bool by_depth)
+static WEFT_NOINLINE void name_limit(const struct weft_conn *conn, bool by_depth)
 {
 	struct weft_base_ep *ep = weft_conn_ep(conn);
 
@@ -175,9 +175,9 @@ static bool is_full(const struct weft_conn *conn, struct weft_sendq *sendq)
 	return true;
 }
 
-int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum weft_pool_id pool,
-			const struct weft_operation *operation, const struct weft_iov *buffer,
-			struct weft_request **result)
+WEFT_HOT int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq,
+				 enum weft_pool_id pool, const struct weft_operation *operation,
+				 const struct weft_iov *buffer, struct weft_request **result)
 {
 	int status = check(conn, operation->flags, buffer->length);
 
@@ -225,7 +225,8 @@ bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov 
 	return true;
 }
 
-int weft_request_accept(struct weft_request *request, const struct weft_iov *to_copy, size_t count)
+WEFT_HOT int weft_request_accept(struct weft_request *request, const struct weft_iov *to_copy,
+				 size_t count)
 {
 	const struct weft_reporter *reporter =
 		weft_send_reporter(weft_conn_ep(request->conn), request->flags);
@@ -254,14 +255,7 @@ bool weft_request_start(struct weft_request *request, bool hold)
 			conn->barriers > (request->shares_barrier ? sendq->shared_barriers : 0) ||
 			(request->flags & FI_FENCE && sendq->started) ||
 			sendq->reply_bytes + request->reply_cost > WEFT_REPLY_WINDOW;
-	if (sendq->fenced)
-		return false;
-	request->started = true;
-	sendq->started++;
-	sendq->reply_bytes += request->reply_cost;
-	conn->barriers += request->is_barrier;
-	sendq->shared_barriers += request->shares_barrier;
-	if (request->flags & (FI_RMA | FI_ATOMIC) && !request->was_requeued)
-		weft_conn_count_sent(conn, FI_WEFT_ONE_SIDED, request->buffer.length);
-	return true;
+	if (!sendq->fenced)
+		weft_request_count_start(request);
+	return !sendq->fenced;
 }

@@ -60,15 +60,12 @@ static void look_for_relief(struct weft_peer *peer)
 		weft_conn_take_arrivals(conn);
 }
 
-static int submit(struct weft_request *request, const struct weft_iov *to_copy, size_t count)
+static WEFT_NOINLINE void submit(struct weft_request *request)
 {
 	struct weft_conn *conn = request->conn;
 	const struct weft_pool *pool = weft_pool_region(request)->pool;
 	weft_handle inject = request->flags & FI_INJECT ? weft_pool_handle(request) : 0;
-	int status = weft_request_accept(request, to_copy, count);
 
-	if (status)
-		return status;
 	look_for_relief(weft_conn_peer(conn));
 	weft_conn_submit(conn, &request->pending);
 	if (request->flags & FI_RMA && weft_conn_oldest(conn, WEFT_Q_ORDERED) != &request->pending)
@@ -79,7 +76,6 @@ static int submit(struct weft_request *request, const struct weft_iov *to_copy, 
 	/* Nobody waits for an inject, so one that still needs a step from us gets the thread. */
 	if (inject && weft_pool_resolve(pool, inject) && !request->sent_off)
 		weft_async_start(conn->local->cm->loop);
-	return 0;
 }
 
 /* The peer may have parked the lane while we did not poll, and a write to that is in doubt. */
@@ -113,21 +109,32 @@ static void notice_departure(struct weft_endpoint *endpoint, struct weft_peer *p
 		weft_worker_reap(endpoint->worker);
 }
 
-static int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
-		  const struct weft_iov *buffer, enum weft_pool_id pool,
-		  struct weft_request **request)
+static WEFT_NOINLINE int find_peer(struct weft_endpoint *endpoint,
+				   const struct weft_operation *operation, struct weft_peer **peer)
 {
 	bool was_named = weft_peer_named(endpoint, operation->address);
-	struct weft_peer *peer;
-	int status = weft_peer_resolve(endpoint, operation->address, &peer);
+	int status = weft_peer_resolve(endpoint, operation->address, peer);
 
-	if (status)
-		return status;
-	notice_departure(endpoint, peer,
-			 !was_named && weft_peer_named(endpoint, operation->address),
-			 operation->flags);
-	return weft_request_create(&peer->source.conn, &peer->sendq, pool, operation, buffer,
-				   request);
+	if (!status)
+		notice_departure(endpoint, *peer,
+				 !was_named && weft_peer_named(endpoint, operation->address),
+				 operation->flags);
+	return status;
+}
+
+/* A NIC reports by itself that a read's target has left. */
+WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+		       const struct weft_iov *buffer, enum weft_pool_id pool,
+		       struct weft_request **request)
+{
+	struct weft_peer *peer = weft_peer_named(endpoint, operation->address);
+	bool is_ready = operation->flags & FI_READ && peer && peer->rdma.access &&
+			peer->source.conn.fast_lane;
+	int status = is_ready ? 0 : find_peer(endpoint, operation, &peer);
+
+	return status ? status
+		      : weft_request_create(&peer->source.conn, &peer->sendq, pool, operation,
+					    buffer, request);
 }
 
 static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
@@ -146,7 +153,10 @@ static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
 	send->tag = operation->tag;
 	send->sent = 0;
 	send->bulk = NULL;
-	return submit(request, &buffer, operation->flags & FI_INJECT ? 1 : 0);
+	status = weft_request_accept(request, &buffer, operation->flags & FI_INJECT ? 1 : 0);
+	if (!status)
+		submit(request);
+	return status;
 }
 
 /* For a send that is complete as soon as it is on the lane. Returns false for all else. */
@@ -204,7 +214,8 @@ static int check_targets(const struct weft_rma_operation *operation, size_t leng
 	return 0;
 }
 
-ssize_t weft_rma(struct weft_endpoint *endpoint, const struct weft_rma_operation *operation)
+WEFT_HOT ssize_t weft_rma(struct weft_endpoint *endpoint,
+			  const struct weft_rma_operation *operation)
 {
 	const struct weft_operation *local = &operation->local;
 	struct weft_request *request;
@@ -223,9 +234,12 @@ ssize_t weft_rma(struct weft_endpoint *endpoint, const struct weft_rma_operation
 	rma->header = (struct weft_rma_header){(uint8_t)operation->target_count,
 					       (uint8_t)operation->datatype, (uint8_t)operation->op,
 					       !!(local->flags & FI_READ)};
-	memcpy(rma->targets, operation->targets, operation->target_count * sizeof(*rma->targets));
+	memcpy(rma->targets, operation->targets, sizeof(rma->targets));
 	weft_rdma_prepare(rma, &weft_conn_peer(request->conn)->rdma);
-	if (local->flags & FI_ATOMIC)
-		return submit(request, operation->operands, 2);
-	return submit(request, &buffer, local->flags & FI_INJECT ? 1 : 0);
+	status = local->flags & FI_ATOMIC
+			 ? weft_request_accept(request, operation->operands, 2)
+			 : weft_request_accept(request, &buffer, local->flags & FI_INJECT ? 1 : 0);
+	if (!status && !weft_rdma_post_short(rma))
+		submit(request);
+	return status;
 }

@@ -41,6 +41,9 @@ static inline void weft_rdma_prepare(struct weft_rma *rma, struct weft_rdma_peer
 	rma->direct.is_ruled_out = rma->request.flags & FI_ATOMIC;
 }
 
+/* Posts an accepted one at once if it is short and plain, its key is known, and nothing waits. */
+bool weft_rdma_post_short(struct weft_rma *rma);
+
 /* Asks for the keys of one that has to queue, so that many look-ups share a round trip. */
 void weft_rdma_prefetch(const struct weft_rma *rma);
 

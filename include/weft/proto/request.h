@@ -99,6 +99,20 @@ bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov 
 /* The request that a bulk transfer's owner is, or NULL if that is something else. */
 const struct weft_request *weft_request_owning(const struct weft_completion *owner);
 
+/* For one that nothing keeps back. */
+WEFT_INLINE void weft_request_count_start(struct weft_request *request)
+{
+	struct weft_sendq *sendq = request->sendq;
+
+	request->started = true;
+	sendq->started++;
+	sendq->reply_bytes += request->reply_cost;
+	sendq->shared_barriers += request->shares_barrier;
+	request->conn->barriers += request->is_barrier;
+	if (request->flags & (FI_RMA | FI_ATOMIC) && !request->was_requeued)
+		weft_conn_count_sent(request->conn, FI_WEFT_ONE_SIDED, request->buffer.length);
+}
+
 /* Leaves the request to the NIC or to the peer's answer. */
 static inline void weft_request_send_off(struct weft_request *request, enum weft_queue queue)
 {

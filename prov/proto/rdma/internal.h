@@ -20,6 +20,22 @@ static inline uint64_t weft_rma_access(const struct weft_rma *rma)
 /* keys.c. Checks every span, and fills in the remote buffer, or the cause of a refusal. */
 enum weft_verdict weft_rdma_resolve(struct weft_rma *rma, enum weft_cause *cause);
 
+/* The entry of a key, if that is known and needs no new look; otherwise NULL. */
+const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_conn *conn, uint64_t key);
+
+static inline bool weft_key_entry_covers(const struct weft_key_entry *entry,
+					 const struct weft_rma_iov *span)
+{
+	return weft_rma_iov_within(span, entry->origin, entry->length);
+}
+
+/* What the peer's NIC calls the span's first byte. */
+static inline uint64_t weft_key_entry_alias(const struct weft_key_entry *entry,
+					    const struct weft_rma_iov *span)
+{
+	return entry->start.address + span->address - entry->origin;
+}
+
 /* For an operation that a NIC has refused. */
 void weft_rdma_distrust_keys(struct weft_rma *rma);
 void weft_rdma_forget_keys(struct weft_rdma_peer *peer);

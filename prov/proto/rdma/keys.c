@@ -217,8 +217,7 @@ static void unveil(struct known_key *known, uint64_t key)
 }
 
 /* WEFT_BY_NIC if the entry is the key's and may be relied on. */
-static WEFT_NOINLINE enum weft_verdict examine(struct known_key *known, struct weft_rma *rma,
-					       uint64_t key)
+static enum weft_verdict examine(struct known_key *known, struct weft_rma *rma, uint64_t key)
 {
 	if (!known)
 		return weft_wire_key_index(key) != WEFT_KEY_UNLISTED && create(rma, key)
@@ -241,30 +240,35 @@ static WEFT_NOINLINE enum weft_verdict examine(struct known_key *known, struct w
 	return WEFT_REFUSED;
 }
 
-WEFT_INLINE enum weft_verdict resolve_span(struct weft_rma *rma, size_t i, enum weft_cause *cause)
+WEFT_HOT const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_conn *conn,
+							      uint64_t key)
+{
+	const struct known_key *known = find(conn, key);
+
+	return known && known->state == UNVEILED && known->key == key &&
+			       weft_conn_caps(conn)->survives_refusal
+		       ? &known->entry
+		       : NULL;
+}
+
+static enum weft_verdict resolve_span(struct weft_rma *rma, size_t i, enum weft_cause *cause)
 {
 	const struct weft_rma_iov *span = &rma->targets[i];
 	struct weft_remote_buffer *remote = &rma->direct.remote;
-	const struct weft_conn *conn = rma->request.conn;
-	struct known_key *known = find(conn, span->key);
+	struct known_key *known = find(rma->request.conn, span->key);
+	enum weft_verdict verdict = examine(known, rma, span->key);
 
 	*cause = WEFT_CAUSE_WRONG_KEY;
-	if (weft_unlikely(!known || known->state != UNVEILED || known->key != span->key ||
-			  !weft_conn_caps(conn)->survives_refusal)) {
-		enum weft_verdict verdict = examine(known, rma, span->key);
-
-		if (verdict != WEFT_BY_NIC)
-			return verdict;
-	}
+	if (verdict != WEFT_BY_NIC)
+		return verdict;
 	const struct weft_key_entry *entry = &known->entry;
 	if (!entry->is_direct)
 		return WEFT_BY_PROCESSOR;
 	bool is_permitted = entry->access & weft_rma_access(rma);
 	*cause = is_permitted ? WEFT_CAUSE_OUT_OF_RANGE : WEFT_CAUSE_NOT_PERMITTED;
-	if (!is_permitted || !weft_rma_iov_within(span, entry->origin, entry->length))
+	if (!is_permitted || !weft_key_entry_covers(entry, span))
 		return WEFT_REFUSED;
-	remote->pieces.iov[i].iov_base =
-		(void *)(uintptr_t)(entry->start.address + span->address - entry->origin);
+	remote->pieces.iov[i].iov_base = (void *)(uintptr_t)weft_key_entry_alias(entry, span);
 	memcpy(remote->keys[i], entry->start.keys, sizeof(remote->keys[i]));
 	return WEFT_BY_NIC;
 }

@@ -52,19 +52,69 @@ static void on_done(struct weft_completion *completion)
 		weft_request_end(&rma->request, status);
 }
 
-/* A buffer that is short, or that cannot be registered to advantage, is copied. */
-static void activate(struct weft_rma *rma)
+WEFT_INLINE void activate(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
-	struct weft_direct *direct = &rma->direct;
 
-	direct->is_active = request->left = true;
-	direct->posted = direct->mrs.count = 0;
+	rma->direct.is_active = request->left = true;
+	rma->direct.posted = rma->direct.mrs.count = 0;
 	request->sendq->direct++;
 	request->completion.done = on_done;
 	request->pending.cancel = cancel;
+}
+
+WEFT_INLINE bool can_go_at_once(const struct weft_rma *rma)
+{
+	const struct weft_request *request = &rma->request;
+	const struct weft_conn *conn = request->conn;
+
+	return conn->fast_lane && !(request->flags & (FI_ATOMIC | FI_FENCE | FI_REMOTE_CQ_DATA)) &&
+	       request->buffer.length - 1 < WEFT_SHORT_RMA && request->buffer.count == 1 &&
+	       rma->header.iov_count == 1 && !conn->parking.peer_parks &&
+	       !(weft_conn_ep(conn)->attr.orders_rma && weft_conn_oldest(conn, WEFT_Q_UNACKED));
+}
+
+WEFT_HOT bool weft_rdma_post_short(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+	struct weft_conn *conn = request->conn;
+	uint64_t access = weft_rma_access(rma) & rma->direct.peer->access;
+	const struct weft_key_entry *entry =
+		access && can_go_at_once(rma) ? weft_rdma_trusted_entry(conn, rma->targets->key)
+					      : NULL;
+
+	if (!entry || !entry->is_direct || !(entry->access & access) ||
+	    !weft_key_entry_covers(entry, rma->targets))
+		return false;
+	struct weft_kept kept = {.type = request->flags & FI_READ ? WEFT_KEPT_READ
+								  : WEFT_KEPT_WRITE,
+				 .more = request->flags & FI_MORE,
+				 .length = (uint32_t)request->buffer.length,
+				 .bytes = request->buffer.iov->iov_base,
+				 .remote_address = weft_key_entry_alias(entry, rma->targets),
+				 .remote_keys = memcpy(rma->direct.remote.keys, entry->start.keys,
+						       sizeof(entry->start.keys)),
+				 .completion = &request->completion};
+	if (weft_conn_post(conn, conn->lane, &kept))
+		return false;
+	if (request->flags & FI_READ && weft_conn_ep(conn)->attr.orders_rma) {
+		request->is_barrier = request->shares_barrier = true;
+		conn->fast_lane = NULL;
+	}
+	weft_request_count_start(request);
+	activate(rma);
+	request->sent_off = true;
+	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &request->pending.node);
+	return true;
+}
+
+/* A buffer that is short, or that cannot be registered to advantage, is copied. */
+static void register_buffer(struct weft_rma *rma)
+{
+	struct weft_request *request = &rma->request;
+
 	if (request->buffer.length > WEFT_SHORT_RMA)
-		weft_mrs_acquire(&direct->mrs, weft_conn_caps(request->conn)->backend,
+		weft_mrs_acquire(&rma->direct.mrs, weft_conn_caps(request->conn)->backend,
 				 &request->buffer, request->buffer.length, &request->descs,
 				 request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0,
 				 WEFT_STAGE);
@@ -86,6 +136,7 @@ static bool start(struct weft_rma *rma)
 							(is_striped && request->sendq->direct))))
 		return false;
 	activate(rma);
+	register_buffer(rma);
 	return true;
 }
 
