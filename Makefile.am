@@ -385,6 +385,7 @@ EXTRA_DIST = \
 	test/mpi/collectives.c \
 	test/mpi/common.sh \
 	test/mpi/datatypes.c \
+	test/mpi/failover \
 	test/mpi/main.c \
 	test/mpi/messages.c \
 	test/mpi/pair \

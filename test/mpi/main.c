@@ -1,8 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Usage: check [--quick] PART... */
+/*
+ * Usage: check [--quick] [--until FILE] PART...
+ *
+ * With --until, the parts are repeated until that file exists.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -95,6 +100,14 @@ static int thread_level(int argc, char **argv)
 	return MPI_THREAD_SINGLE;
 }
 
+static bool exists(const char *file)
+{
+	int is_there = !access(file, F_OK);
+
+	MPI_Bcast(&is_there, 1, MPI_INT, 0, MPI_COMM_WORLD);
+	return is_there;
+}
+
 int main(int argc, char **argv)
 {
 	int required = thread_level(argc, argv), provided;
@@ -106,7 +119,11 @@ int main(int argc, char **argv)
 	next = (rank + 1) % size;
 	previous = (rank + size - 1) % size;
 	quick = argc > 1 && !strcmp(argv[1], "--quick");
-	for (int i = 1 + quick; i < argc; i++)
-		run(argv[i]);
+	int first = 1 + quick;
+	bool repeats = first + 1 < argc && !strcmp(argv[first], "--until");
+	do {
+		for (int i = first + 2 * repeats; i < argc; i++)
+			run(argv[i]);
+	} while (repeats && !exists(argv[first + 1]));
 	return MPI_Finalize();
 }
