@@ -56,8 +56,7 @@ static void send_park(struct weft_conn *conn, struct weft_tally tally)
 		take_step(conn, WEFT_PARK_SENT);
 }
 
-/* The peer's NIC may be busy for longer than we know, so each time we have cut it short we double.
- */
+/* The peer's NIC may be busy for longer than we know, so the wait doubles with each cut. */
 bool weft_conn_is_overdue(const struct weft_conn *conn, uint64_t now_ms)
 {
 	return now_ms > conn->changed_at_ms + ((uint64_t)PATIENCE_MS

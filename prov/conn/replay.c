@@ -123,16 +123,22 @@ uint32_t weft_replay_sends(const struct weft_conn *conn)
 	return count;
 }
 
-/* Each other request with a key that was refused would break one more lane. */
-static bool is_refused(const struct weft_kept *kept, uint32_t refused_keys[WEFT_MAX_RAILS])
+/*
+ * Each other request for a region that was refused would break one more lane. A device uses its
+ * keys again, so they alone do not name the region.
+ */
+static bool is_refused(const struct weft_kept *kept, struct weft_nic_address *refused)
 {
-	size_t size = WEFT_MAX_RAILS * sizeof(*refused_keys);
+	uint64_t block = kept->remote_address / WEFT_ALIAS_BLOCK;
 
 	if (kept->type == WEFT_KEPT_SEND)
 		return false;
-	if (kept->fate == WEFT_KEPT_REFUSED)
-		memcpy(refused_keys, kept->remote_keys, size);
-	return kept->fate >= WEFT_KEPT_REFUSED && !memcmp(refused_keys, kept->remote_keys, size);
+	if (kept->fate == WEFT_KEPT_REFUSED) {
+		refused->address = kept->remote_address;
+		memcpy(refused->keys, kept->remote_keys, sizeof(refused->keys));
+	}
+	return kept->fate >= WEFT_KEPT_REFUSED && refused->address / WEFT_ALIAS_BLOCK == block &&
+	       !memcmp(refused->keys, kept->remote_keys, sizeof(refused->keys));
 }
 
 /*
@@ -142,13 +148,13 @@ static bool is_refused(const struct weft_kept *kept, uint32_t refused_keys[WEFT_
  */
 static void judge(struct weft_conn *conn, struct weft_list *records, uint32_t arrived)
 {
-	uint32_t refused_keys[WEFT_MAX_RAILS] = {0};
+	struct weft_nic_address refused = {0};
 
 	FOR_RECORDS(record, records) {
 		enum weft_kept_type type = record->kept.type;
 		bool is_write = type == WEFT_KEPT_WRITE;
 
-		if (is_refused(&record->kept, refused_keys))
+		if (is_refused(&record->kept, &refused))
 			settle(conn, record, REFUSED);
 		else if ((arrived && type != WEFT_KEPT_READ) ||
 			 (is_write && record->kept.fate == WEFT_KEPT_LANDED))

@@ -8,7 +8,6 @@
 /* No process has addresses there. Pinning that many bytes takes years, so a wrap is harmless. */
 #define FIRST_ALIAS ((uint64_t)1 << 60)
 #define ALIASES ((uint64_t)1 << 62)
-#define SMALLEST_ALIGNMENT (64 * WEFT_KIB)
 #define LARGEST_PAGE (1024 * WEFT_MIB)
 
 _Static_assert(WEFT_MAX_BACKENDS == WEFT_MAX_RAILS, "a rail's number is that of its back end");
@@ -89,7 +88,7 @@ struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32
 static uint64_t new_alias(struct weft_key_table *table, const struct iovec *buffer)
 {
 	uint64_t alignment = (uint64_t)1 << weft_log2_ceil(weft_min(
-				     weft_max(buffer->iov_len, SMALLEST_ALIGNMENT), LARGEST_PAGE));
+				     weft_max(buffer->iov_len, WEFT_ALIAS_BLOCK), LARGEST_PAGE));
 	uint64_t offset = weft_align_up(table->aliases_used, alignment) +
 			  (uintptr_t)buffer->iov_base % alignment;
 

@@ -129,8 +129,11 @@ WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_
 	conn->stalled = false;
 	if (conn->rx_disabled)
 		return true;
-	/* This may be our last poll for long, and the peer's reads and writes wait for the word. */
-	if (conn->provisional && !conn->failure.error)
+	/*
+	 * This may be our last poll for long, and the peer's reads and writes wait for the word.
+	 * After a lapse, that must not overtake the RESET.
+	 */
+	if (conn->provisional && !conn->failure.error && !conn->session.era)
 		weft_rdma_announce(conn, &peer->rdma);
 	if (!payload || peer->identified || weft_peer_identify(peer))
 		handle(peer, header, payload);

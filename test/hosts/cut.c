@@ -26,13 +26,13 @@ static const char *const ports[PENDING_COUNT] = {"7100", "7101", "7102", "7103",
 /* Both sides lose all that they send. Were an interface set down, QEMU would only hold packets. */
 static void cut_network(void)
 {
-	shell("tc qdisc add dev eth0 root netem loss 100%");
+	shell(CUT(0));
 	meet("cut");
 }
 
 static void mend_network(void)
 {
-	shell("tc qdisc replace dev eth0 root pfifo");
+	shell(MEND(0));
 }
 
 static void open_far_ends(struct node ends[PENDING_COUNT])

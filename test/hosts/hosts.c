@@ -18,6 +18,7 @@ void hosts_start(void)
 	cr_assert(node && job_folder, "these tests run under test/rig/guest -2");
 	host = *node == '1';
 	setenv("FI_WEFT_TRANSPORTS", "verbs", 1);
+	shell(MEND(0));
 	harness_start();
 }
 

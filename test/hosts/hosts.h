@@ -21,6 +21,13 @@ void meet(const char *point);
 /* Runs a shell command, which must succeed. */
 void shell(const char *command);
 
+/*
+ * Commands that have a rail lose all that this host sends, or nothing. One must come before any
+ * traffic: Soft-RoCE fails a queue pair, even the kernel's own, that sends while netem is put in.
+ */
+#define CUT(rail) "tc qdisc replace dev eth" #rail " root netem loss 100%"
+#define MEND(rail) "tc qdisc replace dev eth" #rail " root netem loss 0%"
+
 /* The address of a port on the other host, in the node's address vector. */
 fi_addr_t other_host_at(struct node *node, const char *port);
 

@@ -12,6 +12,7 @@
 static void set_up(void)
 {
 	hosts_start();
+	shell(MEND(1));
 	setenv("FI_WEFT_RAILS", "2", 1);
 	setenv("FI_WEFT_TIMEOUT", "2s", 1);
 }
@@ -183,22 +184,12 @@ Test(multirail, a_host_with_one_rail_works_with_one_that_asks_for_more_than_it_h
 	finish();
 }
 
-/* It runs beside the traffic, and so strikes at any point of a round. */
-static void set_queue(int rail, const char *discipline)
-{
-	char command[128];
-
-	snprintf(command, sizeof(command), "tc qdisc replace dev eth%d root %s &", rail,
-		 discipline);
-	shell(command);
-}
-
-/* Soft-RoCE's management queue pair does not survive a link that goes down, so packets are lost. */
+/* The commands run beside the traffic, and so strike at any point of a round. */
 static void lose_and_regain(int rail)
 {
 	expect_both_rails_in_use();
 	if (this_host())
-		set_queue(rail, "netem loss 100%");
+		shell(rail ? CUT(1) "&" : CUT(0) "&");
 	RUN_UNTIL(stats_of(a.ep).rails[!rail].connections);
 	uint64_t until_ms = now_ms() + 2 * TIMEOUT_MS;
 	RUN_UNTIL(now_ms() > until_ms);
@@ -206,7 +197,7 @@ static void lose_and_regain(int rail)
 	RUN_UNTIL(true);
 	EXPECT_RESULT(bytes_on(rail), moved);
 	if (this_host())
-		set_queue(rail, "pfifo");
+		shell(rail ? MEND(1) "&" : MEND(0) "&");
 	RUN_UNTIL(stats_of(a.ep).rails[0].connections && bytes_on(rail) > moved);
 	expect_both_rails_in_use();
 	finish();
@@ -241,10 +232,10 @@ Test(multirail, writes_that_a_rail_has_lost_are_repeated_on_the_other)
 	open_hosts(FI_EP_RDM, 0, FI_ORDER_RMA_RAW);
 	struct window theirs = swap_windows();
 	expect_both_rails_in_use();
-	shell("tc qdisc replace dev eth1 root netem loss 100%");
+	shell(CUT(1));
 	meet("cut");
 	write_and_read(theirs, 1);
-	shell("tc qdisc replace dev eth1 root pfifo");
+	shell(MEND(1));
 	expect_both_rails_in_use();
 	write_and_read(theirs, 2);
 	EXPECT_RESULT(stats_of(a.ep).reconnections, 0);

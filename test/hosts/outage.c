@@ -15,10 +15,7 @@ static void start_outage(unsigned seconds)
 {
 	char command[256];
 
-	snprintf(command, sizeof(command),
-		 "(tc qdisc replace dev eth0 root netem loss 100%%; sleep %u; "
-		 "tc qdisc replace dev eth0 root pfifo) &",
-		 seconds);
+	snprintf(command, sizeof(command), "(%s; sleep %u; %s) &", CUT(0), seconds, MEND(0));
 	shell(command);
 }
 

@@ -161,6 +161,9 @@ struct weft_wire_rail {
 	struct weft_hint hint;
 };
 
+/* No two regions of a key table ever have NIC addresses in the same block of this size. */
+#define WEFT_ALIAS_BLOCK (64 * WEFT_KIB)
+
 /* What peers read to use a region without its owner's help. */
 struct weft_key_entry {
 	uint64_t key_digest;

@@ -196,7 +196,6 @@ static int read_query(const char *node, const char *service, uint64_t flags,
 {
 	struct weft_address *named = NULL;
 
-	*query = (struct query){0};
 	if (node || service)
 		named = flags & FI_SOURCE ? &query->source : &query->destination;
 	if (hints && read_hints(hints, named, query))
@@ -266,6 +265,24 @@ static int list_entries(const struct port_list *list, const struct query *query,
 	return 0;
 }
 
+/* A service without a node suggests no family, and a host may have only IPv6 addresses or GIDs. */
+static int find_ports(const char *node, const char *service, uint64_t flags,
+		      const struct fi_info *hints, const struct weft_settings *settings,
+		      struct query *query, struct port_list *list)
+{
+	static const int families[] = {AF_UNSPEC, AF_INET6};
+	size_t count = service && !node ? WEFT_COUNT(families) : 1;
+	int status = -FI_ENODATA;
+
+	for (size_t i = 0; i < count && status == -FI_ENODATA; i++) {
+		*query = (struct query){.family = families[i]};
+		status = read_query(node, service, flags, hints, query);
+		if (!status)
+			status = choose_ports(settings, query, list);
+	}
+	return status;
+}
+
 int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info)
 {
@@ -278,9 +295,7 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 		return -FI_ENODATA;
 	int status = weft_settings_load(&settings);
 	if (!status)
-		status = read_query(node, service, flags, hints, &query);
-	if (!status)
-		status = choose_ports(&settings, &query, &list);
+		status = find_ports(node, service, flags, hints, &settings, &query, &list);
 	if (status)
 		return status;
 	if (weft_selection_is_mpi(hints))
@@ -299,7 +314,7 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 		   struct weft_port *port)
 {
 	struct port_list list;
-	struct query query;
+	struct query query = {0};
 	int status = read_query(NULL, NULL, 0, info, &query);
 
 	if (!status) {

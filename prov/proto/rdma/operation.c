@@ -182,8 +182,7 @@ static enum weft_progress post_data(struct weft_rma *rma)
 	return weft_conn_transfer(request->conn, &transfer);
 }
 
-/* On one lane the notice simply follows the data. It is a send of its own, for the replay's sake.
- */
+/* On one lane the notice simply follows the data. The replay needs it as a send of its own. */
 static enum weft_progress notify(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
@@ -210,6 +209,9 @@ static enum weft_progress post(struct weft_rma *rma)
 		progress = notify(rma);
 	if (progress != WEFT_DONE)
 		return progress;
+	/* It may be tried in another way, and nothing must pass it until then. */
+	if (request->completion.status.error && request->completion.count > 1)
+		return WEFT_BUSY;
 	weft_request_send_off(request, WEFT_Q_OUTSTANDING);
 	weft_complete(&request->completion, WEFT_SUCCESS);
 	return WEFT_DONE;

@@ -119,6 +119,9 @@ WEFT_HOT bool weft_verbs_reserve(struct weft_lane *generic, size_t length,
 	struct weft_qp *qp = lane->qp;
 	size_t size = sizeof(struct weft_header) + length;
 
+	/* The peer may take this packet for leave to close, and no later read would be answered. */
+	if (weft_unlikely(qp->unconfirmed) && !weft_qp_confirm_writes(qp))
+		return false;
 	if (weft_unlikely(verbs->corked) && !can_join(verbs, lane, size))
 		weft_verbs_flush(&verbs->iface);
 	if (!has_slot(verbs, qp) || qp->credits <= 0 ||

@@ -124,6 +124,27 @@ Test(direct, a_batch_of_writes_shares_its_confirmation)
 	cr_assert(STRICT(reads)() > reads && STRICT(reads)() - reads <= 3);
 }
 
+Test(direct, writes_succeed_if_their_target_closes_after_the_message_behind_them)
+{
+	const size_t batch = 4;
+
+	open_direct((struct options){0});
+	struct window window = open_blank(batch * 8);
+	char *out = patterned(batch * 8, 1);
+	expect_round_trip(window, 8, 2);
+	a.paused = true;
+	for (size_t i = 0; i < batch; i++)
+		OK(fi_write(a.ep, out + 8 * i, 8, NULL, a.peer, window.address + 8 * i, window.key,
+			    NULL));
+	OK(fi_tinject(a.ep, NULL, 0, a.peer, 1));
+	OK(fi_trecv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	expect_entry(b.rx);
+	expect_pattern(window.bytes, batch * 8, 1);
+	close_node(&b);
+	a.paused = false;
+	expect_entries(a.tx, batch);
+}
+
 Test(direct, cq_data_and_fences_leave_the_data_to_the_nics)
 {
 	open_direct((struct options){0});

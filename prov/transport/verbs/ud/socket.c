@@ -9,7 +9,7 @@
 
 #define QKEY 0x77656674 /* "weft" */
 #define SEND_PATIENCE_MS 100
-#define ABSENCE_MS 3000
+#define ABSENCE_PER_SEARCH 3
 
 struct weft_ud_buffers {
 	struct weft_ud_message sends[WEFT_UD_SENDS];
@@ -143,20 +143,25 @@ static struct weft_ud_absence *absence_of(struct weft_ud_socket *socket, struct 
 	return &socket->absent[weft_address_hash(&host) % WEFT_UD_ABSENT_HOSTS];
 }
 
-/* Over Ethernet the kernel looks for an absent host for a second, and all other handshakes wait. */
+/*
+ * Over Ethernet the kernel looks for an absent host for a second, and all other handshakes wait. So
+ * a host is left alone for some multiple of the time that it has cost.
+ */
 static struct ibv_ah *create_handle(struct weft_ud_socket *socket, const struct weft_ud_place *to)
 {
 	struct weft_ud_absence *absence = absence_of(socket, to->address);
 	struct ibv_ah_attr path = weft_ud_path(socket->route, to, 0);
+	uint64_t started_ms = weft_clock_ms();
 
-	if (weft_address_same_ip(&absence->host, &to->address) &&
-	    weft_clock_ms() < absence->until_ms)
+	if (weft_address_same_ip(&absence->host, &to->address) && started_ms < absence->until_ms)
 		return NULL;
 	struct ibv_ah *handle = ibv_create_ah(socket->pd, &path);
 	if (!handle && errno != ENOMEM) {
 		weft_warn(FI_LOG_EP_CTRL, "no path to %s: %s",
 			  weft_address_ip_text(&to->address).text, strerror(errno));
-		*absence = (struct weft_ud_absence){to->address, weft_clock_ms() + ABSENCE_MS};
+		uint64_t now_ms = weft_clock_ms();
+		*absence = (struct weft_ud_absence){
+			to->address, now_ms + ABSENCE_PER_SEARCH * (now_ms - started_ms)};
 	}
 	return handle;
 }
