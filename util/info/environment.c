@@ -20,6 +20,9 @@ static const char *const selections[] = {
 	"OMPI_MCA_btl=self,ofi",
 	"OMPI_MCA_osc=rdma,sm",
 	"OMPI_MCA_osc_rdma_btls=ofi",
+	/* UCX, even unused, takes over sbrk, and Open MPI then keeps registrations of freed pages.
+	 */
+	"UCX_MEM_EVENTS=no",
 	"MPIR_CVAR_CH4_NETMOD=ofi",
 	"MPIR_CVAR_NOLOCAL=1",
 	"I_MPI_FABRICS=ofi",
@@ -46,8 +49,7 @@ static bool has_member(const char *list, const char *separator, const char *memb
 	return false;
 }
 
-/* The folders that are there already may hold an MPI's own providers. A leading @ must stay first.
- */
+/* The folders that are there may hold an MPI's own providers. A leading @ must stay first. */
 static void print_path(const char *folder)
 {
 	const char *path = getenv("FI_PROVIDER_PATH");
@@ -63,16 +65,14 @@ static void print_path(const char *folder)
 	puts("'");
 }
 
-/* Each is defined, if only as empty, so that Open MPI also passes on a value that is given later.
- */
+/* Each is defined, if only as empty, so that Open MPI passes on a value that is given later. */
 static void print_settings(void)
 {
 	struct weft_setting_view view;
 
 	for (size_t i = 0; weft_setting_view(i, &view); i++)
 		printf("export " OWN_PREFIX "%s=\"${" OWN_PREFIX "%s-}\"\n", view.name, view.name);
-	/* Under MPI's rules, nobody touches a write's target before the write is known to be done.
-	 */
+	/* Under MPI's rules, nobody touches a write's target before it is known to be done. */
 	puts(OWN_PREFIX "REPEAT_WRITES=\"${" OWN_PREFIX "REPEAT_WRITES:-yes}\"");
 }
 
@@ -117,6 +117,7 @@ static void print_forwarding(void)
 	fputs("export OMPI_MCA_mca_base_env_list='", stdout);
 	forward(earlier, "FI_PROVIDER", strlen("FI_PROVIDER"));
 	forward(earlier, "FI_PROVIDER_PATH", strlen("FI_PROVIDER_PATH"));
+	forward(earlier, "UCX_MEM_EVENTS", strlen("UCX_MEM_EVENTS"));
 	for (size_t i = 0; weft_setting_view(i, &view); i++)
 		forward(earlier, name,
 			(size_t)snprintf(name, sizeof(name), OWN_PREFIX "%s", view.name));
