@@ -64,7 +64,7 @@ static bool screen(struct weft_connreq *connreq, unsigned services, uint64_t job
 		return false;
 	}
 	connreq->from.port = hello->port;
-	if (hello->service != WEFT_CONNECTED && memcmp(hello->own_ip, none, sizeof(none))) {
+	if (hello->service != WEFT_CONNECTED && memcmp(hello->own_ip, none, sizeof(none)) != 0) {
 		memcpy(connreq->from.ip, hello->own_ip, sizeof(none));
 		/* It is that of the rail, and not of the name. */
 		connreq->hint = (struct weft_hint){0};

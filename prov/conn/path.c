@@ -105,7 +105,7 @@ static bool add_best_path(struct weft_conn *conn)
 	struct weft_rails *rails = conn->rails;
 	unsigned best = 0;
 
-	for (uint8_t own = 0; own < rail_count(conn); own++) {
+	for (uint8_t own = 0; own < (uint8_t)rail_count(conn); own++) {
 		for (uint8_t remote = 0; remote < rails->remote_count; remote++) {
 			unsigned candidate = merit(conn, (struct weft_path){own, remote});
 

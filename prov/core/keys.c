@@ -116,9 +116,10 @@ void weft_mr_conceal(struct weft_mr *mr)
 
 void weft_keys_remove(struct weft_keys *keys, struct weft_mr *mr)
 {
-	if (mr->entry)
+	if (mr->entry) {
 		mr->entry->key_digest = 0;
-	weft_mr_conceal(mr);
+		weft_mr_conceal(mr);
+	}
 	weft_hash_remove(&keys->by_key, &mr->node);
 	weft_pool_put(mr->slot);
 }
