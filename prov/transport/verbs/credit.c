@@ -79,8 +79,11 @@ static void send_next_note(struct weft_qp *qp)
 
 static bool send_notes(struct weft_qp *qp)
 {
-	if (qp->unconfirmed && !qp->failed && !weft_qp_confirm_writes(qp))
-		return false;
+	if (qp->unconfirmed && !qp->failed) {
+		weft_verbs_flush(&qp->lane->verbs->iface);
+		if (!weft_qp_confirm_writes(qp))
+			return false;
+	}
 	while (!qp->failed &&
 	       (qp->release_due || qp->window.recall_due || qp->fillers_due || grant_is_due(qp))) {
 		if (!weft_qp_has_room_for_note(qp))

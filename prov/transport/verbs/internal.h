@@ -363,12 +363,14 @@ enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 bool weft_qp_has_room_for_note(struct weft_qp *qp);
 void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t amount);
 void weft_verbs_flush(struct weft_iface *iface);
-bool weft_verbs_repeat_send(struct weft_lane *lane, const struct weft_kept *kept);
+int weft_verbs_post(struct weft_lane *lane, const struct weft_kept *kept);
 void weft_verbs_keepalive(struct weft_lane *lane);
 
-/* rdma.c. Confirming is false without room. The last is for a completion that is not a send's. */
-int weft_verbs_post(struct weft_lane *lane, const struct weft_kept *kept);
+/* rdma.c. No packet may be corked. Confirming is false without room. */
+int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *kept);
 bool weft_qp_confirm_writes(struct weft_qp *qp);
+
+/* For a completion that is not a send's. */
 struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs, struct weft_signal *signal);
 
 /* salvage.c */

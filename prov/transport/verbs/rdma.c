@@ -83,7 +83,6 @@ bool weft_qp_confirm_writes(struct weft_qp *qp)
 	struct weft_verbs_lane *lane = qp->lane;
 	struct request request;
 
-	weft_verbs_flush(&lane->verbs->iface);
 	if (!has_slot(lane->verbs, qp))
 		return false;
 	prepare_confirmation(lane, &request);
@@ -126,7 +125,7 @@ WEFT_INLINE void stage(struct weft_signal *signal, struct request *request)
 		memcpy(signal->staging, signal->request.bytes, signal->request.length);
 }
 
-WEFT_INLINE int post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *kept)
+WEFT_HOT int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *kept)
 {
 	struct weft_verbs *verbs = lane->verbs;
 	struct weft_qp *qp = lane->qp;
@@ -135,6 +134,10 @@ WEFT_INLINE int post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *
 	bool is_staged = !kept->region && kept->bytes && !is_inline;
 	struct request request;
 
+	if (!kept->remote_keys[lane->lane.remote_rail] ||
+	    kept->length > weft_lane_caps(&lane->lane)->max_transfer ||
+	    (is_write && !landmark_key(&lane->lane)))
+		return -FI_ENOKEY;
 	if (!has_slot(verbs, qp) || qp->must_not_start || (is_staged && !can_stage(verbs, qp)))
 		return -FI_EAGAIN;
 	request.piece = (struct ibv_sge){.addr = (uintptr_t)kept->bytes};
@@ -155,21 +158,6 @@ WEFT_INLINE int post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *
 	else
 		ring(lane, &request);
 	return 0;
-}
-
-int weft_verbs_post(struct weft_lane *generic, const struct weft_kept *kept)
-{
-	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
-
-	if (kept->type == WEFT_KEPT_SEND)
-		return weft_verbs_repeat_send(generic, kept) ? 0 : -FI_EAGAIN;
-	if (!kept->remote_keys[generic->remote_rail] ||
-	    kept->length > weft_lane_caps(generic)->max_transfer ||
-	    (kept->type == WEFT_KEPT_WRITE && !landmark_key(generic)))
-		return -FI_ENOKEY;
-	if (weft_unlikely(lane->verbs->corked))
-		weft_verbs_flush(generic->iface);
-	return post_rdma(lane, kept);
 }
 
 /* The read's entry is taken again for each write that it confirms. */

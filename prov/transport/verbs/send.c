@@ -119,11 +119,11 @@ WEFT_HOT bool weft_verbs_reserve(struct weft_lane *generic, size_t length,
 	struct weft_qp *qp = lane->qp;
 	size_t size = sizeof(struct weft_header) + length;
 
+	if (weft_unlikely(verbs->corked) && !can_join(verbs, lane, size))
+		weft_verbs_flush(&verbs->iface);
 	/* The peer may take this packet for leave to close, and no later read would be answered. */
 	if (weft_unlikely(qp->unconfirmed) && !weft_qp_confirm_writes(qp))
 		return false;
-	if (weft_unlikely(verbs->corked) && !can_join(verbs, lane, size))
-		weft_verbs_flush(&verbs->iface);
 	if (!has_slot(verbs, qp) || qp->credits <= 0 ||
 	    (size > qp->max_inline && !can_stage(verbs, qp)))
 		return false;
@@ -165,7 +165,7 @@ void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t am
 	post_send(verbs, qp->lane, sizeof(note), NULL);
 }
 
-bool weft_verbs_repeat_send(struct weft_lane *lane, const struct weft_kept *kept)
+static WEFT_NOINLINE bool repeat_send(struct weft_lane *lane, const struct weft_kept *kept)
 {
 	size_t length = kept->length - sizeof(struct weft_header);
 	struct weft_packet packet;
@@ -177,6 +177,17 @@ bool weft_verbs_repeat_send(struct weft_lane *lane, const struct weft_kept *kept
 	packet.header->flags &= (1U << WEFT_HEADER_CREDIT_SHIFT) - 1;
 	weft_verbs_commit(lane, length, false, kept->completion);
 	return true;
+}
+
+int weft_verbs_post(struct weft_lane *generic, const struct weft_kept *kept)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+
+	if (kept->type == WEFT_KEPT_SEND)
+		return repeat_send(generic, kept) ? 0 : -FI_EAGAIN;
+	if (weft_unlikely(lane->verbs->corked))
+		weft_verbs_flush(generic->iface);
+	return weft_verbs_post_rdma(lane, kept);
 }
 
 /*

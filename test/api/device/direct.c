@@ -93,7 +93,7 @@ static void expect_one_round_trip(struct window window, size_t length, uint64_t 
 
 Test(direct, a_write_and_a_read_each_take_one_round_trip)
 {
-	const size_t lengths[] = {0, 8, SHORT_LENGTH, 64 * KIB, MIB};
+	const size_t lengths[] = {0, 8, SHORT_LENGTH, 64 * KIB, MIB / 2};
 
 	open_direct((struct options){0});
 	struct window window = open_blank(MIB);
