@@ -13,7 +13,6 @@
 
 #define SLICES 32
 #define SLICE_LENGTH (66 * KIB)
-#define SHORT_ACCESS (4 * KIB)
 #define WINDOW_KEY MAX_REGIONS
 #define WRONG_KEY_BIT ((uint64_t)1 << 30)
 
@@ -131,9 +130,17 @@ static void transfer(struct operation *access, struct remote_region region, size
 				      : fi_writemsg(access->ep, &msg, flags));
 }
 
+/* Our NIC breaks the connection of a peer that uses a region which we have closed. */
+static bool may_be_in_doubt(const struct fi_cq_err_entry *outcome)
+{
+	return plan.verbs && plan.provider_keys && ledger->cards[self.id].region != first_region &&
+	       outcome->err == FI_ECONNABORTED && outcome->flags == (FI_RMA | FI_WRITE);
+}
+
 static bool may_fail(const struct operation *access, const struct fi_cq_err_entry *outcome)
 {
-	return was_canceled(access, outcome) || !is_intact(&access->link);
+	return was_canceled(access, outcome) || !is_intact(&access->link) ||
+	       may_be_in_doubt(outcome);
 }
 
 static void on_region_accessed(struct operation *access, const struct fi_cq_err_entry *outcome)
@@ -154,9 +161,7 @@ static void on_region_accessed(struct operation *access, const struct fi_cq_err_
 void access_region(struct link link)
 {
 	const struct card *card = &ledger->cards[link.to.rank];
-	/* Closing a region under a NIC that works with its key may break that connection. */
-	size_t limit = plan.verbs && plan.provider_keys ? SHORT_ACCESS : MAX_LENGTH;
-	size_t length = (below(2) ? some_length() : below(MAX_LENGTH)) % (limit + 1);
+	size_t length = (below(2) ? some_length() : below(MAX_LENGTH)) % (MAX_LENGTH + 1);
 	size_t offset = below(MAX_LENGTH - length + 1);
 	bool reading = below(2);
 	struct operation *access = new_transmit(reading ? "read of a region" : "write to a region",
