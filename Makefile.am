@@ -310,7 +310,7 @@ weft_info_SOURCES = \
 
 # It sees only libfabric and the settings' parser, so that it runs any provider.
 weft_bench_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
-weft_bench_LDADD = $(FABRIC_LIBS)
+weft_bench_LDADD = $(FABRIC_LIBS) -lpthread
 weft_bench_SOURCES = \
 	$(command_sources) \
 	prov/base/parse.c \
@@ -333,6 +333,7 @@ weft_bench_SOURCES = \
 	util/bench/team.c \
 	util/bench/team.h \
 	util/bench/tests.h \
+	util/bench/threads.c \
 	util/bench/throughput.c \
 	util/bench/timing.c \
 	util/bench/timing.h \
@@ -353,6 +354,7 @@ EXTRA_DIST = \
 	bench/count_verbs.c \
 	bench/raw_write.c \
 	bench/guest.py \
+	bench/mpi.py \
 	bench/mpi_bench.c \
 	bench/plot.py \
 	bench/probes.py \

@@ -71,7 +71,7 @@ def compare_line(row: Row, samples: Samples, peer: int, line: int) -> Comparison
     quarter, lines = len(ratios) // 4, samples[0][0]
     return Comparison(median(ours), median(ratios), row.probes[peer].label, median(theirs),
                       (ratios[quarter], ratios[-1 - quarter]) if len(ratios) > 1 else None,
-                      int(lines[line]["bytes"]) if len(lines) > 1 else None)
+                      int(lines[line]["bytes"]) if len(lines) > 1 and not row.size else None)
 
 
 def compare(row: Row, samples: Samples) -> Iterator[Comparison]:
@@ -81,5 +81,7 @@ def compare(row: Row, samples: Samples) -> Iterator[Comparison]:
         yield Comparison(ours, ours)
     worst = min if row.target and not row.target.is_ceiling else max
     for peer in range(1, len(row.probes)):
-        lines = [compare_line(row, samples, peer, line) for line in range(len(samples[0][0]))]
+        lines = [compare_line(row, samples, peer, line)
+                 for line, figures in enumerate(samples[0][0])
+                 if row.size in (None, figures.get("bytes"))]
         yield worst(lines, key=lambda comparison: comparison.value)

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Usage: mpirun -n 2 mpi-bench latency|stream BYTES SECONDS
+ * Usage: mpirun -n 2 mpi-bench TEST BYTES[,BYTES...] SECONDS
  *
- * The traffic of weft_bench's latency and bandwidth tests, through MPI. It prints the same JSON.
+ * Traffic like weft_bench's, through MPI, with the same JSON. In all tests but "stream" the data is
+ * fresh: its sender writes each cache line first, and its receiver reads each afterwards.
  */
 #include <mpi.h>
-#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,12 +15,16 @@ enum {
 	WINDOW = 64,
 	BATCHES = 8,
 	PAGE = 4096,
+	WORDS_PER_LINE = 8,
+	LARGEST = 16 << 20,
 	DATA = 0,
 	RECEIPT = 1
 };
 
-static int rank, size;
-static unsigned char *outgoing, *incoming;
+static int rank, size, words;
+static uint64_t *outgoing, *incoming;
+static uint64_t stamp; /* The number of the step, which is the first word of each line. */
+static MPI_Win window;
 
 static _Noreturn void fail(const char *message)
 {
@@ -28,13 +33,44 @@ static _Noreturn void fail(const char *message)
 	exit(1);
 }
 
+static void produce(uint64_t *buffer)
+{
+	for (int i = 0; i < words; i += WORDS_PER_LINE)
+		buffer[i] = stamp;
+}
+
+static void consume(uint64_t expected)
+{
+	uint64_t differences = 0;
+
+	for (int i = 0; i < words; i += WORDS_PER_LINE)
+		differences |= incoming[i] ^ expected;
+	if (differences)
+		fail("wrong data");
+}
+
+static void send_fresh(void)
+{
+	produce(outgoing);
+	MPI_Send(outgoing, size, MPI_BYTE, !rank, DATA, MPI_COMM_WORLD);
+}
+
 static void round_trip(void)
 {
 	if (!rank)
-		MPI_Send(outgoing, size, MPI_BYTE, 1, DATA, MPI_COMM_WORLD);
+		send_fresh();
 	MPI_Recv(incoming, size, MPI_BYTE, !rank, DATA, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	consume(stamp);
 	if (rank)
-		MPI_Send(outgoing, size, MPI_BYTE, 0, DATA, MPI_COMM_WORLD);
+		send_fresh();
+}
+
+static void exchange(void)
+{
+	produce(outgoing);
+	MPI_Sendrecv(outgoing, size, MPI_BYTE, !rank, DATA, incoming, size, MPI_BYTE, !rank, DATA,
+		     MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+	consume(stamp);
 }
 
 static void stream_window(void)
@@ -54,80 +90,162 @@ static void stream_window(void)
 		MPI_Send(NULL, 0, MPI_BYTE, 1, RECEIPT, MPI_COMM_WORLD);
 }
 
-static unsigned char pattern(unsigned batch, int offset)
+/* Rank 1 is the origin of one-sided calls, and rank 0 waits in a barrier. */
+static void put(void)
 {
-	return (unsigned char)(batch + (unsigned)offset % 251);
+	if (!rank)
+		return;
+	produce(outgoing);
+	MPI_Put(outgoing, size, MPI_BYTE, 0, 0, size, MPI_BYTE, window);
+	MPI_Win_flush(0, window);
 }
 
-/* Returns rank 0's time in both ranks, so that they plan the next batch alike. */
-static double run_batch(void (*step)(void), long steps)
+static uint64_t first_stamp; /* Of the batch. */
+
+static void get(void)
 {
-	static unsigned batch;
+	if (!rank)
+		return;
+	MPI_Get(incoming, size, MPI_BYTE, 0, 0, size, MPI_BYTE, window);
+	MPI_Win_flush(0, window);
+	consume(first_stamp);
+}
+
+static void fetch_and_add(void)
+{
+	uint64_t one = 1, before;
+
+	if (!rank)
+		return;
+	MPI_Fetch_and_op(&one, &before, MPI_UINT64_T, 0, 0, MPI_SUM, window);
+	MPI_Win_flush(0, window);
+	if (before + 1 != stamp)
+		fail("wrong sum");
+}
+
+/* What rank 0 must have in the end, unless each step has checked its own. */
+enum outcome {
+	CHECKED,
+	FIRST_STAMP,
+	LAST_STAMP
+};
+
+static const struct test {
+	const char *name;
+	void (*step)(void);
+	int transfers; /* In a step, one after another. */
+	enum outcome outcome;
+	int is_one_sided;
+} tests[] = {
+	{"latency", round_trip, 2, CHECKED, 0},
+	{"exchange", exchange, 1, CHECKED, 0},
+	{"stream", stream_window, WINDOW, FIRST_STAMP, 0},
+	{"put", put, 1, LAST_STAMP, 1},
+	{"get", get, 1, CHECKED, 1},
+	{"fetch-and-add", fetch_and_add, 1, CHECKED, 1},
+};
+
+static void meet(const struct test *test)
+{
+	if (test->is_one_sided)
+		MPI_Win_sync(window);
+	MPI_Barrier(MPI_COMM_WORLD);
+	if (test->is_one_sided)
+		MPI_Win_sync(window);
+}
+
+/* Returns the same time in both ranks, so that they plan the next batch alike. */
+static double run_batch(const struct test *test, long steps)
+{
 	double elapsed;
 
-	batch++;
-	for (int i = 0; i < size; i++)
-		outgoing[i] = pattern(batch, i);
-	MPI_Barrier(MPI_COMM_WORLD);
+	first_stamp = ++stamp;
+	produce(test->is_one_sided && !rank ? incoming : outgoing);
+	meet(test);
 	elapsed = -MPI_Wtime();
-	for (long i = 0; i < steps; i++)
-		step();
+	for (long i = 0; i < steps; i++) {
+		stamp++;
+		test->step();
+	}
 	elapsed += MPI_Wtime();
-	for (int i = 0; !rank && i < size; i++)
-		if (incoming[i] != pattern(batch, i))
-			fail("wrong data");
-	MPI_Bcast(&elapsed, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+	meet(test);
+	if (!rank && test->outcome != CHECKED)
+		consume(test->outcome == FIRST_STAMP ? first_stamp : stamp);
+	MPI_Bcast(&elapsed, 1, MPI_DOUBLE, test->is_one_sided, MPI_COMM_WORLD);
 	return elapsed;
 }
 
-static double seconds_per_step(void (*step)(void), double duration)
+static double seconds_per_step(const struct test *test, double duration)
 {
 	double batch_time = duration / BATCHES, timed = 0;
 	long steps = 1, timed_steps = 0;
 
 	/* The first batch connects the ranks, so its time says nothing. */
-	run_batch(step, steps);
-	while (run_batch(step, steps) < batch_time / 2)
+	run_batch(test, steps);
+	while (run_batch(test, steps) < batch_time / 2)
 		steps *= 2;
 	for (; timed < duration; timed_steps += steps)
-		timed += run_batch(step, steps);
+		timed += run_batch(test, steps);
 	return timed / (double)timed_steps;
 }
 
-static unsigned char *new_buffer(void)
+static void measure_sizes(const struct test *test, char *sizes, double duration)
 {
-	size_t length = ((size_t)size / PAGE + 1) * PAGE;
-	unsigned char *buffer = aligned_alloc(PAGE, length);
+	const char *before = "{\"results\": [";
+
+	for (char *item = strtok(sizes, ","); item; item = strtok(NULL, ","), before = ", ") {
+		size = (int)strtol(item, NULL, 10);
+		words = size / (int)sizeof(*outgoing);
+		if (size < 1 || size > LARGEST || size % (int)sizeof(*outgoing))
+			fail("a size is a multiple of 8, up to 16 MiB");
+		double each_us = 1e6 * seconds_per_step(test, duration) / test->transfers;
+		if (!rank)
+			printf("%s{\"bytes\": %d, \"mean_us\": %g, \"per_second\": %g, "
+			       "\"mb_per_second\": %g}",
+			       before, size, each_us, 1e6 / each_us, size / each_us);
+	}
+	if (!rank)
+		puts("]}");
+}
+
+static uint64_t *new_buffer(void)
+{
+	uint64_t *buffer = aligned_alloc(PAGE, LARGEST);
 
 	if (!buffer)
 		fail("no memory");
-	return memset(buffer, 0, length);
+	return memset(buffer, 0, LARGEST);
+}
+
+static const struct test *find_test(const char *name)
+{
+	for (size_t i = 0; i < sizeof(tests) / sizeof(*tests); i++)
+		if (!strcmp(tests[i].name, name))
+			return &tests[i];
+	fail("the tests are latency, exchange, stream, put, get and fetch-and-add");
 }
 
 int main(int argc, char **argv)
 {
-	double duration, each_us;
-	bool streams;
 	int ranks;
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	if (argc != 4 || ranks != 2)
-		fail("usage: mpirun -n 2 mpi-bench latency|stream BYTES SECONDS");
-	streams = !strcmp(argv[1], "stream");
-	size = (int)strtol(argv[2], NULL, 10);
-	duration = strtod(argv[3], NULL);
-	if ((!streams && strcmp(argv[1], "latency") != 0) || size < 0 || !(duration > 0))
-		fail("give latency or stream, a size, and a positive duration");
+	if (argc != 4 || ranks != 2 || !(strtod(argv[3], NULL) > 0))
+		fail("usage: mpirun -n 2 mpi-bench TEST BYTES[,BYTES...] SECONDS");
+	const struct test *test = find_test(argv[1]);
 	outgoing = new_buffer();
 	incoming = new_buffer();
-	each_us = 1e6 * seconds_per_step(streams ? stream_window : round_trip, duration) /
-		  (streams ? WINDOW : 2);
-	if (!rank)
-		printf("{\"results\": [{\"bytes\": %d, \"mean_us\": %g, \"per_second\": %g, "
-		       "\"mb_per_second\": %g}]}\n",
-		       size, each_us, 1e6 / each_us, size / each_us);
+	if (test->is_one_sided) {
+		MPI_Win_create(incoming, LARGEST, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+		MPI_Win_lock_all(0, window);
+	}
+	measure_sizes(test, argv[2], strtod(argv[3], NULL));
+	if (test->is_one_sided) {
+		MPI_Win_unlock_all(window);
+		MPI_Win_free(&window);
+	}
 	free(outgoing);
 	free(incoming);
 	MPI_Finalize();

@@ -139,7 +139,7 @@ class Bench:
 
 @dataclass(frozen=True)
 class Instructions:
-    """User-space instructions for one 8 B message, or one read."""
+    """User-space instructions for one message, or one read."""
 
     provider: Provider
     test: str = "step"
@@ -152,7 +152,7 @@ class Instructions:
         with tempfile.NamedTemporaryFile("r") as profile:
             callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=counted_*",
                          f"--callgrind-out-file={profile.name}"]
-            figures = self.provider.bench([self.test], callgrind)[0][0]
+            figures = self.provider.bench(self.test.split(), callgrind)[0][0]
             text = profile.read()
         total = re.search(r"^(?:summary|totals): ([1-9]\d*)", text, re.MULTILINE)
         if not total:
@@ -182,29 +182,6 @@ class VerbsCounts:
         return [{key: sum(rank[key] for rank in ranks) / figures["messages"] for key in ranks[0]}]
 
 
-@dataclass(frozen=True)
-class Mpi:
-    """Open MPI 5. Each choice of components leaves it no other way, so it cannot fall back."""
-
-    label: str
-    components: str
-    test: str
-    size: int
-
-    def run(self, seconds: float) -> Figures:
-        prefix = conda("openmpi")
-        program = compiled("mpi_bench.c", "mpi-bench", f"-I{prefix}/include", f"-L{prefix}/lib",
-                           f"-Wl,-rpath,{prefix}/lib", "-lmpi")
-        output, _ = execute(
-            [*LOOPBACK_ONLY, prefix / "bin/mpirun", "-n", 2, "--bind-to", "hwthread",
-             "--map-by", ":hwtcpus", "--allow-run-as-root", *self.components.split(), program,
-             self.test, self.size, seconds],
-            {**Provider("weft", "weft", "shm", libfabric_2=False).variables(),
-             "UCX_TLS": "sm,self"})
-        figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
-        return figures
-
-
 def is_listening(port: int) -> bool:
     return bool(execute(["ss", "-Hltn", f"sport = :{port}"], {})[0])
 
@@ -223,6 +200,35 @@ def run_pair(command: Sequence[object], port: int, variables: Mapping[str, str])
     finally:
         stop(server)
         server.wait()
+
+
+@dataclass(frozen=True)
+class UcxOnHost:
+    """A test of ucx_perftest with 8 B messages, of which it makes about so many in a second."""
+
+    test: str
+    per_second: float
+    label: str = "ucx_perftest"
+
+    def run(self, seconds: float) -> Figures:
+        command = shlex.join([str(conda("openmpi") / "bin/ucx_perftest"), "-t", self.test, "-s",
+                              "8", "-f", "-v", "-n", str(int(seconds * self.per_second))])
+        first, second = sorted(os.sched_getaffinity(0))[:2]
+        output, _ = execute([*LOOPBACK_ONLY, "sh", "-c", f"""
+            taskset -c {second} {command} >/dev/null &
+            until [ "$(ss -Hltn)" ] || ! kill -0 $!; do sleep 0.02; done
+            taskset -c {first} {command} 127.0.0.1 && wait"""], {"UCX_TLS": "sm,self"})
+        each_us = ucx_time(output)
+        return [{"bytes": 8, "mean_us": each_us, "per_second": 1e6 / each_us}]
+
+
+def ucx_time(output: str) -> float:
+    # Iterations; the median, recent and overall times; and likewise bandwidths and rates.
+    line = re.search(r"^ *\d+,[\d.]+,[\d.]+,([\d.]+),.*,(\d+)\s*$", output, re.MULTILINE)
+    if not line:
+        raise ProbeError(f"ucx_perftest printed no result:\n{output}")
+    # The time has three decimals, and the rate is exact.
+    return 1e6 / int(line[2])
 
 
 def guest_round_trips(seconds: float) -> int:
@@ -284,8 +290,4 @@ class UcxLatency:
             [conda("openmpi") / "bin/ucx_perftest", "-t", "tag_lat", "-s", 8, "-w", 100, "-f", "-v",
              "-n", guest_round_trips(seconds)], 13337,
             {"UCX_TLS": "rc_v,ud_v", "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1"})
-        # Iterations, and the median, recent and overall times.
-        line = re.search(r"^ *\d+,[\d.]+,[\d.]+,([\d.]+),", output, re.MULTILINE)
-        if not line:
-            raise ProbeError(f"ucx_perftest printed no result:\n{output}")
-        return [{"bytes": 8, "mean_us": float(line[1])}]
+        return [{"bytes": 8, "mean_us": ucx_time(output)}]

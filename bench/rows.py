@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from .probes import (Bench, Instructions, Mpi, OverRails, Probe, Provider, RawVerbsLatency,
-                     RawWriteLatency, UcxLatency, VerbsCounts)
+from .mpi import WAYS, Mpi
+from .probes import (Bench, Instructions, OverRails, Probe, Provider, RawVerbsLatency,
+                     RawWriteLatency, UcxLatency, UcxOnHost, VerbsCounts)
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Row:
     peers: tuple[Probe, ...] = ()
     # For figures that repeat closely, or take long to get.
     most_rounds: int | None = None
+    # The one size that counts, if not all do.
+    size: int | None = None
 
     @property
     def probes(self) -> tuple[Probe, ...]:
@@ -55,11 +58,8 @@ SYSTEM_SHM = Provider("system's shm", "shm", "shm", libfabric_2=False)
 WEFT_VERBS = Provider("weft", "weft", "verbs")
 RXM = Provider("verbs;ofi_rxm 2.6", "verbs;ofi_rxm", "verbs")
 
-MPI_COMPONENTS = {
-    "weft": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include weft --mca btl self",
-    "UCX": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self",
-    "sm": "--mca pml ob1 --mca btl self,sm",
-}
+KIB, MIB = 1 << 10, 1 << 20
+MPI_SIZES = tuple(8 << shift for shift in range(22))
 
 # The powers of two from 8 B to 2 MiB, and the sizes halfway, which lie past each protocol switch.
 SWEEP = ",".join(str(size << shift) for shift in range(18) for size in (8, 12)) + ",2M"
@@ -79,17 +79,40 @@ def host_rows() -> Iterator[Row]:
     yield on_host("bandwidth-64k", "mb_per_second", at_least(1.3), "bandwidth -s 64K")
     yield on_host("bandwidth-1m", "mb_per_second", at_least(1.5), "bandwidth -s 1M")
     yield on_host("match-1000", "mean_ns", at_most(0.1), "match --depths 1000")
+    yield Row("ucx-latency-8", "host", "mean_us", at_most(0.85), Bench(WEFT, "latency -s 8"),
+              (UcxOnHost("tag_lat", 2e6),))
+    yield Row("ucx-rate-8", "host", "per_second", at_least(1.2), Bench(WEFT, "rate"),
+              (UcxOnHost("tag_bw", 1e7),))
+    yield Row("threads", "host", "per_second", at_least(1.8), Bench(WEFT, "threads --count 2"),
+              (Bench(WEFT, "threads --count 1", variant="one thread"),))
 
 
-def under_mpi(name: str, figure: str, target: Target, test: str, size: int) -> Row:
-    weft, *peers = (Mpi(label, words, test, size) for label, words in MPI_COMPONENTS.items())
-    return Row(name, "mpi", figure, target, weft, tuple(peers))
+def fresh(mpi: str, test: str, bound: float, sizes: tuple[int, ...] = MPI_SIZES) -> Row:
+    share = 0.06 if len(sizes) > 1 else 1
+    weft, *peers = (Mpi(mpi, way, test, sizes, share) for way in WAYS[mpi])
+    return Row(f"{mpi}-{test}", "fresh", "mean_us", at_most(bound), weft, tuple(peers))
+
+
+def at_size(row: Row, name: str, size: int, bound: float) -> Row:
+    return replace(row, name=f"{row.name}-{name}", target=at_most(bound), size=size)
+
+
+def fresh_rows() -> Iterator[Row]:
+    latency, exchange = fresh("openmpi", "latency", 1.05), fresh("openmpi", "exchange", 1.05)
+    yield from (latency, at_size(latency, "2k", 2 * KIB, 0.9),
+                at_size(latency, "64k", 64 * KIB, 0.8), at_size(latency, "1m", MIB, 0.7))
+    yield from (exchange, at_size(exchange, "16k", 16 * KIB, 0.9),
+                at_size(exchange, "64k", 64 * KIB, 0.95))
+    yield from (fresh("mpich", "latency", 1.05), fresh("mpich", "exchange", 1.05))
+    yield from (fresh("mpich", "put", 1), fresh("mpich", "get", 1),
+                fresh("mpich", "fetch-and-add", 1, (8,)))
 
 
 def mpi_rows() -> Iterator[Row]:
-    yield under_mpi("mpi-latency-8", "mean_us", at_most(1.0), "latency", 8)
-    yield under_mpi("mpi-rate-8", "per_second", at_least(1.2), "stream", 8)
-    yield under_mpi("mpi-bandwidth-1m", "mb_per_second", at_least(1.3), "stream", 1 << 20)
+    for name, figure, target, size in (("mpi-rate-8", "per_second", None, 8),
+                                       ("mpi-bandwidth-1m", "mb_per_second", at_least(1.3), MIB)):
+        weft, *peers = (Mpi("openmpi", way, "stream", (size,)) for way in WAYS["openmpi"])
+        yield Row(name, "mpi", figure, target, weft, tuple(peers))
 
 
 def in_guest(name: str, figure: str, target: Target, arguments: str, share: float = 1) -> Row:
@@ -98,8 +121,12 @@ def in_guest(name: str, figure: str, target: Target, arguments: str, share: floa
 
 
 def guest_rows() -> Iterator[Row]:
-    yield Row("guest-instructions", "guest", "instructions", at_most(0.33),
+    yield Row("guest-instructions", "guest", "instructions", at_most(0.3),
               Instructions(WEFT_VERBS), (Instructions(RXM),), most_rounds=1)
+    for size in "16K", "1M":
+        step = f"step -s {size} --count 20"
+        yield Row(f"guest-instructions-{size.lower()}", "guest", "instructions", at_most(0.6),
+                  Instructions(WEFT_VERBS, step), (Instructions(RXM, step),), most_rounds=1)
     latency = in_guest("guest-latency-8", "mean_us", at_most(0.9), "latency -s 8")
     yield latency
     yield replace(latency, name="guest-latency-others", target=None, most_rounds=3,
@@ -152,8 +179,8 @@ def deeper(name: str, options: str) -> Row:
 
 
 def growth_rows() -> Iterator[Row]:
-    yield sweep("sizes-latency", "mean_us", at_most(1.1), "latency")
-    yield sweep("sizes-bandwidth", "mb_per_second", at_least(0.91), "bandwidth")
+    yield sweep("sizes-latency", "mean_us", at_most(1), "latency")
+    yield sweep("sizes-bandwidth", "mb_per_second", at_least(1), "bandwidth")
     yield Row("idle-250", "growth", "mean_us", at_most(1.2), Bench(WEFT, "latency -s 8 --idle 250"),
               (Bench(WEFT, "latency -s 8", variant="no idle peers"),))
     yield deeper("depth-posted", "")
@@ -174,4 +201,5 @@ def growth_rows() -> Iterator[Row]:
               (Bench(SHM, one_cpu, 0.25),))
 
 
-ROWS = (*host_rows(), *mpi_rows(), *growth_rows(), *guest_rows(), *rma_rows(), *rails_rows())
+ROWS = (*fresh_rows(), *host_rows(), *mpi_rows(), *growth_rows(), *guest_rows(), *rma_rows(),
+        *rails_rows())

@@ -11,10 +11,13 @@
 /* A worker pins a few MiB for a NIC, and most of the limit should be left for the application. */
 #define LOCKED_MEMORY_PER_WORKER (32 * WEFT_MIB)
 
-/* More workers than processors would only be more to poll. */
+/* A thread may well have several endpoints, but many more workers would only be more to poll. */
+#define WORKERS_PER_PROCESSOR 4
+
 static unsigned worker_limit(const struct weft_domain *domain)
 {
-	size_t limit = weft_min(WEFT_MAX_WORKERS, (size_t)sysconf(_SC_NPROCESSORS_ONLN));
+	size_t limit = weft_min(WEFT_MAX_WORKERS,
+				WORKERS_PER_PROCESSOR * (size_t)sysconf(_SC_NPROCESSORS_ONLN));
 
 	if (domain->nics.count)
 		limit = weft_min(limit, weft_memlock_limit() / LOCKED_MEMORY_PER_WORKER /
@@ -90,7 +93,10 @@ void weft_domain_control(struct weft_domain *domain)
 		weft_worker_control(worker);
 }
 
-/* Polls the workers whose queues nobody has read lately, or only this thread. */
+/*
+ * Polls the workers whose queues nobody has read lately, or only this thread. A helper counts as a
+ * reader, or all threads would fight over the lock of an idle worker.
+ */
 static void help_others(struct weft_worker *own)
 {
 	struct weft_domain *domain = own->domain;
@@ -100,11 +106,11 @@ static void help_others(struct weft_worker *own)
 		uintptr_t reader = atomic_load_explicit(&domain->readers[i], memory_order_relaxed);
 		struct weft_worker *worker = domain->workers[i];
 
-		if (worker == own) {
-			if (reader != self)
-				atomic_store_explicit(&domain->readers[i], self,
-						      memory_order_relaxed);
-		} else if ((!reader || reader == self) && weft_lock_try(&worker->loop.lock)) {
+		if (reader != self && reader && worker != own)
+			continue;
+		if (reader != self)
+			atomic_store_explicit(&domain->readers[i], self, memory_order_relaxed);
+		if (worker != own && weft_lock_try(&worker->loop.lock)) {
 			progress(worker);
 			weft_lock_drop(&worker->loop.lock);
 		}

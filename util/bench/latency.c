@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Round trips: in a steady state, and the first with each peer. */
+/* Round trips and exchanges: in a steady state, and the first with each peer. */
 #include <stdlib.h>
 
 #include "timing.h"
@@ -12,10 +12,12 @@ static void round_trip(struct bench *bench, size_t rank)
 {
 	struct payload *payload = &bench->payload;
 
+	payload_produce(payload);
 	node_send(&bench->node, bench->peers[rank], payload_at(payload, OUTGOING, 0), payload->size,
 		  0);
 	node_receive(&bench->node, payload_at(payload, INCOMING, 0), payload->size, 0, 0);
 	node_wait(&bench->node);
+	payload_consume(payload);
 }
 
 static void ping(struct bench *bench, size_t messages)
@@ -31,6 +33,8 @@ static void pong(struct bench *bench, size_t messages)
 	while (messages--) {
 		node_receive(&bench->node, payload_at(payload, INCOMING, 0), payload->size, 0, 0);
 		node_wait(&bench->node);
+		payload_consume(payload);
+		payload_produce(payload);
 		node_send(&bench->node, bench->peers[0], payload_at(payload, OUTGOING, 0),
 			  payload->size, 0);
 	}
@@ -81,6 +85,28 @@ void test_latency(struct bench *bench)
 		with_idle_peers(bench, measure_latency);
 	else
 		measure_latency(bench);
+}
+
+static void exchange(struct bench *bench, size_t messages)
+{
+	while (messages--)
+		round_trip(bench, !bench->team.rank);
+}
+
+void test_exchange(struct bench *bench)
+{
+	for (size_t i = 0; i < bench->plan->sizes.length; i++) {
+		struct traffic traffic = {exchange, 1, bench->plan->sizes.items[i], true};
+		struct timing timing = time_steps(bench, &traffic);
+		struct figure row[] = {
+			{"bytes", 0, (double)traffic.size},
+			{"mean_us", 3, timing.step_ns / 1000},
+			{"messages", 0, 2 * (double)timing.all_steps},
+		};
+
+		if (!bench->team.rank)
+			report_row(&bench->report, row, COUNT(row));
+	}
 }
 
 static void report_first_messages(struct bench *bench)

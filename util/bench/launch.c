@@ -182,16 +182,23 @@ static void choose_cpus(struct cpus *cpus)
 			cpus->items[cpus->length++] = cpu;
 }
 
-static void pin(struct team *team, const struct cpus *cpus)
+static size_t count_distinct(const struct cpus *cpus)
 {
 	cpu_set_t set;
 
 	CPU_ZERO(&set);
 	for (size_t i = 0; i < cpus->length; i++)
 		CPU_SET(cpus->items[i], &set);
-	team->cpus = (size_t)CPU_COUNT(&set);
+	return (size_t)CPU_COUNT(&set);
+}
+
+void team_pin(const struct team *team, size_t turn)
+{
+	const struct cpus *cpus = team->cpu_list;
+	cpu_set_t set;
+
 	CPU_ZERO(&set);
-	CPU_SET(cpus->items[team->rank % clamp(cpus->length, 1, CPU_SETSIZE)], &set);
+	CPU_SET(cpus->items[turn % clamp(cpus->length, 1, CPU_SETSIZE)], &set);
 	if (sched_setaffinity(0, sizeof(set), &set))
 		fail("cannot pin rank %zu: %s", team->rank, strerror(errno));
 }
@@ -218,7 +225,9 @@ void team_form(struct team *team, struct options *options)
 		form_as_client(team, options);
 	else
 		form_here(team, options);
-	pin(team, &options->cpus);
+	team->cpu_list = &options->cpus;
+	team->cpus = count_distinct(&options->cpus);
+	team_pin(team, team->rank);
 }
 
 bool team_disband(struct team *team)

@@ -11,11 +11,15 @@
 
 const struct test tests[] = {
 	{"latency", "half a round trip: mean, median and 99th percentile (the default)",
-	 test_latency, TIMED | TAKES_IDLE, "8..1M", 2, 0},
+	 test_latency, TIMED | TAKES_IDLE | TAKES_FRESH, "8..1M", 2, 0},
+	{"exchange", "both ranks send at once, and then wait", test_exchange, TIMED | TAKES_FRESH,
+	 "8..1M", 2, 0},
 	{"rate", "windows of short messages", test_stream, STREAMED, "8", 2, 0},
 	{"bandwidth", "windows of long messages", test_stream, STREAMED, "1K..1M", 2, 0},
 	{"many-to-one", "all other ranks send windows to rank 0", test_stream,
 	 STREAMED | TAKES_RANKS, "8,64K", 4, 0},
+	{"threads", "threads in one domain, each with two endpoints of its own", test_threads,
+	 TIMED | TAKES_WINDOW | TAKES_COUNT | NEEDS_THREADS, "8", 1, 2},
 	{"match", "many distinct tags, matched last first", test_match, TIMED | TAKES_DEPTHS, "8",
 	 2, 0},
 	{"write", "windows of RMA writes", test_write, ONE_SIDED, "8..1M", 2, 0},
@@ -81,6 +85,7 @@ static void set_up(struct bench *bench, struct fi_info *info)
 		fail("%s carries at most %zu bytes in a message", info->fabric_attr->prov_name,
 		     info->ep_attr->max_msg_size);
 	payload_open(&bench->payload, clamp(plan->ranks - 1, 1, SIZE_MAX), largest, messages);
+	bench->payload.is_fresh = plan->fresh;
 	started = now_ns();
 	/* At most, a send and a receive for each message and peer, and their signals. */
 	node_open(&bench->node, info, &bench->team, 2 * (messages + 1) * plan->ranks);
@@ -108,8 +113,10 @@ static void tear_down(struct bench *bench)
 
 static struct fi_info *choose_provider(struct team *team, const struct options *options)
 {
-	uint64_t caps = FI_TAGGED | (tests[options->plan.test].features & NEEDS_RMA ? FI_RMA : 0);
-	struct fi_info *info = node_choose_provider(options, caps);
+	unsigned features = tests[options->plan.test].features;
+	struct fi_info *info =
+		node_choose_provider(options, FI_TAGGED | (features & NEEDS_RMA ? FI_RMA : 0),
+				     features & NEEDS_THREADS ? FI_THREAD_SAFE : FI_THREAD_DOMAIN);
 
 	/* If rank 0 fails too, the others end in here, and a wrong name is reported only once. */
 	if (info || team->rank)

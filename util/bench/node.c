@@ -16,7 +16,8 @@ static char *copy_of(const char *text)
 	return text ? strdup(text) : NULL;
 }
 
-struct fi_info *node_choose_provider(const struct options *options, uint64_t caps)
+struct fi_info *node_choose_provider(const struct options *options, uint64_t caps,
+				     enum fi_threading threading)
 {
 	const uint32_t version = FI_VERSION(1, 17);
 	struct fi_info *hints = fi_allocinfo(), *info;
@@ -28,7 +29,7 @@ struct fi_info *node_choose_provider(const struct options *options, uint64_t cap
 	hints->mode = FI_CONTEXT | FI_CONTEXT2;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->threading = threading;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
 	hints->domain_attr->name = copy_of(options->domain);
@@ -46,24 +47,35 @@ struct fi_info *node_choose_provider(const struct options *options, uint64_t cap
 	return info;
 }
 
-void node_open(struct node *node, struct fi_info *info, struct team *team, size_t operations)
+static void open_endpoint(struct node *node, size_t operations)
 {
+	struct fi_info *info = node->info;
 	struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .size = operations + 1024};
 	struct fi_av_attr av = {.type = info->domain_attr->av_type};
 
-	*node = (struct node){.info = info,
-			      .team = team,
-			      .inject_size = info->tx_attr->inject_size,
-			      .yields = team->local_ranks > team->cpus};
+	node->inject_size = info->tx_attr->inject_size;
+	node->yields = node->team->local_ranks > node->team->cpus;
 	node->next_context = node->contexts = allocate(operations, sizeof(*node->contexts));
-	check(fi_fabric(info->fabric_attr, &node->fabric, NULL), "fi_fabric");
-	check(fi_domain(node->fabric, info, &node->domain, NULL), "fi_domain");
 	check(fi_cq_open(node->domain, &cq, &node->cq, NULL), "fi_cq_open");
 	check(fi_av_open(node->domain, &av, &node->av, NULL), "fi_av_open");
 	check(fi_endpoint(node->domain, info, &node->ep, NULL), "fi_endpoint");
 	check(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV), "fi_ep_bind of the CQ");
 	check(fi_ep_bind(node->ep, &node->av->fid, 0), "fi_ep_bind of the address vector");
 	check(fi_enable(node->ep), "fi_enable");
+}
+
+void node_open(struct node *node, struct fi_info *info, struct team *team, size_t operations)
+{
+	*node = (struct node){.info = info, .team = team};
+	check(fi_fabric(info->fabric_attr, &node->fabric, NULL), "fi_fabric");
+	check(fi_domain(node->fabric, info, &node->domain, NULL), "fi_domain");
+	open_endpoint(node, operations);
+}
+
+void node_open_beside(struct node *node, struct node *owner, size_t operations)
+{
+	*node = (struct node){.info = owner->info, .team = owner->team, .domain = owner->domain};
+	open_endpoint(node, operations);
 }
 
 void node_close(struct node *node)
@@ -73,13 +85,16 @@ void node_close(struct node *node)
 		check(fi_close(&node->mr->fid), "fi_close of the memory region");
 	check(fi_close(&node->av->fid), "fi_close of the address vector");
 	check(fi_close(&node->cq->fid), "fi_close of the CQ");
+	free(node->contexts);
+	if (!node->fabric)
+		return;
 	check(fi_close(&node->domain->fid), "fi_close of the domain");
 	check(fi_close(&node->fabric->fid), "fi_close of the fabric");
-	free(node->contexts);
 }
 
 struct remote node_offer_memory(struct node *node, void *memory, size_t size)
 {
+	static uint64_t keys;
 	int mode = node->info->domain_attr->mr_mode;
 	uint64_t access = FI_SEND | FI_RECV;
 
@@ -87,7 +102,8 @@ struct remote node_offer_memory(struct node *node, void *memory, size_t size)
 		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 	else if (!(mode & FI_MR_LOCAL))
 		return (struct remote){0};
-	check(fi_mr_reg(node->domain, memory, size, access, 0, 1, 0, &node->mr, NULL), "fi_mr_reg");
+	check(fi_mr_reg(node->domain, memory, size, access, 0, ++keys, 0, &node->mr, NULL),
+	      "fi_mr_reg");
 	if (mode & FI_MR_ENDPOINT) {
 		check(fi_mr_bind(node->mr, &node->ep->fid, 0), "fi_mr_bind");
 		check(fi_mr_enable(node->mr), "fi_mr_enable");

@@ -37,15 +37,18 @@ struct node {
 	struct node *companion;
 
 	struct fi_info *info;
-	struct fid_fabric *fabric;
+	struct fid_fabric *fabric; /* NULL if the domain is another node's. */
 	struct fid_domain *domain;
 	struct fid_av *av;
 	struct fid_mr *mr;
 };
 
 /* Returns NULL if nothing fits. */
-struct fi_info *node_choose_provider(const struct options *options, uint64_t caps);
+struct fi_info *node_choose_provider(const struct options *options, uint64_t caps,
+				     enum fi_threading threading);
 void node_open(struct node *node, struct fi_info *info, struct team *team, size_t operations);
+/* In the domain of another node, which must outlive it. */
+void node_open_beside(struct node *node, struct node *owner, size_t operations);
 void node_close(struct node *node);
 /* Registers the memory only if RMA or the provider needs that. */
 struct remote node_offer_memory(struct node *node, void *memory, size_t size);

@@ -20,12 +20,13 @@ static const char help[] =
 	"  -w, --window N          operations in flight (default: 64)\n"
 	"  -n, --ranks N           processes, for many-to-one, first-message and memory\n"
 	"      --more              post all but the last send of a window with FI_MORE\n"
+	"      --fresh             write each cache line before a send, and read it after a receive\n"
 	"      --idle N            latency: connect N more endpoints first, and leave them idle\n"
 	"      --depths LIST       match: tags outstanding (default: 1,10,100,1000)\n"
 	"      --unexpected        match: the messages arrive before their receives\n"
 	"      --masked            match: receives ignore a tag bit, as Open MPI's do\n"
 	"      --count N           addresses to insert (100000), messages to step through (200),\n"
-	"                          or all-to-alls of each size (1)\n"
+	"                          all-to-alls of each size (1), or threads (2)\n"
 	"  -c, --cpus LIST         pin ranks to these in turn, such as 0,2 or 0-3 (default: all)\n"
 	"  -l, --listen HOST:PORT  serve one run of --connect, which chooses the test\n"
 	"  -C, --connect HOST:PORT run against --listen there, instead of forking here\n"
@@ -36,6 +37,7 @@ static const char help[] =
 
 enum {
 	MORE = 256,
+	FRESH,
 	IDLE,
 	DEPTHS,
 	UNEXPECTED,
@@ -52,6 +54,7 @@ static const struct option long_options[] = {
 	{"window", required_argument, NULL, 'w'},
 	{"ranks", required_argument, NULL, 'n'},
 	{"more", no_argument, NULL, MORE},
+	{"fresh", no_argument, NULL, FRESH},
 	{"idle", required_argument, NULL, IDLE},
 	{"depths", required_argument, NULL, DEPTHS},
 	{"unexpected", no_argument, NULL, UNEXPECTED},
@@ -96,6 +99,9 @@ static unsigned set_in_plan(struct plan *plan, int option, const char *value)
 	case MORE:
 		plan->more = true;
 		return TAKES_MORE;
+	case FRESH:
+		plan->fresh = true;
+		return TAKES_FRESH;
 	case IDLE:
 		plan->idle = value_number("--idle", value);
 		return TAKES_IDLE;
@@ -249,7 +255,7 @@ void plan_validate(const struct plan *plan)
 	require_each("a size", &plan->sizes, 0, 1 << 30);
 	require_each("a depth", &plan->depths, 1, 1 << 20);
 	require_range("--window", plan->window, 1, 1 << 16);
-	require_range("--count", plan->count, 1, 1 << 23);
+	require_range("--count", plan->count, 1, test->features & NEEDS_THREADS ? 256 : 1 << 23);
 	require_range("--idle", plan->idle, 0, test->features & TAKES_IDLE ? 1 << 14 : 0);
 	if (test->features & TAKES_RANKS)
 		require_range("--ranks", plan->ranks, 2, 1024);

@@ -30,7 +30,7 @@ struct plan {
 	uint64_t test;
 	struct list sizes, depths;
 	uint64_t duration_ns, ranks, window, idle, count;
-	uint64_t more, unexpected, masked;
+	uint64_t more, unexpected, masked, fresh;
 };
 
 /* Apart from the plan, each host has its own. */

@@ -9,7 +9,8 @@
 /* Beyond this, messages share slots. It keeps registered memory within common limits. */
 enum {
 	SPREAD_LIMIT = 2 << 20,
-	PAGE = 4096
+	PAGE = 4096,
+	LINE = 64
 };
 
 void payload_open(struct payload *payload, size_t senders, size_t largest, size_t messages)
@@ -41,6 +42,7 @@ static uint64_t pattern(const struct payload *payload, size_t sender, size_t off
 void payload_renew(struct payload *payload, size_t rank, size_t size, size_t messages)
 {
 	payload->generation++;
+	payload->produced = payload->consumed = 0;
 	payload->size = size;
 	payload->slots = size ? clamp(payload->lane_size / size, 1, messages) : 1;
 	for (size_t offset = 0; offset < payload->slots * size; offset += sizeof(uint64_t))
@@ -54,7 +56,9 @@ void payload_verify(const struct payload *payload, size_t lane, size_t sender)
 	size_t length = payload->slots * payload->size;
 
 	for (size_t offset = 0; offset < length; offset += sizeof(uint64_t)) {
-		uint64_t expected = pattern(payload, sender, offset), found = expected;
+		bool is_stamp = payload->is_fresh && offset % LINE == 0;
+		uint64_t expected = is_stamp ? payload->consumed : pattern(payload, sender, offset);
+		uint64_t found = expected;
 
 		if (length - offset >= sizeof(found))
 			memcpy(&found, data + offset, sizeof(found));
@@ -64,4 +68,27 @@ void payload_verify(const struct payload *payload, size_t lane, size_t sender)
 			fail("wrong data from rank %zu, near byte %zu of a %zu-byte message",
 			     sender, offset % payload->size, payload->size);
 	}
+}
+
+/* A lane has room for a whole word at the end of any message. */
+void payload_stamp(struct payload *payload)
+{
+	char *data = payload_at(payload, OUTGOING, 0);
+	uint64_t stamp = ++payload->produced;
+
+	for (size_t offset = 0, size = payload->size; offset < size; offset += LINE)
+		memcpy(data + offset, &stamp, sizeof(stamp));
+}
+
+void payload_check_stamps(struct payload *payload)
+{
+	const char *data = payload_at(payload, INCOMING, 0);
+	uint64_t stamp = ++payload->consumed, found, differences = 0;
+
+	for (size_t offset = 0; offset + sizeof(found) <= payload->size; offset += LINE) {
+		memcpy(&found, data + offset, sizeof(found));
+		differences |= found ^ stamp;
+	}
+	if (differences)
+		fail("a %zu-byte message has stale data", payload->size);
 }

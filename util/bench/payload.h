@@ -6,6 +6,7 @@
 #ifndef BENCH_PAYLOAD_H
 #define BENCH_PAYLOAD_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,6 +16,9 @@ struct payload {
 	size_t size, slots;
 	/* Changes with every batch, so that stale data never passes. */
 	uint64_t generation;
+	/* Then each cache line of a message starts with the message's number in its batch. */
+	bool is_fresh;
+	uint64_t produced, consumed;
 };
 
 enum {
@@ -29,6 +33,22 @@ void payload_close(struct payload *payload);
 void payload_renew(struct payload *payload, size_t rank, size_t size, size_t messages);
 /* Fails unless each slot of the lane holds what that rank wrote for it. */
 void payload_verify(const struct payload *payload, size_t lane, size_t sender);
+
+/* For fresh data: writes each line of the next message, or reads and checks each of the last. */
+void payload_stamp(struct payload *payload);
+void payload_check_stamps(struct payload *payload);
+
+static inline void payload_produce(struct payload *payload)
+{
+	if (payload->is_fresh)
+		payload_stamp(payload);
+}
+
+static inline void payload_consume(struct payload *payload)
+{
+	if (payload->is_fresh)
+		payload_check_stamps(payload);
+}
 
 static inline size_t payload_offset(const struct payload *payload, size_t lane, size_t message)
 {

@@ -18,6 +18,7 @@ struct team {
 	size_t child_count;
 	/* The ranks that share this host, and the CPUs that they are spread over. */
 	size_t local_ranks, cpus;
+	const struct cpus *cpu_list;
 	uint64_t timeout_ns;
 	/* If set, runs again and again while a socket is awaited. Otherwise the process sleeps. */
 	void (*while_waiting)(void *context);
@@ -26,6 +27,8 @@ struct team {
 
 /* Returns in every rank, pinned. With --listen, it replaces the plan by the other host's. */
 void team_form(struct team *team, struct options *options);
+/* Pins the calling thread to the CPU whose turn this is. */
+void team_pin(const struct team *team, size_t turn);
 /* Returns whether all the processes that this one started succeeded. */
 bool team_disband(struct team *team);
 

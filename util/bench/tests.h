@@ -28,7 +28,9 @@ enum feature {
 	TAKES_IDLE = 1 << 5,
 	TAKES_DEPTHS = 1 << 6,
 	TAKES_COUNT = 1 << 7,
-	NEEDS_RMA = 1 << 8,
+	TAKES_FRESH = 1 << 8,
+	NEEDS_RMA = 1 << 9,
+	NEEDS_THREADS = 1 << 10,
 };
 
 struct test {
@@ -67,6 +69,8 @@ static inline void signal_await(struct node *node, enum signal signal)
 }
 
 void test_latency(struct bench *bench);
+void test_exchange(struct bench *bench);
+void test_threads(struct bench *bench);
 void test_stream(struct bench *bench);
 void test_match(struct bench *bench);
 void test_write(struct bench *bench);

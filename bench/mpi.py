@@ -1,0 +1,49 @@
+"""Two ranks of an MPI on one host. Each way leaves it no other, so it cannot fall back."""
+
+import json
+from dataclasses import dataclass
+
+from .probes import LOOPBACK_ONLY, Figures, Provider, compiled, conda, execute
+
+LAUNCHERS = {
+    "openmpi": "mpirun --bind-to hwthread --map-by :hwtcpus --allow-run-as-root",
+    "mpich": "mpiexec -bind-to hwthread -hosts localhost -localhost localhost",
+}
+
+# The launcher's options for each way to carry the traffic, with weft first.
+WAYS = {
+    "openmpi": {
+        "weft": "--mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include weft --mca btl self",
+        "UCX": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self",
+        "sm": "--mca pml ob1 --mca btl self,sm",
+    },
+    "mpich": {
+        "weft": "-genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1",
+        "UCX": "-genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 1",
+        "shm": "-genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 0",
+    },
+}
+
+
+@dataclass(frozen=True)
+class Mpi:
+    """A test of mpi_bench.c. Each size gets a share of the round's time."""
+
+    mpi: str
+    label: str
+    test: str
+    sizes: tuple[int, ...]
+    share: float = 1
+
+    def run(self, seconds: float) -> Figures:
+        prefix = conda(self.mpi)
+        program = compiled("mpi_bench.c", f"{self.mpi}-bench", f"-I{prefix}/include",
+                           f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi")
+        launcher, *options = f"{LAUNCHERS[self.mpi]} {WAYS[self.mpi][self.label]}".split()
+        output, _ = execute(
+            [*LOOPBACK_ONLY, prefix / "bin" / launcher, *options, "-n", 2, program, self.test,
+             ",".join(map(str, self.sizes)), seconds * self.share],
+            {**Provider("weft", "weft", "shm", libfabric_2=False).variables(),
+             "UCX_TLS": "sm,self"})
+        figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
+        return figures
