@@ -15,8 +15,8 @@ int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 		.max_payload = WEFT_RING_MAX_PAYLOAD,
 		/* Small segments let the receiver copy out while we still copy in. */
 		.segment_size = 4 * WEFT_KIB,
-		/* Past this, one copy by the kernel can win between cores that share no cache. */
-		.eager_limit = 16 * WEFT_KIB,
+		/* Up to this, a rendezvous costs more than one copy by the kernel can save. */
+		.eager_limit = 32 * WEFT_KIB,
 		.commit_delivers = true,
 		.has_get = settings->shm_direct_copy};
 	weft_list_init(&shm->active);
