@@ -41,21 +41,27 @@ void weft_tuner_record(struct weft_tuner *tuner, unsigned method, uint64_t ticks
 	tuner->winner = methods[1].cost && methods[1].cost <= methods[0].cost;
 }
 
-static struct weft_tuner *bucket_for(struct weft_bucket_tuner *tuner, size_t length)
+static size_t bucket_for(size_t length)
 {
-	return &tuner->buckets[(length > 64 * WEFT_KIB) + (length > 256 * WEFT_KIB)];
+	return (length > 64 * WEFT_KIB) + (length > 256 * WEFT_KIB);
 }
 
 unsigned weft_bucket_tuner_choose(struct weft_bucket_tuner *tuner, size_t length)
 {
-	return weft_tuner_choose(bucket_for(tuner, length), (int32_t)weft_min(length, MOST_COUNTED),
-				 BYTES_BETWEEN_TRIALS);
+	struct weft_tuner *bucket = &tuner->buckets[bucket_for(length)];
+	uint8_t *doublings = &tuner->doublings[bucket_for(length)];
+	int32_t weight = (int32_t)weft_min(length, MOST_COUNTED);
+	size_t period = weft_max(BYTES_BETWEEN_TRIALS >> (WEFT_TUNE_DOUBLINGS - *doublings),
+				 (size_t)weight * 2 * WEFT_TUNE_WINDOW);
+
+	*doublings += bucket->until_trial <= 0 && *doublings < WEFT_TUNE_DOUBLINGS;
+	return weft_tuner_choose(bucket, weight, (int32_t)period);
 }
 
 void weft_bucket_tuner_record(struct weft_bucket_tuner *tuner, unsigned method, size_t length,
 			      uint64_t started, uint64_t now)
 {
-	weft_tuner_record(bucket_for(tuner, length), method,
+	weft_tuner_record(&tuner->buckets[bucket_for(length)], method,
 			  weft_min(now - started, now - tuner->last_finish), length);
 	tuner->last_finish = now;
 }

@@ -12,7 +12,12 @@ enum {
 	BY_STREAM
 };
 
-static struct weft_bucket_tuner tuner;
+#define SETTLED                                                                                \
+	{                                                                                      \
+		.doublings = { WEFT_TUNE_DOUBLINGS, WEFT_TUNE_DOUBLINGS, WEFT_TUNE_DOUBLINGS } \
+	}
+
+static struct weft_bucket_tuner tuner = SETTLED;
 static uint64_t now = 1;
 
 /* Returns how many were streamed. All of a burst are begun before the first of them ends. */
@@ -43,8 +48,17 @@ static size_t transfer(size_t bursts, size_t burst, size_t length, uint64_t stre
 Test(autotune, the_faster_method_gets_all_but_a_few)
 {
 	cr_assert_geq(transfer(1000, 1, LONG, 50000, 100000), 950);
-	tuner = (struct weft_bucket_tuner){0};
+	tuner = (struct weft_bucket_tuner)SETTLED;
 	cr_assert_leq(transfer(1000, 1, LONG, 200000, 100000), 50);
+}
+
+Test(autotune, a_first_trial_on_cold_pages_is_soon_corrected_and_later_ones_are_rare)
+{
+	tuner = (struct weft_bucket_tuner){0};
+	transfer((size_t)2 * WEFT_TUNE_WINDOW, 1, SHORT, 20000, 6000);
+	cr_assert_geq(transfer(100, 1, SHORT, 3000, 6000), 60);
+	transfer(4096, 1, SHORT, 3000, 6000);
+	cr_assert_geq(transfer(4096, 1, SHORT, 3000, 6000), 4096 - 3 * WEFT_TUNE_WINDOW);
 }
 
 Test(autotune, a_winner_that_slows_down_loses_at_once_and_returns_after_a_trial)

@@ -35,9 +35,13 @@ static inline bool weft_tuner_on_trial(const struct weft_tuner *tuner)
 	return tuner->trial_left || tuner->until_trial <= 0;
 }
 
+/* The first trials meet pages that were never touched, so their period starts short and doubles. */
+#define WEFT_TUNE_DOUBLINGS 6
+
 /* A system call's fixed cost counts for less as lengths grow, so each bucket has its own winner. */
 struct weft_bucket_tuner {
 	struct weft_tuner buckets[3];
+	uint8_t doublings[3];
 	uint64_t last_finish;
 };
 
