@@ -3,7 +3,8 @@
  * Usage: mpirun -n 2 mpi-bench TEST BYTES[,BYTES...] SECONDS
  *
  * Traffic like weft_bench's, through MPI, with the same JSON. In all tests but "stream" the data is
- * fresh: its sender writes each cache line first, and its receiver reads each afterwards.
+ * fresh: its sender writes each cache line first, and its receiver reads each afterwards. The
+ * target of a one-sided call does neither.
  */
 #include <mpi.h>
 #include <stdint.h>

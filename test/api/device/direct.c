@@ -107,18 +107,25 @@ Test(direct, a_write_and_a_read_each_take_one_round_trip)
 	b.paused = false;
 }
 
+/* Fills the window's start with pattern 1. */
+static void post_short_writes(struct window window, size_t count)
+{
+	char *out = patterned(count * 8, 1);
+
+	for (size_t i = 0; i < count; i++)
+		OK(fi_write(a.ep, out + 8 * i, 8, NULL, a.peer, window.address + 8 * i, window.key,
+			    NULL));
+}
+
 Test(direct, a_batch_of_writes_shares_its_confirmation)
 {
 	const size_t batch = 16;
 
 	open_direct((struct options){0});
 	struct window window = open_blank(batch * 8);
-	char *out = patterned(batch * 8, 1);
 	expect_round_trip(window, 8, 2);
 	unsigned long reads = STRICT(reads)();
-	for (size_t i = 0; i < batch; i++)
-		OK(fi_write(a.ep, out + 8 * i, 8, NULL, a.peer, window.address + 8 * i, window.key,
-			    NULL));
+	post_short_writes(window, batch);
 	expect_entries(a.tx, batch);
 	expect_pattern(window.bytes, batch * 8, 1);
 	cr_assert(STRICT(reads)() > reads && STRICT(reads)() - reads <= 3);
@@ -130,12 +137,9 @@ Test(direct, writes_succeed_if_their_target_closes_after_the_message_behind_them
 
 	open_direct((struct options){0});
 	struct window window = open_blank(batch * 8);
-	char *out = patterned(batch * 8, 1);
 	expect_round_trip(window, 8, 2);
 	a.paused = true;
-	for (size_t i = 0; i < batch; i++)
-		OK(fi_write(a.ep, out + 8 * i, 8, NULL, a.peer, window.address + 8 * i, window.key,
-			    NULL));
+	post_short_writes(window, batch);
 	OK(fi_tinject(a.ep, NULL, 0, a.peer, 1));
 	OK(fi_trecv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 	expect_entry(b.rx);
