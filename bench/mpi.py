@@ -1,9 +1,10 @@
 """Two ranks of an MPI on one host. Each way leaves it no other, so it cannot fall back."""
 
 import json
+import re
 from dataclasses import dataclass
 
-from .probes import LOOPBACK_ONLY, Figures, Provider, compiled, conda, execute
+from .probes import LOOPBACK_ONLY, Figures, ProbeError, Provider, compiled, conda, execute
 
 LAUNCHERS = {
     "openmpi": "mpirun --bind-to hwthread --map-by :hwtcpus --allow-run-as-root",
@@ -40,10 +41,12 @@ class Mpi:
         program = compiled("mpi_bench.c", f"{self.mpi}-bench", f"-I{prefix}/include",
                            f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi")
         launcher, *options = f"{LAUNCHERS[self.mpi]} {WAYS[self.mpi][self.label]}".split()
-        output, _ = execute(
+        output, errors = execute(
             [*LOOPBACK_ONLY, prefix / "bin" / launcher, *options, "-n", 2, program, self.test,
              ",".join(map(str, self.sizes)), seconds * self.share],
             {**Provider("weft", "weft", "shm", libfabric_2=False).variables(),
-             "UCX_TLS": "sm,self"})
+             "UCX_TLS": "sm,self", "FI_WEFT_STATS": "yes"})
+        if (self.label == "weft") != bool(re.search(r": shm, [a-z-]+: sent [1-9]", errors)):
+            raise ProbeError(f"weft's statistics do not fit a run over {self.label}:\n{errors}")
         figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
         return figures

@@ -123,8 +123,8 @@ def in_guest(name: str, figure: str, target: Target, arguments: str, share: floa
 def guest_rows() -> Iterator[Row]:
     yield Row("guest-instructions", "guest", "instructions", at_most(0.3),
               Instructions(WEFT_VERBS), (Instructions(RXM),), most_rounds=1)
-    for size in "16K", "1M":
-        step = f"step -s {size} --count 20"
+    for size, count in ("16K", 20), ("1M", 8):
+        step = f"step -s {size} --count {count}"
         yield Row(f"guest-instructions-{size.lower()}", "guest", "instructions", at_most(0.6),
                   Instructions(WEFT_VERBS, step), (Instructions(RXM, step),), most_rounds=1)
     latency = in_guest("guest-latency-8", "mean_us", at_most(0.9), "latency -s 8")

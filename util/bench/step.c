@@ -10,7 +10,10 @@
 
 enum {
 	WARM_UP_MESSAGES = 256,
-	PAUSE_US = 1000
+	WARM_UP_BYTES = 4 << 20,
+	/* Long enough for an emulated device to finish, so that no poll only waits. */
+	PAUSE_US = 1000,
+	BYTES_PER_US = 8
 };
 
 struct pair {
@@ -106,7 +109,7 @@ static size_t step_one_message(const struct pair *pair)
 	do {
 		if (now_ns() > deadline)
 			fail("timed out waiting for a message");
-		usleep(PAUSE_US);
+		usleep((useconds_t)(PAUSE_US + pair->payload->size / BYTES_PER_US));
 		poll_counted(pair->sender);
 		/* A target counts only if the read has not ended without it. */
 		if (!pair->reads || pair->sender->pending)
@@ -121,7 +124,7 @@ static void step_messages(struct bench *bench, const struct pair *pair, size_t s
 {
 	size_t count = bench->plan->count, polls = 0;
 
-	for (size_t i = 0; i < WARM_UP_MESSAGES; i++) {
+	for (size_t i = 0; i < WARM_UP_MESSAGES && i * size <= WARM_UP_BYTES; i++) {
 		payload_renew(pair->payload, 0, size, 1);
 		post(pair);
 		finish(pair);
