@@ -78,6 +78,7 @@ libweft_la_SOURCES = \
 	include/weft/transport/port.h \
 	include/weft/transport/shm.h \
 	include/weft/transport/shm_arena.h \
+	include/weft/transport/shm_dwell.h \
 	include/weft/transport/shm_fill.h \
 	include/weft/transport/shm_ring.h \
 	include/weft/transport/transport.h \
@@ -423,6 +424,7 @@ test_unit_tests_SOURCES = \
 	test/unit/cache.c \
 	test/unit/conn.c \
 	test/unit/credit.c \
+	test/unit/dwell.c \
 	test/unit/fill.c \
 	test/unit/match.c \
 	test/unit/mock_transport.c \

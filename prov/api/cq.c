@@ -34,7 +34,7 @@ WEFT_INLINE ssize_t read_entries(struct weft_cq *cq, void *entries, size_t count
 	cq->direct = (struct weft_cq_sink){entries, sources, count, 0};
 	if (cq->count)
 		weft_cq_pop(cq, &cq->direct);
-	weft_worker_progress(worker);
+	weft_worker_progress_for(worker, cq);
 	cq->direct.room = 0;
 	ssize_t result = (ssize_t)cq->direct.filled;
 	if (!result && !cq->count)

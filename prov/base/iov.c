@@ -46,20 +46,28 @@ void weft_iov_slice(const struct weft_iov *buffer, size_t offset, size_t length,
 
 void weft_iov_read(const struct weft_iov *buffer, size_t offset, void *to, size_t length)
 {
-	struct weft_iov slice;
 	char *target = to;
 
-	weft_iov_slice(buffer, offset, length, &slice);
-	for (size_t i = 0; i < slice.count; target += slice.iov[i++].iov_len)
-		memcpy(target, slice.iov[i].iov_base, slice.iov[i].iov_len);
+	for (size_t i = weft_iov_seek(buffer, &offset); length && i < buffer->count;
+	     i++, offset = 0) {
+		size_t part = weft_min(buffer->iov[i].iov_len - offset, length);
+
+		weft_copy(target, (char *)buffer->iov[i].iov_base + offset, part);
+		target += part;
+		length -= part;
+	}
 }
 
 void weft_iov_write(const struct weft_iov *buffer, size_t offset, const void *from, size_t length)
 {
-	struct weft_iov slice;
 	const char *source = from;
 
-	weft_iov_slice(buffer, offset, length, &slice);
-	for (size_t i = 0; i < slice.count; source += slice.iov[i++].iov_len)
-		memcpy(slice.iov[i].iov_base, source, slice.iov[i].iov_len);
+	for (size_t i = weft_iov_seek(buffer, &offset); length && i < buffer->count;
+	     i++, offset = 0) {
+		size_t part = weft_min(buffer->iov[i].iov_len - offset, length);
+
+		weft_copy((char *)buffer->iov[i].iov_base + offset, source, part);
+		source += part;
+		length -= part;
+	}
 }

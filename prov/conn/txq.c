@@ -18,9 +18,11 @@ bool weft_conn_try_send(struct weft_conn *conn, const struct weft_header *header
 
 	if (!ops->reserve(conn->lane, header->length, &packet))
 		return false;
-	*packet.header = *header;
-	if (payload)
+	if (payload && ops->fill)
+		ops->fill(conn->lane, packet.payload, payload, header->length);
+	else if (payload)
 		weft_copy(packet.payload, payload, header->length);
+	*packet.header = *header;
 	ops->commit(conn->lane, header->length, false, completion);
 	return true;
 }
@@ -31,16 +33,11 @@ bool weft_conn_try_segment(struct weft_conn *conn, const struct weft_header *hea
 {
 	const struct weft_transport *ops = weft_lane_ops(conn->lane);
 	struct weft_packet packet;
-	struct weft_iov segment;
 
 	if (!ops->reserve(conn->lane, header->length, &packet))
 		return false;
+	weft_lane_fill(conn->lane, packet.payload, buffer, offset, header->length);
 	*packet.header = *header;
-	weft_iov_slice(buffer, offset, header->length, &segment);
-	if (segment.count == 1 && ops->fill)
-		ops->fill(conn->lane, packet.payload, segment.iov->iov_base, segment.length);
-	else
-		weft_iov_read(&segment, 0, packet.payload, segment.length);
 	ops->commit(conn->lane, header->length, true, completion);
 	return true;
 }

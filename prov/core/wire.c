@@ -9,6 +9,7 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 	wire->handle = buffer->handle;
 	wire->length = buffer->length;
 	wire->will_stream = buffer->will_stream;
+	wire->is_pushed = buffer->is_pushed;
 	wire->revocable = buffer->revocable;
 	for (size_t i = 0; i < buffer->pieces.count; i++) {
 		wire->iov[i].start.address = (uintptr_t)buffer->pieces.iov[i].iov_base;
@@ -30,6 +31,7 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 	buffer->handle = wire.handle;
 	buffer->length = wire.length;
 	buffer->will_stream = wire.will_stream;
+	buffer->is_pushed = wire.is_pushed;
 	buffer->revocable = wire.revocable;
 	pieces->count = (length - BUFFER_HEAD) / sizeof(*wire.iov);
 	pieces->length = 0;

@@ -10,13 +10,8 @@
 
 /* We wait for the sender about as long as copying the rest would take. */
 #define COPY_BYTES_PER_NS 8
+#define COPY_CALL_NS 3000
 #define MOST_PATIENCE_NS 50000
-
-/* Copying comes first: its cost is known at once, and a stream's only after a whole burst. */
-enum method {
-	BY_COPY,
-	BY_STREAM,
-};
 
 #define get_of(pointer) WEFT_CONTAINER(pointer, struct weft_bulk_get, pending)
 
@@ -36,8 +31,8 @@ static void finish(struct weft_conn *conn, struct weft_pending *pending,
 	weft_bulk_send_ats(conn, get->remote.handle, failure.cause);
 	if (!failure.error && get->timed_from)
 		weft_bucket_tuner_record(get->conn->lane->copy_tuner,
-					 get->streaming ? BY_STREAM : BY_COPY, get->length,
-					 get->timed_from, weft_clock_ticks());
+					 get->streaming ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
+					 get->length, get->timed_from, weft_clock_ticks());
 	weft_mrs_release(&get->mrs);
 	weft_index_remove(&get->by_offer);
 	get->bulk->gets--;
@@ -137,32 +132,34 @@ static enum weft_progress await_stream(WEFT_UNUSED struct weft_conn *conn,
 		bulk->data_seen_at = now;
 	bulk->data_seen = false;
 	if (now - bulk->data_seen_at >=
-	    weft_min((get->length - get->moved) / COPY_BYTES_PER_NS, MOST_PATIENCE_NS))
+	    weft_min(COPY_CALL_NS + (get->length - get->moved) / COPY_BYTES_PER_NS,
+		     MOST_PATIENCE_NS))
 		copy_rest(get);
 	return WEFT_WAIT;
 }
 
-static void invite_stream(struct weft_bulk_get *get)
+static void watch_stream(struct weft_bulk_get *get)
 {
 	get->bulk->data_seen |= !weft_conn_oldest(get->conn, WEFT_Q_POLLED);
 	get->pending.progress = await_stream;
 	weft_conn_enqueue(get->conn, WEFT_Q_POLLED, &get->pending);
-	send_cts(get, get->length);
 	weft_conn_schedule(get->conn);
 }
 
 static void copy_or_invite(struct weft_bulk_get *get)
 {
-	enum method method = BY_COPY;
+	enum weft_get_method method = WEFT_GET_BY_COPY;
 
 	if (get->remote.will_stream) {
 		get->timed_from = weft_clock_ticks();
 		method = weft_bucket_tuner_choose(get->conn->lane->copy_tuner, get->length);
 	}
-	if (method == BY_STREAM)
-		invite_stream(get);
-	else
+	if (method == WEFT_GET_BY_STREAM) {
+		send_cts(get, get->length);
+		watch_stream(get);
+	} else {
 		copy_rest(get);
+	}
 }
 
 static void choose_method(struct weft_bulk_get *get, const struct weft_descs *descs)
@@ -173,6 +170,10 @@ static void choose_method(struct weft_bulk_get *get, const struct weft_descs *de
 
 	if (!get->length) {
 		finish(conn, &get->pending, WEFT_SUCCESS);
+	} else if (get->remote.is_pushed) {
+		get->streaming = true;
+		if (direct && !caps->backend)
+			watch_stream(get);
 	} else if (direct && !caps->backend) {
 		copy_or_invite(get);
 	} else if (direct && weft_mrs_acquire(&get->mrs, caps->backend, get->buffer, get->length,
@@ -214,7 +215,10 @@ bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 		       const void *payload)
 {
 	struct weft_bulk_get *get =
-		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_GETS), header->first);
+		header->type == WEFT_PUSH
+			? weft_bulk_find_get(conn, header->first)
+			: weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_GETS),
+					    header->first);
 
 	/* We may have copied the rest, or given up, while this was on its way. */
 	if (!get)

@@ -63,11 +63,13 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 static enum weft_progress stream(struct weft_conn *conn, struct weft_pending *pending)
 {
 	struct weft_bulk_send *send = send_of(pending);
+	const struct weft_caps *caps = weft_conn_caps(conn);
+	size_t most = send->is_pushed && send->wanted <= WEFT_EAGER_MAX ? caps->segment_size
+									: caps->max_payload;
 
 	while (send->sent < send->wanted) {
-		size_t length =
-			weft_min(send->wanted - send->sent, weft_conn_caps(conn)->max_payload);
-		struct weft_header data = {.type = WEFT_DATA,
+		size_t length = weft_min(send->wanted - send->sent, most);
+		struct weft_header data = {.type = send->is_pushed ? WEFT_PUSH : WEFT_DATA,
 					   .length = (uint16_t)length,
 					   .first = send->receiver,
 					   .second = send->sent};
@@ -120,6 +122,7 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
 					   .length = send->buffer->length,
 					   .will_stream = will_stream(send),
+					   .is_pushed = send->is_pushed,
 					   .revocable = send->revocable};
 
 	if (send->is_open || send->mrs.count)
@@ -155,12 +158,19 @@ static void start_stream(struct weft_bulk_send *send, weft_handle receiver, size
 	weft_conn_schedule(send->conn);
 }
 
+void weft_bulk_push(struct weft_bulk_send *send)
+{
+	send->is_pushed = send->buffer->length <= weft_conn_caps(send->conn)->push_limit;
+	if (send->is_pushed)
+		start_stream(send, weft_pool_handle(send), send->buffer->length);
+}
+
 bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, const void *payload)
 {
 	struct weft_bulk_send *send = resolve(conn, header->first);
 	uint64_t wanted;
 
-	if (!send || send->streaming || header->length != sizeof(wanted))
+	if (!send || send->streaming || send->is_pushed || header->length != sizeof(wanted))
 		return false;
 	memcpy(&wanted, payload, sizeof(wanted));
 	/* The CANCEL that is on its way is the answer. */
@@ -184,6 +194,10 @@ bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header)
 
 	if (!send || !weft_wire_decode_refusal(header->second, &failure))
 		return false;
+	if (send->is_open && !send->is_pushed)
+		weft_bucket_tuner_observe(conn->lane->copy_tuner,
+					  send->wanted ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
+					  send->buffer->length);
 	finish(conn, &send->pending, failure);
 	return true;
 }

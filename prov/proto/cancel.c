@@ -125,7 +125,8 @@ static bool is_with_nic(const struct weft_rma *rma)
 {
 	if (rma->direct.is_active)
 		return !rma->request.copy;
-	return rma->request.buffer.length > WEFT_SHORT_RMA && !rma->awaits_rts;
+	return rma->request.buffer.length > WEFT_SHORT_RMA && !rma->request.sent_off &&
+	       !rma->awaits_rts;
 }
 
 static struct weft_request *next_with_nic(const struct weft_base_ep *ep, size_t *index)

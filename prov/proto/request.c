@@ -233,9 +233,7 @@ WEFT_HOT int weft_request_accept(struct weft_request *request, const struct weft
 	bool reserved = weft_report_reserve(reporter);
 
 	if (reserved && (!count || weft_request_keep_copy(request, to_copy, count))) {
-		request->sendq->accepted++;
-		weft_index_add(&weft_conn_ep(request->conn)->requests, &request->by_context,
-			       (uintptr_t)request->context);
+		weft_request_enrol(request);
 		return 0;
 	}
 	if (reserved)

@@ -22,36 +22,78 @@ static struct weft_header header_for(const struct weft_rma *rma, enum weft_packe
 /* The target keeps a result, or the state of a long transfer, until we have polled for it. */
 uint32_t weft_rma_reply_cost(const struct weft_rma *rma)
 {
-	if (rma->request.buffer.length > WEFT_SHORT_RMA)
+	if (weft_rma_is_long(rma))
 		return LONG_COST;
 	return rma->request.flags & FI_READ ? (uint32_t)weft_wire_cost(rma->request.buffer.length)
 					    : 0;
 }
 
+/* The body comes first, since some processors copy much faster between aligned buffers. */
+static bool send_packet(struct weft_rma *rma, const struct weft_iov *parts, size_t count)
+{
+	uint64_t flags = rma->request.flags;
+	struct weft_lane *lane = rma->request.conn->lane;
+	enum weft_packet_type type = flags & FI_ATOMIC ? WEFT_ATOMIC
+				     : flags & FI_READ ? WEFT_READ
+						       : WEFT_WRITE;
+	struct weft_packet packet;
+	size_t length = 0;
+
+	for (size_t i = 0; i < count; i++)
+		length += parts[i].length;
+	struct weft_header header = header_for(rma, type, length);
+	if (!weft_lane_ops(lane)->reserve(lane, header.length, &packet))
+		return false;
+	char *at = packet.payload;
+	if (count == 1)
+		weft_lane_fill(lane, at, parts, 0, length);
+	for (size_t i = 0; count > 1 && i < count; at += parts[i++].length)
+		weft_iov_read(&parts[i], 0, at, parts[i].length);
+	memcpy((char *)packet.payload + length, rma->targets, targets_length(rma));
+	*packet.header = header;
+	weft_lane_ops(lane)->commit(lane, header.length, true, NULL);
+	return true;
+}
+
 enum weft_progress weft_rma_send_short(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
-	struct weft_lane *lane = request->conn->lane;
-	enum weft_packet_type type = request->flags & FI_ATOMIC ? WEFT_ATOMIC
-				     : request->flags & FI_READ ? WEFT_READ
-								: WEFT_WRITE;
-	size_t body_length = request->copy	  ? request->copy_length
-			     : type == WEFT_WRITE ? request->buffer.length
-						  : 0;
-	struct weft_header header = header_for(rma, type, body_length);
-	struct weft_packet packet;
+	struct weft_iov body = request->buffer;
 
-	if (!weft_lane_ops(lane)->reserve(lane, header.length, &packet))
-		return WEFT_NO_ROOM;
-	*packet.header = header;
-	char *body = mempcpy(packet.payload, rma->targets, targets_length(rma));
 	if (request->copy)
-		weft_copy(body, request->copy, body_length);
-	else
-		weft_iov_read(&request->buffer, 0, body, body_length);
-	weft_lane_ops(lane)->commit(lane, header.length, true, NULL);
+		weft_iov_single(&body, request->copy, request->copy_length);
+	if (!send_packet(rma, &body, request->copy || !(request->flags & FI_READ) ? 1 : 0))
+		return WEFT_NO_ROOM;
 	weft_request_send_off(request, WEFT_Q_UNACKED);
 	return WEFT_DONE;
+}
+
+WEFT_INLINE bool can_go_at_once(const struct weft_rma *rma)
+{
+	const struct weft_request *request = &rma->request;
+
+	return request->conn->fast_lane && weft_conn_caps(request->conn)->commit_delivers &&
+	       !weft_rma_is_long(rma) && !(request->flags & FI_FENCE) &&
+	       request->sendq->reply_bytes + weft_rma_reply_cost(rma) <= WEFT_REPLY_WINDOW;
+}
+
+WEFT_HOT bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *parts, size_t count)
+{
+	struct weft_request *request = &rma->request;
+	const struct weft_reporter *reporter =
+		weft_send_reporter(weft_conn_ep(request->conn), request->flags);
+
+	if (!can_go_at_once(rma) || !weft_report_reserve(reporter))
+		return false;
+	if (!send_packet(rma, parts, count)) {
+		weft_report_nothing(reporter);
+		return false;
+	}
+	request->reply_cost = weft_rma_reply_cost(rma);
+	weft_request_enrol(request);
+	weft_request_count_start(request);
+	weft_request_send_off(request, WEFT_Q_UNACKED);
+	return true;
 }
 
 static void send_long_read(struct weft_rma *rma)
@@ -76,10 +118,11 @@ static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
 		weft_complete(&request->completion, WEFT_NO_RESOURCES);
 		return;
 	}
+	weft_bulk_push(send);
 	size_t length = weft_bulk_describe(send, &description);
 	struct weft_header header = header_for(rma, WEFT_LONG_WRITE, length);
 	header.first = description.handle;
-	memcpy(mempcpy(payload, rma->targets, targets_length(rma)), &description, length);
+	memcpy(mempcpy(payload, &description, length), rma->targets, targets_length(rma));
 	/* From here on, the bulk transfer stands for the request. */
 	weft_list_remove(&request->pending.node);
 	weft_conn_control(request->conn, &header, payload);

@@ -17,15 +17,15 @@ struct incoming {
 
 static bool parse(const struct weft_header *header, const void *payload, struct incoming *in)
 {
-	size_t count = header->rma.iov_count, head = count * sizeof(*in->iov);
+	size_t count = header->rma.iov_count, tail = count * sizeof(*in->iov);
 
-	if (count > WEFT_IOV_LIMIT || header->length < head)
+	if (count > WEFT_IOV_LIMIT || header->length < tail)
 		return false;
-	memcpy(in->iov, payload, head);
 	in->header = header;
 	in->iov_count = count;
-	in->body = (const char *)payload + head;
-	in->body_length = header->length - head;
+	in->body = payload;
+	in->body_length = header->length - tail;
+	memcpy(in->iov, in->body + in->body_length, tail);
 	in->length = 0;
 	for (size_t i = 0; i < count; i++)
 		if (__builtin_add_overflow(in->length, in->iov[i].length, &in->length))
@@ -161,15 +161,16 @@ static bool on_write(const struct incoming *in)
 
 static bool on_read(const struct incoming *in)
 {
-	char result[WEFT_SHORT_RMA];
+	char result[WEFT_LONGEST_REPLY];
 	struct weft_rma_target target;
 
-	if (in->body_length || in->length > sizeof(result))
+	if (in->body_length || in->length > weft_rma_short_limit(in->conn, FI_READ))
 		return false;
 	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_READ, &target);
-	if (!cause)
+	bool is_whole = target.memory.count == 1 && in->length;
+	if (!cause && !is_whole)
 		weft_iov_read(&target.memory, 0, result, in->length);
-	answer(in, &target, cause, result);
+	answer(in, &target, cause, !cause && is_whole ? target.memory.iov->iov_base : result);
 	return true;
 }
 
@@ -269,6 +270,7 @@ static void offer_memory(const struct incoming *in, struct weft_rma_target *targ
 		return;
 	}
 	send->revocable = true;
+	weft_bulk_push(send);
 	header.length = (uint16_t)weft_bulk_describe(send, &description);
 	weft_conn_control(in->conn, &header, &description);
 }

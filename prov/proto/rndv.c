@@ -37,7 +37,7 @@ bool weft_rndv_on_rts(struct weft_conn *conn, struct weft_bulk *bulk, struct wef
 	struct weft_receive *receive;
 	struct weft_rts rts;
 
-	if (!weft_wire_decode_buffer(payload, header->length, &rts.remote))
+	if (!weft_wire_decode_buffer(payload, header->length, &rts.remote) || rts.remote.is_pushed)
 		return false;
 	rts.bulk = bulk;
 	struct weft_envelope envelope = weft_envelope_of(header, rts.remote.length);

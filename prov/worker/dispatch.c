@@ -33,6 +33,7 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_CTS:
 		return weft_bulk_on_cts(conn, header, payload);
 	case WEFT_DATA:
+	case WEFT_PUSH:
 		return weft_bulk_on_data(conn, header, payload);
 	case WEFT_ATS:
 		return header->first & WEFT_READ_HANDLE ? weft_rma_on_read_refusal(conn, header)
@@ -141,6 +142,9 @@ WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_
 		weft_conn_stall(conn);
 	peer->plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received &&
 		      !weft_session_is_stale(&conn->session);
+	/* The rest of a long message is on its way. */
+	if ((peer->reassembly.received || peer->bulk.gets) && weft_conn_caps(conn)->commit_delivers)
+		weft_ifaces_dwell(conn->local->cm->ifaces)->expects_answer = true;
 	return !conn->stalled;
 }
 
@@ -173,6 +177,12 @@ WEFT_HOT bool weft_worker_poll(struct weft_worker *worker)
 {
 	return weft_ifaces_poll(&worker->ifaces, &worker->starved,
 				(struct weft_receivers){from_lane, from_nic});
+}
+
+bool weft_worker_await(struct weft_worker *worker, uint64_t limit)
+{
+	return weft_ifaces_await(&worker->ifaces, limit,
+				 (struct weft_receivers){from_lane, from_nic});
 }
 
 void weft_conn_take_arrivals(struct weft_conn *conn)

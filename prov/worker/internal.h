@@ -87,8 +87,9 @@ WEFT_INLINE int weft_peer_resolve(struct weft_endpoint *endpoint, fi_addr_t inde
 	return weft_likely(*peer) ? 0 : weft_peer_look_up(endpoint, index, peer);
 }
 
-/* dispatch.c. Both hand what has arrived to the protocols. A poll is true if anything came. */
+/* dispatch.c. These hand what has arrived to the protocols. A poll is true if anything came. */
 bool weft_worker_poll(struct weft_worker *worker);
+bool weft_worker_await(struct weft_worker *worker, uint64_t limit);
 void weft_conn_take_arrivals(struct weft_conn *conn);
 
 /* Any packet, checked in full. A malformed one fails the connection. False if it must wait. */

@@ -90,10 +90,8 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 	weft_ifaces_sweep(&worker->ifaces, loop->last_control);
 }
 
-WEFT_HOT void weft_worker_progress(struct weft_worker *worker)
+WEFT_INLINE void end_round(struct weft_worker *worker, bool busy)
 {
-	bool busy = weft_worker_poll(worker);
-
 	if (weft_unlikely(!weft_list_empty(&worker->cm.due)))
 		weft_cm_flush(&worker->cm);
 	/* What a waiter armed has been used up. */
@@ -102,6 +100,52 @@ WEFT_HOT void weft_worker_progress(struct weft_worker *worker)
 	worker->starved = !busy && worker->loop.clock_skips;
 	if (weft_loop_end_round(&worker->loop))
 		weft_worker_control(worker);
+}
+
+WEFT_HOT void weft_worker_progress(struct weft_worker *worker)
+{
+	end_round(worker, weft_worker_poll(worker));
+}
+
+static bool has_backlog(const struct weft_cm *cm)
+{
+	WEFT_FOREACH(struct weft_conn, conn, &cm->due, due_node)
+		if (!conn->fast_lane)
+			return true;
+	return false;
+}
+
+/* Queued work would be held up, and so would another thread that wants the lock. */
+static bool may_dwell(struct weft_worker *worker, const struct weft_cq *cq)
+{
+	return weft_ifaces_dwell(&worker->ifaces)->expects_answer && cq->direct.room &&
+	       !cq->direct.filled && !worker->loop.lock.permanent && !has_backlog(&worker->cm);
+}
+
+/* A target of one-sided operations answers without an entry, and then awaits the next. */
+static WEFT_NOINLINE void dwell(struct weft_worker *worker, const struct weft_cq *cq)
+{
+	struct weft_dwell *dwell = weft_ifaces_dwell(&worker->ifaces);
+	bool busy;
+
+	if (!may_dwell(worker, cq))
+		return;
+	uint64_t limit = weft_dwell_begin(dwell);
+	unsigned turns = limit ? WEFT_DWELL_TURNS : 1;
+	do {
+		busy = weft_worker_await(worker, limit);
+		if (busy)
+			end_round(worker, true);
+	} while (busy && --turns && may_dwell(worker, cq));
+	if (limit)
+		weft_dwell_record(dwell, busy);
+}
+
+WEFT_HOT void weft_worker_progress_for(struct weft_worker *worker, const struct weft_cq *cq)
+{
+	weft_worker_progress(worker);
+	if (weft_unlikely(weft_ifaces_dwell(&worker->ifaces)->expects_answer) && !cq->direct.filled)
+		dwell(worker, cq);
 }
 
 bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subscription)

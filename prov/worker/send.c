@@ -5,13 +5,21 @@
 
 #define LONG_ABSENCE_NS 100000000
 
+/* In a burst, the sender's copies would take turns, where its receivers' own could overlap. */
+static size_t eager_limit(const struct weft_send *send)
+{
+	const struct weft_caps *caps = weft_conn_caps(send->request.conn);
+
+	return weft_max(caps->eager_limit, send->is_lone ? caps->lone_eager_limit : 0);
+}
+
 static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pending *pending)
 {
 	struct weft_send *send = WEFT_CONTAINER(pending, struct weft_send, request.pending);
 	struct weft_peer *peer = weft_conn_peer(conn);
 	struct weft_credit *credit = &peer->credit;
 	bool eager = !send->bulk && !(send->request.flags & FI_MATCH_COMPLETE) &&
-		     send->request.buffer.length <= weft_conn_caps(conn)->eager_limit;
+		     send->request.buffer.length <= eager_limit(send);
 	bool paid_for = send->sent || weft_credit_available(credit);
 	bool stalled = eager && !paid_for && !credit->denied;
 
@@ -31,7 +39,7 @@ static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pendi
 	struct weft_rma *rma = WEFT_CONTAINER(pending, struct weft_rma, request.pending);
 	struct weft_request *request = &rma->request;
 	struct weft_peer *peer = weft_conn_peer(conn);
-	bool is_long = request->buffer.length > WEFT_SHORT_RMA;
+	bool is_long = weft_rma_is_long(rma);
 	enum weft_progress progress;
 
 	if (weft_rdma_progress(rma, &peer->credit, &progress))
@@ -137,6 +145,14 @@ WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operati
 					    buffer, request);
 }
 
+static bool begins_burst(struct weft_worker *worker)
+{
+	uint64_t before = worker->round_of_last_send;
+
+	worker->round_of_last_send = weft_gauge_read(&worker->loop.rounds);
+	return worker->round_of_last_send != before;
+}
+
 static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
 					     const struct weft_operation *operation)
 {
@@ -153,6 +169,7 @@ static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
 	send->tag = operation->tag;
 	send->sent = 0;
 	send->bulk = NULL;
+	send->is_lone = begins_burst(endpoint->worker);
 	status = weft_request_accept(request, &buffer, operation->flags & FI_INJECT ? 1 : 0);
 	if (!status)
 		submit(request);
@@ -170,6 +187,7 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	bool reported = send->flags & FI_COMPLETION && reporter->cq;
 
 	if (weft_unlikely(!lane || peer->credit.balance <= 0 || length > endpoint->short_limit ||
+			  (send->flags & FI_INJECT && length > WEFT_INJECT_SIZE) ||
 			  send->flags & (WEFT_PEER_LEVELS | FI_FENCE)))
 		return false;
 	/* The slow path grows the queue. */
@@ -214,6 +232,22 @@ static int check_targets(const struct weft_rma_operation *operation, size_t leng
 	return 0;
 }
 
+/* The parts are what travels to the target. */
+WEFT_INLINE int post_rma(struct weft_rma *rma, const struct weft_iov *parts, size_t count)
+{
+	struct weft_request *request = &rma->request;
+
+	if (weft_rma_post_short(rma, parts, count)) {
+		weft_ifaces_uncork(request->conn->local->cm->ifaces);
+		return 0;
+	}
+	int status = weft_request_accept(request, parts,
+					 request->flags & (FI_ATOMIC | FI_INJECT) ? count : 0);
+	if (!status && !weft_rdma_post_short(rma))
+		submit(request);
+	return status;
+}
+
 WEFT_HOT ssize_t weft_rma(struct weft_endpoint *endpoint,
 			  const struct weft_rma_operation *operation)
 {
@@ -236,10 +270,7 @@ WEFT_HOT ssize_t weft_rma(struct weft_endpoint *endpoint,
 					       !!(local->flags & FI_READ)};
 	memcpy(rma->targets, operation->targets, sizeof(rma->targets));
 	weft_rdma_prepare(rma, &weft_conn_peer(request->conn)->rdma);
-	status = local->flags & FI_ATOMIC
-			 ? weft_request_accept(request, operation->operands, 2)
-			 : weft_request_accept(request, &buffer, local->flags & FI_INJECT ? 1 : 0);
-	if (!status && !weft_rdma_post_short(rma))
-		submit(request);
-	return status;
+	if (local->flags & FI_ATOMIC)
+		return post_rma(rma, operation->operands, 2);
+	return post_rma(rma, &buffer, local->flags & FI_WRITE ? 1 : 0);
 }

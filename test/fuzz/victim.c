@@ -6,7 +6,7 @@
 #include "weft/core/atomic.h"
 #include "weft/core/host.h"
 
-#define LONG_LENGTH (40 * WEFT_KIB)
+#define LONG_LENGTH (72 * WEFT_KIB)
 #define MR_KEY 1
 
 /* Each is an allocation of its own, so that the sanitizer sees an overrun. */

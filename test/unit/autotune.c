@@ -64,7 +64,7 @@ Test(autotune, a_first_trial_on_cold_pages_is_soon_corrected_and_later_ones_are_
 Test(autotune, a_winner_that_slows_down_loses_at_once_and_returns_after_a_trial)
 {
 	transfer(20, 1, LONG, 50000, 100000);
-	cr_assert_leq(transfer(100, 1, LONG, 200000, 100000), 2 * WEFT_TUNE_WINDOW);
+	cr_assert_leq(transfer(100, 1, LONG, 200000, 100000), 3 * WEFT_TUNE_WINDOW);
 	transfer(128, 1, LONG, 50000, 100000);
 	cr_assert_geq(transfer(100, 1, LONG, 50000, 100000), 100 - WEFT_TUNE_WINDOW);
 }
@@ -76,6 +76,58 @@ Test(autotune, one_interruption_changes_nothing)
 		cr_assert_eq(transfer(1, 1, LONG, 5000000, 100000), 1);
 		cr_assert_eq(transfer(WEFT_TUNE_WINDOW, 1, LONG, 50000, 100000), WEFT_TUNE_WINDOW);
 	}
+}
+
+Test(autotune, a_winner_that_has_lost_to_a_disturbance_is_soon_back)
+{
+	transfer(20, 1, LONG, 50000, 100000);
+	transfer(WEFT_TUNE_WINDOW, 1, LONG, 5000000, 100000);
+	cr_assert_geq(transfer(100, 1, LONG, 50000, 100000), 75);
+}
+
+/* Streaming takes longer itself, and copying leaves the application more to do. */
+static size_t streamed_with_aftermath(uint64_t pause_ns)
+{
+	size_t streamed = 0;
+
+	for (size_t i = 0; i < 100; i++) {
+		unsigned method = weft_bucket_tuner_choose(&tuner, LONG);
+		uint64_t started = now += pause_ns + (method == BY_COPY ? 50000 : 10000);
+
+		now += method == BY_COPY ? 50000 : 60000;
+		weft_bucket_tuner_record(&tuner, method, LONG, started, now);
+		streamed += method == BY_STREAM;
+	}
+	return streamed;
+}
+
+Test(autotune, a_method_pays_for_its_aftermath_but_not_for_a_long_pause)
+{
+	cr_assert_geq(streamed_with_aftermath(0), 90);
+	tuner = (struct weft_bucket_tuner)SETTLED;
+	cr_assert_leq(streamed_with_aftermath(100000000), 10);
+}
+
+Test(autotune, a_follower_repeats_each_choice_of_the_other_side_once_and_for_like_lengths)
+{
+	transfer(20, 1, LONG, 200000, 100000);
+	weft_bucket_tuner_observe(&tuner, BY_STREAM, LONG);
+	cr_assert_eq(transfer(1, 1, LONG, 200000, 100000), 0);
+	tuner.follows = true;
+	weft_bucket_tuner_observe(&tuner, BY_STREAM, LONG);
+	cr_assert_eq(transfer(3, 1, LONG, 200000, 100000), 1);
+	weft_bucket_tuner_observe(&tuner, BY_STREAM, SHORT);
+	cr_assert_eq(transfer(3, 1, LONG, 200000, 100000), 0);
+}
+
+Test(autotune, a_pinned_method_has_no_trials_and_follows_nobody)
+{
+	tuner.follows = true;
+	weft_bucket_tuner_pin(&tuner, BY_STREAM);
+	weft_bucket_tuner_observe(&tuner, BY_COPY, LONG);
+	cr_assert_eq(transfer(1000, 1, LONG, 200000, 100000), 1000);
+	weft_bucket_tuner_pin(&tuner, BY_COPY);
+	cr_assert_eq(transfer(1000, 1, LONG, 50000, 100000), 0);
 }
 
 Test(autotune, a_stream_is_not_charged_for_those_ahead_of_it)

@@ -40,7 +40,7 @@ Test(fill, copies_every_length_exactly_in_both_ways_and_in_trials)
 	const uint8_t *end = end_of_fenced_source();
 	struct weft_tuner on_trial = {0};
 
-	for (size_t length = 0; length <= LONGEST; length++) {
+	for (size_t length = WEFT_FILL_LEAST; length <= LONGEST; length++) {
 		fill_and_check(SETTLED_ON(WEFT_FILL_CACHED), end - length, length);
 		fill_and_check(SETTLED_ON(WEFT_FILL_PAST_CACHE), end - length, length);
 		fill_and_check(&on_trial, end - length, length);

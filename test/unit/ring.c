@@ -80,6 +80,12 @@ static void take_all(struct lane *lane)
 	cr_assert_eq(lane->read, lane->written);
 }
 
+static void warm(struct lane *lane, size_t length)
+{
+	while (weft_arena_warm(&lane->writer, length))
+		continue;
+}
+
 static void start_near_the_end(struct lane *lane)
 {
 	const uint32_t count = UINT32_MAX - 2000;
@@ -101,6 +107,9 @@ Test(ring, lanes_that_share_an_arena_keep_packets_whole_and_in_order_while_their
 
 		if (step / 21000 % 2 && rand_r(&seed) % 16)
 			length = WEFT_RING_MAX_PAYLOAD;
+		/* Warming must spare every unread payload, of any lane. */
+		if (step % 5 == 0)
+			warm(lane, length * (step % 4 + 1));
 		if (rand_r(&seed) % 100 >= (step / 3000 % 2 ? 70 : 30))
 			take(lane);
 		else if (!put(lane, length))
@@ -110,14 +119,37 @@ Test(ring, lanes_that_share_an_arena_keep_packets_whole_and_in_order_while_their
 		take_all(&lanes[i]);
 }
 
-Test(ring, only_full_sized_payloads_go_past_the_short_lap)
+Test(ring, only_long_payloads_go_past_the_short_lap)
 {
 	for (uint32_t i = 0; i < 100; i++)
-		cr_assert(put(lanes, WEFT_RING_MAX_PAYLOAD - 1) && take(lanes));
+		cr_assert(put(lanes, WEFT_ARENA_LONG_PAYLOAD - 1) && take(lanes));
 	cr_assert_eq(weft_bit_count(arena.touched), WEFT_ARENA_SHORT_LAP);
 	for (uint32_t i = 0; i < 100; i++)
-		cr_assert(put(lanes, WEFT_RING_MAX_PAYLOAD) && take(lanes));
+		cr_assert(put(lanes, WEFT_ARENA_LONG_PAYLOAD) && take(lanes));
 	cr_assert_eq(weft_bit_count(arena.touched), 32);
+}
+
+Test(ring, nearly_every_payload_of_a_ping_pong_finds_its_lines_warm)
+{
+	for (size_t length = WEFT_KIB; length <= WEFT_ARENA_LONG_PAYLOAD; length *= 2) {
+		unsigned found = 0;
+
+		for (unsigned i = 0; i < 1000; i++) {
+			cr_assert(put(lanes, length));
+			found += weft_ring_payload_is_warm(&lanes->writer);
+			warm(lanes, length);
+			take(lanes);
+		}
+		cr_assert_gt(found, 900, "%u of %zu bytes", found, length);
+	}
+}
+
+Test(ring, warming_touches_no_new_page)
+{
+	cr_assert(put(lanes, WEFT_KIB));
+	memset(segment.chunks[1], 1, WEFT_CHUNK_SIZE);
+	warm(lanes, WEFT_EAGER_MAX);
+	cr_assert(segment.chunks[1][0] && arena.touched == 1);
 }
 
 Test(ring, each_stopped_reader_holds_less_and_the_last_lane_has_its_reserve)

@@ -33,6 +33,7 @@ struct weft_settings {
 	size_t max_connections; /* 0 leaves it to the transport. */
 	size_t unexpected_limit;
 	size_t shm_direct_copy, shm_allow_attach;
+	size_t shm_stream, shm_non_temporal, shm_dwell; /* 0, 1 or WEFT_AUTO. */
 	size_t verbs_direct_rma;
 	size_t verbs_shared_queue;
 	size_t verbs_max_transfer;

@@ -7,6 +7,8 @@
 #include "weft/base/iov.h"
 
 /* A message up to this size is one packet on every reliable lane. */
+#define WEFT_SHORT_MESSAGE 8192
+
 #define WEFT_INJECT_SIZE 4096
 
 /* A one-sided operation up to this size is one packet each way. Atomics are never longer. */

@@ -54,7 +54,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 5
+#define WEFT_WIRE_VERSION 6
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -120,10 +120,10 @@ enum weft_packet_type {
 	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
 	WEFT_CREDIT, /* -, amount or 0 for "use rendezvous from now on", -; none */
 	WEFT_FIN, /* -, -, -; none */
-	WEFT_WRITE, /* RMA header, -, CQ data; RMA iov, then the bytes */
+	WEFT_WRITE, /* RMA header, -, CQ data; the bytes, then the RMA iov */
 	WEFT_READ, /* RMA header, -, -; RMA iov */
-	WEFT_ATOMIC, /* RMA header, -, CQ data; RMA iov, operands, comparands */
-	WEFT_LONG_WRITE, /* RMA header, handle, CQ data; RMA iov, then a wire buffer */
+	WEFT_ATOMIC, /* RMA header, -, CQ data; operands, comparands, RMA iov */
+	WEFT_LONG_WRITE, /* RMA header, handle, CQ data; a wire buffer, then the RMA iov */
 	WEFT_LONG_READ, /* RMA header, handle, -; RMA iov */
 	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
 	WEFT_CANCEL, /* -, the sender's handle, why it has revoked the buffer or 0 to ask; none */
@@ -135,6 +135,7 @@ enum weft_packet_type {
 	WEFT_RAILS, /* the port at which they take calls, -, -; a struct weft_wire_rail for each */
 	WEFT_WANT_STRIPES, /* -, -, -; none */
 	WEFT_STRIPE_DOWN, /* the stripe's number, whether it wants the same in answer, -; none */
+	WEFT_PUSH, /* -, the sender's handle, offset; bytes of a buffer that is pushed */
 };
 
 enum weft_packet_flags {
@@ -213,7 +214,8 @@ void weft_wire_veil(struct weft_nic_address *start, uint64_t key);
 struct weft_wire_buffer {
 	weft_handle handle;
 	uint64_t length;
-	uint32_t will_stream; /* The owner expects to be free to, if it is asked. */
+	uint16_t will_stream; /* The owner expects to be free to, if it is asked. */
+	uint16_t is_pushed; /* It streams all of it without being asked. */
 	uint32_t revocable; /* What a NIC has read counts only once the owner has confirmed it. */
 	struct weft_wire_piece {
 		struct weft_nic_address start;
@@ -246,6 +248,9 @@ static inline int32_t weft_wire_cost(size_t length)
 /* What each side counts for an RTS that no receive has matched. */
 #define WEFT_RTS_COST weft_wire_cost(128)
 
+/* No transport's max_reply is more. */
+#define WEFT_LONGEST_REPLY (16 * WEFT_KIB)
+
 /* How much an initiator's operations may make their target keep, while the answers wait. */
 #define WEFT_REPLY_WINDOW (256 * 1024)
 
@@ -255,7 +260,7 @@ struct weft_remote_buffer {
 	size_t length;
 	struct weft_iov pieces; /* Empty if the peer offers no direct access. */
 	uint32_t keys[WEFT_IOV_LIMIT][WEFT_MAX_RAILS];
-	bool will_stream, revocable;
+	bool will_stream, is_pushed, revocable;
 };
 
 /* Both take and give the length of the payload. Decoding checks all that can be checked. */

@@ -27,7 +27,7 @@ struct weft_bulk_send {
 	struct weft_completion *owner; /* NULL once the buffer is revoked. */
 	const struct weft_iov *buffer;
 	struct weft_mrs mrs;
-	bool is_open, streaming;
+	bool is_open, streaming, is_pushed;
 	bool revocable; /* The owner sets it before it describes an offer that it may revoke. */
 	size_t wanted, sent;
 	weft_handle receiver;
@@ -53,6 +53,12 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk 
 				       const struct weft_iov *buffer,
 				       const struct weft_descs *descs,
 				       struct weft_completion *completion);
+
+/*
+ * For an offer that needs no match, before it is described and sent. If it is short enough, its
+ * stream follows at once, which saves the round trip for a CTS.
+ */
+void weft_bulk_push(struct weft_bulk_send *send);
 
 /* What the owner must tell the peer. Returns its length. */
 size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_buffer *description);

@@ -52,6 +52,7 @@ struct weft_send {
 	struct weft_request request;
 	uint64_t tag;
 	size_t sent;
+	bool is_lone; /* The application has polled since it last made such a request. */
 	struct weft_bulk_send *bulk; /* Of a rendezvous. */
 };
 
@@ -98,6 +99,14 @@ bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov 
 
 /* The request that a bulk transfer's owner is, or NULL if that is something else. */
 const struct weft_request *weft_request_owning(const struct weft_completion *owner);
+
+/* The last step of accepting one. */
+WEFT_INLINE void weft_request_enrol(struct weft_request *request)
+{
+	request->sendq->accepted++;
+	weft_index_add(&weft_conn_ep(request->conn)->requests, &request->by_context,
+		       (uintptr_t)request->context);
+}
 
 /* For one that nothing keeps back. */
 WEFT_INLINE void weft_request_count_start(struct weft_request *request)

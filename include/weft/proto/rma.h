@@ -22,10 +22,28 @@ struct weft_rma_target {
 	struct weft_mr *mrs[WEFT_IOV_LIMIT]; /* One for each piece; NULL for an empty one. */
 };
 
+/* The longest read or write that is one packet each way on the connection's lane. */
+static inline size_t weft_rma_short_limit(const struct weft_conn *conn, uint64_t flags)
+{
+	return weft_max(WEFT_SHORT_RMA, flags & FI_READ ? weft_conn_caps(conn)->max_reply : 0);
+}
+
+static inline bool weft_rma_is_long(const struct weft_rma *rma)
+{
+	return rma->request.buffer.length >
+	       weft_rma_short_limit(rma->request.conn, rma->request.flags);
+}
+
 /* rma.c: the initiator. */
 uint32_t weft_rma_reply_cost(const struct weft_rma *rma);
 enum weft_progress weft_rma_send_short(struct weft_rma *rma);
 void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk);
+
+/*
+ * Accepts and sends a short one without a copy or a queue, if nothing waits and its packet is with
+ * the peer at once. The parts are its body. Otherwise it returns false, and has changed nothing.
+ */
+bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *parts, size_t count);
 
 /* The two answers to a long read. */
 bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,

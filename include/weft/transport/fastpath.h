@@ -13,6 +13,7 @@ typedef struct weft_verbs weft_nic;
 /* One busy peer must not keep the caller, or the other peers, waiting. */
 #define WEFT_PACKETS_PER_TURN 64
 #define WEFT_BURST_LOOK_AHEAD 12
+#define WEFT_POLLS_PER_CLOCK 16
 
 WEFT_INLINE void weft_ifaces_uncork(struct weft_ifaces *ifaces)
 {
@@ -28,7 +29,7 @@ WEFT_INLINE bool weft_ring_send(struct weft_shm_lane *lane, const struct weft_he
 	if (weft_unlikely(weft_ring_is_closed(lane->out.ring) ||
 			  !weft_ring_reserve(&lane->out, length, &packet)))
 		return false;
-	weft_fill(&lane->filler, packet.payload, payload, length);
+	weft_shm_fill(lane, packet.payload, payload, length);
 	*packet.header = *header;
 	weft_shm_commit(lane, length);
 	/* A second send with no poll in between starts a burst. A lone one takes no lines early. */
@@ -39,13 +40,28 @@ WEFT_INLINE bool weft_ring_send(struct weft_shm_lane *lane, const struct weft_he
 	return true;
 }
 
+/* It is out of line, and takes a copy, so that an inline send keeps the header in registers. */
+static WEFT_NOINLINE WEFT_UNUSED bool weft_nic_stage(struct weft_ifaces *ifaces,
+						     struct weft_lane *lane,
+						     struct weft_header header, const void *payload,
+						     bool more)
+{
+	struct weft_packet packet;
+
+	if (!weft_verbs_reserve(lane, header.length, &packet))
+		return false;
+	weft_copy(packet.payload, payload, header.length);
+	*packet.header = header;
+	weft_verbs_commit(lane, header.length, more, NULL);
+	ifaces->corked |= more;
+	return true;
+}
+
 /* Sends and counts an eager packet, if that alone completes an operation with these flags. */
 WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_lane *lane,
 				      const struct weft_header *header, const void *payload,
 				      size_t length, uint64_t flags, struct fi_weft_stats *stats)
 {
-	struct weft_packet packet;
-
 	if (lane->transport == FI_WEFT_SHM) {
 		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE) && weft_shm_check_peer(lane, true))
 			return false;
@@ -53,15 +69,13 @@ WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_la
 			return false;
 		weft_traffic_add(stats->sent, FI_WEFT_SHM, FI_WEFT_EAGER, length);
 	} else {
-		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE ||
-				  !weft_verbs_reserve(lane, length, &packet)))
+		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE))
 			return false;
-		weft_copy(packet.payload, payload, length);
-		*packet.header = *header;
-		weft_verbs_commit(lane, length, flags & FI_MORE, NULL);
+		if (weft_unlikely(flags & FI_MORE ||
+				  !weft_verbs_send_inline(lane, header, payload, length)) &&
+		    !weft_nic_stage(ifaces, lane, *header, payload, flags & FI_MORE))
+			return false;
 		weft_traffic_add(stats->sent, FI_WEFT_VERBS, FI_WEFT_EAGER, length);
-		if (weft_unlikely(flags & FI_MORE))
-			ifaces->corked = true;
 	}
 	if (weft_likely(!(flags & FI_MORE)))
 		weft_ifaces_uncork(ifaces);
@@ -82,6 +96,7 @@ WEFT_INLINE void weft_lane_receive(struct weft_lane *generic, size_t limit,
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
 	void *owner = generic->owner;
 
+	lane->shm->dwell.expects_answer = false;
 	do {
 		struct weft_header header;
 		const void *payload = weft_ring_take(&lane->in, &header);
@@ -161,6 +176,10 @@ WEFT_INLINE bool weft_ring_poll(struct weft_shm_lane *lane, size_t limit,
 	if (limit == 1)
 		weft_ring_prefetch(&lane->out, 0);
 	take.from_lane(&lane->lane, limit);
+	/* A first segment alone would give a starved caller nothing. */
+	if (limit == 1 && weft_unlikely(lane->shm->dwell.expects_answer) &&
+	    weft_ring_ready(&lane->in))
+		take.from_lane(&lane->lane, WEFT_PACKETS_PER_TURN);
 	return true;
 }
 
@@ -197,6 +216,36 @@ WEFT_INLINE bool weft_ifaces_poll(struct weft_ifaces *ifaces, const bool *starve
 		busy |= weft_nic_poll(*nic, take);
 	while (weft_unlikely(*++nic));
 	return busy;
+}
+
+WEFT_INLINE struct weft_dwell *weft_ifaces_dwell(struct weft_ifaces *ifaces)
+{
+	return &ifaces->shm.dwell;
+}
+
+/* Polls while it warms the next payloads' lines, and then for so many ticks. True if anything came.
+ */
+WEFT_INLINE bool weft_ifaces_await(struct weft_ifaces *ifaces, uint64_t limit,
+				   struct weft_receivers take)
+{
+	struct weft_dwell *dwell = weft_ifaces_dwell(ifaces);
+	size_t cold = dwell->filled;
+	const bool starved = true;
+	uint64_t started = 0, now = 0;
+
+	dwell->expects_answer = false;
+	dwell->filled = 0;
+	while (cold && weft_arena_warm(dwell->writer, cold))
+		if (weft_ifaces_poll(ifaces, &starved, take))
+			return true;
+	while (now - started < limit) {
+		for (unsigned i = 0; i < WEFT_POLLS_PER_CLOCK; i++)
+			if (weft_ifaces_poll(ifaces, &starved, take))
+				return true;
+		now = weft_clock_ticks();
+		started = started ? started : now;
+	}
+	return false;
 }
 
 /* Takes all that a lane has received so far, and all that has completed on any rail. */

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "weft/transport/shm_dwell.h"
 #include "weft/transport/shm_fill.h"
 #include "weft/transport/shm_ring.h"
 
@@ -18,9 +19,10 @@ struct weft_shm {
 	_Atomic uint64_t *doorbell;
 	struct weft_list active; /* The lanes to poll. */
 
+	struct weft_dwell dwell;
 	struct weft_iface iface;
 	struct weft_loop *loop;
-	bool allows_attach;
+	const struct weft_settings *settings;
 	struct weft_shm_segment *segment;
 	int segment_fd;
 	struct weft_arena arena;
@@ -98,8 +100,21 @@ WEFT_INLINE bool weft_shm_doorbell_rang(const struct weft_shm *shm)
 	return atomic_load_explicit(shm->doorbell, memory_order_relaxed) & ~WEFT_DOORBELL_ASLEEP;
 }
 
+/* For a payload that weft_ring_reserve has placed. */
+void weft_shm_fill_long(struct weft_shm_lane *lane, void *to, const void *from, size_t length);
+
+WEFT_INLINE void weft_shm_fill(struct weft_shm_lane *lane, void *to, const void *from,
+			       size_t length)
+{
+	if (weft_likely(length < WEFT_FILL_LEAST))
+		weft_copy(to, from, length);
+	else
+		weft_shm_fill_long(lane, to, from, length);
+}
+
 WEFT_INLINE void weft_shm_commit(struct weft_shm_lane *lane, size_t length)
 {
+	lane->shm->dwell.expects_answer = true;
 	if (weft_unlikely(!weft_ring_commit(&lane->out, length)))
 		weft_shm_ring_doorbell(lane);
 }

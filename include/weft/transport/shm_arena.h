@@ -16,8 +16,9 @@
 #define WEFT_ARENA_CHUNKS 48
 #define WEFT_ARENA_SIZE (WEFT_ARENA_CHUNKS * WEFT_CHUNK_SIZE)
 
-/* The chunks that all but streams keep to, if they can. These are never given back. */
+/* The chunks that all but long payloads keep to, if they can. These are never given back. */
 #define WEFT_ARENA_SHORT_LAP 8
+#define WEFT_ARENA_LONG_PAYLOAD (8 * WEFT_KIB)
 
 /* What a worker shares with all its local peers. */
 struct weft_shm_segment {
@@ -30,6 +31,7 @@ struct weft_ring_writer;
 struct weft_chunk {
 	uint8_t *bytes;
 	uint32_t place; /* How a slot names its start. */
+	uint32_t warmed; /* Up to here, its lines were taken back from the last reader's cache. */
 	uint32_t last_packet; /* The sequence number of the last that has a payload in it. */
 };
 
@@ -58,3 +60,9 @@ bool weft_arena_reclaim(struct weft_ring_writer *writer);
 
 /* Takes back all of them, once the reader has left. */
 void weft_arena_forget(struct weft_ring_writer *writer);
+
+/*
+ * Writes to a few of the lines that the writer's next `length` bytes of payload will take, so that
+ * those are in its own cache by then. Returns false if none is left.
+ */
+bool weft_arena_warm(struct weft_ring_writer *writer, size_t length);

@@ -34,14 +34,6 @@ static inline uint64_t weft_fill_cost(unsigned method, uint64_t ticks)
 	return method == WEFT_FILL_CACHED ? ticks : ticks + ticks / 2;
 }
 
-/* `to` starts a cache line, and the rest of the payload's last line may be overwritten. */
-void weft_fill_long(struct weft_tuner *filler, void *to, const void *from, size_t length);
-
-/* For a payload that weft_ring_reserve has placed. */
-WEFT_INLINE void weft_fill(struct weft_tuner *filler, void *to, const void *from, size_t length)
-{
-	if (weft_likely(length < WEFT_FILL_LEAST))
-		weft_copy(to, from, length);
-	else
-		weft_fill_long(filler, to, from, length);
-}
+/* For WEFT_FILL_LEAST bytes or more. `to` starts a cache line, and the rest of the payload's last
+ * line may be overwritten. */
+void weft_fill(struct weft_tuner *filler, void *to, const void *from, size_t length);

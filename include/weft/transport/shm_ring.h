@@ -156,6 +156,12 @@ WEFT_INLINE bool weft_ring_reserve(struct weft_ring_writer *writer, size_t lengt
 	return true;
 }
 
+/* For the payload that was reserved last, unless that is short. */
+WEFT_INLINE bool weft_ring_payload_is_warm(const struct weft_ring_writer *writer)
+{
+	return writer->chunk->warmed >= writer->filled;
+}
+
 /* Asks early for a slot, so that the stores to it need not wait for the consumer's core. */
 WEFT_INLINE void weft_ring_prefetch(const struct weft_ring_writer *writer, unsigned ahead)
 {

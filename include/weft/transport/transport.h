@@ -19,6 +19,9 @@ struct weft_caps {
 	size_t max_payload; /* Of a packet. */
 	size_t segment_size; /* The best payload for the segments of an eager message. */
 	size_t eager_limit; /* Past this, a rendezvous is faster. */
+	size_t lone_eager_limit; /* If it is higher, it holds for a message that is in no burst. */
+	size_t max_reply; /* If it exceeds WEFT_SHORT_RMA, a read up to this is one packet too. */
+	size_t push_limit; /* Up to this, the bytes of a long read or write are streamed unasked. */
 	/* A committed packet is with the peer, and room comes back without a poll of ours. */
 	bool commit_delivers;
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
@@ -41,6 +44,12 @@ struct weft_iface {
 	uint8_t rail; /* Its number among those of its transport. */
 	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
 	struct weft_hint hint; /* Unless it is empty, the iface also connects by hints. */
+};
+
+/* The methods of a lane's copy_tuner. Copying comes first, since its cost is known at once. */
+enum weft_get_method {
+	WEFT_GET_BY_COPY,
+	WEFT_GET_BY_STREAM,
 };
 
 struct weft_lane {
@@ -254,6 +263,17 @@ static inline const struct weft_caps *weft_lane_caps(const struct weft_lane *lan
 static inline const struct weft_transport *weft_lane_ops(const struct weft_lane *lane)
 {
 	return lane->iface->ops;
+}
+
+/* Copies a part of a buffer to the start of the room that `reserve` has found. */
+WEFT_INLINE void weft_lane_fill(struct weft_lane *lane, void *payload,
+				const struct weft_iov *buffer, size_t offset, size_t length)
+{
+	if (buffer->count == 1 && weft_lane_ops(lane)->fill)
+		weft_lane_ops(lane)->fill(lane, payload, (char *)buffer->iov->iov_base + offset,
+					  length);
+	else
+		weft_iov_read(buffer, offset, payload, length);
 }
 
 /* For a transport: hands over a lane that was set up well, and disposes of any other. */

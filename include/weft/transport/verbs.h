@@ -37,6 +37,11 @@ bool weft_verbs_reserve(struct weft_lane *lane, size_t length, struct weft_packe
 void weft_verbs_commit(struct weft_lane *lane, size_t length, bool more,
 		       struct weft_completion *completion);
 
+/* Both at once, for a lone packet that fits a work request. Otherwise it is false, and does
+ * nothing. */
+bool weft_verbs_send_inline(struct weft_lane *lane, const struct weft_header *header,
+			    const void *payload, size_t length);
+
 enum weft_work_type {
 	WEFT_WORK_RECEIVED, /* `bytes` holds one or more packets from `lane`. */
 	WEFT_WORK_DONE, /* The request with `completion` is complete. */

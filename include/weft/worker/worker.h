@@ -17,12 +17,17 @@ struct weft_worker {
 	struct weft_list absent; /* Peers that receives name, but no lane reaches. Oldest first. */
 	struct weft_domain *domain;
 	size_t endpoints;
+	uint64_t round_of_last_send; /* That needed a request. */
 };
 
 /* progress.c. The caller holds the worker's lock. */
 
 /* Handles what has arrived, sends what is queued, and now and then looks after connections. */
 void weft_worker_progress(struct weft_worker *worker);
+
+/* The same for a read of this queue. Rather than leave that empty, it may wait a few microseconds.
+ */
+void weft_worker_progress_for(struct weft_worker *worker, const struct weft_cq *cq);
 
 /* Looks after connections now: serves the descriptors and the timers. */
 void weft_worker_control(struct weft_worker *worker);

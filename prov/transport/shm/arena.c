@@ -10,6 +10,7 @@
 
 #define BIT(index) ((uint64_t)1 << (index))
 #define ALL_CHUNKS (BIT(WEFT_ARENA_CHUNKS) - 1)
+#define WARMED_AT_ONCE WEFT_KIB
 #define SHORT_LAP (BIT(WEFT_ARENA_SHORT_LAP) - 1)
 
 #define FOR_CHUNKS(index, set)                                              \
@@ -35,6 +36,7 @@ static void stop_filling(struct weft_ring_writer *writer, const struct weft_chun
 static void take_back(struct weft_ring_writer *writer, size_t index)
 {
 	stop_filling(writer, &writer->arena->chunks[index]);
+	writer->arena->chunks[index].warmed = 0;
 	writer->held &= ~BIT(index);
 	writer->arena->free |= BIT(index);
 }
@@ -108,14 +110,16 @@ static bool use_reserve(struct weft_ring_writer *writer)
 	return true;
 }
 
-/*
- * Chunks come back only when a lap has run out, so the reader's count is seldom read. A long stream
- * is half as fast again if lines leave a core's own cache before they are reused. So its full-sized
- * payloads take as long a lap as they may.
- */
+/* Long payloads are faster if lines leave the reader's own cache before they are reused. */
+static uint64_t lap_for(size_t length)
+{
+	return length >= WEFT_ARENA_LONG_PAYLOAD ? ALL_CHUNKS : SHORT_LAP;
+}
+
+/* Chunks come back only when a lap has run out, so the reader's count is seldom read. */
 WEFT_NOINLINE bool weft_arena_lend(struct weft_ring_writer *writer, size_t length)
 {
-	uint64_t lap = length == WEFT_RING_MAX_PAYLOAD ? ALL_CHUNKS : SHORT_LAP;
+	uint64_t lap = lap_for(length);
 
 	if (!may_borrow(writer, lap))
 		weft_arena_reclaim(writer);
@@ -125,6 +129,44 @@ WEFT_NOINLINE bool weft_arena_lend(struct weft_ring_writer *writer, size_t lengt
 		return use_reserve(writer);
 	borrow(writer);
 	return true;
+}
+
+/* It takes real stores: a processor drops most of so many prefetches. */
+static bool warm(struct weft_chunk *chunk, size_t from, size_t to)
+{
+	size_t at = weft_max(from, chunk->warmed);
+	size_t end = weft_min(weft_min(to, WEFT_CHUNK_SIZE), at + WARMED_AT_ONCE);
+
+	if (at >= end)
+		return false;
+	for (; at < end; at += WEFT_CACHE_LINE)
+		chunk->bytes[at] = 0;
+	chunk->warmed = (uint32_t)at;
+	return true;
+}
+
+/* It goes the way that weft_arena_lend will, but faults no page in. */
+bool weft_arena_warm(struct weft_ring_writer *writer, size_t length)
+{
+	struct weft_arena *arena = writer->arena;
+	size_t covered = WEFT_CHUNK_SIZE - writer->filled;
+	uint64_t lap = lap_for(length);
+
+	if (covered < length && !may_borrow(writer, lap)) {
+		weft_arena_reclaim(writer);
+		covered = WEFT_CHUNK_SIZE - writer->filled;
+	}
+	if (covered && writer->chunk != &writer->reserve &&
+	    warm(writer->chunk, writer->filled, writer->filled + length))
+		return true;
+	FOR_CHUNKS(index, arena->free & arena->touched & lap) {
+		if (covered >= length)
+			break;
+		if (warm(&arena->chunks[index], 0, length - covered))
+			return true;
+		covered += WEFT_CHUNK_SIZE;
+	}
+	return false;
 }
 
 static bool has_been_read(const struct weft_ring_writer *writer, const struct weft_chunk *chunk)
@@ -146,6 +188,8 @@ static void trim_reserve(struct weft_ring_writer *writer)
 static void release_chunks(struct weft_arena *arena, uint64_t spare)
 {
 	arena->touched &= ~spare;
+	FOR_CHUNKS(index, spare)
+		arena->chunks[index].warmed = 0;
 	while (spare) {
 		unsigned first = weft_lowest_bit(spare), count = weft_lowest_bit(~(spare >> first));
 

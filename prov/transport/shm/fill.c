@@ -59,8 +59,7 @@ static WEFT_NOINLINE void time_copy(struct weft_tuner *filler, unsigned method, 
 	weft_tuner_record(filler, method, weft_fill_cost(method, ticks), length);
 }
 
-WEFT_NOINLINE void weft_fill_long(struct weft_tuner *filler, void *to, const void *from,
-				  size_t length)
+WEFT_NOINLINE void weft_fill(struct weft_tuner *filler, void *to, const void *from, size_t length)
 {
 	bool on_trial = weft_tuner_on_trial(filler);
 	unsigned method = weft_tuner_choose(filler, 1, WEFT_FILL_PERIOD);
@@ -71,8 +70,7 @@ WEFT_NOINLINE void weft_fill_long(struct weft_tuner *filler, void *to, const voi
 		copy(method, to, from, length);
 }
 #else
-void weft_fill_long(WEFT_UNUSED struct weft_tuner *filler, void *to, const void *from,
-		    size_t length)
+void weft_fill(WEFT_UNUSED struct weft_tuner *filler, void *to, const void *from, size_t length)
 {
 	memcpy(to, from, length);
 }

@@ -2,6 +2,8 @@
 /* A worker's doorbell and arena, and the transport's table of operations. */
 #include "internal.h"
 
+#define ALWAYS_WARMED (4 * WEFT_KIB)
+
 int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 		  const struct weft_settings *settings)
 {
@@ -9,14 +11,19 @@ int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 
 	*shm = (struct weft_shm){.iface.ops = &weft_shm_transport,
 				 .loop = loop,
-				 .allows_attach =
-					 settings->shm_direct_copy && settings->shm_allow_attach};
+				 .settings = settings,
+				 .dwell.mode = (uint8_t)settings->shm_dwell};
 	shm->iface.caps = (struct weft_caps){
 		.max_payload = WEFT_RING_MAX_PAYLOAD,
 		/* Small segments let the receiver copy out while we still copy in. */
-		.segment_size = 4 * WEFT_KIB,
+		.segment_size = WEFT_SHORT_MESSAGE,
 		/* Up to this, a rendezvous costs more than one copy by the kernel can save. */
 		.eager_limit = 32 * WEFT_KIB,
+		.lone_eager_limit = WEFT_EAGER_MAX,
+		/* Past this, the round trip for a CTS hardly counts, and the tuner should choose.
+		 */
+		.push_limit = 256 * WEFT_KIB,
+		.max_reply = weft_min(WEFT_RING_MAX_PAYLOAD, WEFT_LONGEST_REPLY),
 		.commit_delivers = true,
 		.has_get = settings->shm_direct_copy};
 	weft_list_init(&shm->active);
@@ -52,9 +59,36 @@ static bool reserve(struct weft_lane *lane, size_t length, struct weft_packet *p
 	return weft_ring_reserve(&weft_shm_lane(lane)->out, length, packet);
 }
 
+/*
+ * A stream's payloads take a longer lap than is worth warming. Where non-temporal stores win, they
+ * also beat warm lines for all but short payloads. A trial needs cold lines.
+ */
+static bool is_worth_warming(const struct weft_tuner *filler, size_t length)
+{
+	if (length == WEFT_RING_MAX_PAYLOAD || weft_tuner_on_trial(filler))
+		return false;
+	return filler->winner == WEFT_FILL_CACHED || (length < ALWAYS_WARMED && !filler->is_pinned);
+}
+
+WEFT_NOINLINE void weft_shm_fill_long(struct weft_shm_lane *lane, void *to, const void *from,
+				      size_t length)
+{
+	struct weft_dwell *dwell = &lane->shm->dwell;
+
+	if (weft_ring_payload_is_warm(&lane->out)) {
+		memcpy(to, from, length);
+		weft_tuner_pass(&lane->filler);
+	} else {
+		weft_fill(&lane->filler, to, from, length);
+	}
+	dwell->writer = &lane->out;
+	if (is_worth_warming(&lane->filler, length))
+		dwell->filled = weft_min(dwell->filled + length, WEFT_EAGER_MAX);
+}
+
 static void fill(struct weft_lane *lane, void *payload, const void *from, size_t length)
 {
-	weft_fill(&weft_shm_lane(lane)->filler, payload, from, length);
+	weft_shm_fill(weft_shm_lane(lane), payload, from, length);
 }
 
 static void commit(struct weft_lane *lane, size_t length, WEFT_UNUSED bool more,

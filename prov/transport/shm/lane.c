@@ -7,6 +7,16 @@
 /* Less than a process takes to die, so a sender that knows of a death also finds it. */
 #define SOCKET_TRUSTED_NS 50000
 
+static void pin_tuners(struct weft_shm_lane *lane, const struct weft_settings *settings)
+{
+	if (settings->shm_non_temporal != WEFT_AUTO)
+		weft_tuner_pin(&lane->filler, settings->shm_non_temporal ? WEFT_FILL_PAST_CACHE
+									 : WEFT_FILL_CACHED);
+	if (settings->shm_stream != WEFT_AUTO)
+		weft_bucket_tuner_pin(&lane->copy_tuner,
+				      settings->shm_stream ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY);
+}
+
 static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 {
 	struct weft_shm_lane *lane =
@@ -81,6 +91,8 @@ void weft_shm_close(struct weft_lane *generic)
 		atomic_exchange(&lane->out.ring->closed, 1);
 		atomic_exchange(&lane->in.ring->closed, 1);
 	}
+	if (lane->shm->dwell.writer == &lane->out)
+		lane->shm->dwell.filled = 0;
 	weft_list_remove(&lane->active_node);
 	weft_list_remove(&lane->bit_node);
 	if (has_reader && !weft_arena_reclaim(&lane->out))
@@ -94,6 +106,8 @@ static void use_rings(struct weft_shm_lane *lane, struct weft_ring_pair *rings, 
 {
 	lane->rings = rings;
 	lane->lane.copy_tuner = &lane->copy_tuner;
+	lane->copy_tuner.follows = out > in;
+	pin_tuners(lane, lane->shm->settings);
 	weft_ring_writer_init(&lane->out, rings, out, &lane->shm->arena);
 	weft_ring_reader_init(&lane->in, rings, in);
 }
@@ -118,7 +132,7 @@ static void bring_up(struct weft_shm_lane *lane, struct weft_shm_segment *segmen
 	lane->peer_token = peer->token;
 	lane->peer_token_address = peer->token_address;
 	lane->direct_copy = lane->shm->iface.caps.has_get;
-	if (lane->shm->allows_attach)
+	if (lane->direct_copy && lane->shm->settings->shm_allow_attach)
 		weft_shm_allow_attach();
 	weft_shm_attach_doorbell(lane);
 }

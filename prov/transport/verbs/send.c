@@ -72,23 +72,52 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 }
 
 /* The first packet takes along the credits that we owe, so an answered peer needs no note. */
-WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
-			     struct weft_completion *completion)
+WEFT_INLINE void count_send(struct weft_verbs *verbs, struct weft_qp *qp, struct weft_header *first)
 {
-	struct weft_qp *qp = lane->qp;
 	uint32_t carried = qp->window.owed & qp->window.carried;
 
 	if (carried) {
-		((struct weft_header *)(void *)verbs->staging)->flags |=
-			(uint8_t)(carried << WEFT_HEADER_CREDIT_SHIFT);
+		first->flags |= (uint8_t)(carried << WEFT_HEADER_CREDIT_SHIFT);
 		qp->window.owed -= carried;
 	}
 	qp->credits--;
 	qp->sent++;
 	qp->last_use = ++verbs->uses;
+}
+
+WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
+			     struct weft_completion *completion)
+{
+	count_send(verbs, lane->qp, (void *)verbs->staging);
 	verbs->staged = 0;
 	verbs->corked = NULL;
 	post_send(verbs, lane, size, completion);
+}
+
+/* It is built where it is kept for a replay, so it needs no staging and no second copy. */
+WEFT_HOT bool weft_verbs_send_inline(struct weft_lane *generic, const struct weft_header *header,
+				     const void *payload, size_t length)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+	struct weft_verbs *verbs = lane->verbs;
+	struct weft_qp *qp = lane->qp;
+	size_t size = sizeof(*header) + length;
+
+	if (weft_unlikely(size > qp->max_inline || !qp->log || verbs->corked || qp->unconfirmed ||
+			  qp->credits <= 0 || !has_slot(verbs, qp)))
+		return false;
+	struct weft_logged *logged = weft_qp_logged(qp, qp->posted + 1);
+	struct weft_header *packet = (void *)logged->bytes;
+	logged->length = (uint32_t)size;
+	*packet = *header;
+	weft_copy(packet + 1, payload, length);
+	count_send(verbs, qp, packet);
+	lane->piece.addr = (uintptr_t)packet;
+	lane->piece.length = (uint32_t)size;
+	lane->send.wr_id = 0;
+	lane->send.send_flags = IBV_SEND_INLINE;
+	post(verbs, lane, &lane->send, NULL, NULL);
+	return true;
 }
 
 WEFT_NOINLINE void weft_verbs_flush(struct weft_iface *iface)

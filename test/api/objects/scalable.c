@@ -176,6 +176,8 @@ Test(scalable, closing_a_transmit_context_spares_the_lane_and_gives_its_buffers_
 	OK(fi_trecv(right.rx[0], NULL, 0, NULL, right.peer, 2, 0, &right));
 	OK(fi_tsend(left.tx[0], out, MIB, NULL, left.peer, 1, NULL));
 	OK(fi_read(left.tx[0], read, 8, NULL, left.peer, 0, key, NULL));
+	OK(fi_read(left.tx[0], read, 16 * KIB, NULL, left.peer, 0, key, NULL));
+	OK(fi_read(left.tx[0], read, LONG_LENGTH, NULL, left.peer, 0, key, NULL));
 	OK(fi_read(left.tx[0], read, MIB, NULL, left.peer, 0, key, NULL));
 	OK(fi_tinject(left.tx[0], NULL, 0, left.peer, 2));
 	OK(fi_close(&left.tx[0]->fid));

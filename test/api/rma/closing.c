@@ -4,7 +4,7 @@
 
 SUITE(closing);
 
-#define LENGTH (SHORT_LENGTH + 1)
+#define LENGTH (over_verbs() ? SHORT_LENGTH + 1 : LONGEST_PUSH + 1)
 
 /* Returns the operation's error, or 0. The region's memory is reused as soon as it has closed. */
 static int close_under(char *local, size_t length, uint64_t direction)
@@ -38,9 +38,14 @@ static void expect_only_the_operation_to_fail(size_t length, uint64_t direction)
 	fi_addr_t source = b.options.type == FI_EP_RDM ? b.peer : FI_ADDR_UNSPEC;
 
 	OK(fi_trecv(b.ep, NULL, 0, NULL, source, 1, 0, &b));
-	int error = close_under(blank(length), length, direction);
-	/* A target that can get a write's bytes by itself finishes it. */
-	cr_assert(error == FI_EACCES || (!error && direction == FI_WRITE), "it gave %d", error);
+	char *local = blank(length);
+	int error = close_under(local, length, direction);
+	/* A target may get a write's bytes by itself, or have sent a read's without being asked. */
+	if (!error && direction == FI_READ && !over_verbs() && length <= LONGEST_PUSH)
+		expect_pattern(local, length, 1);
+	else
+		cr_assert(error == FI_EACCES || (!error && direction == FI_WRITE), "it gave %d",
+			  error);
 	OK(fi_tinject(a.ep, NULL, 0, a.peer, 1));
 	cr_assert_eq(expect_entry(b.rx).op_context, &b);
 	expect_round_trip(open_window(blank(length), length, READ_WRITE), length, 2);
@@ -59,6 +64,7 @@ static void try_each_kind(void)
 	setenv("FI_WEFT_LINGER", "1s", 1);
 	FOR_ROUTES_TO_B(0) {
 		expect_only_the_operation_to_fail(LENGTH, FI_READ);
+		expect_only_the_operation_to_fail(LONG_LENGTH, FI_READ);
 		expect_only_the_operation_to_fail(MIB, FI_READ);
 		expect_only_the_operation_to_fail(LONG_LENGTH, FI_WRITE);
 	}

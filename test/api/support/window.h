@@ -13,9 +13,12 @@
 #define PROVIDER_KEYS (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 #define READ_WRITE (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-/* The most that fits in one packet, and a length that is a rendezvous even for a message. */
+/* What always fits in one packet, and a length that is a rendezvous even for a message. */
 #define SHORT_LENGTH ((size_t)4096)
-#define LONG_LENGTH (40 * KIB + 3)
+#define LONG_LENGTH (64 * KIB + 3)
+
+/* On one host, the bytes of a read or a write up to this are streamed without being asked for. */
+#define LONGEST_PUSH (256 * KIB)
 
 /* A route is a way to the target, with the caller's keys or the provider's. */
 enum route {
