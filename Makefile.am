@@ -8,7 +8,7 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissi
 # All but the entry point, so that the unit tests can link it too.
 noinst_LTLIBRARIES = libweft.la
 libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
-libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic
+libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic -ldl
 libweft_la_SOURCES = \
 	include/weft/base/autotune.h \
 	include/weft/base/clock.h \
@@ -53,16 +53,22 @@ libweft_la_SOURCES = \
 	include/weft/core/wire.h \
 	include/weft/mem/bitset.h \
 	include/weft/mem/cache.h \
+	include/weft/mem/cuda_driver.h \
+	include/weft/mem/gpu.h \
+	include/weft/mem/hmem.h \
+	include/weft/mem/ipc.h \
 	include/weft/mem/mappings.h \
 	include/weft/mem/memory.h \
 	include/weft/mem/monitor.h \
 	include/weft/mem/pages.h \
+	include/weft/mem/pipeline.h \
 	include/weft/mem/pool.h \
 	include/weft/mem/pool_set.h \
 	include/weft/mem/region.h \
 	include/weft/mem/resident.h \
 	include/weft/mem/witness.h \
 	include/weft/proto/ack.h \
+	include/weft/proto/buffer.h \
 	include/weft/proto/bulk.h \
 	include/weft/proto/cancel.h \
 	include/weft/proto/context.h \
@@ -170,6 +176,11 @@ libweft_la_SOURCES = \
 	prov/core/wire.c \
 	prov/mem/bitset.c \
 	prov/mem/cache.c \
+	prov/mem/hmem/cuda.c \
+	prov/mem/hmem/cuda_driver.c \
+	prov/mem/hmem/hmem.c \
+	prov/mem/hmem/ipc.c \
+	prov/mem/hmem/pipeline.c \
 	prov/mem/mappings.c \
 	prov/mem/memory.c \
 	prov/mem/monitor.c \
@@ -180,6 +191,7 @@ libweft_la_SOURCES = \
 	prov/mem/resident.c \
 	prov/mem/witness.c \
 	prov/proto/ack.c \
+	prov/proto/buffer.c \
 	prov/proto/bulk_abort.c \
 	prov/proto/bulk_get.c \
 	prov/proto/bulk_send.c \
@@ -286,6 +298,8 @@ dist_noinst_SCRIPTS = dev
 command_sources = \
 	util/common/command.c \
 	util/common/command.h \
+	util/common/gpu.c \
+	util/common/gpu.h \
 	util/common/json.c \
 	util/common/json.h
 
@@ -298,6 +312,7 @@ weft_info_SOURCES = \
 	util/info/environment.c \
 	util/info/findings.c \
 	util/info/findings.h \
+	util/info/gpus.c \
 	util/info/leftovers.c \
 	util/info/main.c \
 	util/info/plug_in.c \
@@ -309,12 +324,13 @@ weft_info_SOURCES = \
 	util/info/survey.h \
 	util/info/variables.c
 
-# It sees only libfabric and the settings' parser, so that it runs any provider.
+# It sees only libfabric, the settings' parser and CUDA's loader, so that it runs any provider.
 weft_bench_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
-weft_bench_LDADD = $(FABRIC_LIBS) -lpthread
+weft_bench_LDADD = $(FABRIC_LIBS) -ldl -lpthread
 weft_bench_SOURCES = \
 	$(command_sources) \
 	prov/base/parse.c \
+	prov/mem/hmem/cuda_driver.c \
 	util/bench/footprint.c \
 	util/bench/idle.c \
 	util/bench/latency.c \
@@ -370,6 +386,7 @@ EXTRA_DIST = \
 	test/fabtests \
 	test/fuzz/corpus \
 	test/fuzz/run \
+	test/hmem \
 	test/info \
 	test/install \
 	test/model/check \
@@ -401,6 +418,7 @@ EXTRA_DIST = \
 	test/mpi/windows.c \
 	test/pingpong \
 	test/released \
+	test/rig/cuda/abi \
 	test/rig/fake-pci \
 	test/rig/guest \
 	test/rig/init \
@@ -415,7 +433,7 @@ EXTRA_DIST = \
 if TESTS_ENABLED
 check_PROGRAMS = test/unit-tests test/api-tests test/stress-test test/strict-check \
 	test/hosts-tests
-check_LTLIBRARIES = test/libstrict.la
+check_LTLIBRARIES = test/cuda/libcuda.la test/libstrict.la
 
 test_unit_tests_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(CRITERION_CFLAGS)
 test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
@@ -435,12 +453,15 @@ test_unit_tests_SOURCES = \
 	test/unit/ring.c \
 	test/unit/tree.c
 
+payload_sources = prov/mem/hmem/cuda_driver.c test/api/support/payload.c util/common/gpu.c
+
 # These see only libfabric, which loads the plug-in. They cover poll sets and wait sets, which the
 # headers of libfabric 2 deprecate.
 test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(CRITERION_CFLAGS) \
 	-Wno-deprecated-declarations
-test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -lm
+test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -ldl -lm
 test_api_tests_SOURCES = \
+	$(payload_sources) \
 	test/api/device/adapter.c \
 	test/api/device/direct.c \
 	test/api/device/faults.c \
@@ -448,6 +469,10 @@ test_api_tests_SOURCES = \
 	test/api/device/healing.c \
 	test/api/device/iwarp.c \
 	test/api/device/parking.c \
+	test/api/gpu/gpu.h \
+	test/api/gpu/lifetime.c \
+	test/api/gpu/offer.c \
+	test/api/gpu/paths.c \
 	test/api/memory/allocation.c \
 	test/api/memory/arena.c \
 	test/api/memory/burst.c \
@@ -531,8 +556,9 @@ EXTRA_test_api_forked_DEPENDENCIES = $(test_api_tests_OBJECTS)
 
 # This runs in both guests of a pair, and nowhere else.
 test_hosts_tests_CPPFLAGS = $(test_api_tests_CPPFLAGS)
-test_hosts_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
+test_hosts_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -ldl
 test_hosts_tests_SOURCES = \
+	$(payload_sources) \
 	test/api/support/expect.c \
 	test/api/support/harness.c \
 	test/api/support/node.c \
@@ -586,9 +612,20 @@ test_libstrict_la_SOURCES = \
 	test/rig/strict/profile.c \
 	test/rig/strict/queue.c \
 	test/rig/strict/receive.c \
+	test/rig/strict/regions.c \
 	test/rig/strict/request.c \
 	test/rig/strict/send.c \
 	test/rig/strict/strict.h
+
+# It has a folder of its own, which LD_LIBRARY_PATH can name.
+test_cuda_libcuda_la_LDFLAGS = -version-number 1 -shared -rpath $(abs_builddir)
+test_cuda_libcuda_la_SOURCES = \
+	test/rig/cuda/control.h \
+	test/rig/cuda/double.h \
+	test/rig/cuda/driver.c \
+	test/rig/cuda/memory.c \
+	test/rig/cuda/sharing.c \
+	test/rig/cuda/stream.c
 
 # The strict device comes first, so that its functions hide the libraries'.
 test_strict_check_LDADD = test/libstrict.la $(RDMACM_LIBS) $(IBVERBS_LIBS)
@@ -603,7 +640,7 @@ test_strict_check_SOURCES = \
 # The tests that need neither a guest nor much memory. ./dev test runs all.
 TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
-	CRITERION_TEST_PATTERN="!($$(ls $(srcdir)/test/api/device | sed 's,\.c$$,/*|,' | tr -d '\n')huge/*|*/over_verbs_*)";
+	CRITERION_TEST_PATTERN="!($$(ls $(srcdir)/test/api/device | sed 's,\.c$$,/*|,' | tr -d '\n')gpu_*/*|huge/*|*/over_verbs_*)";
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.

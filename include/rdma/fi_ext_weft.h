@@ -36,6 +36,15 @@ enum fi_weft_protocol {
 	FI_WEFT_PROTOCOL_COUNT
 };
 
+/* How a buffer in device memory was reached. */
+enum fi_weft_device_path {
+	FI_WEFT_DEVICE_COPIED, /* To or from a packet. Each segment of an eager message counts. */
+	FI_WEFT_DEVICE_STAGED, /* By a pipeline through host memory. */
+	FI_WEFT_DEVICE_IPC, /* Straight from one local endpoint's device memory to another's. */
+	FI_WEFT_DEVICE_NIC,
+	FI_WEFT_DEVICE_PATH_COUNT
+};
+
 struct fi_weft_traffic {
 	uint64_t messages, bytes;
 };
@@ -77,6 +86,9 @@ struct fi_weft_stats {
 	uint64_t key_lookups; /* Round trips that those took to learn of a region. */
 	uint64_t rail_count;
 	struct fi_weft_rail rails[FI_WEFT_RAIL_SLOTS]; /* The first is the endpoint's own port. */
+
+	/* Its own buffers, in either direction, except for what peers' NICs do without it. */
+	struct fi_weft_traffic device[FI_WEFT_DEVICE_PATH_COUNT];
 };
 
 struct fi_weft_ops_stats {

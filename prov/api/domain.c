@@ -23,7 +23,37 @@ static int ep_open_with_flags(struct fid_domain *domain, struct fi_info *info, s
 	return status ? status : weft_ep_open(domain, info, ep, context);
 }
 
-struct fi_ops weft_domain_ops = WEFT_FID_OPS(domain_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
+static int domain_set_ops(struct fid *fid, const char *name, uint64_t flags, void *ops,
+			  WEFT_UNUSED void *context)
+{
+	struct weft_domain *domain = weft_domain_of(fid);
+	const struct fi_hmem_override_ops *override = ops;
+	int status = weft_check_flags(flags, 0, FI_LOG_DOMAIN, "fi_set_ops");
+
+	if (!name || strcmp(name, FI_SET_OPS_HMEM_OVERRIDE) != 0 || !domain->hmem)
+		return weft_refuse(
+			FI_ENOSYS, FI_LOG_DOMAIN,
+			"only a domain with FI_HMEM takes operations, and only its copies");
+	if (!status && (!override || override->size < sizeof(*override) ||
+			!override->copy_from_hmem_iov || !override->copy_to_hmem_iov))
+		status = weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
+				     "an override needs its size and both copies");
+	if (status)
+		return status;
+	weft_domain_lock(domain);
+	domain->hmem->override = *override;
+	weft_domain_unlock(domain);
+	return 0;
+}
+
+struct fi_ops weft_domain_ops = {
+	.size = sizeof(struct fi_ops),
+	.close = domain_close,
+	.bind = WEFT_NO_BIND,
+	.control = WEFT_NO_CONTROL,
+	.ops_set = domain_set_ops,
+	WEFT_UNSUPPORTED(fi_ops, ops_open),
+};
 
 static struct fi_ops_domain domain_calls = {
 	.size = sizeof(struct fi_ops_domain),
@@ -47,6 +77,8 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 
 	if (!status)
 		status = weft_info_port(info, &domain->settings, &domain->port);
+	if (!status && info->caps & FI_HMEM)
+		status = weft_hmem_open(wanted->mr_mode & FI_MR_HMEM, &domain->hmem);
 	if (status)
 		return status;
 	domain->traffic_class =

@@ -14,10 +14,11 @@
 
 #define WEFT_TX_CAPS                                                                         \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | \
-	 FI_TRIGGER | FI_NAMED_RX_CTX)
+	 FI_TRIGGER | FI_NAMED_RX_CTX | FI_HMEM)
 #define WEFT_RX_CAPS                                                                            \
 	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
-	 FI_RMA_EVENT | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_TRIGGER)
+	 FI_RMA_EVENT | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR |          \
+	 FI_TRIGGER | FI_HMEM)
 
 /* Receives take memory only as they are posted, so this is a promise and no limit. */
 #define WEFT_RECEIVE_DEPTH 65536

@@ -5,6 +5,8 @@
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define ACCESS_FLAGS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS)
 
+#define HMEM_FLAGS (FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)
+
 #define mr_of(fid) WEFT_OBJECT(struct weft_mr, fid)
 
 static int mr_close(struct fid *fid)
@@ -67,9 +69,11 @@ static unsigned access_for(uint64_t access)
 	       (access & (FI_RECV | FI_READ) ? WEFT_ACCESS_LOCAL_WRITE : 0);
 }
 
-static int check_request(const struct fi_mr_attr *attr, uint64_t flags)
+static int check_request(const struct weft_domain *domain, const struct fi_mr_attr *attr,
+			 uint64_t flags)
 {
-	int status = weft_check_flags(flags, FI_RMA_EVENT, FI_LOG_MR, "registering memory");
+	int status = weft_check_flags(flags, FI_RMA_EVENT | (domain->hmem ? HMEM_FLAGS : 0),
+				      FI_LOG_MR, "registering memory");
 
 	if (status)
 		return status;
@@ -95,6 +99,28 @@ static uint64_t auth_key_for(const struct weft_domain *domain, const struct fi_m
 		       : domain->keys.auth_key;
 }
 
+/* The driver knows better than the attributes where the memory is, so it is always asked. */
+static int locate(struct weft_mr *mr, const struct fi_mr_attr *attr, uint64_t flags)
+{
+	struct weft_hmem *hmem = mr->domain->hmem;
+	const struct iovec *buffer = attr->mr_iov;
+	char name[32] = "";
+
+	if (attr->iface != FI_HMEM_SYSTEM && attr->iface != hmem->ops->iface)
+		return weft_refuse(
+			FI_ENOSYS, FI_LOG_MR,
+			"memory of the kind %s is not supported; only CUDA's is",
+			fi_tostr_r(name, sizeof(name), &attr->iface, FI_TYPE_HMEM_IFACE));
+	int status =
+		buffer->iov_len ? weft_hmem_locate(hmem, buffer->iov_base, &mr->allocation) : 0;
+	if (!status && flags & FI_HMEM_DEVICE_ONLY && buffer->iov_len &&
+	    mr->allocation.gpu == WEFT_HOST)
+		return weft_refuse(FI_EINVAL, FI_LOG_MR,
+				   "FI_HMEM_DEVICE_ONLY is set, but %p is not device memory",
+				   buffer->iov_base);
+	return status;
+}
+
 /* Without FI_MR_ALLOCATED the pages may change under the region, so only the cache can pin them. */
 static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 {
@@ -104,9 +130,13 @@ static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 
 	if (attr->access & REMOTE_ACCESS)
 		status = weft_keys_insert(&domain->keys, mr, buffer, attr->access & REMOTE_ACCESS);
-	if (!status && domain->keys.mr_mode & FI_MR_ALLOCATED)
-		mr->local_region = weft_region_create(&domain->memory, buffer->iov_base,
-						      buffer->iov_len, access_for(attr->access));
+	if (!status && weft_mr_is_allocated(&domain->keys, mr))
+		mr->local_region =
+			weft_mr_create_region(&domain->keys, mr, buffer, access_for(attr->access));
+	/* Under FI_MR_HMEM, NULL would pass for host memory. This one is stale, and has the driver
+	 * asked. */
+	if (mr->allocation.gpu != WEFT_HOST)
+		mr->fid.mem_desc = (void *)1;
 	if (mr->local_region)
 		mr->fid.mem_desc = (void *)(uintptr_t)weft_pool_handle(mr->local_region);
 	return status;
@@ -116,7 +146,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		      struct fid_mr **result)
 {
 	struct weft_domain *domain = weft_domain_of(fid);
-	int status = attr ? check_request(attr, flags) : -FI_EINVAL;
+	int status = attr ? check_request(domain, attr, flags) : -FI_EINVAL;
 	struct weft_mr *mr = status ? NULL : calloc(1, sizeof(*mr));
 
 	if (!mr)
@@ -124,8 +154,10 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, &mr_ops}, NULL, attr->requested_key};
 	mr->domain = domain;
 	mr->auth_key = auth_key_for(domain, attr);
+	status = domain->hmem ? locate(mr, attr, flags) : 0;
 	weft_domain_lock(domain);
-	status = describe(mr, attr);
+	if (!status)
+		status = describe(mr, attr);
 	weft_domain_unlock(domain);
 	if (status) {
 		free(mr);

@@ -15,7 +15,7 @@ WEFT_HOT int weft_iov_init(struct weft_iov *buffer, const struct iovec *iov, siz
 			return weft_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
 					   "the buffers' lengths overflow");
 	}
-	buffer->count = weft_max(count, 1);
+	buffer->count = (uint32_t)weft_max(count, 1);
 	return 0;
 }
 
@@ -33,11 +33,13 @@ void weft_iov_slice(const struct weft_iov *buffer, size_t offset, size_t length,
 {
 	slice->length = 0;
 	slice->count = 0;
+	slice->on_device = false;
 	for (size_t i = weft_iov_seek(buffer, &offset); i < buffer->count; i++, offset = 0) {
 		size_t part = weft_min(buffer->iov[i].iov_len - offset, length - slice->length);
 
 		if (!part)
 			continue;
+		slice->gpus[slice->count] = buffer->gpus[i];
 		slice->iov[slice->count++] =
 			(struct iovec){(char *)buffer->iov[i].iov_base + offset, part};
 		slice->length += part;

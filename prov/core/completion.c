@@ -37,6 +37,7 @@ const char *weft_cause_text(int cause)
 			"the connection broke under the write, which may or may not have landed",
 		[WEFT_CAUSE_NO_HINT] =
 			"without rdma_cm, only a name from a peer that also connects over UD will do",
+		[WEFT_CAUSE_GPU] = "device memory could not be copied, here or at the peer",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]

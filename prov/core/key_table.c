@@ -96,16 +96,14 @@ static uint64_t new_alias(struct weft_key_table *table, const struct iovec *buff
 	return FIRST_ALIAS + offset;
 }
 
-struct weft_region *weft_key_table_expose(struct weft_key_table *table, const struct iovec *buffer,
-					  unsigned access, struct weft_nic_address *start)
+struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
+					  struct weft_nic_address *start)
 {
-	struct weft_region *region =
-		weft_region_create(table->memory, buffer->iov_base, buffer->iov_len, access);
 	uint64_t used = table->aliases_used;
 
 	if (!region)
 		return NULL;
-	region->alias = new_alias(table, buffer);
+	region->alias = new_alias(table, &(struct iovec){region->base, region->length});
 	region = share(table, region, start);
 	if (!region)
 		table->aliases_used = used;

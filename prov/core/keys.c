@@ -45,6 +45,17 @@ struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key)
 	return NULL;
 }
 
+struct weft_region *weft_mr_create_region(struct weft_keys *keys, const struct weft_mr *mr,
+					  const struct iovec *buffer, unsigned access)
+{
+	struct weft_region *region =
+		weft_region_create(keys->memory, buffer->iov_base, buffer->iov_len, access);
+
+	if (region)
+		region->allocation = mr->allocation;
+	return region;
+}
+
 /* Through our processor, a peer's write is a read of ours. */
 static unsigned nic_access(uint64_t access, unsigned for_writes)
 {
@@ -62,7 +73,9 @@ static void list(struct weft_keys *keys, struct weft_mr *mr, const struct iovec 
 
 	if (mr->length && mr->auth_key == keys->auth_key)
 		mr->exposed = weft_key_table_expose(
-			&keys->table, buffer, nic_access(mr->access, WEFT_ACCESS_REMOTE_WRITE),
+			&keys->table,
+			weft_mr_create_region(keys, mr, buffer,
+					      nic_access(mr->access, WEFT_ACCESS_REMOTE_WRITE)),
 			&entry.start);
 	entry.is_direct = mr->exposed != NULL;
 	weft_wire_veil(&entry.start, mr->fid.key);
@@ -94,9 +107,9 @@ int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct io
 	mr->base = buffer->iov_base;
 	mr->origin = keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->base : 0;
 	mr->length = buffer->iov_len;
-	if (keys->mr_mode & FI_MR_ALLOCATED)
-		mr->region = weft_region_create(keys->memory, mr->base, mr->length,
-						nic_access(access, WEFT_ACCESS_LOCAL_WRITE));
+	if (weft_mr_is_allocated(keys, mr))
+		mr->region = weft_mr_create_region(keys, mr, buffer,
+						   nic_access(access, WEFT_ACCESS_LOCAL_WRITE));
 	if (keys->mr_mode & FI_MR_PROV_KEY)
 		choose_key(keys, mr);
 	if (mr->entry)

@@ -25,6 +25,8 @@ static const char *const advice[] = {
 	[WEFT_CAUSE_IN_DOUBT] = "set FI_WEFT_REPEAT_WRITES if a write may safely land twice",
 	[WEFT_CAUSE_NO_HINT] =
 		"pass on what fi_getname gives, and set FI_WEFT_VERBS_UD_SETUP on all hosts",
+	[WEFT_CAUSE_GPU] =
+		"see the driver's error in that process's log, and check the buffer's length",
 };
 
 /* A connected endpoint's posted receives end with its connection, however orderly that is. */

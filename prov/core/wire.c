@@ -11,32 +11,31 @@ size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
 	wire->will_stream = buffer->will_stream;
 	wire->is_pushed = buffer->is_pushed;
 	wire->revocable = buffer->revocable;
+	wire->is_ipc = buffer->is_ipc;
 	for (size_t i = 0; i < buffer->pieces.count; i++) {
-		wire->iov[i].start.address = (uintptr_t)buffer->pieces.iov[i].iov_base;
-		memcpy(wire->iov[i].start.keys, buffer->keys[i], sizeof(*buffer->keys));
-		wire->iov[i].length = buffer->pieces.iov[i].iov_len;
+		const struct iovec *piece = &buffer->pieces.iov[i];
+
+		wire->iov[i] = (struct weft_wire_piece){{.address = (uintptr_t)piece->iov_base},
+							piece->iov_len};
+		if (!buffer->is_ipc)
+			memcpy(wire->iov[i].start.keys, buffer->keys[i], sizeof(*buffer->keys));
 	}
-	return BUFFER_HEAD + buffer->pieces.count * sizeof(*wire->iov);
+	if (!buffer->is_ipc)
+		return BUFFER_HEAD + buffer->pieces.count * sizeof(*wire->iov);
+	wire->ipc.allocation = buffer->ipc;
+	return BUFFER_HEAD + sizeof(wire->ipc);
 }
 
-bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer)
+static bool decode_pieces(const struct weft_wire_buffer *wire, size_t count,
+			  struct weft_remote_buffer *buffer)
 {
 	struct weft_iov *pieces = &buffer->pieces;
-	struct weft_wire_buffer wire;
 
-	if (length < BUFFER_HEAD || length > sizeof(wire) ||
-	    (length - BUFFER_HEAD) % sizeof(*wire.iov))
-		return false;
-	memcpy(&wire, payload, length);
-	buffer->handle = wire.handle;
-	buffer->length = wire.length;
-	buffer->will_stream = wire.will_stream;
-	buffer->is_pushed = wire.is_pushed;
-	buffer->revocable = wire.revocable;
-	pieces->count = (length - BUFFER_HEAD) / sizeof(*wire.iov);
+	pieces->count = (uint32_t)count;
+	pieces->on_device = false;
 	pieces->length = 0;
-	for (size_t i = 0; i < pieces->count; i++) {
-		const struct weft_wire_piece *piece = &wire.iov[i];
+	for (size_t i = 0; i < count; i++) {
+		const struct weft_wire_piece *piece = &wire->iov[i];
 
 		if (piece->length > UINT64_MAX - piece->start.address ||
 		    __builtin_add_overflow(pieces->length, piece->length, &pieces->length))
@@ -45,7 +44,30 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 			(struct iovec){(void *)(uintptr_t)piece->start.address, piece->length};
 		memcpy(buffer->keys[i], piece->start.keys, sizeof(*buffer->keys));
 	}
-	return !pieces->count || pieces->length == buffer->length;
+	return !count || pieces->length == buffer->length;
+}
+
+bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_remote_buffer *buffer)
+{
+	struct weft_wire_buffer wire;
+
+	if (length < BUFFER_HEAD || length > sizeof(wire))
+		return false;
+	memcpy(&wire, payload, length);
+	length -= BUFFER_HEAD;
+	buffer->handle = wire.handle;
+	buffer->length = wire.length;
+	buffer->will_stream = wire.will_stream;
+	buffer->is_pushed = wire.is_pushed;
+	buffer->revocable = wire.revocable;
+	buffer->is_ipc = wire.is_ipc;
+	if (!wire.is_ipc)
+		return length % sizeof(*wire.iov) == 0 &&
+		       decode_pieces(&wire, length / sizeof(*wire.iov), buffer);
+	if (length != sizeof(wire.ipc) || !decode_pieces(&wire, 1, buffer))
+		return false;
+	buffer->ipc = wire.ipc.allocation;
+	return true;
 }
 
 void weft_wire_veil(struct weft_nic_address *start, uint64_t key)
@@ -62,6 +84,7 @@ static const struct weft_failure refusals[] = {
 	{FI_EACCES, WEFT_CAUSE_REGION_CLOSED},
 	{FI_ECANCELED, WEFT_CAUSE_CANCELED},
 	{FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED},
+	{FI_EREMOTEIO, WEFT_CAUSE_GPU},
 	{FI_EREMOTEIO, WEFT_CAUSE_RESOURCES}, /* The last also stands for every other cause. */
 };
 

@@ -17,6 +17,7 @@ static void drop(struct weft_cache *cache, struct weft_region *region)
 	cache->bytes -= region->length;
 	weft_tree_remove(&cache->by_range, &region->cache_range);
 	weft_list_remove(&region->cache_node);
+	weft_list_remove(&region->check_node);
 	if (region->witness)
 		weft_witness_destroy(region->witness, range_of(region->base, region->length));
 	weft_region_release(region);
@@ -37,6 +38,7 @@ void weft_cache_init(struct weft_cache *cache, size_t max_entries, size_t max_by
 {
 	*cache = (struct weft_cache){.max_entries = max_entries, .max_bytes = max_bytes};
 	weft_list_init(&cache->by_age);
+	weft_list_init(&cache->on_device);
 }
 
 void weft_cache_destroy(struct weft_cache *cache)
@@ -66,8 +68,10 @@ static struct weft_region *search(struct weft_cache *cache, const void *base, si
 
 static bool is_stale(const struct weft_region *region, struct weft_range part)
 {
-	return region->witness &&
-	       !weft_witness_vouches(region->witness, range_of(region->base, region->length), part);
+	return region->allocation.gpu != WEFT_HOST ||
+	       (region->witness &&
+		!weft_witness_vouches(region->witness, range_of(region->base, region->length),
+				      part));
 }
 
 static bool refuses(const struct weft_cache_memo *memo)
@@ -95,6 +99,13 @@ static struct weft_cache_memo *admit(struct weft_cache *cache, struct weft_range
 	return memo && !refuses(memo) ? memo : NULL;
 }
 
+static struct weft_region *hit(struct weft_cache *cache, struct weft_region *region)
+{
+	cache->hits++;
+	weft_list_move(&cache->by_age, &region->cache_node);
+	return region;
+}
+
 struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, size_t length,
 				    unsigned access, struct weft_cache_memo **memo)
 {
@@ -105,11 +116,8 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 		weft_cache_refresh(cache);
 		region = search(cache, base, length, access);
 	}
-	if (region && !is_stale(region, range_of(base, length))) {
-		cache->hits++;
-		weft_list_move(&cache->by_age, &region->cache_node);
-		return region;
-	}
+	if (region && !is_stale(region, range_of(base, length)))
+		return hit(cache, region);
 	if (region)
 		drop(cache, region);
 	cache->misses++;
@@ -151,22 +159,64 @@ static void make_room(struct weft_cache *cache, const struct weft_region *newcom
 	}
 }
 
-void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
-		       struct weft_cache_memo *memo)
+static void keep(struct weft_cache *cache, struct weft_region *region)
 {
 	struct weft_range range = range_of(region->base, region->length);
 
-	memo->watched = watch(region, memo);
-	if (!memo->watched) {
-		weft_cache_refuse(memo);
-		return;
-	}
 	make_room(cache, weft_region_hold(region));
 	cache->count++;
 	cache->bytes += region->length;
 	region->cache_range = (struct weft_tree_node){.start = range.start, .end = range.end};
 	weft_tree_insert(&cache->by_range, &region->cache_range);
 	weft_list_append(&cache->by_age, &region->cache_node);
+	weft_list_init(&region->check_node);
+}
+
+void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
+		       struct weft_cache_memo *memo)
+{
+	memo->watched = watch(region, memo);
+	if (memo->watched)
+		keep(cache, region);
+	else
+		weft_cache_refuse(memo);
+}
+
+struct weft_region *weft_cache_find_on_device(struct weft_cache *cache, const void *base,
+					      size_t length, unsigned access, uint64_t id)
+{
+	struct weft_region *region;
+
+	while ((region = search(cache, base, length, access))) {
+		if (region->allocation.gpu != WEFT_HOST && region->allocation.id == id)
+			return hit(cache, region);
+		drop(cache, region);
+	}
+	cache->misses++;
+	return NULL;
+}
+
+void weft_cache_insert_on_device(struct weft_cache *cache, struct weft_region *region)
+{
+	if (!cache->max_entries || region->length > cache->max_bytes)
+		return;
+	keep(cache, region);
+	weft_list_append(&cache->on_device, &region->check_node);
+}
+
+void weft_cache_check_next(struct weft_cache *cache, const struct weft_gpu_ops *ops)
+{
+	struct weft_region *region =
+		WEFT_LIST_FIRST(&cache->on_device, struct weft_region, check_node);
+	struct weft_allocation now;
+
+	if (!region)
+		return;
+	if (ops->locate(region->base, &now) || now.gpu == WEFT_HOST ||
+	    now.id != region->allocation.id)
+		drop(cache, region);
+	else
+		weft_list_move(&cache->on_device, &region->check_node);
 }
 
 bool weft_cache_shed(struct weft_cache *cache)

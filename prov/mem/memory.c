@@ -10,6 +10,7 @@ void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t c
 	pthread_mutex_init(&memory->mutex, NULL);
 	weft_cache_init(&memory->cache, cache_entries, cache_bytes);
 	memory->backend_count = 0;
+	memory->hmem = NULL;
 	memory->must_trim = false;
 	weft_trimmer_init(&memory->trimmer);
 	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region, &memory->trimmer);
@@ -37,6 +38,8 @@ void weft_memory_refresh(struct weft_memory *memory)
 	if (pthread_mutex_trylock(&memory->mutex))
 		return;
 	weft_cache_refresh(&memory->cache);
+	if (memory->hmem)
+		weft_cache_check_next(&memory->cache, memory->hmem->ops);
 	pthread_mutex_unlock(&memory->mutex);
 }
 
@@ -59,15 +62,23 @@ static struct weft_region *reuse(struct weft_region *region, const struct weft_b
 	return NULL;
 }
 
+static struct weft_region *described_by(struct weft_memory *memory, weft_handle descriptor,
+					const void *base, size_t length, unsigned access)
+{
+	struct weft_region *region = weft_pool_resolve(&memory->regions, descriptor);
+
+	return region && weft_region_covers(region, base, length, access) ? region : NULL;
+}
+
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					const struct weft_backend *backend, const void *base,
 					size_t length, unsigned access, weft_handle descriptor,
 					enum weft_uncached uncached)
 {
-	struct weft_region *region = weft_pool_resolve(&memory->regions, descriptor);
+	struct weft_region *region = described_by(memory, descriptor, base, length, access);
 	struct weft_cache_memo *memo = NULL;
 
-	if (region && weft_region_covers(region, base, length, access) && reuse(region, backend))
+	if (region && reuse(region, backend))
 		return region;
 	region = weft_cache_find(&memory->cache, base, length, access, &memo);
 	if (region)
@@ -82,25 +93,113 @@ struct weft_region *weft_region_acquire(struct weft_memory *memory,
 	return region;
 }
 
+/* A buffer may span mappings that are replaced one by one, and one id would not tell of that. */
+static bool is_one_allocation(struct weft_hmem *hmem, const struct weft_region *region)
+{
+	struct weft_allocation last;
+
+	return !weft_hmem_locate(hmem, region->base + region->length - 1, &last) &&
+	       last.id == region->allocation.id;
+}
+
+static struct weft_region *register_on_device(const struct weft_backend *backend,
+					      const struct iovec *piece, unsigned access,
+					      const struct weft_allocation *allocation)
+{
+	struct weft_memory *memory = backend->memory;
+	struct weft_region *region =
+		weft_region_create(memory, piece->iov_base, piece->iov_len, access);
+
+	if (!region)
+		return NULL;
+	region->allocation = *allocation;
+	if (weft_region_attach(region, 1U << backend->slot)) {
+		weft_region_release(region);
+		return NULL;
+	}
+	if (is_one_allocation(memory->hmem, region))
+		weft_cache_insert_on_device(&memory->cache, region);
+	return region;
+}
+
+static struct weft_region *acquire_on_device(const struct weft_backend *backend,
+					     const struct iovec *piece, unsigned access,
+					     weft_handle descriptor)
+{
+	struct weft_memory *memory = backend->memory;
+	struct weft_region *region =
+		described_by(memory, descriptor, piece->iov_base, piece->iov_len, access);
+	struct weft_allocation allocation;
+
+	if (region && reuse(region, backend))
+		return region;
+	if (weft_hmem_locate(memory->hmem, piece->iov_base, &allocation) ||
+	    allocation.gpu == WEFT_HOST)
+		return NULL;
+	region = weft_cache_find_on_device(&memory->cache, piece->iov_base, piece->iov_len, access,
+					   allocation.id);
+	return region ? reuse(region, backend)
+		      : register_on_device(backend, piece, access, &allocation);
+}
+
+/* False if only the driver can tell. A stale descriptor says nothing. */
+static bool recall_gpu(struct weft_memory *memory, const struct iovec *piece,
+		       weft_handle descriptor, uint8_t *gpu)
+{
+	if (!descriptor)
+		return memory->hmem->needs_descriptors;
+	pthread_mutex_lock(&memory->mutex);
+	const struct weft_region *region =
+		described_by(memory, descriptor, piece->iov_base, piece->iov_len, 0);
+	if (region)
+		*gpu = region->allocation.gpu;
+	pthread_mutex_unlock(&memory->mutex);
+	return region;
+}
+
+int weft_memory_locate(struct weft_memory *memory, struct weft_iov *buffer,
+		       const struct weft_descs *descs)
+{
+	for (size_t i = 0; i < buffer->count; i++) {
+		const struct iovec *piece = &buffer->iov[i];
+		struct weft_allocation allocation;
+
+		if (!piece->iov_len ||
+		    (descs && recall_gpu(memory, piece, descs->regions[i], &buffer->gpus[i])))
+			continue;
+		int status = weft_hmem_locate(memory->hmem, piece->iov_base, &allocation);
+		if (status)
+			return status;
+		buffer->gpus[i] = allocation.gpu;
+	}
+	return 0;
+}
+
 bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 		      const struct weft_iov *buffer, size_t length, const struct weft_descs *descs,
 		      unsigned access, enum weft_uncached uncached)
 {
 	bool acquired = true;
 
-	if (length > WEFT_MAX_STAGED)
+	if (length > WEFT_MAX_STAGED || buffer->on_device)
 		uncached = WEFT_REGISTER;
 	pthread_mutex_lock(&backend->memory->mutex);
 	for (mrs->count = 0; acquired && mrs->count < buffer->count; mrs->count++) {
-		const struct iovec *piece = &buffer->iov[mrs->count];
-		size_t used = weft_min(piece->iov_len, length);
+		size_t i = mrs->count;
+		struct iovec used = {buffer->iov[i].iov_base,
+				     weft_min(buffer->iov[i].iov_len, length)};
 
-		mrs->regions[mrs->count] =
-			used ? weft_region_acquire(backend->memory, backend, piece->iov_base, used,
-						   access, descs->regions[mrs->count], uncached)
-			     : NULL;
-		acquired = !used || mrs->regions[mrs->count];
-		length -= used;
+		if (!used.iov_len)
+			mrs->regions[i] = NULL;
+		else if (buffer->gpus[i] != WEFT_HOST)
+			mrs->regions[i] =
+				acquire_on_device(backend, &used, access, descs->regions[i]);
+		else
+			mrs->regions[i] = weft_region_acquire(backend->memory, backend,
+							      used.iov_base, used.iov_len, access,
+							      descs->regions[i], uncached);
+		acquired = !used.iov_len || mrs->regions[i];
+		length -= used.iov_len;
 	}
 	pthread_mutex_unlock(&backend->memory->mutex);
 	if (!acquired)

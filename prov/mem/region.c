@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/mem/region.h"
 
+#include <unistd.h>
+
 #include "weft/mem/memory.h"
 
 struct weft_region *weft_region_create(struct weft_memory *memory, const void *base, size_t length,
@@ -74,4 +76,31 @@ void weft_region_share(struct weft_region *region, unsigned slots, uint32_t keys
 		weft_region_attach(region, 1U << weft_lowest_bit(slots));
 	for (unsigned slot = 0; slot < WEFT_MAX_BACKENDS; slot++)
 		keys[slot] = region->attached & 1U << slot ? region->slots[slot].remote_key : 0;
+}
+
+/* A flush must follow what a NIC writes to some devices, and we never hear of a peer's own write.
+ */
+static bool can_see_writes(const struct weft_gpu *gpu, unsigned access)
+{
+	if (!gpu->needs_flush)
+		return true;
+	return !(access & WEFT_ACCESS_REMOTE_WRITE) &&
+	       (gpu->can_flush || !(access & WEFT_ACCESS_LOCAL_WRITE));
+}
+
+bool weft_region_export(const struct weft_region *region, struct weft_dmabuf *dmabuf)
+{
+	struct weft_hmem *hmem = region->memory->hmem;
+	struct weft_gpu *gpu = weft_hmem_gpu(hmem, region->allocation.gpu);
+	size_t page = (size_t)sysconf(_SC_PAGESIZE), offset = (uintptr_t)region->base % page;
+
+	if (!hmem->allows_p2p || region->allocation.is_managed ||
+	    !can_see_writes(gpu, region->access))
+		return false;
+	dmabuf->offset = offset;
+	if (!gpu->has_dmabuf ||
+	    hmem->ops->export_dmabuf(gpu, (uintptr_t)region->base - offset,
+				     weft_align_up(offset + region->length, page), &dmabuf->fd))
+		dmabuf->fd = -1;
+	return true;
 }

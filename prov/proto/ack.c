@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/proto/ack.h"
 
+#include "weft/proto/buffer.h"
+
 static uint32_t take_owed(struct weft_acks *acks)
 {
 	uint32_t count = acks->owed;
@@ -77,7 +79,8 @@ bool weft_on_reply(struct weft_conn *conn, const struct weft_header *header, con
 		if (!(request->flags & FI_READ) || header->length != request->buffer.length)
 			return false;
 		if (!request->orphaned)
-			weft_iov_write(&request->buffer, 0, payload, header->length);
+			failure = weft_buffer_write(weft_conn_ep(conn), &request->buffer, 0,
+						    payload, header->length);
 	}
 	weft_complete(&request->completion, failure);
 	return true;

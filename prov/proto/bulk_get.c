@@ -23,11 +23,29 @@ void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_ca
 	weft_conn_control(conn, &header, NULL);
 }
 
+/* A kernel that starts after a successful end sees all the bytes. */
+static WEFT_NOINLINE struct weft_failure leave_device(struct weft_bulk_get *get,
+						      struct weft_failure failure)
+{
+	struct weft_base_ep *ep = weft_conn_ep(get->conn);
+	bool was_staged = get->pipeline.stage;
+	int status = weft_pipeline_close(&get->pipeline);
+
+	if (failure.error || status || !get->length)
+		return failure.error ? failure : weft_gpu_outcome(status);
+	if (!was_staged && get->mrs.count)
+		return weft_buffer_after_nic(ep, get->buffer, get->length, true);
+	weft_buffer_count(ep, was_staged ? FI_WEFT_DEVICE_STAGED : FI_WEFT_DEVICE_IPC, get->length);
+	return WEFT_SUCCESS;
+}
+
 static void finish(struct weft_conn *conn, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	struct weft_bulk_get *get = get_of(pending);
 
+	if (weft_unlikely(get->buffer->on_device))
+		failure = leave_device(get, failure);
 	weft_bulk_send_ats(conn, get->remote.handle, failure.cause);
 	if (!failure.error && get->timed_from)
 		weft_bucket_tuner_record(get->conn->lane->copy_tuner,
@@ -93,7 +111,7 @@ static enum weft_progress read_rest(struct weft_conn *conn, struct weft_pending 
 {
 	struct weft_bulk_get *get = get_of(pending);
 	struct weft_transfer transfer = {
-		.rdma = {get->buffer, &get->mrs, &get->remote, get->length},
+		.rdma = {get->buffer, &get->mrs, &get->remote, get->length, NULL},
 		.type = WEFT_KEPT_READ,
 		.is_striped = weft_conn_stripes_for(conn, get->length),
 		.posted = &get->moved,
@@ -110,7 +128,8 @@ static enum weft_progress read_rest(struct weft_conn *conn, struct weft_pending 
 static void copy_rest(struct weft_bulk_get *get)
 {
 	struct weft_conn *conn = get->conn;
-	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length};
+	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length,
+				 weft_conn_ep(conn)->hmem};
 	int status = weft_lane_ops(conn->lane)->get(conn->lane, &rdma, get->moved);
 
 	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, &get->pending);
@@ -150,7 +169,7 @@ static void copy_or_invite(struct weft_bulk_get *get)
 {
 	enum weft_get_method method = WEFT_GET_BY_COPY;
 
-	if (get->remote.will_stream) {
+	if (get->remote.will_stream && !get->remote.is_ipc) {
 		get->timed_from = weft_clock_ticks();
 		method = weft_bucket_tuner_choose(get->conn->lane->copy_tuner, get->length);
 	}
@@ -162,11 +181,27 @@ static void copy_or_invite(struct weft_bulk_get *get)
 	}
 }
 
+/* The kernel copies only between host memory, and a GPU's driver only where both sides have one. */
+static bool can_get_directly(const struct weft_bulk_get *get)
+{
+	const struct weft_base_ep *ep = weft_conn_ep(get->conn);
+	const struct weft_caps *caps = weft_conn_caps(get->conn);
+	bool on_device = get->buffer->on_device;
+
+	if (!get->remote.pieces.count || !caps->has_get ||
+	    !weft_buffer_may_be_shared(ep, get->buffer))
+		return false;
+	if (get->remote.is_ipc)
+		return !caps->backend && on_device && !get->remote.is_pushed &&
+		       !ep->hmem->override.size;
+	return caps->backend || !on_device;
+}
+
 static void choose_method(struct weft_bulk_get *get, const struct weft_descs *descs)
 {
 	struct weft_conn *conn = get->conn;
 	const struct weft_caps *caps = weft_conn_caps(conn);
-	bool direct = get->remote.pieces.count && caps->has_get;
+	bool direct = can_get_directly(get);
 
 	if (!get->length) {
 		finish(conn, &get->pending, WEFT_SUCCESS);
@@ -211,6 +246,16 @@ void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct 
 	choose_method(get, descs);
 }
 
+static int store(struct weft_bulk_get *get, const void *payload, size_t length)
+{
+	if (weft_likely(!get->buffer->on_device) || !length) {
+		weft_iov_write(get->buffer, get->moved, payload, length);
+		return 0;
+	}
+	int status = weft_bulk_open_pipeline(get->conn, &get->pipeline, get->buffer, get->length);
+	return status ? status : weft_pipeline_store(&get->pipeline, get->moved, payload, length);
+}
+
 bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 		       const void *payload)
 {
@@ -229,9 +274,9 @@ bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 		return false;
 	get->bulk->data_seen = true;
 	get->bulk->unresponsive = false;
-	weft_iov_write(get->buffer, get->moved, payload, header->length);
+	int status = store(get, payload, header->length);
 	get->moved += header->length;
-	if (get->moved == get->length)
-		finish(conn, &get->pending, WEFT_SUCCESS);
+	if (status || get->moved == get->length)
+		finish(conn, &get->pending, weft_gpu_outcome(status));
 	return true;
 }

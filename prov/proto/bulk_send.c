@@ -16,6 +16,7 @@ static void finish(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pend
 {
 	struct weft_bulk_send *send = send_of(pending);
 
+	weft_pipeline_close(&send->pipeline);
 	weft_mrs_release(&send->mrs);
 	count_open(send, -send->is_open);
 	send->bulk->offers--;
@@ -52,6 +53,7 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 
 	if (ops->revoke)
 		ops->revoke(send->conn->lane);
+	weft_pipeline_close(&send->pipeline);
 	count_open(send, -send->is_open);
 	send->is_open = send->streaming = false;
 	send->owner = NULL;
@@ -60,27 +62,59 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 	weft_complete(owner, failure);
 }
 
-static enum weft_progress stream(struct weft_conn *conn, struct weft_pending *pending)
+/* Sends what fits a packet, of bytes in host memory that continue the stream from the offset on. */
+static bool send_next(struct weft_bulk_send *send, const struct weft_iov *bytes, size_t offset)
 {
-	struct weft_bulk_send *send = send_of(pending);
-	const struct weft_caps *caps = weft_conn_caps(conn);
+	const struct weft_caps *caps = weft_conn_caps(send->conn);
 	size_t most = send->is_pushed && send->wanted <= WEFT_EAGER_MAX ? caps->segment_size
 									: caps->max_payload;
+	size_t length = weft_min(weft_min(send->wanted - send->sent, bytes->length - offset), most);
+	struct weft_header data = {.type = send->is_pushed ? WEFT_PUSH : WEFT_DATA,
+				   .length = (uint16_t)length,
+				   .first = send->receiver,
+				   .second = send->sent};
 
-	while (send->sent < send->wanted) {
-		size_t length = weft_min(send->wanted - send->sent, most);
-		struct weft_header data = {.type = send->is_pushed ? WEFT_PUSH : WEFT_DATA,
-					   .length = (uint16_t)length,
-					   .first = send->receiver,
-					   .second = send->sent};
+	if (!weft_conn_try_segment(send->conn, &data, bytes, offset, NULL))
+		return false;
+	send->sent += length;
+	return true;
+}
 
-		if (!weft_conn_try_segment(conn, &data, send->buffer, send->sent, NULL))
-			return WEFT_NO_ROOM;
-		send->sent += length;
-	}
+static enum weft_progress end_stream(struct weft_bulk_send *send)
+{
 	send->streaming = false;
-	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
+	weft_conn_enqueue(send->conn, WEFT_Q_OUTSTANDING, &send->pending);
 	return WEFT_DONE;
+}
+
+static enum weft_progress stream(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_bulk_send *send = send_of(pending);
+
+	while (send->sent < send->wanted)
+		if (!send_next(send, send->buffer, send->sent))
+			return WEFT_NO_ROOM;
+	return end_stream(send);
+}
+
+static enum weft_progress stream_from_device(struct weft_conn *conn, struct weft_pending *pending)
+{
+	struct weft_bulk_send *send = send_of(pending);
+	int status = weft_bulk_open_pipeline(conn, &send->pipeline, send->buffer, send->wanted);
+
+	while (!status && send->sent < send->wanted) {
+		struct weft_iov staged;
+
+		status = weft_pipeline_fetch(&send->pipeline, send->sent, &staged);
+		if (!status && !send_next(send, &staged, 0))
+			return WEFT_NO_ROOM;
+	}
+	if (status) {
+		weft_bulk_revoke(send, weft_gpu_outcome(status));
+		return WEFT_DONE;
+	}
+	weft_pipeline_close(&send->pipeline);
+	return end_stream(send);
 }
 
 struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk *bulk,
@@ -90,17 +124,20 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk 
 {
 	struct weft_bulk_send *send = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_BULK_SENDS));
 	const struct weft_caps *caps = weft_conn_caps(conn);
-	bool direct = descs && caps->has_get;
+	bool direct =
+		descs && caps->has_get && weft_buffer_may_be_shared(weft_conn_ep(conn), buffer);
 
 	if (!send)
 		return NULL;
-	*send = (struct weft_bulk_send){.pending = {.progress = stream, .cancel = finish},
-					.conn = conn,
-					.bulk = bulk,
-					.owner = completion,
-					.buffer = buffer,
-					.is_open = direct && !caps->backend,
-					.revocable = weft_conn_ep(conn)->attr.is_scalable};
+	*send = (struct weft_bulk_send){
+		.pending = {.progress = buffer->on_device ? stream_from_device : stream,
+			    .cancel = finish},
+		.conn = conn,
+		.bulk = bulk,
+		.owner = completion,
+		.buffer = buffer,
+		.is_open = direct && !caps->backend,
+		.revocable = weft_conn_ep(conn)->attr.is_scalable};
 	if (direct && caps->backend)
 		weft_mrs_acquire(&send->mrs, caps->backend, buffer, buffer->length, descs,
 				 WEFT_ACCESS_REMOTE_READ, WEFT_STAGE);
@@ -113,7 +150,7 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk 
 /* One core cannot stream to several peers as fast as they can all copy for themselves. */
 static bool will_stream(const struct weft_bulk_send *send)
 {
-	return send->is_open && !send->conn->lane->is_loop &&
+	return send->is_open && !send->conn->lane->is_loop && !send->buffer->on_device &&
 	       weft_conn_ep(send->conn)->pools->open_buffers == send->bulk->open_buffers;
 }
 
@@ -125,7 +162,11 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 					   .is_pushed = send->is_pushed,
 					   .revocable = send->revocable};
 
-	if (send->is_open || send->mrs.count)
+	bool on_device = send->buffer->on_device;
+
+	offer.is_ipc = send->is_open && on_device &&
+		       weft_ipc_export(weft_conn_ep(send->conn)->hmem, send->buffer, &offer.ipc);
+	if (offer.is_ipc || (send->is_open && !on_device) || send->mrs.count)
 		offer.pieces = *send->buffer;
 	/* If the lane moves to another rail meanwhile, the peer asks for a stream. */
 	if (send->mrs.count)
@@ -160,7 +201,8 @@ static void start_stream(struct weft_bulk_send *send, weft_handle receiver, size
 
 void weft_bulk_push(struct weft_bulk_send *send)
 {
-	send->is_pushed = send->buffer->length <= weft_conn_caps(send->conn)->push_limit;
+	send->is_pushed = !send->buffer->on_device &&
+			  send->buffer->length <= weft_conn_caps(send->conn)->push_limit;
 	if (send->is_pushed)
 		start_stream(send, weft_pool_handle(send), send->buffer->length);
 }
@@ -187,6 +229,22 @@ bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, 
 	return true;
 }
 
+static void note_path(const struct weft_bulk_send *send)
+{
+	struct weft_conn *conn = send->conn;
+
+	if (send->buffer->on_device)
+		weft_buffer_count(weft_conn_ep(conn),
+				  send->wanted	  ? FI_WEFT_DEVICE_STAGED
+				  : send->is_open ? FI_WEFT_DEVICE_IPC
+						  : FI_WEFT_DEVICE_NIC,
+				  send->wanted ? send->wanted : send->buffer->length);
+	else if (send->is_open && !send->is_pushed)
+		weft_bucket_tuner_observe(conn->lane->copy_tuner,
+					  send->wanted ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
+					  send->buffer->length);
+}
+
 bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header)
 {
 	struct weft_bulk_send *send = resolve(conn, header->first);
@@ -194,10 +252,8 @@ bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header)
 
 	if (!send || !weft_wire_decode_refusal(header->second, &failure))
 		return false;
-	if (send->is_open && !send->is_pushed)
-		weft_bucket_tuner_observe(conn->lane->copy_tuner,
-					  send->wanted ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
-					  send->buffer->length);
+	if (send->owner && !failure.error && (send->wanted || send->is_open || send->mrs.count))
+		note_path(send);
 	finish(conn, &send->pending, failure);
 	return true;
 }

@@ -52,7 +52,7 @@ enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *c
 static void store(struct weft_reassembly *reassembly, const void *payload, size_t length)
 {
 	if (reassembly->receive)
-		weft_iov_write(&reassembly->receive->buffer, reassembly->received, payload, length);
+		weft_receive_write(reassembly->receive, reassembly->received, payload, length);
 	else if (reassembly->message)
 		weft_copy(reassembly->message->bytes + reassembly->received, payload, length);
 	reassembly->received += length;

@@ -15,11 +15,15 @@ int weft_receive_create(struct weft_base_ep *ep, const struct weft_operation *op
 				operation->iov->iov_len);
 	else
 		status = weft_iov_init(&receive->buffer, operation->iov, operation->count);
+	if (!status && ep->hmem)
+		status = weft_buffer_locate(ep, &receive->buffer, operation);
 	if (status || !weft_report_reserve(&ep->report.receive)) {
 		weft_pool_put(receive);
 		return status ? status : -FI_ENOMEM;
 	}
 	weft_receive_describe(receive, ep, operation);
+	receive->flags |= receive->buffer.on_device ? WEFT_DEVICE_RECEIVE : 0;
+	receive->copy_failure = WEFT_SUCCESS;
 	*result = receive;
 	return 0;
 }
@@ -112,7 +116,9 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_source *sourc
 					false};
 	struct weft_receive *whole = receive->whole;
 
-	if (failure.error) {
+	if (!failure.error && receive->flags & WEFT_DEVICE_RECEIVE)
+		outcome.failure = receive->copy_failure;
+	if (outcome.failure.error) {
 		outcome.entry.len = 0;
 	} else if (envelope->length > receive->buffer.length) {
 		outcome.entry.len = receive->buffer.length;
@@ -215,6 +221,7 @@ bool weft_receive_take_part(struct weft_receive *whole, struct weft_base_ep *ep,
 	length = weft_min(length, room);
 	weft_iov_single(&(*part)->buffer, (char *)whole->buffer.iov[0].iov_base + whole->used,
 			length);
+	(*part)->buffer.on_device = whole->buffer.on_device;
 	whole->used += length;
 	if (room - length < weft_max(ep->queues->min_multi_recv, 1))
 		weft_receive_retire(whole, WEFT_SUCCESS);

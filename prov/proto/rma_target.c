@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The target's half of one-sided operations. */
+#include <stdalign.h>
+
 #include "weft/core/atomic.h"
 #include "weft/proto/rma.h"
 
@@ -53,6 +55,7 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 	target->mrs[index] = mr;
 	target->memory.iov[index] = (struct iovec){
 		(void *)((uintptr_t)mr->base + piece->address - mr->origin), piece->length};
+	target->memory.gpus[index] = mr->allocation.gpu;
 	if (mr->region)
 		target->descs.regions[index] = weft_pool_handle(mr->region);
 	return WEFT_CAUSE_NONE;
@@ -135,11 +138,12 @@ static void report(const struct weft_rma_target *target, bool succeeded)
 		count(target);
 }
 
+/* An operation that was admitted can still fail on device memory. */
 static void answer(const struct incoming *in, const struct weft_rma_target *target,
 		   enum weft_cause cause, const void *result)
 {
-	if (!cause)
-		report(target, true);
+	if (!cause || cause == WEFT_CAUSE_GPU)
+		report(target, !cause);
 	if (cause || result)
 		weft_reply(in->conn, in->acks, cause, result, cause ? 0 : in->length);
 	else
@@ -154,23 +158,27 @@ static bool on_write(const struct incoming *in)
 		return false;
 	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_WRITE, &target);
 	if (!cause)
-		weft_iov_write(&target.memory, 0, in->body, in->length);
+		cause = weft_buffer_write(weft_conn_ep(in->conn), &target.memory, 0, in->body,
+					  in->length)
+				.cause;
 	answer(in, &target, cause, NULL);
 	return true;
 }
 
 static bool on_read(const struct incoming *in)
 {
-	char result[WEFT_LONGEST_REPLY];
+	char gathered[WEFT_LONGEST_REPLY];
+	const void *result = gathered;
 	struct weft_rma_target target;
 
 	if (in->body_length || in->length > weft_rma_short_limit(in->conn, FI_READ))
 		return false;
 	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_READ, &target);
-	bool is_whole = target.memory.count == 1 && in->length;
-	if (!cause && !is_whole)
-		weft_iov_read(&target.memory, 0, result, in->length);
-	answer(in, &target, cause, !cause && is_whole ? target.memory.iov->iov_base : result);
+	if (!cause && target.memory.count == 1 && in->length && !target.memory.on_device)
+		result = target.memory.iov->iov_base;
+	else if (!cause)
+		cause = weft_buffer_read(weft_conn_ep(in->conn), &target.memory, gathered).cause;
+	answer(in, &target, cause, result);
 	return true;
 }
 
@@ -184,6 +192,39 @@ static bool is_sound_atomic(const struct incoming *in, struct weft_rma_header rm
 			return false;
 	return size && in->length <= WEFT_SHORT_RMA && in->body_length == arrays * in->length &&
 	       (arrays || rma.fetches);
+}
+
+/* It works on a copy, so it is atomic only against other operations of this process's weft. */
+static WEFT_NOINLINE enum weft_cause
+apply_on_device(struct weft_base_ep *ep, struct weft_atomic *atomic, const struct weft_iov *piece)
+{
+	static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+	alignas(WEFT_CACHE_LINE) char copy[WEFT_SHORT_RMA];
+
+	pthread_mutex_lock(&mutex);
+	enum weft_cause cause = weft_buffer_read(ep, piece, copy).cause;
+	if (!cause)
+		weft_atomic_apply(atomic, copy, piece->length);
+	if (!cause && atomic->op != FI_ATOMIC_READ)
+		cause = weft_buffer_write(ep, piece, 0, copy, piece->length).cause;
+	pthread_mutex_unlock(&mutex);
+	return cause;
+}
+
+static enum weft_cause apply(struct weft_atomic *atomic, const struct weft_rma_target *target,
+			     size_t index)
+{
+	struct iovec piece = target->memory.iov[index];
+	uint8_t gpu = target->memory.gpus[index];
+
+	if (weft_unlikely(gpu != WEFT_HOST))
+		return apply_on_device(weft_conn_ep(target->conn), atomic,
+				       &(struct weft_iov){.length = piece.iov_len,
+							  .count = 1,
+							  .gpus = {gpu},
+							  .iov = {piece}});
+	weft_atomic_apply(atomic, piece.iov_base, piece.iov_len);
+	return WEFT_CAUSE_NONE;
 }
 
 static bool on_atomic(const struct incoming *in)
@@ -202,8 +243,7 @@ static bool on_atomic(const struct incoming *in)
 		atomic.comparands = in->body + in->length;
 	enum weft_cause cause = admit(in, FI_ATOMIC | access, &target);
 	for (size_t i = 0; !cause && i < target.memory.count; i++)
-		weft_atomic_apply(&atomic, target.memory.iov[i].iov_base,
-				  target.memory.iov[i].iov_len);
+		cause = apply(&atomic, &target, i);
 	answer(in, &target, cause, rma.fetches ? result : NULL);
 	return true;
 }

@@ -15,8 +15,10 @@ enum weft_progress weft_rndv_send(struct weft_send *send, struct weft_bulk *bulk
 
 	if (!send->bulk)
 		send->bulk = weft_bulk_offer(request->conn, bulk, &request->buffer,
-					     request->buffer.length < MIN_DIRECT ? NULL
-										 : &request->descs,
+					     request->buffer.length < MIN_DIRECT &&
+							     !request->buffer.on_device
+						     ? NULL
+						     : &request->descs,
 					     &request->completion);
 	if (!send->bulk) {
 		weft_complete(&request->completion, WEFT_NO_RESOURCES);

@@ -133,7 +133,7 @@ void weft_message_deliver(struct weft_message *message, struct weft_receive *rec
 		weft_receive_finish(receive, source, &envelope,
 				    (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_LOST});
 	} else if (receive) {
-		weft_iov_write(&receive->buffer, 0, message->bytes, message->length);
+		weft_receive_write(receive, 0, message->bytes, message->length);
 		weft_receive_finish(receive, source, &envelope, WEFT_SUCCESS);
 	}
 	weft_message_free(message);

@@ -29,6 +29,7 @@ int weft_domain_start(struct weft_domain *domain, int mr_mode)
 {
 	weft_memory_init(&domain->memory, domain->settings.cache_entries,
 			 weft_settings_cache_size(&domain->settings));
+	domain->memory.hmem = domain->hmem;
 	int status =
 		weft_nics_open(&domain->nics, &domain->port, &domain->settings, &domain->memory);
 	weft_keys_init(&domain->keys, &domain->memory, mr_mode,
@@ -52,6 +53,7 @@ void weft_domain_stop(struct weft_domain *domain)
 	weft_keys_destroy(&domain->keys);
 	weft_memory_destroy(&domain->memory);
 	weft_nics_close(&domain->nics);
+	weft_hmem_close(domain->hmem);
 }
 
 /* The count of workers changes only under the first one's lock. */

@@ -17,6 +17,8 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 	ep->queues = ep;
 	ep->attr = *attr;
 	ep->keys = &domain->keys;
+	ep->hmem = domain->hmem;
+	ep->p2p = FI_HMEM_P2P_ENABLED;
 	ep->budget.limit = (int64_t)domain->settings.unexpected_limit;
 	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	ep->local = (struct weft_local){
@@ -113,7 +115,7 @@ static void use_reporters(struct weft_endpoint *endpoint, const struct weft_repo
 		report->remote_reads = adopt_counter(endpoint, reporters->remote_reads);
 		report->remote_writes = adopt_counter(endpoint, reporters->remote_writes);
 		report->receive_flags = reporters->receive_flags;
-		endpoint->receive_cq = report->receive.cq;
+		endpoint->receive_cq = endpoint->base.hmem ? NULL : report->receive.cq;
 	}
 }
 

@@ -18,7 +18,8 @@ static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pend
 	struct weft_send *send = WEFT_CONTAINER(pending, struct weft_send, request.pending);
 	struct weft_peer *peer = weft_conn_peer(conn);
 	struct weft_credit *credit = &peer->credit;
-	bool eager = !send->bulk && !(send->request.flags & FI_MATCH_COMPLETE) &&
+	bool eager = !send->bulk && !send->request.buffer.on_device &&
+		     !(send->request.flags & FI_MATCH_COMPLETE) &&
 		     send->request.buffer.length <= eager_limit(send);
 	bool paid_for = send->sent || weft_credit_available(credit);
 	bool stalled = eager && !paid_for && !credit->denied;
@@ -153,15 +154,12 @@ static bool begins_burst(struct weft_worker *worker)
 	return worker->round_of_last_send != before;
 }
 
-static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
-					     const struct weft_operation *operation)
+static int request_send(struct weft_endpoint *endpoint, const struct weft_operation *operation,
+			const struct weft_iov *buffer)
 {
 	struct weft_request *request;
-	struct weft_iov buffer;
-	int status = weft_iov_init(&buffer, operation->iov, operation->count);
+	int status = create(endpoint, operation, buffer, WEFT_POOL_SENDS, &request);
 
-	if (!status)
-		status = create(endpoint, operation, &buffer, WEFT_POOL_SENDS, &request);
 	if (status)
 		return status;
 	request->pending.progress = progress_send;
@@ -170,10 +168,19 @@ static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
 	send->sent = 0;
 	send->bulk = NULL;
 	send->is_lone = begins_burst(endpoint->worker);
-	status = weft_request_accept(request, &buffer, operation->flags & FI_INJECT ? 1 : 0);
+	status = weft_request_accept(request, buffer, operation->flags & FI_INJECT ? 1 : 0);
 	if (!status)
 		submit(request);
 	return status;
+}
+
+static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
+					     const struct weft_operation *operation)
+{
+	struct weft_iov buffer;
+	int status = weft_iov_init(&buffer, operation->iov, operation->count);
+
+	return status ? status : request_send(endpoint, operation, &buffer);
 }
 
 /* For a send that is complete as soon as it is on the lane. Returns false for all else. */
@@ -207,7 +214,8 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	return true;
 }
 
-WEFT_HOT ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send)
+WEFT_INLINE ssize_t send_from_host(struct weft_endpoint *endpoint,
+				   const struct weft_operation *send)
 {
 	struct weft_peer *peer = weft_peer_named(endpoint, send->address);
 	struct weft_spilled_operation copy;
@@ -215,6 +223,57 @@ WEFT_HOT ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_ope
 	if (weft_likely(peer && send->count == 1) && send_short(endpoint, peer, send))
 		return 0;
 	return send_by_request(endpoint, weft_spill(send, &copy));
+}
+
+/* A device buffer that fits an inject is fetched at once, and then goes as one. */
+static bool is_bounced(const struct weft_iov *buffer)
+{
+	return buffer->on_device && buffer->length <= WEFT_INJECT_SIZE;
+}
+
+static int bounce(struct weft_endpoint *endpoint, struct weft_iov *buffer, char *bytes)
+{
+	int error = weft_buffer_read(&endpoint->base, buffer, bytes).error;
+
+	weft_iov_single(buffer, bytes, buffer->length);
+	return -error;
+}
+
+static void make_inject(struct weft_operation *operation, const struct weft_iov *buffer)
+{
+	operation->iov = buffer->iov;
+	operation->count = 1;
+	operation->descriptors = NULL;
+	operation->flags |= FI_INJECT;
+}
+
+static WEFT_NOINLINE ssize_t send_from_anywhere(struct weft_endpoint *endpoint,
+						const struct weft_operation *given)
+{
+	struct weft_operation send = *given;
+	char bytes[WEFT_INJECT_SIZE];
+	struct weft_iov buffer;
+	int status = weft_iov_init(&buffer, send.iov, send.count);
+
+	if (!status)
+		status = weft_buffer_locate(&endpoint->base, &buffer, &send);
+	if (!status && is_bounced(&buffer)) {
+		status = bounce(endpoint, &buffer, bytes);
+		make_inject(&send, &buffer);
+	}
+	if (status)
+		return status;
+	return buffer.on_device ? request_send(endpoint, &send, &buffer)
+				: send_from_host(endpoint, &send);
+}
+
+WEFT_HOT ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send)
+{
+	struct weft_spilled_operation copy;
+
+	if (weft_unlikely(endpoint->base.hmem))
+		return send_from_anywhere(endpoint, weft_spill(send, &copy));
+	return send_from_host(endpoint, send);
 }
 
 static int check_targets(const struct weft_rma_operation *operation, size_t length)
@@ -248,18 +307,14 @@ WEFT_INLINE int post_rma(struct weft_rma *rma, const struct weft_iov *parts, siz
 	return status;
 }
 
-WEFT_HOT ssize_t weft_rma(struct weft_endpoint *endpoint,
-			  const struct weft_rma_operation *operation)
+WEFT_INLINE int request_rma(struct weft_endpoint *endpoint,
+			    const struct weft_rma_operation *operation,
+			    const struct weft_iov *buffer)
 {
 	const struct weft_operation *local = &operation->local;
 	struct weft_request *request;
-	struct weft_iov buffer;
-	int status = weft_iov_init(&buffer, local->iov, local->count);
+	int status = create(endpoint, local, buffer, WEFT_POOL_RMAS, &request);
 
-	if (!status)
-		status = check_targets(operation, buffer.length);
-	if (!status)
-		status = create(endpoint, local, &buffer, WEFT_POOL_RMAS, &request);
 	if (status)
 		return status;
 	request->pending.progress = progress_rma;
@@ -272,5 +327,51 @@ WEFT_HOT ssize_t weft_rma(struct weft_endpoint *endpoint,
 	weft_rdma_prepare(rma, &weft_conn_peer(request->conn)->rdma);
 	if (local->flags & FI_ATOMIC)
 		return post_rma(rma, operation->operands, 2);
-	return post_rma(rma, &buffer, local->flags & FI_WRITE ? 1 : 0);
+	return post_rma(rma, buffer, local->flags & FI_WRITE ? 1 : 0);
+}
+
+/* Both arrays together fit one packet. */
+static int bounce_operands(struct weft_endpoint *endpoint, struct weft_rma_operation *atomic,
+			   char *bytes)
+{
+	int status = 0;
+
+	for (size_t i = 0; !status && i < WEFT_COUNT(atomic->operands);
+	     bytes += atomic->operands[i++].length) {
+		status = weft_buffer_locate(&endpoint->base, &atomic->operands[i], &atomic->local);
+		if (!status && atomic->operands[i].on_device)
+			status = bounce(endpoint, &atomic->operands[i], bytes);
+	}
+	return status;
+}
+
+static WEFT_NOINLINE int rma_from_anywhere(struct weft_endpoint *endpoint,
+					   struct weft_rma_operation rma, struct weft_iov buffer)
+{
+	uint64_t flags = rma.local.flags;
+	char bytes[WEFT_SHORT_RMA];
+	int status = flags & FI_ATOMIC ? bounce_operands(endpoint, &rma, bytes) : 0;
+
+	if (!status && flags & (FI_RMA | FI_READ))
+		status = weft_buffer_locate(&endpoint->base, &buffer, &rma.local);
+	if (!status && flags & FI_WRITE && is_bounced(&buffer)) {
+		status = bounce(endpoint, &buffer, bytes);
+		make_inject(&rma.local, &buffer);
+	}
+	return status ? status : request_rma(endpoint, &rma, &buffer);
+}
+
+WEFT_HOT ssize_t weft_rma(struct weft_endpoint *endpoint,
+			  const struct weft_rma_operation *operation)
+{
+	struct weft_iov buffer;
+	int status = weft_iov_init(&buffer, operation->local.iov, operation->local.count);
+
+	if (!status)
+		status = check_targets(operation, buffer.length);
+	if (status)
+		return status;
+	if (weft_unlikely(endpoint->base.hmem))
+		return rma_from_anywhere(endpoint, *operation, buffer);
+	return request_rma(endpoint, operation, &buffer);
 }

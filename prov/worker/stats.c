@@ -53,11 +53,12 @@ void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_st
 	describe_rails(&endpoint->base.local, stats);
 }
 
-static void add_traffic(struct fi_weft_traffic *sums, const struct fi_weft_traffic *parts)
+static void add_traffic(struct fi_weft_traffic *sums, const struct fi_weft_traffic *parts,
+			size_t count)
 {
-	for (size_t protocol = 0; protocol < FI_WEFT_PROTOCOL_COUNT; protocol++) {
-		sums[protocol].messages += parts[protocol].messages;
-		sums[protocol].bytes += parts[protocol].bytes;
+	for (size_t i = 0; i < count; i++) {
+		sums[i].messages += parts[i].messages;
+		sums[i].bytes += parts[i].bytes;
 	}
 }
 
@@ -66,10 +67,12 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 	const struct fi_weft_stats *own = &endpoint->base.local.stats;
 
 	for (size_t transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
-		add_traffic(stats->sent[transport], own->sent[transport]);
-		add_traffic(stats->received[transport], own->received[transport]);
+		add_traffic(stats->sent[transport], own->sent[transport], FI_WEFT_PROTOCOL_COUNT);
+		add_traffic(stats->received[transport], own->received[transport],
+			    FI_WEFT_PROTOCOL_COUNT);
 		stats->connections[transport] += own->connections[transport];
 	}
+	add_traffic(stats->device, own->device, FI_WEFT_DEVICE_PATH_COUNT);
 	stats->connection_errors += own->connection_errors;
 	stats->operation_errors += own->operation_errors;
 	stats->credit_stalls += own->credit_stalls;
@@ -120,6 +123,18 @@ static void log_nics(const char *name, const struct fi_weft_stats *stats)
 			  stats->rails[i].queue_pairs, stats->rails[i].failures);
 }
 
+static void log_device_paths(const char *name, const struct fi_weft_stats *stats)
+{
+	static const char *const paths[] = {"copied", "staged", "by IPC", "by the NIC"};
+
+	for (size_t path = 0; path < FI_WEFT_DEVICE_PATH_COUNT; path++)
+		if (stats->device[path].messages)
+			weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+				  "%s: device memory, %s: %" PRIu64 " (%" PRIu64 " bytes)", name,
+				  paths[path], stats->device[path].messages,
+				  stats->device[path].bytes);
+}
+
 void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 {
 	struct weft_address_text name = weft_address_text(weft_endpoint_address(endpoint));
@@ -138,6 +153,7 @@ void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 		  name.text, stats.unexpected_peak, stats.cache_hits, stats.cache_misses,
 		  stats.pool_bytes);
 	log_nics(name.text, &stats);
+	log_device_paths(name.text, &stats);
 	if (stats.reconnections)
 		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
 			  "%s: reconnections %" PRIu64 "; resent packets %" PRIu64, name.text,

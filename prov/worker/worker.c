@@ -5,7 +5,8 @@
 #define SMALLEST_BUFFER 128
 #define BUFFER_REGION_SIZE (256 * WEFT_KIB)
 
-static void init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer)
+static void init_pools(struct weft_pools *pools, struct weft_hmem *hmem,
+		       struct weft_trimmer *trimmer)
 {
 	struct weft_pool_attr buffers = {.name = "message buffers",
 					 .entry_size = sizeof(struct weft_message) + WEFT_EAGER_MAX,
@@ -18,6 +19,7 @@ static void init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer)
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMAS], struct weft_rma, trimmer);
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_RMA_TARGETS], struct weft_rma_target, trimmer);
 	WEFT_POOL_INIT_FOR(&pools->of[WEFT_POOL_PEERS], struct weft_peer, trimmer);
+	weft_pipeline_init_pool(&pools->of[WEFT_POOL_STAGES], hmem, trimmer);
 	weft_rdma_init_pools(pools, trimmer);
 	weft_pool_set_init(&pools->buffers, &buffers, SMALLEST_BUFFER, BUFFER_REGION_SIZE);
 	weft_index_init(&pools->announcements);
@@ -43,7 +45,7 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 				      .settings = &domain->settings};
 	weft_cm_init(&worker->cm);
 	weft_list_init(&worker->absent);
-	init_pools(&worker->pools, &worker->loop.trimmer);
+	init_pools(&worker->pools, domain->hmem, &worker->loop.trimmer);
 	weft_lock_acquire(&worker->loop.lock);
 	if (!status)
 		status = weft_ifaces_open(&worker->ifaces, &worker->loop, &domain->nics,

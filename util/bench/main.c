@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "../common/gpu.h"
 #include "tests.h"
 
 #define TIMED (TAKES_SIZES | TAKES_DURATION)
@@ -74,7 +75,7 @@ static void meet_peers(struct bench *bench)
 	team_barrier(&bench->team);
 }
 
-static void set_up(struct bench *bench, struct fi_info *info)
+static void set_up(struct bench *bench, struct fi_info *info, bool on_gpu)
 {
 	const struct plan *plan = bench->plan;
 	size_t largest = list_largest(&plan->sizes);
@@ -84,7 +85,8 @@ static void set_up(struct bench *bench, struct fi_info *info)
 	if (largest > info->ep_attr->max_msg_size)
 		fail("%s carries at most %zu bytes in a message", info->fabric_attr->prov_name,
 		     info->ep_attr->max_msg_size);
-	payload_open(&bench->payload, clamp(plan->ranks - 1, 1, SIZE_MAX), largest, messages);
+	payload_open(&bench->payload, clamp(plan->ranks - 1, 1, SIZE_MAX), largest, messages,
+		     on_gpu);
 	bench->payload.is_fresh = plan->fresh;
 	started = now_ns();
 	/* At most, a send and a receive for each message and peer, and their signals. */
@@ -111,11 +113,25 @@ static void tear_down(struct bench *bench)
 	free(bench->remotes);
 }
 
+/* It comes after the ranks are forked, because no child of a process that uses CUDA can. */
+static void choose_gpu(const struct options *options)
+{
+	if (options->gpu == NO_GPU)
+		return;
+	if (options->plan.fresh)
+		fail_usage("--fresh has the processor touch the buffers, so it takes no --gpu");
+	const char *fault = gpu_choose(options->gpu);
+	if (fault)
+		fail("cannot use GPU %d: %s", options->gpu, fault);
+}
+
 static struct fi_info *choose_provider(struct team *team, const struct options *options)
 {
 	unsigned features = tests[options->plan.test].features;
 	struct fi_info *info =
-		node_choose_provider(options, FI_TAGGED | (features & NEEDS_RMA ? FI_RMA : 0),
+		node_choose_provider(options,
+				     FI_TAGGED | (features & NEEDS_RMA ? FI_RMA : 0) |
+					     (options->gpu == NO_GPU ? 0 : FI_HMEM),
 				     features & NEEDS_THREADS ? FI_THREAD_SAFE : FI_THREAD_DOMAIN);
 
 	/* If rank 0 fails too, the others end in here, and a wrong name is reported only once. */
@@ -139,8 +155,9 @@ int main(int argc, char **argv)
 	options_parse(&options, argc, argv);
 	report_prepare(&options);
 	team_form(&bench.team, &options);
+	choose_gpu(&options);
 	info = choose_provider(&bench.team, &options);
-	set_up(&bench, info);
+	set_up(&bench, info, options.gpu != NO_GPU);
 	if (!bench.team.rank)
 		report_begin(&bench.report, &options, info);
 	tests[options.plan.test].run(&bench);

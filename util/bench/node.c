@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../common/gpu.h"
+
 enum {
 	COMPLETION_BATCH = 64,
 	POLLS_BETWEEN_CHECKS = 1 << 14
@@ -32,6 +34,7 @@ struct fi_info *node_choose_provider(const struct options *options, uint64_t cap
 	hints->domain_attr->threading = threading;
 	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
 	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->mr_mode |= caps & FI_HMEM ? FI_MR_HMEM : 0;
 	hints->domain_attr->name = copy_of(options->domain);
 	hints->fabric_attr->prov_name = copy_of(options->provider);
 	status = fi_getinfo(version, NULL, NULL, 0, hints, &info);
@@ -53,7 +56,9 @@ static void open_endpoint(struct node *node, size_t operations)
 	struct fi_cq_attr cq = {.format = FI_CQ_FORMAT_TAGGED, .size = operations + 1024};
 	struct fi_av_attr av = {.type = info->domain_attr->av_type};
 
-	node->inject_size = info->tx_attr->inject_size;
+	/* An inject has no descriptor to say that its buffer is on a GPU. */
+	node->inject_size =
+		info->domain_attr->mr_mode & FI_MR_HMEM ? 0 : info->tx_attr->inject_size;
 	node->yields = node->team->local_ranks > node->team->cpus;
 	node->next_context = node->contexts = allocate(operations, sizeof(*node->contexts));
 	check(fi_cq_open(node->domain, &cq, &node->cq, NULL), "fi_cq_open");
@@ -96,19 +101,25 @@ struct remote node_offer_memory(struct node *node, void *memory, size_t size)
 {
 	static uint64_t keys;
 	int mode = node->info->domain_attr->mr_mode;
-	uint64_t access = FI_SEND | FI_RECV;
+	struct fi_mr_attr attr = {.mr_iov = &(struct iovec){memory, size},
+				  .iov_count = 1,
+				  .access = FI_SEND | FI_RECV,
+				  .requested_key = ++keys};
 
+	if (gpu_holds(memory)) {
+		attr.iface = FI_HMEM_CUDA;
+		attr.device.cuda = gpu_chosen();
+	}
 	if (node->info->caps & FI_RMA)
-		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-	else if (!(mode & FI_MR_LOCAL))
+		attr.access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
+	else if (!(mode & (FI_MR_LOCAL | FI_MR_HMEM)))
 		return (struct remote){0};
-	check(fi_mr_reg(node->domain, memory, size, access, 0, ++keys, 0, &node->mr, NULL),
-	      "fi_mr_reg");
+	check(fi_mr_regattr(node->domain, &attr, 0, &node->mr), "fi_mr_regattr");
 	if (mode & FI_MR_ENDPOINT) {
 		check(fi_mr_bind(node->mr, &node->ep->fid, 0), "fi_mr_bind");
 		check(fi_mr_enable(node->mr), "fi_mr_enable");
 	}
-	if (mode & FI_MR_LOCAL)
+	if (mode & (FI_MR_LOCAL | FI_MR_HMEM))
 		node->descriptor = fi_mr_desc(node->mr);
 	return (struct remote){.address = mode & FI_MR_VIRT_ADDR ? (uintptr_t)memory : 0,
 			       .key = fi_mr_key(node->mr)};

@@ -28,6 +28,7 @@ static const char help[] =
 	"      --count N           addresses to insert (100000), messages to step through (200),\n"
 	"                          all-to-alls of each size (1), or threads (2)\n"
 	"  -c, --cpus LIST         pin ranks to these in turn, such as 0,2 or 0-3 (default: all)\n"
+	"  -g, --gpu N             keep this host's buffers on that CUDA device\n"
 	"  -l, --listen HOST:PORT  serve one run of --connect, which chooses the test\n"
 	"  -C, --connect HOST:PORT run against --listen there, instead of forking here\n"
 	"      --timeout TIME      give up when nothing happens for so long (default: 60s; 0: never)\n"
@@ -61,6 +62,7 @@ static const struct option long_options[] = {
 	{"masked", no_argument, NULL, MASKED},
 	{"count", required_argument, NULL, ITEM_COUNT},
 	{"cpus", required_argument, NULL, 'c'},
+	{"gpu", required_argument, NULL, 'g'},
 	{"listen", required_argument, NULL, 'l'},
 	{"connect", required_argument, NULL, 'C'},
 	{"timeout", required_argument, NULL, TIMEOUT},
@@ -120,6 +122,14 @@ static unsigned set_in_plan(struct plan *plan, int option, const char *value)
 	}
 }
 
+static uint64_t require_range(const char *what, uint64_t value, uint64_t least, uint64_t most)
+{
+	if (value < least || value > most)
+		fail_usage("%s must be from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, what, least,
+			   most, value);
+	return value;
+}
+
 static bool set_for_host(struct options *options, int option, const char *value)
 {
 	switch (option) {
@@ -131,6 +141,9 @@ static bool set_for_host(struct options *options, int option, const char *value)
 		return true;
 	case 'c':
 		value_cpus("--cpus", value, &options->cpus);
+		return true;
+	case 'g':
+		options->gpu = (int)require_range("--gpu", value_number("--gpu", value), 0, 255);
 		return true;
 	case 'l':
 		value_place("--listen", value, &options->listen);
@@ -161,7 +174,7 @@ static const char *option_name(int option)
 
 static int next_option(int argc, char **argv)
 {
-	int option = getopt_long(argc, argv, ":p:d:s:t:w:n:c:l:C:jhV", long_options, NULL);
+	int option = getopt_long(argc, argv, ":p:d:s:t:w:n:c:g:l:C:jhV", long_options, NULL);
 
 	if (option == 'h')
 		print_help();
@@ -215,7 +228,8 @@ void options_parse(struct options *options, int argc, char **argv)
 	const struct test *test;
 	int option;
 
-	*options = (struct options){.timeout_ns = value_time_limit("--timeout", "60s")};
+	*options =
+		(struct options){.timeout_ns = value_time_limit("--timeout", "60s"), .gpu = NO_GPU};
 	set_defaults(&options->plan, name ? name : tests[0].name);
 	test = &tests[options->plan.test];
 	while ((option = next_option(argc, argv)) != -1) {
@@ -230,13 +244,6 @@ void options_parse(struct options *options, int argc, char **argv)
 	if (options->connect.text && test->ranks == 1)
 		fail_usage("%s runs in one process, so it takes no --connect", test->name);
 	plan_validate(&options->plan);
-}
-
-static void require_range(const char *what, uint64_t value, uint64_t least, uint64_t most)
-{
-	if (value < least || value > most)
-		fail_usage("%s must be from %" PRIu64 " to %" PRIu64 ", not %" PRIu64, what, least,
-			   most, value);
 }
 
 static void require_each(const char *what, const struct list *list, uint64_t least, uint64_t most)

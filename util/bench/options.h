@@ -8,7 +8,8 @@
 #include <stdint.h>
 
 enum {
-	LIST_LIMIT = 128
+	LIST_LIMIT = 128,
+	NO_GPU = -1
 };
 
 struct list {
@@ -40,6 +41,7 @@ struct options {
 	struct place listen, connect;
 	struct cpus cpus;
 	uint64_t timeout_ns;
+	int gpu; /* Its ordinal, or NO_GPU. */
 	bool json;
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../common/gpu.h"
 #include "support.h"
 
 /* Beyond this, messages share slots. It keeps registered memory within common limits. */
@@ -13,21 +14,33 @@ enum {
 	LINE = 64
 };
 
-void payload_open(struct payload *payload, size_t senders, size_t largest, size_t messages)
+static void transfer(const struct payload *payload, void *to, const void *from, size_t length)
+{
+	if (payload_is_on_gpu(payload) && !gpu_copy(to, from, length))
+		fail("cannot copy %zu bytes to or from the GPU", length);
+}
+
+void payload_open(struct payload *payload, size_t senders, size_t largest, size_t messages,
+		  bool on_gpu)
 {
 	size_t wanted = clamp(largest * messages, largest, SPREAD_LIMIT);
 
 	*payload = (struct payload){.lanes = INCOMING + senders,
 				    .lane_size = (wanted / PAGE + 1) * PAGE};
-	payload->memory = aligned_alloc(PAGE, payload->lanes * payload->lane_size);
-	if (!payload->memory)
+	size_t size = payload->lanes * payload->lane_size;
+	payload->shadow = aligned_alloc(PAGE, size);
+	payload->memory = on_gpu ? gpu_allocate(size, false) : payload->shadow;
+	if (!payload->shadow || !payload->memory)
 		fail("no memory for %zu buffers of %zu bytes", payload->lanes, payload->lane_size);
-	memset(payload->memory, 0, payload->lanes * payload->lane_size);
+	memset(payload->shadow, 0, size);
+	transfer(payload, payload->memory, payload->shadow, size);
 }
 
 void payload_close(struct payload *payload)
 {
-	free(payload->memory);
+	if (payload_is_on_gpu(payload))
+		gpu_free(payload->memory);
+	free(payload->shadow);
 }
 
 /* The eight bytes at this offset of a lane. */
@@ -46,15 +59,17 @@ void payload_renew(struct payload *payload, size_t rank, size_t size, size_t mes
 	payload->size = size;
 	payload->slots = size ? clamp(payload->lane_size / size, 1, messages) : 1;
 	for (size_t offset = 0; offset < payload->slots * size; offset += sizeof(uint64_t))
-		memcpy(payload->memory + offset, &(uint64_t){pattern(payload, rank, offset)},
+		memcpy(payload->shadow + offset, &(uint64_t){pattern(payload, rank, offset)},
 		       sizeof(uint64_t));
+	transfer(payload, payload->memory, payload->shadow, payload->slots * size);
 }
 
 void payload_verify(const struct payload *payload, size_t lane, size_t sender)
 {
-	const char *data = payload_at(payload, lane, 0);
+	char *data = payload->shadow + payload_offset(payload, lane, 0);
 	size_t length = payload->slots * payload->size;
 
+	transfer(payload, data, payload_at(payload, lane, 0), length);
 	for (size_t offset = 0; offset < length; offset += sizeof(uint64_t)) {
 		bool is_stamp = payload->is_fresh && offset % LINE == 0;
 		uint64_t expected = is_stamp ? payload->consumed : pattern(payload, sender, offset);

@@ -12,6 +12,7 @@
 
 struct payload {
 	char *memory;
+	char *shadow; /* The same, or its copy on the host if it is on a GPU. */
 	size_t lanes, lane_size;
 	size_t size, slots;
 	/* Changes with every batch, so that stale data never passes. */
@@ -26,8 +27,14 @@ enum {
 	INCOMING
 };
 
-void payload_open(struct payload *payload, size_t senders, size_t largest, size_t messages);
+void payload_open(struct payload *payload, size_t senders, size_t largest, size_t messages,
+		  bool on_gpu);
 void payload_close(struct payload *payload);
+
+static inline bool payload_is_on_gpu(const struct payload *payload)
+{
+	return payload->memory != payload->shadow;
+}
 
 /* Spreads so many messages over as many slots as fit, and writes new data to send. */
 void payload_renew(struct payload *payload, size_t rank, size_t size, size_t messages);

@@ -29,7 +29,8 @@ static void open_stream(struct stream *stream, struct bench *bench)
 	struct payload *payload = &stream->payload;
 
 	*stream = (struct stream){.bench = bench};
-	payload_open(payload, 1, list_largest(&plan->sizes), plan->window);
+	payload_open(payload, 1, list_largest(&plan->sizes), plan->window,
+		     payload_is_on_gpu(&bench->payload));
 	node_open_beside(&stream->sender, &bench->node, plan->window);
 	node_open_beside(&stream->receiver, &bench->node, plan->window);
 	node_offer_memory(&stream->sender, payload->memory, payload->lanes * payload->lane_size);

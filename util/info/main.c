@@ -92,6 +92,7 @@ static void survey(const char *host)
 		report_text(NULL, "verbs");
 	report_close();
 	survey_process(&settings, uses_verbs);
+	survey_gpus(&settings, uses_verbs);
 	survey_offers();
 	if (host)
 		survey_route(host, &settings);

@@ -8,8 +8,7 @@
 #include "survey.h"
 #include "weft/transport/verbs.h"
 
-/* A port's first entry is its best. */
-static bool is_first_entry(const struct weft_ports *ports, const struct weft_port *port)
+bool is_first_entry(const struct weft_ports *ports, const struct weft_port *port)
 {
 	const struct weft_port *first = ports->entries;
 

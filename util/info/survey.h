@@ -27,6 +27,12 @@ void check_leftover(const char *name);
 /* ports.c. Returns whether weft has a port to use. */
 bool survey_ports(const struct weft_settings *settings);
 
+/* A port has an entry for each of its addresses, and the first is its best. */
+bool is_first_entry(const struct weft_ports *ports, const struct weft_port *port);
+
+/* gpus.c */
+void survey_gpus(const struct weft_settings *settings, bool uses_verbs);
+
 /* access.c. Returns whether this process can open the host's RDMA devices. */
 bool check_device_access(void);
 

@@ -11,7 +11,12 @@
 
 struct weft_iov {
 	size_t length; /* The sum of the pieces. */
-	size_t count;
+	uint32_t count;
+	union {
+		uint8_t gpus[WEFT_IOV_LIMIT]; /* Of each piece, or 0 for host memory; see
+						 mem/hmem.h. */
+		uint32_t on_device; /* Whether any is. */
+	};
 	struct iovec iov[WEFT_IOV_LIMIT];
 };
 
@@ -36,6 +41,7 @@ static inline void weft_iov_single(struct weft_iov *buffer, const void *base, si
 {
 	buffer->length = length;
 	buffer->count = 1;
+	buffer->on_device = false;
 	buffer->iov[0] = (struct iovec){(void *)base, length};
 }
 
@@ -49,6 +55,6 @@ size_t weft_iov_seek(const struct weft_iov *buffer, size_t *offset);
 void weft_iov_slice(const struct weft_iov *buffer, size_t offset, size_t length,
 		    struct weft_iov *slice);
 
-/* Both copies stop at the end of the vector. */
+/* Both copies are for host memory, and stop at the end of the vector. */
 void weft_iov_read(const struct weft_iov *buffer, size_t offset, void *to, size_t length);
 void weft_iov_write(const struct weft_iov *buffer, size_t offset, const void *from, size_t length);

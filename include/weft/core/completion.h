@@ -29,6 +29,7 @@ enum weft_cause {
 	WEFT_CAUSE_DEVICE_FAILED,
 	WEFT_CAUSE_IN_DOUBT,
 	WEFT_CAUSE_NO_HINT,
+	WEFT_CAUSE_GPU,
 };
 
 /* Takes any number, since it comes back from the application. */
@@ -43,6 +44,7 @@ struct weft_failure {
 #define WEFT_CANCELED ((struct weft_failure){FI_ECANCELED, WEFT_CAUSE_CANCELED})
 #define WEFT_PEER_CLOSED ((struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED})
 #define WEFT_PEER_SILENT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_PEER_LOST})
+#define WEFT_GPU_FAILED ((struct weft_failure){FI_EIO, WEFT_CAUSE_GPU})
 #define WEFT_NO_RESOURCES ((struct weft_failure){FI_ENOMEM, WEFT_CAUSE_RESOURCES})
 
 /* The count joins the parts of one piece of work, and the status is the first failure of any. */

@@ -12,6 +12,7 @@ struct weft_mr {
 	struct weft_domain *domain;
 	struct weft_region *local_region; /* For the application's own operations, or NULL. */
 	struct weft_counter *writes;
+	struct weft_allocation allocation;
 
 	/* The rest is for the operations of peers. */
 	uint64_t access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, or 0 if they have none. */
@@ -41,6 +42,16 @@ struct weft_keys {
 /* `nics` has a bit for each back end through which peers may reach regions by themselves. */
 void weft_keys_init(struct weft_keys *keys, struct weft_memory *memory, int mr_mode, unsigned nics);
 void weft_keys_destroy(struct weft_keys *keys);
+/* Whether its pages stay where they were registered, as device memory's always do. */
+static inline bool weft_mr_is_allocated(const struct weft_keys *keys, const struct weft_mr *mr)
+{
+	return keys->mr_mode & FI_MR_ALLOCATED || mr->allocation.gpu != WEFT_HOST;
+}
+
+/* A region of the application's memory that has no slot filled yet, or NULL. */
+struct weft_region *weft_mr_create_region(struct weft_keys *keys, const struct weft_mr *mr,
+					  const struct iovec *buffer, unsigned access);
+
 struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key);
 
 /*

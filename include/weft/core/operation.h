@@ -27,6 +27,7 @@
 #define WEFT_SHARED_RECEIVE (1ULL << 60) /* It is posted to shared queues. */
 #define WEFT_LENT_RECEIVE (1ULL << 61) /* They have given it to a member. */
 #define WEFT_INDEXED_RECEIVE (1ULL << 62) /* See posted.c. */
+#define WEFT_DEVICE_RECEIVE (1ULL << 63) /* Its buffer has a piece on a GPU. */
 
 /* A send or a receive, as the application described it. */
 struct weft_operation {

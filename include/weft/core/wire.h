@@ -7,6 +7,7 @@
 #include "weft/core/address.h"
 #include "weft/core/completion.h"
 #include "weft/core/operation.h"
+#include "weft/mem/ipc.h"
 #include "weft/mem/pool.h"
 
 /* Of a packet that starts a one-sided operation. */
@@ -210,17 +211,26 @@ static inline uint64_t weft_wire_key_digest(uint64_t key)
 /* Hides the device's keys from a reader who lacks the region's, or brings them back. */
 void weft_wire_veil(struct weft_nic_address *start, uint64_t key);
 
+struct weft_wire_piece {
+	struct weft_nic_address start;
+	uint64_t length;
+};
+
 /* A buffer that the peer may copy directly. The payload's length says how many pieces follow. */
 struct weft_wire_buffer {
 	weft_handle handle;
 	uint64_t length;
 	uint16_t will_stream; /* The owner expects to be free to, if it is asked. */
 	uint16_t is_pushed; /* It streams all of it without being asked. */
-	uint32_t revocable; /* What a NIC has read counts only once the owner has confirmed it. */
-	struct weft_wire_piece {
-		struct weft_nic_address start;
-		uint64_t length;
-	} iov[WEFT_IOV_LIMIT];
+	uint16_t revocable; /* What a NIC has read counts only once the owner has confirmed it. */
+	uint16_t is_ipc;
+	union {
+		struct weft_wire_piece iov[WEFT_IOV_LIMIT];
+		struct { /* Device memory, for a peer on the same host. */
+			struct weft_wire_piece piece;
+			struct weft_ipc_handle allocation;
+		} ipc;
+	};
 };
 
 static inline uint8_t weft_wire_flags(uint64_t flags)
@@ -259,8 +269,11 @@ struct weft_remote_buffer {
 	weft_handle handle;
 	size_t length;
 	struct weft_iov pieces; /* Empty if the peer offers no direct access. */
-	uint32_t keys[WEFT_IOV_LIMIT][WEFT_MAX_RAILS];
-	bool will_stream, is_pushed, revocable;
+	union {
+		uint32_t keys[WEFT_IOV_LIMIT][WEFT_MAX_RAILS];
+		struct weft_ipc_handle ipc;
+	};
+	bool will_stream, is_pushed, revocable, is_ipc;
 };
 
 /* Both take and give the length of the payload. Decoding checks all that can be checked. */

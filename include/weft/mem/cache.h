@@ -3,7 +3,8 @@
  * The registration cache: keeps regions of watched memory registered after their use.
  *
  * A region is exactly the buffer that was asked for, and is never widened or merged, so that a key
- * which a peer has seen opens nothing else. The memory's mutex guards the cache.
+ * which a peer has seen opens nothing else. Device memory is not watched; its entries are checked
+ * against their allocation's id. The memory's mutex guards the cache.
  */
 #pragma once
 
@@ -27,6 +28,7 @@ struct weft_cache {
 	size_t bytes;
 	struct weft_list by_age;
 
+	struct weft_list on_device; /* In the order in which they are to be checked. */
 	uint64_t cursor; /* In the monitor's log. */
 	struct weft_cache_memo memos[WEFT_CACHE_MEMOS];
 	size_t next_memo;
@@ -50,6 +52,14 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 /* Keeps a region that has just been registered, with a reference of its own, if it can. */
 void weft_cache_insert(struct weft_cache *cache, struct weft_region *region,
 		       struct weft_cache_memo *memo);
+
+/* The same two for device memory. A region must lie within its allocation. */
+struct weft_region *weft_cache_find_on_device(struct weft_cache *cache, const void *base,
+					      size_t length, unsigned access, uint64_t id);
+void weft_cache_insert_on_device(struct weft_cache *cache, struct weft_region *region);
+
+/* Drops one entry if its allocation is gone. A registration keeps freed device memory taken. */
+void weft_cache_check_next(struct weft_cache *cache, const struct weft_gpu_ops *ops);
 
 /* For a buffer that could not be registered, so that the next try does not look it up again. */
 void weft_cache_refuse(struct weft_cache_memo *memo);

@@ -7,6 +7,7 @@
 
 #include "weft/base/iov.h"
 #include "weft/mem/cache.h"
+#include "weft/mem/hmem.h"
 
 struct weft_memory {
 	pthread_mutex_t mutex; /* Workers share the memory. This is taken after their locks. */
@@ -16,6 +17,7 @@ struct weft_memory {
 	struct weft_backend *backends[WEFT_MAX_BACKENDS];
 	unsigned backend_count;
 	struct weft_cache cache;
+	struct weft_hmem *hmem; /* Or NULL. It is its owner's, and outlives the memory. */
 };
 
 void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes);
@@ -60,6 +62,13 @@ WEFT_INLINE void weft_descs_init(struct weft_descs *descs, void *const *given, s
 	for (size_t i = 0; i < count; i++)
 		descs->regions[i] = given ? (uintptr_t)given[i] : 0;
 }
+
+/*
+ * Finds out which pieces of a buffer are on a device: from their descriptors, or else from the
+ * driver. With NULL it always asks that. It takes the mutex.
+ */
+int weft_memory_locate(struct weft_memory *memory, struct weft_iov *buffer,
+		       const struct weft_descs *descs);
 
 /* These take the mutex. The first registers `length` bytes, all or nothing. */
 bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,

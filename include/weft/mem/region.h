@@ -8,6 +8,7 @@
 
 #include "weft/base/list.h"
 #include "weft/base/tree.h"
+#include "weft/mem/gpu.h"
 #include "weft/mem/pool.h"
 
 #define WEFT_MAX_BACKENDS 4
@@ -23,6 +24,7 @@ enum weft_access {
 struct weft_registration {
 	void *object; /* The back end's own. */
 	uint32_t local_key, remote_key;
+	bool is_dmabuf;
 };
 
 struct weft_region;
@@ -41,11 +43,12 @@ struct weft_region {
 	char *base;
 	uint64_t alias; /* Unless it is 0, what peers' NICs call the first byte. */
 	size_t length;
+	struct weft_allocation allocation; /* Its creator fills this in, for device memory. */
 	unsigned access; /* A set of enum weft_access. */
 	unsigned attached; /* A bit for each filled slot. */
 	size_t references;
 	struct weft_registration slots[WEFT_MAX_BACKENDS];
-	struct weft_list cache_node;
+	struct weft_list cache_node, check_node;
 	struct weft_tree_node cache_range;
 	void *witness; /* While the cache keeps shared memory. */
 };
@@ -56,6 +59,15 @@ struct weft_region *weft_region_create(struct weft_memory *memory, const void *b
 
 /* Fills the slots whose bits are set, all or none. Slots that were filled before stay so. */
 int weft_region_attach(struct weft_region *region, unsigned slots);
+
+/* Whether a NIC may be given a region of device memory. If so, and it has one, this is its dma-buf.
+ */
+struct weft_dmabuf {
+	int fd; /* -1 for none. The caller closes it. */
+	size_t offset;
+};
+
+bool weft_region_export(const struct weft_region *region, struct weft_dmabuf *dmabuf);
 
 /* Creates a region and fills the back end's slot, or returns NULL. */
 struct weft_region *weft_region_register(struct weft_memory *memory,

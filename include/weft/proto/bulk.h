@@ -7,7 +7,8 @@
  */
 #pragma once
 
-#include "weft/proto/context.h"
+#include "weft/mem/pipeline.h"
+#include "weft/proto/buffer.h"
 
 /* A connection's. It starts zeroed. */
 struct weft_bulk {
@@ -31,6 +32,7 @@ struct weft_bulk_send {
 	bool revocable; /* The owner sets it before it describes an offer that it may revoke. */
 	size_t wanted, sent;
 	weft_handle receiver;
+	struct weft_pipeline pipeline; /* For streaming from a device. */
 };
 
 struct weft_bulk_get {
@@ -46,6 +48,7 @@ struct weft_bulk_get {
 	size_t length, moved;
 	bool streaming; /* The CTS has been sent. */
 	uint64_t timed_from; /* 0 unless it is a sample for the tuner. */
+	struct weft_pipeline pipeline; /* For a stream to a device. */
 };
 
 /* bulk_send.c. Without descriptors, the peer is given no direct access. NULL without memory. */
@@ -114,4 +117,15 @@ void weft_bulk_cut(struct weft_pools *pools, struct weft_bulk_filter filter,
 static inline uint64_t weft_bulk_key(const struct weft_conn *conn, weft_handle handle)
 {
 	return weft_hash_mix((uintptr_t)conn) ^ handle;
+}
+
+static inline int weft_bulk_open_pipeline(const struct weft_conn *conn,
+					  struct weft_pipeline *pipeline,
+					  const struct weft_iov *buffer, size_t length)
+{
+	struct weft_pools *pools = weft_conn_ep(conn)->pools;
+
+	return pipeline->stage ? 0
+			       : weft_pipeline_open(pipeline, &pools->of[WEFT_POOL_STAGES],
+						    &pools->buffers, buffer, length);
 }

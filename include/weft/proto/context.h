@@ -20,6 +20,7 @@ enum weft_pool_id {
 	WEFT_POOL_RMA_TARGETS,
 	WEFT_POOL_KNOWN_KEYS,
 	WEFT_POOL_PEERS,
+	WEFT_POOL_STAGES,
 	WEFT_POOL_COUNT,
 };
 
@@ -56,6 +57,7 @@ struct weft_reporters {
 /* The base of an endpoint. */
 struct weft_base_ep {
 	struct weft_pools *pools;
+	struct weft_hmem *hmem; /* The domain's, or NULL. */
 	struct weft_base_ep *queues; /* Whose matchers serve: its own, or a shared context's. */
 	struct weft_reporters report;
 	struct weft_endpoint_attr attr;
@@ -67,6 +69,7 @@ struct weft_base_ep {
 	struct weft_index requests; /* Those that fi_cancel may reach, by their context. */
 	int64_t announced_bytes; /* What its sends cost while they wait for a receive. */
 	bool told_of_limit;
+	int p2p; /* FI_OPT_FI_HMEM_P2P. */
 	size_t remote_entries; /* What peers' operations have reserved in the receive queue. */
 
 	struct weft_matcher matchers[2]; /* Untagged, then tagged. */

@@ -67,7 +67,7 @@ WEFT_INLINE bool weft_eager_on_short(struct weft_source *source, struct weft_cre
 	struct weft_receive *receive = WEFT_CONTAINER(posted, struct weft_receive, posted);
 	if (weft_unlikely(envelope.length > receive->buffer.iov[0].iov_len ||
 			  receive->flags & (FI_MULTI_RECV | FI_SOURCE_ERR | WEFT_SHARED_RECEIVE |
-					    WEFT_INDEXED_RECEIVE)))
+					    WEFT_INDEXED_RECEIVE | WEFT_DEVICE_RECEIVE)))
 		return false;
 
 	credit->granted = granted;

@@ -37,6 +37,7 @@ static inline void weft_rdma_prepare(struct weft_rma *rma, struct weft_rdma_peer
 	rma->direct.peer = peer;
 	rma->direct.lookups_before = peer->lookups;
 	rma->direct.refusals = rma->direct.rereads = 0;
+	rma->direct.mrs.count = 0;
 	rma->direct.is_active = false;
 	rma->direct.is_ruled_out = rma->request.flags & FI_ATOMIC;
 }

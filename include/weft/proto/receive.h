@@ -34,6 +34,8 @@ struct weft_receive {
 	size_t used, open_parts; /* Of a whole. */
 	bool retired; /* It takes no more messages, and ends with its last part... */
 	struct weft_failure ending; /* ...in this way. */
+
+	struct weft_failure copy_failure; /* With WEFT_DEVICE_RECEIVE. */
 };
 
 /* What is kept of an RTS in place of the message's bytes. */
@@ -171,6 +173,17 @@ WEFT_INLINE void weft_receive_describe(struct weft_receive *receive, struct weft
 	receive->context = operation->context;
 	receive->whole = NULL;
 	weft_descs_init(&receive->descs, operation->descriptors, operation->count);
+}
+
+/* Puts bytes of its message in the buffer. A failure is reported when the receive is finished. */
+WEFT_INLINE void weft_receive_write(struct weft_receive *receive, size_t offset, const void *from,
+				    size_t length)
+{
+	struct weft_failure failure =
+		weft_buffer_write(receive->ep, &receive->buffer, offset, from, length);
+
+	if (weft_unlikely(failure.error))
+		receive->copy_failure = failure;
 }
 
 /* All that unposting takes, unless the receive is indexed. */

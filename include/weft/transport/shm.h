@@ -65,6 +65,7 @@ struct weft_shm_lane {
 	uint32_t revocations_noted;
 	pid_t peer_pid;
 	uint64_t token, peer_token, peer_token_address;
+	struct weft_ipc_cache ipc;
 };
 
 extern const struct weft_transport weft_shm_transport;

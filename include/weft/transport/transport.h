@@ -126,6 +126,7 @@ struct weft_rdma {
 	const struct weft_mrs *mrs;
 	const struct weft_remote_buffer *remote;
 	size_t length;
+	struct weft_hmem *hmem; /* If the peer's is device memory. */
 };
 
 enum weft_kept_type {

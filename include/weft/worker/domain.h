@@ -17,6 +17,7 @@ struct weft_domain {
 	struct weft_settings settings;
 	bool threaded; /* Several of the application's threads may be inside at once. */
 	bool automatic; /* Threads of ours drive progress. */
+	struct weft_hmem *hmem; /* NULL without FI_HMEM. Stopping closes it. */
 
 	struct weft_memory memory;
 	struct weft_keys keys;

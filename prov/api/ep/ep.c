@@ -135,6 +135,9 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 				   .ep_attr = info->ep_attr};
 	int status = weft_hints_check(&relevant, info->ep_attr->type, &ep->domain->port);
 
+	if (!status && info->caps & FI_HMEM && !ep->domain->hmem)
+		status = weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
+				     "FI_HMEM needs a domain that was opened with it");
 	if (status)
 		return status;
 	ep->type = info->ep_attr->type;

@@ -68,6 +68,12 @@ static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *
 		return weft_option_out(ep->endpoint->base.queues->min_multi_recv, value, length);
 	if (name == FI_OPT_CM_DATA_SIZE && ep->type == FI_EP_MSG)
 		return weft_option_out(WEFT_CONNECTION_DATA_SIZE, value, length);
+	if (name == FI_OPT_FI_HMEM_P2P && ep->domain->hmem)
+		return copy_out(&(int){ep->domain->hmem->allows_p2p ? ep->endpoint->base.p2p
+								    : FI_HMEM_P2P_DISABLED},
+				sizeof(int), value, length);
+	if (name == OPT_CUDA_API_PERMITTED && ep->domain->hmem)
+		return copy_out(&(bool){true}, sizeof(bool), value, length);
 	if (name == OPT_SHARED_MEMORY_PERMITTED)
 		return copy_out(&(bool){ep->endpoint->base.local.transports & WEFT_SHM},
 				sizeof(bool), value, length);
@@ -92,16 +98,49 @@ static int set_size(struct weft_ep *ep, int name, const void *value, size_t leng
 	return 0;
 }
 
-/* weft never calls CUDA, so forbidding that is granted too. */
+static bool is_enabled(const struct weft_ep *ep)
+{
+	return ep->usable_caps || (ep->parent && ep->parent->usable_caps);
+}
+
+static int set_p2p(struct weft_ep *ep, const void *value, size_t length)
+{
+	int mode;
+
+	if (!value || length != sizeof(mode))
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "FI_OPT_FI_HMEM_P2P is an int");
+	memcpy(&mode, value, sizeof(mode));
+	if (mode == FI_HMEM_P2P_REQUIRED)
+		return weft_refuse(
+			FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+			"FI_HMEM_P2P_REQUIRED cannot be kept: short transfers and atomics are copied");
+	if (mode != FI_HMEM_P2P_ENABLED && mode != FI_HMEM_P2P_PREFERRED &&
+	    mode != FI_HMEM_P2P_DISABLED)
+		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "FI_OPT_FI_HMEM_P2P has no mode %d",
+				   mode);
+	/* Peers are told at first contact whether their NICs may reach our regions. */
+	if (is_enabled(ep) && mode == FI_HMEM_P2P_DISABLED && ep->endpoint->base.p2p != mode)
+		return weft_refuse(
+			FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+			"peer-to-peer transfers are turned off before an endpoint is enabled");
+	for (size_t i = 0; i < weft_ep_endpoint_count(ep); i++)
+		weft_ep_endpoint_at(ep, i)->base.p2p = mode;
+	return 0;
+}
+
+/* Only a domain with FI_HMEM calls CUDA, and any endpoint of one may have to. */
 static int set_permission(struct weft_ep *ep, int name, const void *value, size_t length)
 {
 	unsigned transports = weft_transports_for(&ep->domain->port, &ep->domain->settings);
 
 	if (!value || length != sizeof(bool))
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "option %d is a bool", name);
-	if (name != OPT_SHARED_MEMORY_PERMITTED)
+	if (name == OPT_CUDA_API_PERMITTED && ep->domain->hmem && !*(const bool *)value)
+		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				   "with FI_HMEM, weft calls CUDA to copy and to check buffers");
+	if (name == OPT_CUDA_API_PERMITTED)
 		return 0;
-	if (ep->usable_caps || (ep->parent && ep->parent->usable_caps))
+	if (is_enabled(ep))
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "an endpoint's transports are fixed once it is enabled");
 	if (!*(const bool *)value)
@@ -127,6 +166,8 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 		status = set_size(ep, name, value, length);
 	else if (name == OPT_CUDA_API_PERMITTED || name == OPT_SHARED_MEMORY_PERMITTED)
 		status = set_permission(ep, name, value, length);
+	else if (name == FI_OPT_FI_HMEM_P2P && ep->domain->hmem)
+		status = set_p2p(ep, value, length);
 	weft_domain_unlock(ep->domain);
 	return status;
 }

@@ -63,7 +63,7 @@ uint64_t weft_attributes_caps(enum fi_ep_type type, uint64_t wanted)
 		caps |= DIRECTIONS;
 	if (caps & ONE_SIDED && !(caps & ACCESSES))
 		caps |= ACCESSES;
-	return caps & offered_caps(type);
+	return caps & (offered_caps(type) | FI_HMEM);
 }
 
 size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port *port)
@@ -182,6 +182,7 @@ static void follow_queue_hints(struct fi_info *info, const struct fi_info *hints
 
 	info->caps = weft_attributes_caps(info->ep_attr->type,
 					  hints->caps ? hints->caps | tx->caps | rx->caps : 0);
+	info->caps |= (tx->caps | rx->caps) & FI_HMEM;
 	info->tx_attr->caps = info->caps & WEFT_TX_CAPS;
 	info->rx_attr->caps = info->caps & WEFT_RX_CAPS;
 	info->tx_attr->tclass = tx->tclass;
@@ -209,12 +210,14 @@ static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_att
 static int choose_mr_mode(int offered, uint64_t caps)
 {
 	const int direct = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
+	/* Descriptors spare each operation a question to the GPU's driver. */
+	const int typed = caps & FI_HMEM ? FI_MR_HMEM : 0;
 
 	if (offered == LEGACY_MR_BASIC || offered == LEGACY_MR_SCALABLE)
 		return offered;
 	if (caps & ONE_SIDED && !(caps & FI_RMA_EVENT) && (offered & direct) == direct)
-		return offered & WEFT_MR_MODES;
-	return offered & FI_MR_ALLOCATED;
+		return offered & (WEFT_MR_MODES | typed);
+	return offered & (FI_MR_ALLOCATED | typed);
 }
 
 int weft_attributes_mr_bits(int mr_mode)
@@ -223,9 +226,13 @@ int weft_attributes_mr_bits(int mr_mode)
 }
 
 /* Open MPI 5 uses the open domain that an answer names, and addresses memory as the answer says. */
-static bool describes(const struct fi_domain_attr *attr, const struct weft_domain *open)
+static bool describes(const struct fi_domain_attr *attr, uint64_t caps,
+		      const struct weft_domain *open)
 {
+	bool is_typed = attr->mr_mode & FI_MR_HMEM;
+
 	return weft_attributes_mr_bits(attr->mr_mode) == open->keys.mr_mode &&
+	       (!(caps & FI_HMEM) || (open->hmem && open->hmem->needs_descriptors == is_typed)) &&
 	       (attr->threading == FI_THREAD_DOMAIN || open->threaded);
 }
 
@@ -245,7 +252,7 @@ static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_doma
 		attr->data_progress = hints->data_progress;
 	if (hints->mr_mode)
 		attr->mr_mode = choose_mr_mode(hints->mr_mode, caps);
-	if (hints->domain && describes(attr, weft_domain_of(&hints->domain->fid)))
+	if (hints->domain && describes(attr, caps, weft_domain_of(&hints->domain->fid)))
 		attr->domain = hints->domain;
 	return copy_key(hints->auth_key, hints->auth_key_size, &attr->auth_key,
 			&attr->auth_key_size);

@@ -97,6 +97,20 @@ static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_do
 	       allows_domain_limits(hints, prov);
 }
 
+/* Only a program that asks has a driver loaded. */
+static uint64_t offered_hmem(const struct fi_info *hints)
+{
+	uint64_t asked = hints->caps | (hints->tx_attr ? hints->tx_attr->caps : 0) |
+			 (hints->rx_attr ? hints->rx_attr->caps : 0);
+	const char *fault;
+	int count;
+
+	if (!(asked & FI_HMEM) || weft_hmem_discover(&count, &fault))
+		return asked & FI_HMEM;
+	weft_info(FI_LOG_CORE, "no FI_HMEM: %s", fault);
+	return 0;
+}
+
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 		      const struct weft_port *port)
 {
@@ -106,6 +120,7 @@ bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 	if (hints->ep_attr && hints->ep_attr->type && hints->ep_attr->type != type)
 		return false;
 	weft_attributes_limits(type, port, &prov);
+	prov.caps |= offered_hmem(hints);
 	return among("caps", hints->caps, prov.caps, FI_TYPE_CAPS) &&
 	       holds(!(hints->caps & FI_SOURCE_ERR) || hints->caps & FI_SOURCE,
 		     "FI_SOURCE_ERR without FI_SOURCE") &&

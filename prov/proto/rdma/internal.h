@@ -3,6 +3,7 @@
 #pragma once
 
 #include "weft/conn/transfer.h"
+#include "weft/proto/buffer.h"
 #include "weft/proto/rdma.h"
 
 enum weft_verdict {

@@ -46,6 +46,10 @@ static void on_done(struct weft_completion *completion)
 	struct weft_rma *rma = rma_of(completion, completion);
 	struct weft_failure status = completion->status;
 
+	if (weft_unlikely(rma->request.buffer.on_device) && !status.error)
+		status = weft_buffer_after_nic(weft_conn_ep(rma->request.conn),
+					       &rma->request.buffer, rma->request.buffer.length,
+					       rma->request.flags & FI_READ);
 	deactivate(rma);
 	rma->request.conn->local->stats.direct_operations += !status.error;
 	if (weft_likely(!status.error) || !try_again(rma, status))
@@ -57,7 +61,7 @@ WEFT_INLINE void activate(struct weft_rma *rma)
 	struct weft_request *request = &rma->request;
 
 	rma->direct.is_active = request->left = true;
-	rma->direct.posted = rma->direct.mrs.count = 0;
+	rma->direct.posted = 0;
 	request->sendq->direct++;
 	request->completion.done = on_done;
 	request->pending.cancel = cancel;
@@ -70,7 +74,8 @@ WEFT_INLINE bool can_go_at_once(const struct weft_rma *rma)
 
 	return conn->fast_lane && !(request->flags & (FI_ATOMIC | FI_FENCE | FI_REMOTE_CQ_DATA)) &&
 	       request->buffer.length - 1 < WEFT_SHORT_RMA && request->buffer.count == 1 &&
-	       rma->header.iov_count == 1 && !conn->parking.peer_parks &&
+	       !request->buffer.on_device && rma->header.iov_count == 1 &&
+	       !conn->parking.peer_parks &&
 	       !(weft_conn_ep(conn)->attr.orders_rma && weft_conn_oldest(conn, WEFT_Q_UNACKED));
 }
 
@@ -108,16 +113,13 @@ WEFT_HOT bool weft_rdma_post_short(struct weft_rma *rma)
 	return true;
 }
 
-/* A buffer that is short, or that cannot be registered to advantage, is copied. */
-static void register_buffer(struct weft_rma *rma)
+static bool register_buffer(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
 
-	if (request->buffer.length > WEFT_SHORT_RMA)
-		weft_mrs_acquire(&rma->direct.mrs, weft_conn_caps(request->conn)->backend,
-				 &request->buffer, request->buffer.length, &request->descs,
-				 request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0,
-				 WEFT_STAGE);
+	return weft_mrs_acquire(&rma->direct.mrs, weft_conn_caps(request->conn)->backend,
+				&request->buffer, request->buffer.length, &request->descs,
+				request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0, WEFT_STAGE);
 }
 
 static bool start(struct weft_rma *rma)
@@ -133,10 +135,14 @@ static bool start(struct weft_rma *rma)
 	request->is_barrier = is_ordered && (is_striped || request->flags & FI_READ);
 	request->shares_barrier = request->is_barrier && !is_striped;
 	if (!weft_request_start(request, is_ordered && (weft_conn_oldest(conn, WEFT_Q_UNACKED) ||
-							(is_striped && request->sendq->direct))))
+							(is_striped && request->sendq->direct)))) {
+		weft_mrs_release(&rma->direct.mrs);
 		return false;
+	}
 	activate(rma);
-	register_buffer(rma);
+	/* A host buffer that is short, or that cannot be registered to advantage, is copied. */
+	if (!request->buffer.on_device && request->buffer.length > WEFT_SHORT_RMA)
+		register_buffer(rma);
 	return true;
 }
 
@@ -171,13 +177,14 @@ static enum weft_progress post_data(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
 	struct weft_direct *direct = &rma->direct;
-	struct weft_transfer transfer = {
-		.rdma = {&request->buffer, &direct->mrs, &direct->remote, request->buffer.length},
-		.type = request->flags & FI_READ ? WEFT_KEPT_READ : WEFT_KEPT_WRITE,
-		.is_striped = direct->is_striped,
-		.more = request->flags & FI_MORE,
-		.posted = &direct->posted,
-		.completion = &request->completion};
+	struct weft_transfer transfer = {.rdma = {&request->buffer, &direct->mrs, &direct->remote,
+						  request->buffer.length, NULL},
+					 .type = request->flags & FI_READ ? WEFT_KEPT_READ
+									  : WEFT_KEPT_WRITE,
+					 .is_striped = direct->is_striped,
+					 .more = request->flags & FI_MORE,
+					 .posted = &direct->posted,
+					 .completion = &request->completion};
 
 	return weft_conn_transfer(request->conn, &transfer);
 }
@@ -235,6 +242,10 @@ static enum weft_verdict choose_way(struct weft_rma *rma, const struct weft_cred
 	if (verdict == WEFT_BY_NIC && rma->request.flags & FI_FENCE &&
 	    !weft_rdma_messages_have_arrived(conn, peer, credit))
 		return WEFT_NOT_KNOWN_YET;
+	/* Device memory that our NIC cannot reach takes packets, or a stream. */
+	if (verdict == WEFT_BY_NIC && rma->request.buffer.on_device &&
+	    !(weft_allows_p2p(weft_conn_ep(conn)) && register_buffer(rma)))
+		return WEFT_BY_PROCESSOR;
 	return verdict;
 }
 

@@ -8,6 +8,7 @@
  */
 #include <sys/prctl.h>
 #include <sys/uio.h>
+#include <unistd.h>
 
 #include "internal.h"
 
@@ -84,11 +85,30 @@ static bool buffers_are_in_doubt(const struct weft_shm_lane *lane)
 		       lane->revocations_noted;
 }
 
+/* A process cannot open its own handles, and has no need to. */
+static int get_from_device(struct weft_shm_lane *lane, const struct weft_rdma *rdma, size_t offset)
+{
+	const struct iovec *piece = rdma->remote->pieces.iov;
+	struct weft_iov here;
+
+	weft_iov_slice(rdma->local, offset, rdma->length - offset, &here);
+	if (!here.on_device || buffers_are_in_doubt(lane))
+		return -FI_EOPNOTSUPP;
+	const char *there =
+		lane->lane.is_loop || lane->peer_pid == getpid()
+			? piece->iov_base
+			: weft_ipc_reach(&lane->ipc, rdma->hmem, &here, &rdma->remote->ipc, piece);
+	int status = there ? weft_ipc_copy(rdma->hmem, &here, there + offset) : -FI_EOPNOTSUPP;
+	return buffers_are_in_doubt(lane) ? -FI_ESHUTDOWN : status;
+}
+
 int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t offset)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
 	struct weft_iov here, there;
 
+	if (rdma->remote->is_ipc)
+		return get_from_device(lane, rdma, offset);
 	if (!lane->direct_copy || buffers_are_in_doubt(lane))
 		return -FI_EOPNOTSUPP;
 	weft_iov_slice(rdma->local, offset, rdma->length - offset, &here);

@@ -32,6 +32,7 @@ static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 		.wake_socket = -1,
 		.filler = WEFT_FILLER_INIT,
 		.token = weft_unique_number()};
+	weft_ipc_cache_init(&lane->ipc, &shm->loop->trimmer);
 	weft_list_init(&lane->active_node);
 	weft_list_init(&lane->bit_node);
 	weft_list_init(&lane->closed_node);
@@ -93,6 +94,7 @@ void weft_shm_close(struct weft_lane *generic)
 	}
 	if (lane->shm->dwell.writer == &lane->out)
 		lane->shm->dwell.filled = 0;
+	weft_ipc_cache_empty(&lane->ipc);
 	weft_list_remove(&lane->active_node);
 	weft_list_remove(&lane->bit_node);
 	if (has_reader && !weft_arena_reclaim(&lane->out))

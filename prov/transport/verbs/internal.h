@@ -190,6 +190,10 @@ struct weft_verbs_md {
 	size_t relaxed_ordering;
 	bool reconnects, is_iwarp, wants_srq, kernel_copies_on_fork;
 
+	/* Under the memory's mutex. */
+	bool has_reached_device;
+	unsigned device_skips;
+
 	/* Guards what events leave for the ifaces, and keeps a queue alive while one is read. */
 	pthread_mutex_t event_mutex;
 	struct weft_list ifaces;

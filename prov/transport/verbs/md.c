@@ -7,6 +7,8 @@
 #include "weft/base/fork.h"
 #include "weft/base/memlock.h"
 
+#define SKIPS_AFTER_REFUSAL 100
+
 /* The protocols copy what they cannot register, but without pools and queues there is no lane. */
 static int explain_failure(bool needed, const char *action)
 {
@@ -122,15 +124,54 @@ void weft_verbs_deregister_pool_region(WEFT_UNUSED void *context, struct weft_po
 	ibv_dereg_mr(region->context);
 }
 
+/* A plain registration reaches device memory where a peer-memory module is loaded. */
+static struct ibv_mr *pin_on_device(struct weft_verbs_md *md, const struct weft_region *region,
+				    struct weft_dmabuf dmabuf, bool *is_dmabuf)
+{
+	uint64_t address = region->alias ? region->alias : (uintptr_t)region->base;
+	unsigned flags = access_flags(md, region->access) | ordering_flag(md, region->access);
+	struct ibv_mr *mr = dmabuf.fd < 0 ? NULL
+					  : ibv_reg_dmabuf_mr(md->pd, dmabuf.offset, region->length,
+							      address, dmabuf.fd, (int)flags);
+
+	*is_dmabuf = mr;
+	weft_fd_close(dmabuf.fd);
+	return mr ? mr : pin(md, region->base, region->length, region->alias, region->access);
+}
+
+/* Where neither way works, trying both for each message would cost more than staging it. */
+static int attach_on_device(struct weft_verbs_md *md, const struct weft_region *region,
+			    struct weft_registration *slot)
+{
+	struct weft_dmabuf dmabuf;
+
+	if (md->device_skips) {
+		md->device_skips--;
+		return -FI_EOPNOTSUPP;
+	}
+	if (!weft_region_export(region, &dmabuf))
+		return -FI_EOPNOTSUPP;
+	struct ibv_mr *mr = pin_on_device(md, region, dmabuf, &slot->is_dmabuf);
+	if (!mr) {
+		md->device_skips = md->has_reached_device ? 0 : SKIPS_AFTER_REFUSAL;
+		return explain_failure(false, "reach device memory by dma-buf or as peer memory");
+	}
+	md->has_reached_device = true;
+	*slot = (struct weft_registration){mr, mr->lkey, mr->rkey, slot->is_dmabuf};
+	return 0;
+}
+
 static int attach(struct weft_backend *backend, const struct weft_region *region,
 		  struct weft_registration *slot)
 {
 	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
-	struct ibv_mr *mr = pin(md, region->base, region->length, region->alias, region->access);
 
+	if (region->allocation.gpu != WEFT_HOST)
+		return attach_on_device(md, region, slot);
+	struct ibv_mr *mr = pin(md, region->base, region->length, region->alias, region->access);
 	if (!mr)
 		return cannot_pin(false, region->length);
-	*slot = (struct weft_registration){mr, mr->lkey, mr->rkey};
+	*slot = (struct weft_registration){mr, mr->lkey, mr->rkey, false};
 	return 0;
 }
 

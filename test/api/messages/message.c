@@ -129,16 +129,17 @@ Test(message, vectors_are_gathered_and_scattered)
 		OK(fi_sendv(a.ep, from, NULL, COUNT(from), a.peer, NULL));
 		cr_assert_eq(expect_entry(b.rx).len, total);
 		expect_entry(a.tx);
-		memcpy(joined, to[0].iov_base, fifth);
-		memcpy(joined + fifth, to[1].iov_base, to[1].iov_len);
-		memcpy(joined + total - fifth, to[2].iov_base, fifth);
+		copy_bytes(joined, to[0].iov_base, fifth);
+		copy_bytes(joined + fifth, to[1].iov_base, to[1].iov_len);
+		copy_bytes(joined + total - fifth, to[2].iov_base, fifth);
 		expect_pattern(joined, total, i);
 	}
 	OK(fi_recvv(b.ep, NULL, NULL, 0, FI_ADDR_UNSPEC, NULL));
 	OK(fi_sendv(a.ep, NULL, NULL, 0, a.peer, NULL));
 	cr_assert_eq(expect_entry(b.rx).len, 0);
-	EXPECT_RESULT(fi_sendv(a.ep, blank(100 * sizeof(struct iovec)), NULL, 100, a.peer, NULL),
-		      -FI_EINVAL);
+	EXPECT_RESULT(
+		fi_sendv(a.ep, host_blank(100 * sizeof(struct iovec)), NULL, 100, a.peer, NULL),
+		-FI_EINVAL);
 }
 
 Test(message, an_inject_frees_its_buffer_at_once_even_at_first_contact)
@@ -152,7 +153,7 @@ Test(message, an_inject_frees_its_buffer_at_once_even_at_first_contact)
 	in = blank(size);
 	EXPECT_RESULT(fi_inject(a.ep, out, size + 1, a.peer), -FI_EMSGSIZE);
 	OK(fi_inject(a.ep, out, size, a.peer));
-	memset(out, 0, size);
+	wipe(out, size);
 	OK(fi_recv(b.ep, in, size, NULL, FI_ADDR_UNSPEC, NULL));
 	cr_assert_eq(expect_entry(b.rx).len, size);
 	expect_pattern(in, size, 1);
@@ -276,7 +277,7 @@ Test(message, sends_with_more_leave_with_the_last_one)
 	a.paused = true;
 	expect_entries(b.rx, MESSAGES);
 	for (uint32_t i = 0; i < MESSAGES; i++)
-		cr_assert_eq(in[i], i);
+		expect_same(&in[i], &i, sizeof(i));
 }
 
 Test(message, read_only_memory_can_be_sent)

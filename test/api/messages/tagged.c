@@ -13,7 +13,7 @@ static void send_number(struct node *from, uint64_t tag, uint64_t number)
 
 static uint64_t *post(fi_addr_t source, uint64_t tag, uint64_t ignore)
 {
-	uint64_t *number = blank(sizeof(*number));
+	uint64_t *number = host_blank(sizeof(*number));
 
 	OK(fi_trecv(b.ep, number, sizeof(*number), NULL, source, tag, ignore, number));
 	return number;
@@ -72,7 +72,7 @@ Test(tagged, deep_queues_match_last_first)
 	enum {
 		DEPTH = 3000
 	};
-	uint64_t **numbers = blank(DEPTH * sizeof(*numbers));
+	uint64_t **numbers = host_blank(DEPTH * sizeof(*numbers));
 
 	open_pair((struct options){0});
 	for (uint64_t tag = 0; tag < DEPTH; tag++)

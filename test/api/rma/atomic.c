@@ -6,8 +6,6 @@
 #include "../support/window.h"
 #include "reference.h"
 
-SUITE(atomic);
-
 /* Every sample as the target, with every one as the operand and as the comparand. */
 #define ELEMENTS ((size_t)SAMPLE_COUNT * SAMPLE_COUNT * SAMPLE_COUNT)
 #define ARRAY_SIZE (ELEMENTS * 32)
@@ -20,7 +18,17 @@ struct call {
 	enum fi_op op;
 };
 
-static char operands[ARRAY_SIZE], comparands[ARRAY_SIZE], results[ARRAY_SIZE];
+static char *operands, *comparands, *results;
+
+static void start(void)
+{
+	harness_start();
+	operands = patterned(ARRAY_SIZE, 1);
+	comparands = patterned(ARRAY_SIZE, 2);
+	results = blank(ARRAY_SIZE);
+}
+
+TestSuite(atomic, .init = start, .fini = harness_finish);
 
 static bool exists(struct call call)
 {
@@ -29,7 +37,7 @@ static bool exists(struct call call)
 
 	return call.datatype < DATATYPE_COUNT && compares == (call.family == FI_COMPARE_ATOMIC) &&
 	       (call.family || call.op != FI_ATOMIC_READ) &&
-	       references[call.datatype]->apply(call.op, scratch, operands, comparands);
+	       references[call.datatype]->apply(call.op, scratch, scratch, scratch);
 }
 
 static int ask_endpoint(struct call call, size_t *count)
@@ -83,32 +91,44 @@ static void apply_to_all(struct call call, struct window window)
 			     FI_ATOMIC | (call.family ? FI_READ : FI_WRITE));
 }
 
+/* An array in which each sample stands so many times in a row. */
+static void spread_samples(void *array, const struct reference *type, size_t run)
+{
+	static char bytes[ARRAY_SIZE];
+
+	memset(bytes, 0, sizeof(bytes));
+	for (size_t i = 0; i < ELEMENTS; i++)
+		memcpy(bytes + i * type->size, sample(type, i / run), type->size);
+	copy_bytes(array, bytes, sizeof(bytes));
+}
+
 static void check_results(struct call call, struct window window)
 {
+	static char changed[ARRAY_SIZE + 1], fetched[ARRAY_SIZE];
 	const struct reference *type;
 
 	if (!exists(call))
 		return;
 	type = references[call.datatype];
-	memset(window.bytes, 0, ARRAY_SIZE + 1);
-	memset(results, 0x55, sizeof(results));
-	for (size_t i = 0, at = 0; i < ELEMENTS; i++, at += type->size) {
-		memcpy(window.bytes + at, sample(type, i), type->size);
-		memcpy(operands + at, sample(type, i / SAMPLE_COUNT), type->size);
-		memcpy(comparands + at, sample(type, i / SAMPLE_COUNT / SAMPLE_COUNT), type->size);
-	}
+	copy_bytes(results, memset(fetched, 0x55, ARRAY_SIZE), ARRAY_SIZE);
+	spread_samples(window.bytes, type, 1);
+	spread_samples(operands, type, SAMPLE_COUNT);
+	spread_samples(comparands, type, SAMPLE_COUNT * SAMPLE_COUNT);
 	apply_to_all(call, window);
+	copy_bytes(changed, window.bytes, sizeof(changed));
+	copy_bytes(fetched, results, sizeof(fetched));
 	for (size_t i = 0, at = 0; i < ELEMENTS; i++, at += type->size) {
 		char expected[32];
 
 		memcpy(expected, sample(type, i), type->size);
-		type->apply(call.op, expected, operands + at, comparands + at);
-		if (!type->same(window.bytes + at, expected) ||
-		    (call.family && !type->same(results + at, sample(type, i))))
+		type->apply(call.op, expected, sample(type, i / SAMPLE_COUNT),
+			    sample(type, i / SAMPLE_COUNT / SAMPLE_COUNT));
+		if (!type->same(changed + at, expected) ||
+		    (call.family && !type->same(fetched + at, sample(type, i))))
 			cr_assert_fail("operation %d on %s is wrong at element %zu", call.op,
 				       type->name, i);
 	}
-	expect_blank(window.bytes + ELEMENTS * type->size, 1);
+	expect_blank(changed + ELEMENTS * type->size, 1);
 }
 
 Test(atomic, every_operation_on_every_datatype_matches_the_manual_aligned_or_not)
@@ -148,14 +168,15 @@ Test(atomic, exactly_what_is_called_valid_works_up_to_the_count_that_is_given)
 		-FI_EOPNOTSUPP);
 }
 
-#define EXPECT_FOUR(array, ...) cr_assert_arr_eq(array, ((uint32_t[]){__VA_ARGS__}), 16)
+#define EXPECT_FOUR(array, ...) expect_same(array, (uint32_t[]){__VA_ARGS__}, 16)
 
 static void use_local_vectors(struct window window)
 {
-	uint32_t values[] = {1, 2, 3, 4}, old[4] = {0}, guesses[] = {2, 0, 6, 0};
+	uint32_t *values = patterned(16, 0), *old = blank(16), guesses[] = {2, 0, 6, 0};
 	struct fi_ioc from[] = {{values, 1}, {NULL, 0}, {values + 1, 3}};
 	struct fi_ioc to[] = {{old + 2, 2}, {old, 2}}, tests[] = {{guesses, 3}, {guesses + 3, 1}};
 
+	copy_bytes(values, (uint32_t[]){1, 2, 3, 4}, 16);
 	OK(fi_atomicv(a.ep, from, NULL, 3, a.peer, window.address, window.key, FI_UINT32, FI_SUM,
 		      NULL));
 	OK(fi_fetch_atomicv(a.ep, from, NULL, 3, to, NULL, 2, a.peer, window.address, window.key,

@@ -82,7 +82,7 @@ static void write_then_signal(struct window window, uint64_t flags)
 	OK(fi_fetch_atomicmsg(a.ep, &add, &(struct fi_ioc){&fetched, 1}, NULL, 1, flags));
 	expect_entries(a.tx, 2);
 	expect_pattern(&fetched, sizeof(fetched), 4);
-	cr_assert_eq(*(uint64_t *)(void *)window.bytes, fetched + 1);
+	expect_same(window.bytes, &(uint64_t){fetched + 1}, sizeof(fetched));
 }
 
 static void expect_order(uint64_t flags)

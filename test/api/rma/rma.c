@@ -66,16 +66,16 @@ static void scatter_and_gather(size_t unit)
 
 	OK(fi_writemsg(a.ep, &(struct fi_msg_rma){from, NULL, 4, a.peer, remote, 4, out, 0}, 0));
 	expect_completion(out, FI_RMA | FI_WRITE);
-	cr_assert_arr_eq(first.bytes + 6 * unit, out, 2 * unit);
-	cr_assert_arr_eq(second.bytes, out + 2 * unit, 4 * unit);
-	cr_assert_arr_eq(first.bytes, out + 6 * unit, 2 * unit);
+	expect_same(first.bytes + 6 * unit, out, 2 * unit);
+	expect_same(second.bytes, out + 2 * unit, 4 * unit);
+	expect_same(first.bytes, out + 6 * unit, 2 * unit);
 	expect_blank(first.bytes + 2 * unit, 4 * unit);
 	expect_blank(second.bytes + 4 * unit, 4 * unit);
 	OK(fi_readmsg(a.ep, &(struct fi_msg_rma){to, NULL, 4, a.peer, remote, 4, in, 0}, 0));
 	expect_completion(in, FI_RMA | FI_READ);
 	expect_pattern(in, length, 2);
 
-	memset(in, 0, length);
+	wipe(in, length);
 	OK(fi_writev(a.ep, from, NULL, 4, a.peer, second.address, second.key, out));
 	expect_completion(out, FI_RMA | FI_WRITE);
 	OK(fi_readv(a.ep, to, NULL, 4, a.peer, second.address, second.key, in));
@@ -116,7 +116,7 @@ Test(rma, remote_data_follows_the_bytes_and_takes_no_receive)
 		}
 		OK(fi_inject_writedata(a.ep, "data", 5, 7, a.peer, window.address, window.key));
 		expect_remote_data(7, 5);
-		cr_assert_str_eq(window.bytes, "data");
+		expect_same(window.bytes, "data", 5);
 		OK(fi_inject(a.ep, NULL, 0, a.peer));
 		cr_assert_eq(expect_entry(target->rx).op_context, &window);
 	}
@@ -132,14 +132,14 @@ Test(rma, injects_give_the_buffer_back_at_once_and_are_only_counted)
 		size_t size = a.info->tx_attr->inject_size;
 		struct window window =
 			open_window(blank(INJECTS * size), INJECTS * size, READ_WRITE);
-		char *out = blank(size + 1);
+		char *out = patterned(size + 1, 0);
 
 		for (unsigned i = 0; i < INJECTS; i++) {
 			fill(out, size, i);
 			OK(fi_inject_write(a.ep, out, size, a.peer, window.address + i * size,
 					   window.key));
 		}
-		memset(out, 0, size);
+		wipe(out, size);
 		AWAIT(fi_cntr_read(a.writes) == INJECTS);
 		for (unsigned i = 0; i < INJECTS; i++)
 			expect_pattern(window.bytes + i * size, size, i);
@@ -197,7 +197,7 @@ Test(rma, many_at_once_each_complete_once)
 			size_t length = i % 3 ? slot : 100;
 
 			if (i % 2)
-				memcpy(expected + i * slot, local + i * slot, length);
+				copy_bytes(expected + i * slot, local + i * slot, length);
 			post_rma(local + i * slot, length, window, i * slot,
 				 i % 2 ? FI_WRITE : FI_READ);
 		}
@@ -206,10 +206,10 @@ Test(rma, many_at_once_each_complete_once)
 
 			cr_assert_not(completed[offset / slot]);
 			completed[offset / slot] = true;
-			cr_assert_arr_eq(local + offset, expected + offset,
-					 offset / slot % 3 ? slot : 100);
+			expect_same(local + offset, expected + offset,
+				    offset / slot % 3 ? slot : 100);
 		}
-		cr_assert(!memcmp(window.bytes, expected, size));
+		expect_same(window.bytes, expected, size);
 	}
 }
 

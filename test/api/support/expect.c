@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Waits for completions, and makes and checks payloads. */
+/* Waits for completions. */
 #include <time.h>
 
 #include "harness.h"
@@ -105,54 +105,4 @@ void await_arrival(struct node *from, struct node *to)
 		       FI_COMPLETION));
 	POST(fi_tinject(from->ep, "!", 1, from->peer, MARKER_TAG));
 	cr_assert_eq(expect_entry(to->rx).tag, MARKER_TAG, "another receive completed first");
-}
-
-static uint64_t pattern_word(size_t index, unsigned seed)
-{
-	return ((index + 1) * 0x9e3779b97f4a7c15 + seed * 0x0303030303030303ULL) |
-	       0x8080808080808080;
-}
-
-void fill(void *buffer, size_t length, unsigned seed)
-{
-	size_t whole = length / 8;
-	uint64_t word;
-
-	for (size_t i = 0; i < whole; i++) {
-		word = pattern_word(i, seed);
-		memcpy((char *)buffer + 8 * i, &word, 8);
-	}
-	word = pattern_word(whole, seed);
-	memcpy((char *)buffer + 8 * whole, &word, length % 8);
-}
-
-void *patterned(size_t length, unsigned seed)
-{
-	void *buffer = blank(length);
-
-	fill(buffer, length, seed);
-	return buffer;
-}
-
-void expect_pattern(const void *buffer, size_t length, unsigned seed)
-{
-	size_t whole = length / 8, good = 0;
-	uint64_t word = 0;
-
-	for (; good < whole; good++) {
-		memcpy(&word, (const char *)buffer + 8 * good, 8);
-		if (word != pattern_word(good, seed))
-			break;
-	}
-	word = pattern_word(good, seed);
-	cr_assert(good == whole && !memcmp((const char *)buffer + 8 * good, &word, length % 8),
-		  "payload %u of %zu bytes is wrong near byte %zu", seed, length, 8 * good);
-}
-
-void expect_blank(const void *buffer, size_t length)
-{
-	const char *bytes = buffer;
-
-	cr_assert(!length || (!*bytes && !memcmp(bytes, bytes + 1, length - 1)),
-		  "memory that nothing should touch was written");
 }

@@ -50,7 +50,7 @@ static void discard(struct kept **list)
 	}
 }
 
-void *blank(size_t length)
+void *host_blank(size_t length)
 {
 	return keep(&buffers, calloc(1, length ? length : 1));
 }
@@ -146,6 +146,7 @@ void harness_start(void)
 	setenv("FI_WEFT_TRANSPORTS", verbs ? "verbs" : "shm", 1);
 	setenv("FI_PROVIDER", "weft", 1);
 	check_library();
+	place_payloads_as_told();
 	OK(fi_import_log(api_version(), 0, &logging));
 }
 

@@ -73,6 +73,8 @@ enum {
 	LEGACY_MR_SCALABLE = 2
 };
 
+struct node;
+
 struct options {
 	enum fi_ep_type type; /* RDM by default. */
 	uint64_t caps; /* By default, messages, and tagged ones if the type has them. */
@@ -88,6 +90,7 @@ struct options {
 	bool remote_counters; /* Of what peers do to its memory. */
 	const char *port;
 	const char *auth_key;
+	void (*before_enabling)(struct node *node);
 	const struct fi_info *info; /* To open from, in place of the first that weft offers. */
 };
 
@@ -183,10 +186,30 @@ void expect_rx_silence(struct node *from, struct node *to);
 /* Waits until all that `from` has sent to its peer has arrived there. It needs tagged messages. */
 void await_arrival(struct node *from, struct node *to);
 
-/* Buffers are freed when the test ends. Each seed gives other bytes, at every position. */
+/*
+ * Buffers are freed when the test ends. Each seed gives other bytes, at every position. The first
+ * is a destination and the second a source, which may be on a GPU. Nodes then ask for FI_HMEM.
+ */
 void *blank(size_t length);
 void *patterned(size_t length, unsigned seed);
+void *host_blank(size_t length);
+
+enum placement {
+	SOURCES_ON_GPU = 1,
+	DESTINATIONS_ON_GPU = 2
+};
+
+void place_payloads(enum placement chosen);
+void place_payloads_as_told(void); /* By WEFT_TEST_ON_GPU. */
+bool uses_gpu(void);
+
+/* These take buffers in either place. The first gives the bytes where the processor can read them.
+ */
+const void *contents(const void *buffer, size_t length);
+void copy_bytes(void *to, const void *from, size_t length);
+void wipe(void *buffer, size_t length);
 void fill(void *buffer, size_t length, unsigned seed);
+void expect_same(const void *buffer, const void *expected, size_t length);
 void expect_pattern(const void *buffer, size_t length, unsigned seed);
 void expect_blank(const void *buffer, size_t length);
 

@@ -26,6 +26,7 @@ struct fi_info *hints_for(struct options options)
 	hints->ep_attr->type = options.type ? options.type : FI_EP_RDM;
 	hints->caps = options.caps ? options.caps
 				   : FI_MSG | (options.type == FI_EP_DGRAM ? 0 : FI_TAGGED);
+	hints->caps |= uses_gpu() ? FI_HMEM : 0;
 	hints->domain_attr->threading = options.threading ? options.threading : FI_THREAD_DOMAIN;
 	hints->domain_attr->data_progress = options.progress;
 	hints->domain_attr->mr_mode = options.mr_mode;
@@ -108,6 +109,8 @@ void open_endpoint(struct node *node, struct fi_info *info)
 		OK(fi_ep_bind(node->ep, &node->remote_reads->fid, FI_REMOTE_READ));
 		OK(fi_ep_bind(node->ep, &node->remote_writes->fid, FI_REMOTE_WRITE));
 	}
+	if (node->options.before_enabling)
+		node->options.before_enabling(node);
 	OK(fi_enable(node->ep));
 }
 

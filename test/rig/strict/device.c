@@ -4,13 +4,10 @@
 
 #include "strict.h"
 
-#undef ibv_reg_mr
-
 struct ibv_context_ops strict_device;
 bool strict_in_second_partition;
 
 static bool lacks_copy_on_fork;
-static _Atomic size_t relaxed_regions;
 static int (*device_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
 
 struct ibv_device **ibv_get_device_list(int *count)
@@ -107,11 +104,6 @@ int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 		       : STRICT_REAL(ibv_get_pkey_index, context, port, pkey);
 }
 
-size_t weft_strict_relaxed_regions(void)
-{
-	return relaxed_regions;
-}
-
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	const struct strict_profile *profile = strict_profile();
@@ -157,41 +149,4 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 	return strict_fails(__func__)
 		       ? errno
 		       : strict_destroyed(STRICT_REAL(ibv_destroy_ah, ah), (uintptr_t)ah);
-}
-
-struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-				unsigned access)
-{
-	struct strict_mr *record;
-	struct ibv_mr *mr;
-
-	if (strict_fails("ibv_reg_mr"))
-		return NULL;
-	mr = STRICT_REAL(ibv_reg_mr_iova2, pd, address, length, iova, access);
-	if (mr) {
-		record = strict_track(STRICT_MR, mr->lkey, sizeof(*record));
-		record->access = access;
-		mr->rkey = strict_key_show(mr->rkey, access);
-		relaxed_regions += !!(access & IBV_ACCESS_RELAXED_ORDERING);
-	}
-	return mr;
-}
-
-struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
-{
-	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, (unsigned)access);
-}
-
-int ibv_dereg_mr(struct ibv_mr *mr)
-{
-	struct strict_mr *record = strict_get(STRICT_MR, mr->lkey);
-	uint32_t remote_key = mr->rkey;
-	int error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_dereg_mr, mr);
-
-	if (error)
-		return error;
-	strict_key_vacate(remote_key, record->access);
-	relaxed_regions -= !!(record->access & IBV_ACCESS_RELAXED_ORDERING);
-	strict_forget(record);
-	return 0;
 }

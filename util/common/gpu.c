@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "gpu.h"
+
+#include "weft/mem/cuda_driver.h"
+
+#define cuda (*weft_cuda_driver())
+
+static CUcontext context;
+static int chosen;
+
+static bool leave(bool succeeded)
+{
+	CUcontext ours;
+
+	return !cuda.CtxPopCurrent(&ours) && succeeded;
+}
+
+#define IN_CONTEXT(condition) (!cuda.CtxPushCurrent(context) && leave(condition))
+
+const char *gpu_choose(int ordinal)
+{
+	CUdevice device;
+
+	if (!cuda.device_count)
+		return cuda.fault;
+	CUresult result = cuda.DeviceGet(&device, ordinal);
+	if (!result)
+		result = cuda.DevicePrimaryCtxRetain(&context, device);
+	chosen = ordinal;
+	return result ? weft_cuda_error_name(result) : NULL;
+}
+
+int gpu_chosen(void)
+{
+	return chosen;
+}
+
+void *gpu_allocate(size_t size, bool is_managed)
+{
+	CUdeviceptr base = 0;
+
+	if (!IN_CONTEXT(is_managed ? !cuda.MemAllocManaged(&base, size, WEFT_CU_MEM_ATTACH_GLOBAL)
+				   : !cuda.MemAlloc(&base, size)))
+		return NULL;
+	return (void *)(uintptr_t)base;
+}
+
+bool gpu_free(void *memory)
+{
+	return IN_CONTEXT(!cuda.MemFree((uintptr_t)memory));
+}
+
+bool gpu_copy(void *to, const void *from, size_t length)
+{
+	return !length ||
+	       IN_CONTEXT(!cuda.MemcpyAsync((uintptr_t)to, (uintptr_t)from, length, NULL) &&
+			  !cuda.StreamSynchronize(NULL));
+}
+
+bool gpu_holds(const void *address)
+{
+	unsigned type = 0;
+
+	if (context)
+		cuda.PointerGetAttributes(
+			1, (CUpointer_attribute[]){WEFT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE},
+			(void *[]){&type}, (uintptr_t)address);
+	return type == WEFT_CU_MEMORYTYPE_DEVICE;
+}
