@@ -369,6 +369,7 @@ EXTRA_DIST = \
 	bench/__main__.py \
 	bench/compare.py \
 	bench/count_verbs.c \
+	bench/keep_mapped.c \
 	bench/raw_write.c \
 	bench/guest.py \
 	bench/mpi.py \

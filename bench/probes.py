@@ -87,6 +87,7 @@ def compiled(source: str, name: str, *flags: str) -> Path:
 def build_for_guests() -> None:
     """Done before the guest boots, where the compiler would be slow."""
     compiled("count_verbs.c", "count-verbs.so", "-shared", "-fPIC")
+    compiled("keep_mapped.c", "keep-mapped.so", "-shared", "-fPIC")
     compiled("raw_write.c", "raw-write", "-pthread", "-libverbs")
 
 
@@ -150,10 +151,13 @@ class Instructions:
 
     def run(self, seconds: float) -> Figures:
         with tempfile.NamedTemporaryFile("r") as profile:
-            callgrind = ["valgrind", "--tool=callgrind", "--toggle-collect=counted_*",
-                         f"--callgrind-out-file={profile.name}"]
-            figures = self.provider.bench(self.test.split(), callgrind)[0][0]
+            callgrind = ["env", f"LD_PRELOAD={OUTPUT / 'keep-mapped.so'}", "FI_LOG_LEVEL=warn",
+                         str(conda("valgrind") / "bin/valgrind"), "--tool=callgrind",
+                         "--toggle-collect=counted_*", f"--callgrind-out-file={profile.name}"]
+            (figures,), errors = self.provider.bench(self.test.split(), callgrind)
             text = profile.read()
+        if "no registration cache" in errors:
+            raise ProbeError(f"{self.label} ran without its registration cache:\n{errors}")
         total = re.search(r"^(?:summary|totals): ([1-9]\d*)", text, re.MULTILINE)
         if not total:
             raise ProbeError("callgrind counted nothing: is weft_bench stripped?")

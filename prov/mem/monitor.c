@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -162,10 +163,20 @@ static int open_events(void)
 	return -ENOTSUP;
 }
 
+/* Valgrind runs no other thread during munmap, which would wait for ours for ever. */
+static bool is_under_valgrind(void)
+{
+	const char *preloaded = getenv("LD_PRELOAD");
+
+	return preloaded && strstr(preloaded, "/vgpreload_core-");
+}
+
 static int start(void)
 {
 	pthread_t thread;
 
+	if (is_under_valgrind())
+		return EDEADLK;
 	if (!fork_handled && pthread_atfork(NULL, after_fork_in_parent, after_fork_in_child))
 		return ENOMEM;
 	fork_handled = true;
@@ -181,16 +192,25 @@ static int start(void)
 	return -status;
 }
 
+static void warn_of_no_cache(int error)
+{
+	if (error == EDEADLK)
+		weft_warn(FI_LOG_MR, "under Valgrind there is no registration cache: long messages "
+				     "are copied or registered anew");
+	else
+		weft_warn(FI_LOG_MR,
+			  "userfaultfd is denied (%s), so there is no registration cache: long "
+			  "messages are copied or registered anew; weft_info says what to do",
+			  strerror(error));
+}
+
 int weft_monitor_start(void)
 {
 	pthread_mutex_lock(&start_mutex);
 	if (!start_tried)
 		start_error = start();
 	if (!start_tried && start_error)
-		weft_warn(FI_LOG_MR,
-			  "userfaultfd is denied (%s), so there is no registration cache: long "
-			  "messages are copied or registered anew; weft_info says what to do",
-			  strerror(start_error));
+		warn_of_no_cache(start_error);
 	start_tried = true;
 	int error = start_error;
 	pthread_mutex_unlock(&start_mutex);

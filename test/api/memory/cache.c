@@ -206,6 +206,15 @@ Test(cache, over_verbs_without_userfaultfd_middle_lengths_are_staged_and_long_on
 	EXPECT_RESULT(LOGGED("userfaultfd is denied"), 1);
 }
 
+Test(cache, over_verbs_under_valgrind_nothing_is_watched)
+{
+	setenv("LD_PRELOAD", "/usr/libexec/valgrind/vgpreload_core-amd64-linux.so", 1);
+	open_warm_pair((struct options){0});
+	transfer(patterned(MIB, 1), blank(MIB), MIB);
+	cr_assert_lt(pinned(), MIB);
+	EXPECT_RESULT(LOGGED("under Valgrind"), 1);
+}
+
 Test(cache, over_shm_userfaultfd_is_not_missed)
 {
 	deny_system_call(SYS_userfaultfd);
