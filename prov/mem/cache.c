@@ -48,10 +48,12 @@ void weft_cache_destroy(struct weft_cache *cache)
 
 void weft_cache_refresh(struct weft_cache *cache)
 {
+	uint64_t cursor = cache->cursor;
 	struct weft_range gone;
 
-	while (weft_monitor_next(&cache->cursor, &gone))
+	while (weft_monitor_next(&cursor, &gone))
 		forget(cache, gone);
+	atomic_store_explicit(&cache->cursor, cursor, memory_order_relaxed);
 }
 
 static struct weft_region *search(struct weft_cache *cache, const void *base, size_t length,

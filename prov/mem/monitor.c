@@ -13,6 +13,7 @@
 #include <fcntl.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -46,7 +47,7 @@ static bool has_write_protection;
 /* Held from reading an event to logging it, so that no reader can come in between. */
 static pthread_mutex_t log_mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct weft_range changes[LOG_SIZE];
-static uint64_t change_count;
+static _Atomic uint64_t change_count;
 static struct weft_resident resident;
 
 static void log_change(struct weft_range range)
@@ -262,6 +263,11 @@ bool weft_monitor_settled(void)
 {
 	return events_fd < 0 || !ioctl(events_fd, UFFDIO_ZEROPAGE, &(struct uffdio_zeropage){0}) ||
 	       errno != EAGAIN;
+}
+
+uint64_t weft_monitor_end(void)
+{
+	return atomic_load_explicit(&change_count, memory_order_relaxed);
 }
 
 bool weft_monitor_next(uint64_t *cursor, struct weft_range *changed)

@@ -52,7 +52,7 @@ static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
 	weft_worker_fire_triggers(worker);
 	if (!worker->loop.control_interval)
 		serve_timers(worker);
-	if (worker->domain->memory.cache.count)
+	if (weft_memory_needs_refresh(&worker->domain->memory))
 		weft_memory_refresh(&worker->domain->memory);
 	weft_async_reap(&worker->loop);
 }
@@ -81,8 +81,9 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 
 	if (weft_unlikely(!worker->passes_to_slack_check--))
 		look_for_slack(worker);
-	if (!loop->control_interval || worker->domain->memory.cache.count || loop->async.finished ||
-	    !weft_list_empty(&loop->due_counters) || weft_poller_next(&loop->poller))
+	if (!loop->control_interval || weft_memory_needs_refresh(&worker->domain->memory) ||
+	    loop->async.finished || !weft_list_empty(&loop->due_counters) ||
+	    weft_poller_next(&loop->poller))
 		serve_all(worker);
 	if (worker->domain->worker_count > 1)
 		forget_other_readers(worker);

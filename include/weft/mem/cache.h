@@ -29,7 +29,7 @@ struct weft_cache {
 	struct weft_list by_age;
 
 	struct weft_list on_device; /* In the order in which they are to be checked. */
-	uint64_t cursor; /* In the monitor's log. */
+	_Atomic uint64_t cursor; /* In the monitor's log. Workers glance at this too. */
 	struct weft_cache_memo memos[WEFT_CACHE_MEMOS];
 	size_t next_memo;
 

@@ -75,6 +75,13 @@ bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 		      const struct weft_iov *buffer, size_t length, const struct weft_descs *descs,
 		      unsigned access, enum weft_uncached uncached);
 void weft_mrs_release(struct weft_mrs *mrs);
+
+/* A glance without the mutex. Nothing reports that device memory was freed, so that is polled. */
+static inline bool weft_memory_needs_refresh(const struct weft_memory *memory)
+{
+	return memory->cache.count && (memory->hmem || memory->cache.cursor != weft_monitor_end());
+}
+
 void weft_memory_refresh(struct weft_memory *memory);
 
 /* So do these, which register with further back ends. The second is false if that fails. */

@@ -25,5 +25,8 @@ bool weft_monitor_watch(struct weft_range buffer, struct weft_mappings *mappings
  */
 bool weft_monitor_settled(void);
 
+/* The cursor of a reader that has seen all. It takes no lock, and so may lag. */
+uint64_t weft_monitor_end(void);
+
 /* Gives the next range that has changed, and advances the reader's cursor, which starts at 0. */
 bool weft_monitor_next(uint64_t *cursor, struct weft_range *changed);

@@ -25,11 +25,13 @@ Test(gpu_paths, a_short_message_is_copied_once_on_each_side)
 	cr_assert_eq(bytes_by(FI_WEFT_DEVICE_COPIED), 200);
 }
 
-Test(gpu_paths, over_verbs_a_datagram_is_copied)
+Test(gpu_paths, the_longest_datagram_is_copied)
 {
 	open_gpu_pair((struct options){.type = FI_EP_DGRAM});
-	carry(patterned(500, 0), blank(500), 500);
-	cr_assert_eq(bytes_by(FI_WEFT_DEVICE_COPIED), 1000);
+	size_t length = a.info->ep_attr->max_msg_size;
+
+	carry(patterned(length, 0), blank(length), length);
+	cr_assert_eq(bytes_by(FI_WEFT_DEVICE_COPIED), 2 * length);
 }
 
 static void *on_second_gpu(size_t length)
