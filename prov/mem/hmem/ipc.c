@@ -14,8 +14,6 @@ struct mapping {
 	bool used_since_trim;
 };
 
-#define FOR_MAPPINGS(entry, cache) WEFT_FOREACH(struct mapping, entry, &(cache)->mappings, node)
-
 static bool contains(const struct weft_ipc_handle *handle, const struct iovec *piece)
 {
 	uint64_t offset = (uintptr_t)piece->iov_base - handle->base;
@@ -53,8 +51,7 @@ static void trim(struct weft_trimmable *member)
 {
 	struct weft_ipc_cache *cache = WEFT_CONTAINER(member, struct weft_ipc_cache, trimmable);
 
-	FOR_MAPPINGS(mapping, cache)
-	{
+	WEFT_FOREACH(struct mapping, mapping, &cache->mappings, node) {
 		if (mapping->used_since_trim)
 			mapping->used_since_trim = false;
 		else
@@ -75,18 +72,24 @@ void weft_ipc_cache_init(struct weft_ipc_cache *cache, struct weft_trimmer *trim
 	weft_list_init(&cache->trimmable.node);
 }
 
+static void drop_oldest(struct weft_ipc_cache *cache, size_t kept)
+{
+	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that drop unlinks the first. */
+	WEFT_FOREACH(struct mapping, mapping, &cache->mappings, node)
+		if (cache->count > kept)
+			drop(cache, mapping);
+}
+
 void weft_ipc_cache_empty(struct weft_ipc_cache *cache)
 {
-	FOR_MAPPINGS(mapping, cache)
-	drop(cache, mapping);
+	drop_oldest(cache, 0);
 }
 
 /* Another allocation in the same place has been freed, and the driver would refuse to open both. */
 static struct mapping *find(struct weft_ipc_cache *cache, const struct weft_gpu *gpu,
 			    const struct weft_ipc_handle *handle)
 {
-	FOR_MAPPINGS(mapping, cache)
-	{
+	WEFT_FOREACH(struct mapping, mapping, &cache->mappings, node) {
 		if (mapping->id == handle->id && mapping->gpu == gpu)
 			return mapping;
 		if (mapping->id != handle->id && mapping->base < handle->base + handle->size &&
@@ -103,8 +106,7 @@ static struct mapping *open_mapping(struct weft_ipc_cache *cache, struct weft_hm
 
 	if (!mapping)
 		return NULL;
-	if (cache->count == MOST_MAPPINGS)
-		drop(cache, WEFT_CONTAINER(cache->mappings.next, struct mapping, node));
+	drop_oldest(cache, MOST_MAPPINGS - 1);
 	*mapping = (struct mapping){.base = handle->base,
 				    .size = handle->size,
 				    .id = handle->id,
