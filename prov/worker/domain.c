@@ -105,13 +105,17 @@ static void help_others(struct weft_worker *own)
 	uintptr_t self = (uintptr_t)pthread_self();
 
 	for (unsigned i = 0; i < domain->worker_count; i++) {
-		uintptr_t reader = atomic_load_explicit(&domain->readers[i], memory_order_relaxed);
+		struct weft_reader *reader = &domain->readers[i];
+		uintptr_t thread = atomic_load_explicit(&reader->thread, memory_order_relaxed);
 		struct weft_worker *worker = domain->workers[i];
 
-		if (reader != self && reader && worker != own)
+		if (thread != self && thread && worker != own)
 			continue;
-		if (reader != self)
-			atomic_store_explicit(&domain->readers[i], self, memory_order_relaxed);
+		if (thread != self ||
+		    atomic_load_explicit(&reader->doubted_since, memory_order_relaxed)) {
+			atomic_store_explicit(&reader->doubted_since, 0, memory_order_relaxed);
+			atomic_store_explicit(&reader->thread, self, memory_order_relaxed);
+		}
 		if (worker != own && weft_lock_try(&worker->loop.lock)) {
 			progress(worker);
 			weft_lock_drop(&worker->loop.lock);

@@ -5,6 +5,7 @@
 
 /* Asking each large pool takes as long as the rest of a quiet pass. */
 #define PASSES_PER_SLACK_CHECK 32
+#define READER_PATIENCE_NS 200000
 
 /* Returns when the next attempt is due. */
 static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
@@ -57,14 +58,27 @@ static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
 	weft_async_reap(&worker->loop);
 }
 
-/* A thread that still reads a worker's queues says so again at once. If none does, we help. */
-static WEFT_NOINLINE void forget_other_readers(struct weft_worker *worker)
+/*
+ * A thread that still reads a worker's queues lifts the doubt at its next read. It gets time for
+ * that, because a helper who takes its lock in between would put it to sleep.
+ */
+static void doubt_reader(struct weft_reader *reader, uint64_t now)
+{
+	uint64_t since = atomic_load_explicit(&reader->doubted_since, memory_order_relaxed);
+
+	if (!since)
+		atomic_store_explicit(&reader->doubted_since, now, memory_order_relaxed);
+	else if (now > since + READER_PATIENCE_NS)
+		atomic_store_explicit(&reader->thread, 0, memory_order_relaxed);
+}
+
+static WEFT_NOINLINE void doubt_other_readers(struct weft_worker *worker)
 {
 	struct weft_domain *domain = worker->domain;
 
 	for (unsigned i = 0; i < domain->worker_count; i++)
 		if (domain->workers[i] != worker)
-			atomic_store_explicit(&domain->readers[i], 0, memory_order_relaxed);
+			doubt_reader(&domain->readers[i], worker->loop.last_control);
 }
 
 static WEFT_NOINLINE void look_for_slack(struct weft_worker *worker)
@@ -85,9 +99,9 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 	    loop->async.finished || !weft_list_empty(&loop->due_counters) ||
 	    weft_poller_next(&loop->poller))
 		serve_all(worker);
-	if (worker->domain->worker_count > 1)
-		forget_other_readers(worker);
 	weft_loop_end_control(loop);
+	if (worker->domain->worker_count > 1)
+		doubt_other_readers(worker);
 	weft_ifaces_sweep(&worker->ifaces, loop->last_control);
 }
 

@@ -9,6 +9,12 @@
 
 #include "weft/worker/worker.h"
 
+/* Who has lately read a worker's queues. It is only a hint, so updates may race. */
+struct weft_reader {
+	_Atomic uintptr_t thread; /* 0 for nobody. */
+	_Atomic uint64_t doubted_since; /* In ticks. 0 if it has read since the last doubt. */
+};
+
 struct weft_domain {
 	struct fid_domain fid;
 
@@ -26,7 +32,7 @@ struct weft_domain {
 	struct weft_worker *workers[WEFT_MAX_WORKERS]; /* They last as long as the domain. */
 	atomic_uint worker_count;
 	unsigned worker_limit;
-	_Atomic uintptr_t readers[WEFT_MAX_WORKERS]; /* Who has lately read each one's queues. */
+	struct weft_reader readers[WEFT_MAX_WORKERS];
 
 	struct weft_fabric *fabric;
 	uint64_t job_key;
