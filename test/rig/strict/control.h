@@ -56,7 +56,10 @@ void weft_strict_break_at_random(unsigned long posts);
 /* While it is, every post breaks its connection, and no address resolves. */
 void weft_strict_set_port_down(bool is_down);
 
-/* The most RC queue pairs that any one protection domain has now, and has ever had. */
+/*
+ * The most RC queue pairs that any one protection domain has now, and has ever had. One that is
+ * connected to itself, as for shrinking an SRQ, does not count.
+ */
 size_t weft_strict_connections(void);
 size_t weft_strict_peak_connections(void);
 

@@ -30,7 +30,7 @@ size_t weft_strict_peak_connections(void)
 {
 	STRICT_LOCKED;
 
-	return peak_connections;
+	return weft_max(peak_connections, weft_strict_connections());
 }
 
 static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap, struct ibv_mr *charge)
@@ -51,7 +51,6 @@ static void track(struct ibv_qp *qp, const struct ibv_qp_cap *cap, struct ibv_mr
 	weft_list_init(&record->connected_node);
 	if (qp->qp_type == IBV_QPT_RC)
 		weft_list_append(&connected, &record->connected_node);
-	peak_connections = weft_max(peak_connections, connections_of(qp->pd));
 }
 
 /* rdma_create_qp comes here too. */
@@ -119,6 +118,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 		return error;
 	if (fields & IBV_QP_DEST_QPN)
 		record->peer_number = attr->dest_qp_num;
+	if (fields & IBV_QP_DEST_QPN && attr->dest_qp_num == qp->qp_num)
+		weft_list_remove(&record->connected_node);
 	if (fields & IBV_QP_AV)
 		record->peer_gid = attr->ah_attr.grh.dgid;
 	if (fields & IBV_QP_MAX_QP_RD_ATOMIC)
@@ -149,6 +150,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	int error;
 
 	strict_require_acknowledged(qp, __func__);
+	/* A peak is noted as it ends, because a new queue pair may yet be connected to itself. */
+	peak_connections = weft_max(peak_connections, connections_of(qp->pd));
 	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_destroy_qp, qp);
 	if (error)
 		return error;
