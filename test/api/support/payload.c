@@ -11,7 +11,10 @@ static bool is_disguised;
 /* Two nodes of one process would not open each other's IPC handles, were they to notice that. */
 __attribute__((visibility("default"))) pid_t getpid(void)
 {
-	return (pid_t)syscall(SYS_getpid) + is_disguised;
+	/* Beyond every real id, or a child could be taken for this process. */
+	const pid_t disguise = 1 << 22;
+
+	return (pid_t)syscall(SYS_getpid) + (is_disguised ? disguise : 0);
 }
 
 void place_payloads(enum placement chosen)
