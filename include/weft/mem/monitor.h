@@ -7,7 +7,7 @@
 
 #include "weft/mem/mappings.h"
 
-/* Returns 0, or the errno with which the kernel denies this process the monitor. */
+/* Returns 0, the errno with which the kernel denies the monitor, or EDEADLK under Valgrind. */
 int weft_monitor_start(void);
 
 /* The hardest backing that is worth trying to watch, once it has started. */
