@@ -48,5 +48,13 @@ void check_dynamic(void);
 void check_atomics(void);
 void check_own_swap(void);
 void check_remap(void);
+void check_stale_heap(void);
+void check_stale_window(void);
+void check_unmatched(void);
+void check_shared(void);
+void check_spawn(void);
+
+/* What both sides of a spawn do with each other. */
+void greet(MPI_Comm others);
 
 #endif

@@ -33,6 +33,11 @@ static const struct part {
 	{"atomics", check_atomics},
 	{"own-swap", check_own_swap},
 	{"remap", check_remap},
+	{"stale-heap", check_stale_heap},
+	{"stale-window", check_stale_window},
+	{"unmatched", check_unmatched},
+	{"shared", check_shared},
+	{"spawn", check_spawn},
 };
 
 void fail(const char *condition, const char *file, int line)
@@ -111,6 +116,7 @@ static bool exists(const char *file)
 int main(int argc, char **argv)
 {
 	int required = thread_level(argc, argv), provided;
+	MPI_Comm parents;
 
 	MPI_Init_thread(&argc, &argv, required, &provided);
 	CHECK(provided >= required);
@@ -119,6 +125,11 @@ int main(int argc, char **argv)
 	next = (rank + 1) % size;
 	previous = (rank + size - 1) % size;
 	quick = argc > 1 && !strcmp(argv[1], "--quick");
+	MPI_Comm_get_parent(&parents);
+	if (parents != MPI_COMM_NULL) {
+		greet(parents);
+		return MPI_Finalize();
+	}
 	int first = 1 + quick;
 	bool repeats = first + 1 < argc && !strcmp(argv[first], "--until");
 	do {
