@@ -18,6 +18,7 @@ WAYS = {
         "UCX": "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self",
         "sm": "--mca pml ob1 --mca btl self,sm",
     },
+    # NOLOCAL, which is not for real jobs, forces the traffic within a host through the netmod.
     "mpich": {
         "weft": "-genv MPIR_CVAR_CH4_NETMOD ofi -genv MPIR_CVAR_NOLOCAL 1",
         "UCX": "-genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 1",
