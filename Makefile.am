@@ -65,8 +65,6 @@ libweft_la_SOURCES = \
 	include/weft/mem/pool.h \
 	include/weft/mem/pool_set.h \
 	include/weft/mem/region.h \
-	include/weft/mem/resident.h \
-	include/weft/mem/witness.h \
 	include/weft/proto/ack.h \
 	include/weft/proto/buffer.h \
 	include/weft/proto/bulk.h \
@@ -110,16 +108,18 @@ libweft_la_SOURCES = \
 	prov/api/fid.c \
 	prov/api/fid.h \
 	prov/api/info.h \
+	prov/api/inheritance.c \
 	prov/api/info/attributes.c \
 	prov/api/info/hints.c \
 	prov/api/info/info.c \
-	prov/api/info/mpich.c \
 	prov/api/info/naming.c \
 	prov/api/info/nic.c \
 	prov/api/info/selection.c \
 	prov/api/mr.c \
 	prov/api/objects.h \
 	prov/api/poll_set.c \
+	prov/api/quirks.c \
+	prov/api/quirks.h \
 	prov/api/transfer/atomic.c \
 	prov/api/transfer/collective.c \
 	prov/api/transfer/msg.c \
@@ -176,28 +176,35 @@ libweft_la_SOURCES = \
 	prov/core/wire.c \
 	prov/mem/bitset.c \
 	prov/mem/cache.c \
+	prov/mem/fork.c \
 	prov/mem/hmem/cuda.c \
 	prov/mem/hmem/cuda_driver.c \
 	prov/mem/hmem/hmem.c \
 	prov/mem/hmem/ipc.c \
 	prov/mem/hmem/pipeline.c \
-	prov/mem/mappings.c \
 	prov/mem/memory.c \
-	prov/mem/monitor.c \
+	prov/mem/monitor/arming.c \
+	prov/mem/monitor/entries.c \
+	prov/mem/monitor/internal.h \
+	prov/mem/monitor/mappings.c \
+	prov/mem/monitor/monitor.c \
+	prov/mem/monitor/resident.c \
+	prov/mem/monitor/uffd.c \
+	prov/mem/monitor/witness.c \
+	prov/mem/open.c \
 	prov/mem/pages.c \
 	prov/mem/pool.c \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
-	prov/mem/resident.c \
-	prov/mem/witness.c \
 	prov/proto/ack.c \
 	prov/proto/buffer.c \
-	prov/proto/bulk_abort.c \
-	prov/proto/bulk_get.c \
-	prov/proto/bulk_send.c \
+	prov/proto/bulk/abort.c \
+	prov/proto/bulk/get.c \
+	prov/proto/bulk/send.c \
 	prov/proto/cancel.c \
 	prov/proto/credit.c \
 	prov/proto/eager.c \
+	prov/proto/message.c \
 	prov/proto/posted.c \
 	prov/proto/probe.c \
 	prov/proto/rdma/internal.h \
@@ -213,6 +220,7 @@ libweft_la_SOURCES = \
 	prov/transport/ifaces.c \
 	prov/transport/listeners.c \
 	prov/transport/shm/arena.c \
+	prov/transport/shm/attach.c \
 	prov/transport/shm/doorbell.c \
 	prov/transport/shm/fill.c \
 	prov/transport/shm/get.c \
@@ -364,6 +372,7 @@ dist_man_MANS = \
 	man/weft_info.1
 
 EXTRA_DIST = \
+	NEWS.md \
 	autogen.sh \
 	bench/__init__.py \
 	bench/__main__.py \
@@ -407,6 +416,7 @@ EXTRA_DIST = \
 	test/mpi/common.sh \
 	test/mpi/datatypes.c \
 	test/mpi/failover \
+	test/mpi/heap.c \
 	test/mpi/main.c \
 	test/mpi/messages.c \
 	test/mpi/pair \
@@ -415,7 +425,10 @@ EXTRA_DIST = \
 	test/mpi/remap.c \
 	test/mpi/remote-shell \
 	test/mpi/run \
+	test/mpi/shared.c \
+	test/mpi/spawn.c \
 	test/mpi/threads.c \
+	test/mpi/unmatched.c \
 	test/mpi/windows.c \
 	test/pingpong \
 	test/released \
@@ -428,6 +441,7 @@ EXTRA_DIST = \
 	test/rig/strict/run \
 	test/run \
 	test/structure \
+	test/version \
 	test/weft-check \
 	util/demo
 
@@ -478,6 +492,8 @@ test_api_tests_SOURCES = \
 	test/api/memory/arena.c \
 	test/api/memory/burst.c \
 	test/api/memory/cache.c \
+	test/api/memory/footprint.c \
+	test/api/memory/region.c \
 	test/api/memory/remap.c \
 	test/api/memory/scarcity.c \
 	test/api/memory/shortage.c \
@@ -493,11 +509,15 @@ test_api_tests_SOURCES = \
 	test/api/messages/progress.c \
 	test/api/messages/tagged.c \
 	test/api/messages/trigger.c \
+	test/api/messages/unmatched.c \
 	test/api/objects/as_tcp.c \
 	test/api/objects/av.c \
 	test/api/objects/connected.c \
+	test/api/objects/control.c \
 	test/api/objects/cq.c \
 	test/api/objects/info.c \
+	test/api/objects/leniency.c \
+	test/api/objects/limits.c \
 	test/api/objects/many.c \
 	test/api/objects/naming.c \
 	test/api/objects/options.c \
@@ -508,6 +528,7 @@ test_api_tests_SOURCES = \
 	test/api/objects/wait.c \
 	test/api/peers/absence.c \
 	test/api/peers/alert.c \
+	test/api/peers/attach.c \
 	test/api/peers/container.c \
 	test/api/peers/crowd.c \
 	test/api/peers/death.c \

@@ -41,15 +41,18 @@ static void insert_next(struct insertion *insertion, const struct weft_address *
 {
 	struct weft_domain *domain = insertion->av->domain;
 	fi_addr_t index = FI_ADDR_NOTAVAIL;
+	struct weft_address address;
 
 	if (!status && !name->port)
 		status = weft_refuse(FI_EINVAL, FI_LOG_AV,
 				     "cannot insert %s: no endpoint has port 0",
 				     weft_address_text(name).text);
 	if (!status) {
-		struct weft_address address =
-			weft_port_localize_among(&domain->port, name, &insertion->host_ips);
-
+		insertion->host_ips.status = 0;
+		address = weft_port_localize_among(&domain->port, name, &insertion->host_ips);
+		status = insertion->host_ips.status;
+	}
+	if (!status) {
 		weft_domain_lock(domain);
 		status = weft_av_insert(insertion->av, &address, name, insertion->hint, &index);
 		weft_domain_unlock(domain);
@@ -254,7 +257,7 @@ static int av_close(struct fid *fid)
 		return status;
 	weft_av_destroy(av);
 	av->domain->users--;
-	free(av);
+	weft_object_free(av);
 	return 0;
 }
 
@@ -291,7 +294,7 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		 void *context)
 {
 	int status = check_attr(attr);
-	struct weft_av *av = status ? NULL : calloc(1, sizeof(*av));
+	struct weft_av *av = status ? NULL : weft_object_alloc(sizeof(*av));
 
 	if (!av)
 		return status ? status : -FI_ENOMEM;

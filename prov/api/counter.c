@@ -137,7 +137,7 @@ static int cntr_close(struct fid *fid)
 		return status;
 	weft_waitable_close(&counter->waitable);
 	counter->domain->users--;
-	free(counter);
+	weft_object_free(counter);
 	return 0;
 }
 
@@ -167,7 +167,7 @@ int weft_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 		      struct fid_cntr **result, void *context)
 {
 	int status = check_attr(attr);
-	struct weft_counter *counter = status ? NULL : calloc(1, sizeof(*counter));
+	struct weft_counter *counter = status ? NULL : weft_object_alloc(sizeof(*counter));
 
 	if (!counter)
 		return status ? status : -FI_ENOMEM;
@@ -180,7 +180,7 @@ int weft_counter_open(struct fid_domain *domain, struct fi_cntr_attr *attr,
 						   .has_news = cntr_has_news};
 	status = weft_waitable_open(&counter->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
-		free(counter);
+		weft_object_free(counter);
 		return status;
 	}
 	counter->domain->users++;

@@ -204,7 +204,7 @@ static int cq_close(struct fid *fid)
 	weft_cq_free_ring(cq);
 	weft_domain_unlock(cq->domain);
 	cq->domain->users--;
-	free(cq);
+	weft_object_free(cq);
 	return 0;
 }
 
@@ -244,7 +244,7 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		 void *context)
 {
 	int status = check_attr(attr);
-	struct weft_cq *cq = status ? NULL : calloc(1, sizeof(*cq));
+	struct weft_cq *cq = status ? NULL : weft_object_alloc(sizeof(*cq));
 
 	if (!cq)
 		return status ? status : -FI_ENOMEM;
@@ -256,7 +256,7 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		.source.domain = cq->domain, .home = &cq->home, .has_news = cq_has_news};
 	status = weft_waitable_open(&cq->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
-		free(cq);
+		weft_object_free(cq);
 		return status;
 	}
 	cq->domain->users++;

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The domain: one RDMA port, or shared memory alone. */
-#include "objects.h"
+#include "quirks.h"
+
+/* FI_PROGRESS_CONTROL_UNIFIED, which came with libfabric 1.21. */
+#define PROGRESS_CONTROL_UNIFIED ((enum fi_progress)3)
 
 static int domain_close(struct fid *fid)
 {
@@ -11,7 +14,7 @@ static int domain_close(struct fid *fid)
 		return status;
 	weft_domain_stop(domain);
 	domain->fabric->users--;
-	free(domain);
+	weft_object_free(domain);
 	return 0;
 }
 
@@ -46,10 +49,21 @@ static int domain_set_ops(struct fid *fid, const char *name, uint64_t flags, voi
 	return 0;
 }
 
+/* A domain has no events of its own, since regions are registered at once. */
+static int domain_bind(WEFT_UNUSED struct fid *fid, struct fid *other, uint64_t flags)
+{
+	if (!weft_fid_is(other, &weft_eq_ops))
+		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN, "a domain binds only an event queue");
+	if (flags & FI_REG_MR)
+		return weft_refuse(FI_ENOSYS, FI_LOG_DOMAIN,
+				   "regions are not registered asynchronously");
+	return 0;
+}
+
 struct fi_ops weft_domain_ops = {
 	.size = sizeof(struct fi_ops),
 	.close = domain_close,
-	.bind = WEFT_NO_BIND,
+	.bind = domain_bind,
 	.control = WEFT_NO_CONTROL,
 	.ops_set = domain_set_ops,
 	WEFT_UNSUPPORTED(fi_ops, ops_open),
@@ -70,7 +84,7 @@ static struct fi_ops_domain domain_calls = {
 	WEFT_UNSUPPORTED(fi_ops_domain, query_collective),
 };
 
-static int start(struct weft_domain *domain, const struct fi_info *info)
+static int start(struct weft_domain *domain, const struct fi_info *info, const void *caller)
 {
 	const struct fi_domain_attr *wanted = info->domain_attr;
 	int status = weft_settings_load(&domain->settings);
@@ -81,11 +95,13 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 		status = weft_hmem_open(wanted->mr_mode & FI_MR_HMEM, &domain->hmem);
 	if (status)
 		return status;
+	weft_quirks_adapt_domain(domain, info, caller);
 	domain->traffic_class =
 		weft_attributes_traffic_class(info, (uint8_t)domain->settings.traffic_class);
 	domain->job_key = weft_attributes_job_key(info, domain->settings.job_key);
 	/* Every finer threading model lets two threads into one worker. */
 	domain->threaded = wanted->threading != FI_THREAD_DOMAIN;
+	domain->unified = wanted->control_progress == PROGRESS_CONTROL_UNIFIED;
 	domain->automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
 			    wanted->data_progress == FI_PROGRESS_AUTO;
 	status = weft_domain_start(domain, weft_attributes_mr_bits(wanted->mr_mode));
@@ -95,17 +111,17 @@ static int start(struct weft_domain *domain, const struct fi_info *info)
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **result,
-		     void *context)
+		     void *context, const void *caller)
 {
 	if (!info || !info->domain_attr)
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
 				   "fi_domain needs an info with domain attributes");
-	struct weft_domain *domain = calloc(1, sizeof(*domain));
+	struct weft_domain *domain = weft_object_alloc(sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
-	int status = start(domain, info);
+	int status = start(domain, info, caller);
 	if (status) {
-		free(domain);
+		weft_object_free(domain);
 		return status;
 	}
 	domain->fid = (struct fid_domain){

@@ -162,22 +162,15 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uin
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t type, const void *buffer, size_t length,
-			uint64_t flags)
+			WEFT_UNUSED uint64_t flags)
 {
-	struct weft_eq *eq = weft_eq_of(&fid->fid);
-	int status = weft_check_flags(flags, 0, FI_LOG_EQ, "fi_eq_write");
-
-	if (!status && !eq->writable)
-		status = weft_refuse(FI_EINVAL, FI_LOG_EQ,
-				     "fi_eq_write needs a queue that was opened with FI_WRITE");
-	if (!status && (length > INT32_MAX || (length && !buffer)))
-		status = weft_refuse(FI_EINVAL, FI_LOG_EQ,
-				     "fi_eq_write cannot take an event of %zu bytes at %p", length,
-				     buffer);
-	if (!status)
-		status = weft_eq_push(
-			eq, &(struct weft_event){.type = type, .written = true, .length = length},
-			buffer);
+	if (length > INT32_MAX || (length && !buffer))
+		return weft_refuse(FI_EINVAL, FI_LOG_EQ,
+				   "fi_eq_write cannot take an event of %zu bytes at %p", length,
+				   buffer);
+	int status = weft_eq_push(
+		weft_eq_of(&fid->fid),
+		&(struct weft_event){.type = type, .written = true, .length = length}, buffer);
 	return status ? status : (ssize_t)length;
 }
 
@@ -228,6 +221,7 @@ static int eq_close(struct fid *fid)
 	weft_waitable_close(&eq->waitable);
 	eq->fabric->users--;
 	weft_eq_destroy(eq);
+	weft_object_free(eq);
 	return 0;
 }
 
@@ -248,18 +242,18 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	int status = attr ? weft_check_flags(attr->flags, FI_WRITE | FI_AFFINITY, FI_LOG_EQ,
 					     "fi_eq_open")
 			  : -FI_EINVAL;
-	struct weft_eq *eq = status ? NULL : calloc(1, sizeof(*eq));
+	struct weft_eq *eq = status ? NULL : weft_object_alloc(sizeof(*eq));
 
 	if (!eq)
 		return status ? status : -FI_ENOMEM;
 	eq->fid = (struct fid_eq){{FI_CLASS_EQ, context, &weft_eq_ops}, &eq_calls};
 	eq->fabric = weft_fabric_of(&fabric->fid);
-	eq->writable = attr->flags & FI_WRITE;
 	weft_eq_init(eq);
 	eq->waitable = (struct weft_waitable){.source.fd = -1, .has_news = eq_has_news};
 	status = weft_waitable_open(&eq->waitable, attr->wait_obj, attr->wait_set);
 	if (status) {
 		weft_eq_destroy(eq);
+		weft_object_free(eq);
 		return status;
 	}
 	eq->waitq = weft_waitable_waitq(&eq->waitable);

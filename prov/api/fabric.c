@@ -8,8 +8,15 @@ static int fabric_close(struct fid *fid)
 	int status = weft_check_unused(&fabric->users, FI_LOG_FABRIC, "fabric");
 
 	if (!status)
-		free(fabric);
+		weft_object_free(fabric);
 	return status;
+}
+
+/* fi_domain and fi_domain2 are inline, so these two return to the client's own code. */
+static int domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		       void *context)
+{
+	return weft_domain_open(fabric, info, domain, context, __builtin_return_address(0));
 }
 
 static int domain_open_with_flags(struct fid_fabric *fabric, struct fi_info *info,
@@ -17,14 +24,16 @@ static int domain_open_with_flags(struct fid_fabric *fabric, struct fi_info *inf
 {
 	int status = weft_check_flags(flags, 0, FI_LOG_DOMAIN, "fi_domain2");
 
-	return status ? status : weft_domain_open(fabric, info, domain, context);
+	return status ? status
+		      : weft_domain_open(fabric, info, domain, context,
+					 __builtin_return_address(0));
 }
 
 struct fi_ops weft_fabric_ops = WEFT_FID_OPS(fabric_close, WEFT_NO_BIND, WEFT_NO_CONTROL);
 
 static struct fi_ops_fabric fabric_calls = {
 	.size = sizeof(struct fi_ops_fabric),
-	.domain = weft_domain_open,
+	.domain = domain_open,
 	.passive_ep = weft_pep_open,
 	.eq_open = weft_eq_open,
 	.wait_open = weft_wait_set_open,
@@ -34,7 +43,7 @@ static struct fi_ops_fabric fabric_calls = {
 
 int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context)
 {
-	struct weft_fabric *fabric = calloc(1, sizeof(*fabric));
+	struct weft_fabric *fabric = weft_object_alloc(sizeof(*fabric));
 
 	if (!fabric)
 		return -FI_ENOMEM;

@@ -38,6 +38,10 @@ static inline bool weft_fid_is(const struct fid *fid, const struct fi_ops *ops)
 	return fid && fid->ops == ops;
 }
 
+/* inheritance.c. The memory of every object that begins with a fid. It starts zeroed. */
+void *weft_object_alloc(size_t size);
+void weft_object_free(void *object);
+
 /* Returns -FI_EBUSY while other objects depend on this one. */
 int weft_check_unused(const atomic_size_t *users, enum fi_log_subsys subsystem, const char *object);
 

@@ -43,13 +43,10 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 int weft_info_move(struct fi_info *info, const struct weft_address *source);
 
 /* selection.c. Whether a domain that reaches no other host may answer these hints, or NULL. */
-bool weft_selection_admits_local(const struct fi_info *hints);
+bool weft_selection_admits_local(const struct weft_settings *settings, const struct fi_info *hints);
 
-/* Whether the hints are those with which an MPI opens the endpoints of its ranks. */
-bool weft_selection_is_mpi(const struct fi_info *hints);
-
-/* mpich.c. Hides the PCI addresses of the ports that this rank should not take. */
-void weft_steer_mpich(struct weft_port *ports, size_t count);
+/* For a list as FI_PROVIDER has it, or NULL. One that starts with ^ names what is not wanted. */
+bool weft_list_names_weft(const char *list);
 
 /* nic.c. Replaces the fid_nic that an info owns. Shared memory has none. */
 int weft_info_set_nic(struct fi_info *info, const struct weft_port *port);

@@ -3,9 +3,13 @@
 #include "objects.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define ACCESS_FLAGS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | REMOTE_ACCESS)
 
-#define HMEM_FLAGS (FI_HMEM_DEVICE_ONLY | FI_HMEM_HOST_ALLOC)
+/*
+ * The flags that would change what a region is. Programs also pass others, and bits that are no
+ * kind of access, which mean nothing here. libfabric 1.20 named these two bits FI_MR_DMABUF and
+ * FI_AUTH_KEY.
+ */
+#define UNSUPPORTED_FLAGS (FI_RMA_PMEM | 1ULL << 40 | 1ULL << 42)
 
 #define mr_of(fid) WEFT_OBJECT(struct weft_mr, fid)
 
@@ -17,12 +21,12 @@ static int mr_close(struct fid *fid)
 	if (mr->access)
 		weft_domain_withdraw(mr->domain, mr);
 	if (mr->local_region)
-		weft_region_release(mr->local_region);
+		weft_region_close(mr->local_region);
 	weft_domain_unlock(mr->domain);
 	if (mr->writes)
 		mr->writes->users--;
 	mr->domain->users--;
-	free(mr);
+	weft_object_free(mr);
 	return 0;
 }
 
@@ -54,7 +58,7 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return weft_refuse(FI_EINVAL, FI_LOG_MR, "a region binds only a counter or an endpoint");
 }
 
-/* A region works from the start, and pages that may change are followed by the cache. */
+/* A region works from the start, and its pages are followed. */
 static int mr_control(WEFT_UNUSED struct fid *fid, int command, WEFT_UNUSED void *argument)
 {
 	return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
@@ -72,8 +76,9 @@ static unsigned access_for(uint64_t access)
 static int check_request(const struct weft_domain *domain, const struct fi_mr_attr *attr,
 			 uint64_t flags)
 {
-	int status = weft_check_flags(flags, FI_RMA_EVENT | (domain->hmem ? HMEM_FLAGS : 0),
-				      FI_LOG_MR, "registering memory");
+	int status = weft_check_flags(
+		flags, ~(UNSUPPORTED_FLAGS | (domain->hmem ? 0 : FI_HMEM_DEVICE_ONLY)), FI_LOG_MR,
+		"registering memory");
 
 	if (status)
 		return status;
@@ -83,9 +88,8 @@ static int check_request(const struct weft_domain *domain, const struct fi_mr_at
 	if (attr->mr_iov->iov_len > UINTPTR_MAX - (uintptr_t)attr->mr_iov->iov_base)
 		return weft_refuse(FI_EINVAL, FI_LOG_MR,
 				   "the region runs past the end of the address space");
-	if (attr->offset || attr->access & ~ACCESS_FLAGS)
-		return weft_refuse(FI_EINVAL, FI_LOG_MR,
-				   "a region takes no offset, and only the six kinds of access");
+	if (attr->offset)
+		return weft_refuse(FI_EINVAL, FI_LOG_MR, "a region takes no offset");
 	return 0;
 }
 
@@ -131,8 +135,11 @@ static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 	if (attr->access & REMOTE_ACCESS)
 		status = weft_keys_insert(&domain->keys, mr, buffer, attr->access & REMOTE_ACCESS);
 	if (!status && weft_mr_is_allocated(&domain->keys, mr))
-		mr->local_region =
-			weft_mr_create_region(&domain->keys, mr, buffer, access_for(attr->access));
+		mr->local_region = weft_region_open(&domain->memory, buffer,
+						    access_for(attr->access), &mr->allocation);
+	/* The application counts on being served while it makes no call. */
+	if (weft_mr_needs_processor(&domain->keys, mr) && mr->allocation.gpu == WEFT_HOST)
+		weft_domain_make_automatic(domain);
 	/* Under FI_MR_HMEM, NULL would pass for host memory. This one is stale, and has the driver
 	 * asked. */
 	if (mr->allocation.gpu != WEFT_HOST)
@@ -147,7 +154,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 {
 	struct weft_domain *domain = weft_domain_of(fid);
 	int status = attr ? check_request(domain, attr, flags) : -FI_EINVAL;
-	struct weft_mr *mr = status ? NULL : calloc(1, sizeof(*mr));
+	struct weft_mr *mr = status ? NULL : weft_object_alloc(sizeof(*mr));
 
 	if (!mr)
 		return status ? status : -FI_ENOMEM;
@@ -160,7 +167,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		status = describe(mr, attr);
 	weft_domain_unlock(domain);
 	if (status) {
-		free(mr);
+		weft_object_free(mr);
 		return status;
 	}
 	domain->users++;

@@ -90,7 +90,7 @@ extern struct fi_ops_collective weft_collective_calls;
 
 int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context);
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
-		     void *context);
+		     void *context, const void *caller);
 int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
 		  void *context);
 int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **eq,

@@ -38,7 +38,7 @@ static int set_poll(struct fid_poll *fid, void **contexts, int room)
 	if (room < 0 || (room && !contexts))
 		return weft_refuse(FI_EINVAL, FI_LOG_DOMAIN,
 				   "fi_poll needs an array for the contexts");
-	weft_domain_lock(set->domain);
+	weft_domain_acquire(set->domain);
 	weft_domain_progress(set->domain);
 	for (size_t left = set->ready.count; left && count < room; left--) {
 		struct member *member = member_at(weft_ready_take(&set->ready));
@@ -118,28 +118,25 @@ static int del(struct poll_set *set, struct fid *fid)
 	return 0;
 }
 
-static int edit(struct fid_poll *fid, struct fid *member, uint64_t flags,
+static int edit(struct fid_poll *fid, struct fid *member,
 		int (*change)(struct poll_set *set, struct fid *fid))
 {
 	struct poll_set *set = set_of(&fid->fid);
-	int status = weft_check_flags(flags, 0, FI_LOG_DOMAIN, "a poll set");
 
-	if (status)
-		return status;
 	weft_domain_lock(set->domain);
-	status = change(set, member);
+	int status = change(set, member);
 	weft_domain_unlock(set->domain);
 	return status;
 }
 
-static int set_add(struct fid_poll *set, struct fid *member, uint64_t flags)
+static int set_add(struct fid_poll *set, struct fid *member, WEFT_UNUSED uint64_t flags)
 {
-	return edit(set, member, flags, add);
+	return edit(set, member, add);
 }
 
-static int set_del(struct fid_poll *set, struct fid *member, uint64_t flags)
+static int set_del(struct fid_poll *set, struct fid *member, WEFT_UNUSED uint64_t flags)
 {
-	return edit(set, member, flags, del);
+	return edit(set, member, del);
 }
 
 static int set_close(struct fid *fid)
@@ -151,7 +148,7 @@ static int set_close(struct fid *fid)
 		return status;
 	set->domain->users--;
 	weft_ready_destroy(&set->ready);
-	free(set);
+	weft_object_free(set);
 	return 0;
 }
 
@@ -167,7 +164,7 @@ static struct fi_ops_poll set_calls = {
 int weft_poll_open(struct fid_domain *domain, struct fi_poll_attr *attr, struct fid_poll **result)
 {
 	int status = weft_check_flags(attr ? attr->flags : 0, 0, FI_LOG_DOMAIN, "fi_poll_open");
-	struct poll_set *set = status ? NULL : calloc(1, sizeof(*set));
+	struct poll_set *set = status ? NULL : weft_object_alloc(sizeof(*set));
 
 	if (!set)
 		return status ? status : -FI_ENOMEM;

@@ -6,11 +6,29 @@
 
 #define ARMING_ROUNDS 4
 
+/* How long a thread sleeps at a time if it can get no waiter of its own. */
+#define SHARED_SLEEP_NS 10000000
+
+/*
+ * The kernel lets a descriptor reach 500 epoll sets through one other set, 100 through two, and 50
+ * through three. A worker's set is the first, a wait object's the second, and an application may
+ * nest that in two more. So only this many hold a domain's workers, and its progress threads serve
+ * the rest.
+ */
+enum watcher {
+	PRIVATE_WATCHER,
+	EXPORTED_WATCHER,
+	NO_WATCHER,
+};
+
+static const size_t most_watchers[] = {[PRIVATE_WATCHER] = 400, [EXPORTED_WATCHER] = 48};
+
 /* A domain is watched and armed once, however many of its objects share the wait object. */
 struct watched_domain {
 	struct weft_list node;
 	struct weft_domain *domain;
 	size_t sources;
+	enum watcher kind;
 	unsigned workers; /* Those that are watched so far. */
 	struct weft_subscription subscriptions[WEFT_MAX_WORKERS];
 };
@@ -61,7 +79,23 @@ static void destroy(struct weft_wait *wait)
 	weft_fd_close(wait->poller.fd);
 	pthread_mutex_destroy(&wait->members_mutex);
 	weft_ready_destroy(&wait->ready);
-	free(wait);
+	weft_object_free(wait);
+}
+
+/* It is taken now, since the first call that sleeps may find no descriptor left. */
+static int create_first_waiter(struct weft_wait *wait, enum fi_wait_obj kind)
+{
+	struct weft_waiter *waiter;
+	int status = weft_waitq_borrow(&wait->waitq, &waiter);
+
+	if (status)
+		return status;
+	if (kind != FI_WAIT_FD) {
+		weft_waitq_give_back(&wait->waitq, waiter);
+		return 0;
+	}
+	wait->native = waiter;
+	return watch_fd(wait, waiter->fd);
 }
 
 static int create(enum fi_wait_obj kind, struct weft_wait **result)
@@ -69,7 +103,7 @@ static int create(enum fi_wait_obj kind, struct weft_wait **result)
 	if (kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD)
 		return weft_refuse(FI_ENOSYS, FI_LOG_CORE,
 				   "wait object %d is not supported; use FI_WAIT_FD", kind);
-	struct weft_wait *wait = calloc(1, sizeof(*wait));
+	struct weft_wait *wait = weft_object_alloc(sizeof(*wait));
 	if (!wait)
 		return -FI_ENOMEM;
 	weft_waitq_init(&wait->waitq);
@@ -77,10 +111,8 @@ static int create(enum fi_wait_obj kind, struct weft_wait **result)
 	weft_list_init(&wait->domains);
 	weft_ready_init(&wait->ready);
 	int status = weft_poller_open(&wait->poller);
-	if (!status && kind == FI_WAIT_FD)
-		status = weft_waitq_borrow(&wait->waitq, &wait->native);
-	if (!status && wait->native)
-		status = watch_fd(wait, wait->native->fd);
+	if (!status)
+		status = create_first_waiter(wait, kind);
 	if (status)
 		destroy(wait);
 	else
@@ -98,7 +130,9 @@ static int watch_workers(struct weft_wait *wait, struct watched_domain *watched)
 
 		subscription->waitq = &wait->waitq;
 		weft_list_init(&subscription->node);
-		status = watch_fd(wait, watched->domain->workers[watched->workers]->loop.poller.fd);
+		if (watched->kind != NO_WATCHER)
+			status = watch_fd(
+				wait, watched->domain->workers[watched->workers]->loop.poller.fd);
 		watched->workers += !status;
 	}
 	return status;
@@ -122,9 +156,26 @@ static void release_domain(struct weft_wait *wait, struct watched_domain *watche
 		epoll_ctl(wait->poller.fd, EPOLL_CTL_DEL,
 			  watched->domain->workers[i]->loop.poller.fd, NULL);
 	}
+	if (watched->kind != NO_WATCHER)
+		watched->domain->watchers[watched->kind]--;
 	weft_domain_unlock(watched->domain);
 	weft_list_remove(&watched->node);
 	free(watched);
+}
+
+static enum watcher enlist(const struct weft_wait *wait, struct weft_domain *domain)
+{
+	enum watcher kind = wait->native ? EXPORTED_WATCHER : PRIVATE_WATCHER;
+
+	weft_domain_lock(domain);
+	if (domain->watchers[kind] < most_watchers[kind]) {
+		domain->watchers[kind]++;
+	} else {
+		kind = NO_WATCHER;
+		weft_domain_make_automatic(domain);
+	}
+	weft_domain_unlock(domain);
+	return kind;
 }
 
 static int hold_domain(struct weft_wait *wait, struct weft_domain *domain)
@@ -136,6 +187,7 @@ static int hold_domain(struct weft_wait *wait, struct weft_domain *domain)
 		if (!watched)
 			return -FI_ENOMEM;
 		watched->domain = domain;
+		watched->kind = enlist(wait, domain);
 		weft_list_append(&wait->domains, &watched->node);
 	}
 	watched->sources++;
@@ -270,7 +322,7 @@ static bool arm_domains(struct weft_wait *wait)
 
 	pthread_mutex_lock(&wait->members_mutex);
 	WEFT_FOREACH(struct watched_domain, watched, &wait->domains, node) {
-		weft_domain_lock(watched->domain);
+		weft_domain_acquire(watched->domain);
 		armed &= !watch_workers(wait, watched);
 		for (unsigned i = 0; i < watched->workers; i++)
 			armed &= weft_worker_arm(watched->domain->workers[i],
@@ -309,7 +361,7 @@ static bool has_news(struct weft_wait *wait)
 
 /*
  * Leaves the waiter set and all domains armed. Arming uses up whatever woke the last waiter,
- * which rings the wait queue once more, so a second round is usual.
+ * which rings the wait queue once more, so a second round is usual. The waiter may be NULL.
  */
 static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
 {
@@ -317,8 +369,9 @@ static bool arm(struct weft_wait *wait, struct weft_waiter *waiter)
 		/* Left readable, the application's descriptor would keep ours readable too. */
 		if (wait->native && wait->native != waiter)
 			weft_waitq_add(&wait->waitq, wait->native);
-		weft_waitq_add(&wait->waitq, waiter);
-		if (arm_domains(wait) && weft_waitq_has(&wait->waitq, waiter))
+		if (waiter)
+			weft_waitq_add(&wait->waitq, waiter);
+		if (arm_domains(wait) && (!waiter || weft_waitq_has(&wait->waitq, waiter)))
 			return true;
 	}
 	return false;
@@ -338,21 +391,26 @@ int weft_trywait(WEFT_UNUSED struct fid_fabric *fabric, struct fid **fids, int c
 	return 0;
 }
 
-/* Returns -FI_EAGAIN when it is time for another attempt. */
+/*
+ * Returns -FI_EAGAIN when it is time for another attempt. Without a waiter of its own, a thread may
+ * miss a wake-up, and so looks again soon.
+ */
 static int sleep_until(struct weft_wait *wait, struct weft_waiter *waiter, bool armed,
 		       uint64_t deadline_ns)
 {
-	struct pollfd fds[] = {{.fd = waiter->fd, .events = POLLIN},
+	struct pollfd fds[] = {{.fd = waiter ? waiter->fd : -1, .events = POLLIN},
 			       {.fd = wait->poller.fd, .events = POLLIN}};
-	uint64_t now_ns = weft_clock_ns(), left_ns = deadline_ns - now_ns;
+	uint64_t now_ns = weft_clock_ns();
+	uint64_t left_ns = weft_min(deadline_ns - now_ns, waiter ? WEFT_NEVER : SHARED_SLEEP_NS);
 	struct timespec left = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
 
 	if (now_ns >= deadline_ns)
 		return -FI_ETIMEDOUT;
-	if (armed &&
-	    ppoll(fds, WEFT_COUNT(fds), deadline_ns == WEFT_NEVER ? NULL : &left, NULL) < 0)
+	if (armed && ppoll(fds, WEFT_COUNT(fds), waiter && deadline_ns == WEFT_NEVER ? NULL : &left,
+			   NULL) < 0)
 		return weft_negative(-errno);
-	weft_waitq_remove(&wait->waitq, waiter);
+	if (waiter)
+		weft_waitq_remove(&wait->waitq, waiter);
 	return -FI_EAGAIN;
 }
 
@@ -366,11 +424,10 @@ static ssize_t block(struct weft_wait *wait, int timeout_ms, ssize_t (*attempt)(
 		return result == -FI_EAGAIN ? -FI_ETIMEDOUT : result;
 	uint64_t deadline_ns =
 		timeout_ms < 0 ? WEFT_NEVER : weft_clock_ns() + (uint64_t)timeout_ms * 1000000;
-	int status = weft_waitq_borrow(&wait->waitq, &waiter);
-	if (status)
-		return status;
+	if (weft_waitq_borrow(&wait->waitq, &waiter))
+		waiter = NULL;
 	while (result == -FI_EAGAIN) {
-		bool armed = arm(wait, waiter);
+		bool armed = arm(wait, waiter ? waiter : wait->native);
 
 		result = attempt(argument);
 		if (result == -FI_EAGAIN)
@@ -378,7 +435,8 @@ static ssize_t block(struct weft_wait *wait, int timeout_ms, ssize_t (*attempt)(
 		if (result == -FI_EAGAIN)
 			result = attempt(argument);
 	}
-	weft_waitq_give_back(&wait->waitq, waiter);
+	if (waiter)
+		weft_waitq_give_back(&wait->waitq, waiter);
 	return result;
 }
 

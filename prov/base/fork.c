@@ -13,7 +13,6 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t handlers_once = PTHREAD_ONCE_INIT;
 static int handlers_error, cancel_state;
-static unsigned generation;
 
 static struct {
 	bool *by_fd;
@@ -54,7 +53,6 @@ static void after_fork_in_child(void)
 			replace((int)fd);
 		withheld.by_fd[fd] = false;
 	}
-	generation += withheld.count > 0;
 	withheld.count = 0;
 	errno = error;
 	weft_fork_unblock();
@@ -115,9 +113,4 @@ void weft_fork_forget(int fd)
 	free(withheld.by_fd);
 	withheld.by_fd = NULL;
 	withheld.size = 0;
-}
-
-unsigned weft_fork_generation(void)
-{
-	return generation;
 }

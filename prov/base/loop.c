@@ -23,11 +23,14 @@ static bool serve_timer(struct weft_watch *watch, WEFT_UNUSED void *event)
 	return false;
 }
 
-int weft_loop_open(struct weft_loop *loop, bool locked)
+int weft_loop_open(struct weft_loop *loop, bool biased)
 {
-	int status = weft_poller_open(&loop->poller);
+	int status = weft_async_open(&loop->async);
 
-	weft_lock_init(&loop->lock, locked);
+	loop->poller.fd = -1;
+	if (!status)
+		status = weft_poller_open(&loop->poller);
+	weft_lock_init(&loop->lock, biased);
 	weft_list_init(&loop->waiters);
 	weft_list_init(&loop->due_counters);
 	weft_trimmer_init(&loop->trimmer);
@@ -43,6 +46,8 @@ void weft_loop_close(struct weft_loop *loop)
 {
 	weft_fd_close(loop->timer.fd);
 	weft_fd_close(loop->poller.fd);
+	weft_async_close(&loop->async);
+	weft_lock_destroy(&loop->lock);
 }
 
 WEFT_NOINLINE void weft_loop_hurry(struct weft_loop *loop)

@@ -6,29 +6,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "weft/base/fork.h"
 #include "weft/base/log.h"
 
 int weft_poller_open(struct weft_poller *poller)
 {
-	poller->fork_generation = weft_fork_generation();
 	poller->fd = epoll_create1(EPOLL_CLOEXEC);
 	return poller->fd < 0 ? weft_failed(FI_LOG_CORE, "epoll_create1") : 0;
-}
-
-static WEFT_NOINLINE void warn_of_inheritance(struct weft_poller *poller)
-{
-	poller->fork_generation = weft_fork_generation();
-	weft_warn(FI_LOG_CORE,
-		  "endpoints that were opened before fork stay with the parent; open new ones");
 }
 
 WEFT_HOT struct weft_watch *weft_poller_next(struct weft_poller *poller)
 {
 	struct epoll_event event;
 
-	if (weft_unlikely(poller->fork_generation != weft_fork_generation()))
-		warn_of_inheritance(poller);
 	/* libc's wrapper is a cancellation point, and the caller holds a lock. */
 	return syscall(SYS_epoll_pwait, poller->fd, &event, 1, 0, NULL, 0) == 1 ? event.data.ptr
 										: NULL;

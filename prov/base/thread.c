@@ -14,9 +14,11 @@ int weft_thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	int error = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (error)
-		return weft_refuse(error, FI_LOG_CORE, "cannot start the thread %s: %s", name,
-				   strerror(error));
+	if (error) {
+		weft_alert(FI_LOG_CORE, "cannot start the thread %s: %s; check ulimit -u and -v",
+			   name, strerror(error));
+		return -error;
+	}
 	pthread_setname_np(*thread, name);
 	return 0;
 }

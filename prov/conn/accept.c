@@ -133,6 +133,7 @@ static int reply(struct weft_conn *conn, struct weft_connreq *connreq, struct we
 	struct weft_private_data private_data;
 
 	hello->rail = iface->rail % WEFT_MAX_RAILS;
+	hello->withholds_window = conn->withheld_window = conn->local->withholds_window;
 	weft_wire_encode_hello(hello, &private_data);
 	connreq->is_patient = conn->local->is_patient;
 	weft_conn_take_hint(conn, connreq->hint);
@@ -156,6 +157,7 @@ int weft_conn_accept(struct weft_conn *conn, struct weft_connreq *connreq, unsig
 		return status;
 	}
 	conn->remote.has_key_table = request.has_key_table;
+	conn->lacks_window = request.withholds_window;
 	conn->called_rail = iface->rail;
 	weft_conn_activate(conn);
 	conn->silent_ticks = 0;

@@ -100,6 +100,7 @@ static unsigned ask_for_first_lane(struct weft_conn *conn, bool has_room)
 	if (!lane->is_loop)
 		return events;
 	conn->remote = local->hello;
+	conn->lacks_window = conn->withheld_window;
 	return events | weft_conn_go_up(conn);
 }
 
@@ -151,6 +152,7 @@ static unsigned on_reply(struct weft_conn *conn, const struct weft_lane_event *e
 		weft_conn_join_rail(conn, conn->lane, reply.rail);
 		unsigned events = weft_conn_go_up(conn);
 		conn->remote = reply;
+		conn->lacks_window = reply.withholds_window;
 		weft_session_join(conn, &reply);
 		return events;
 	}

@@ -188,6 +188,7 @@ static struct weft_connect_params prepare(struct weft_conn *conn, unsigned rail,
 	*request = (struct weft_private_data){0};
 	if (hello) {
 		hello->rail = rail % WEFT_MAX_RAILS;
+		hello->withholds_window = conn->withheld_window = conn->local->withholds_window;
 		if (from_rail)
 			memcpy(hello->own_ip, own->ip, sizeof(own->ip));
 		weft_wire_encode_hello(hello, request);

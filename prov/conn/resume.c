@@ -77,6 +77,7 @@ unsigned weft_session_catch_up(struct weft_conn *conn, const struct weft_hello *
 	unsigned events = 0;
 
 	session->remote_attempts = hello->resume.attempts;
+	conn->lacks_window = hello->withholds_window;
 	if (hello->resume.era <= session->era)
 		return 0;
 	if (!session->lapsed)

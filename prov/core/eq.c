@@ -28,7 +28,6 @@ void weft_eq_destroy(struct weft_eq *eq)
 		weft_eq_drop(eq, event);
 	pthread_mutex_destroy(&eq->mutex);
 	pthread_mutex_destroy(&eq->sources_mutex);
-	free(eq);
 }
 
 int weft_eq_push(struct weft_eq *eq, const struct weft_event *event, const void *data)

@@ -12,19 +12,7 @@
 
 _Static_assert(WEFT_MAX_BACKENDS == WEFT_MAX_RAILS, "a rail's number is that of its back end");
 
-/* Gives the region up unless some rail takes it. */
-static struct weft_region *share(const struct weft_key_table *table, struct weft_region *region,
-				 struct weft_nic_address *start)
-{
-	weft_region_share(region, table->nics, start->keys);
-	if (!region->attached) {
-		weft_region_release(region);
-		return NULL;
-	}
-	start->address = region->alias ? region->alias : (uintptr_t)region->base;
-	return region;
-}
-
+/* The caller holds the memory's mutex. */
 static struct weft_region *map_chunk(const struct weft_key_table *table, size_t size,
 				     struct weft_nic_address *start)
 {
@@ -34,10 +22,17 @@ static struct weft_region *map_chunk(const struct weft_key_table *table, size_t 
 					  WEFT_ACCESS_REMOTE_READ | WEFT_ACCESS_OWN_PAGES)
 		     : NULL;
 
-	region = region ? share(table, region, start) : NULL;
-	if (base && !region)
+	if (region)
+		weft_region_share(region, table->nics, start->keys);
+	if (region && region->attached) {
+		start->address = (uintptr_t)base;
+		return region;
+	}
+	if (region)
+		weft_region_release(region);
+	if (base)
 		munmap(base, size);
-	return region;
+	return NULL;
 }
 
 void weft_key_table_destroy(struct weft_key_table *table)
@@ -48,7 +43,7 @@ void weft_key_table_destroy(struct weft_key_table *table)
 		if (!region)
 			continue;
 		struct iovec pages = {region->base, region->length};
-		weft_region_release(region);
+		weft_region_close(region);
 		munmap(pages.iov_base, pages.iov_len);
 	}
 }
@@ -76,9 +71,11 @@ struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32
 	struct weft_key_table_head *head = (void *)table->chunks[0]->base;
 	if (!chunk)
 		return &head->entries[index];
+	pthread_mutex_lock(&table->memory->mutex);
 	if (!table->chunks[chunk])
 		table->chunks[chunk] =
 			map_chunk(table, first * sizeof(*head->entries), &head->chunks[chunk]);
+	pthread_mutex_unlock(&table->memory->mutex);
 	struct weft_key_entry *entries =
 		table->chunks[chunk] ? (void *)table->chunks[chunk]->base : NULL;
 	return entries ? &entries[index - first] : NULL;
@@ -97,15 +94,18 @@ static uint64_t new_alias(struct weft_key_table *table, const struct iovec *buff
 }
 
 struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
-					  struct weft_nic_address *start)
+					  struct weft_key_entry *entry)
 {
 	uint64_t used = table->aliases_used;
 
 	if (!region)
 		return NULL;
 	region->alias = new_alias(table, &(struct iovec){region->base, region->length});
-	region = share(table, region, start);
-	if (!region)
-		table->aliases_used = used;
-	return region;
+	entry->start.address = region->alias;
+	if (weft_region_expose(region, table->nics, entry->start.keys, &entry->is_direct))
+		return region;
+	entry->start = (struct weft_nic_address){0};
+	table->aliases_used = used;
+	weft_region_close(region);
+	return NULL;
 }

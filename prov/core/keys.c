@@ -45,17 +45,6 @@ struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key)
 	return NULL;
 }
 
-struct weft_region *weft_mr_create_region(struct weft_keys *keys, const struct weft_mr *mr,
-					  const struct iovec *buffer, unsigned access)
-{
-	struct weft_region *region =
-		weft_region_create(keys->memory, buffer->iov_base, buffer->iov_len, access);
-
-	if (region)
-		region->allocation = mr->allocation;
-	return region;
-}
-
 /* Through our processor, a peer's write is a read of ours. */
 static unsigned nic_access(uint64_t access, unsigned for_writes)
 {
@@ -63,23 +52,30 @@ static unsigned nic_access(uint64_t access, unsigned for_writes)
 	       (access & FI_REMOTE_WRITE ? for_writes : 0);
 }
 
+static bool may_be_exposed(const struct weft_keys *keys, const struct weft_mr *mr)
+{
+	return mr->entry && mr->length && mr->auth_key == keys->auth_key;
+}
+
+bool weft_mr_needs_processor(const struct weft_keys *keys, const struct weft_mr *mr)
+{
+	return may_be_exposed(keys, mr) && !mr->exposed;
+}
+
 /* What a NIC cannot pin or guard is served by our processor, like all under the caller's keys. */
 static void list(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer)
 {
-	struct weft_key_entry entry = {.key_digest = weft_wire_key_digest(mr->fid.key),
-				       .origin = mr->origin,
-				       .length = mr->length,
-				       .access = mr->access};
-
-	if (mr->length && mr->auth_key == keys->auth_key)
+	*mr->entry = (struct weft_key_entry){
+		.origin = mr->origin, .length = mr->length, .access = mr->access};
+	if (may_be_exposed(keys, mr))
 		mr->exposed = weft_key_table_expose(
 			&keys->table,
-			weft_mr_create_region(keys, mr, buffer,
-					      nic_access(mr->access, WEFT_ACCESS_REMOTE_WRITE)),
-			&entry.start);
-	entry.is_direct = mr->exposed != NULL;
-	weft_wire_veil(&entry.start, mr->fid.key);
-	*mr->entry = entry;
+			weft_region_open(keys->memory, buffer,
+					 nic_access(mr->access, WEFT_ACCESS_REMOTE_WRITE),
+					 &mr->allocation),
+			mr->entry);
+	weft_wire_veil(&mr->entry->start, mr->fid.key);
+	mr->entry->key_digest = weft_wire_key_digest(mr->fid.key);
 }
 
 static void choose_key(struct weft_keys *keys, struct weft_mr *mr)
@@ -108,8 +104,9 @@ int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct io
 	mr->origin = keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->base : 0;
 	mr->length = buffer->iov_len;
 	if (weft_mr_is_allocated(keys, mr))
-		mr->region = weft_mr_create_region(keys, mr, buffer,
-						   nic_access(access, WEFT_ACCESS_LOCAL_WRITE));
+		mr->region = weft_region_open(keys->memory, buffer,
+					      nic_access(access, WEFT_ACCESS_LOCAL_WRITE),
+					      &mr->allocation);
 	if (keys->mr_mode & FI_MR_PROV_KEY)
 		choose_key(keys, mr);
 	if (mr->entry)
@@ -122,8 +119,7 @@ void weft_mr_conceal(struct weft_mr *mr)
 {
 	if (!mr->exposed)
 		return;
-	mr->entry->is_direct = false;
-	weft_region_release(mr->exposed);
+	weft_region_close(mr->exposed);
 	mr->exposed = NULL;
 }
 

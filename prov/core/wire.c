@@ -108,8 +108,9 @@ bool weft_wire_decode_refusal(uint64_t refusal, struct weft_failure *failure)
 void weft_hello_set_data(struct weft_hello *hello, const void *data, size_t length)
 {
 	memset(hello->data, 0, sizeof(hello->data));
-	hello->data_length = data ? (uint8_t)weft_min(length, sizeof(hello->data)) : 0;
-	weft_copy(hello->data, data, hello->data_length);
+	length = data ? weft_min(length, sizeof(hello->data)) : 0;
+	hello->data_length = (uint8_t)length;
+	weft_copy(hello->data, data, length);
 }
 
 void weft_wire_encode_hello(const struct weft_hello *hello, struct weft_private_data *private_data)

@@ -5,10 +5,38 @@
 
 #define BUSY_RETRY_MS 100
 
-void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes)
+static void drop_losses(struct weft_memory *memory)
+{
+	struct weft_monitor_entry *entry;
+
+	while ((entry = weft_monitor_next_lost(&memory->monitor))) {
+		struct weft_region *region = WEFT_CONTAINER(entry, struct weft_region, watch);
+
+		if (entry->purpose == WEFT_WATCH_FOR_CACHE)
+			weft_cache_drop(&memory->cache, region);
+		else
+			weft_region_mark_stale(region);
+	}
+}
+
+static void collect(struct weft_monitor_client *client)
+{
+	struct weft_memory *memory = WEFT_CONTAINER(client, struct weft_memory, monitor);
+
+	pthread_mutex_lock(&memory->mutex);
+	drop_losses(memory);
+	pthread_mutex_unlock(&memory->mutex);
+}
+
+void weft_memory_init(struct weft_memory *memory, const struct weft_settings *settings)
 {
 	pthread_mutex_init(&memory->mutex, NULL);
-	weft_cache_init(&memory->cache, cache_entries, cache_bytes);
+	weft_monitor_join(&memory->monitor, settings->monitor, collect);
+	weft_cache_init(&memory->cache, &memory->monitor, settings->cache_entries,
+			weft_settings_cache_size(settings));
+	memory->follows_regions = settings->follow_regions;
+	memory->loses_pages_at_fork = false;
+	weft_list_init(&memory->fork_node);
 	memory->backend_count = 0;
 	memory->hmem = NULL;
 	memory->must_trim = false;
@@ -18,7 +46,11 @@ void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t c
 
 void weft_memory_destroy(struct weft_memory *memory)
 {
-	weft_cache_destroy(&memory->cache);
+	weft_memory_unguard(memory);
+	pthread_mutex_lock(&memory->mutex);
+	weft_cache_clear(&memory->cache);
+	pthread_mutex_unlock(&memory->mutex);
+	weft_monitor_leave(&memory->monitor);
 	weft_pool_destroy(&memory->regions);
 }
 
@@ -32,14 +64,12 @@ int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *bac
 	return 0;
 }
 
-/* Another worker may be registering for milliseconds, and refreshes the cache itself. */
+/* Another worker may be registering for milliseconds. */
 void weft_memory_refresh(struct weft_memory *memory)
 {
 	if (pthread_mutex_trylock(&memory->mutex))
 		return;
-	weft_cache_refresh(&memory->cache);
-	if (memory->hmem)
-		weft_cache_check_next(&memory->cache, memory->hmem->ops);
+	weft_cache_check_next(&memory->cache, memory->hmem->ops);
 	pthread_mutex_unlock(&memory->mutex);
 }
 
@@ -53,21 +83,15 @@ uint64_t weft_memory_trim(struct weft_memory *memory, uint64_t now_ms)
 	return next_ms;
 }
 
-static struct weft_region *reuse(struct weft_region *region, const struct weft_backend *backend)
-{
-	weft_region_hold(region);
-	if (!weft_region_attach(region, 1U << backend->slot))
-		return region;
-	weft_region_release(region);
-	return NULL;
-}
-
 static struct weft_region *described_by(struct weft_memory *memory, weft_handle descriptor,
 					const void *base, size_t length, unsigned access)
 {
 	struct weft_region *region = weft_pool_resolve(&memory->regions, descriptor);
 
-	return region && weft_region_covers(region, base, length, access) ? region : NULL;
+	return region && region->tenure != WEFT_REGION_OURS &&
+			       weft_region_covers(region, base, length, access)
+		       ? region
+		       : NULL;
 }
 
 struct weft_region *weft_region_acquire(struct weft_memory *memory,
@@ -76,20 +100,21 @@ struct weft_region *weft_region_acquire(struct weft_memory *memory,
 					enum weft_uncached uncached)
 {
 	struct weft_region *region = described_by(memory, descriptor, base, length, access);
-	struct weft_cache_memo *memo = NULL;
+	bool can_keep = false;
 
-	if (region && reuse(region, backend))
+	drop_losses(memory);
+	if (region && weft_region_use_open(region, backend, weft_range_of(base, length)))
 		return region;
-	region = weft_cache_find(&memory->cache, base, length, access, &memo);
+	region = weft_cache_find(&memory->cache, base, length, access, &can_keep);
 	if (region)
-		return reuse(region, backend);
-	if (!memo && uncached == WEFT_STAGE)
+		return weft_region_reuse(region, backend);
+	if (!can_keep && uncached == WEFT_STAGE)
 		return NULL;
 	region = weft_region_register(memory, backend, base, length, access);
-	if (region && memo)
-		weft_cache_insert(&memory->cache, region, memo);
-	else if (memo)
-		weft_cache_refuse(memo);
+	if (region && can_keep)
+		weft_cache_insert(&memory->cache, region);
+	else if (can_keep)
+		weft_monitor_refuse(weft_range_of(base, length));
 	return region;
 }
 
@@ -131,14 +156,14 @@ static struct weft_region *acquire_on_device(const struct weft_backend *backend,
 		described_by(memory, descriptor, piece->iov_base, piece->iov_len, access);
 	struct weft_allocation allocation;
 
-	if (region && reuse(region, backend))
+	if (region && weft_region_reuse(region, backend))
 		return region;
 	if (weft_hmem_locate(memory->hmem, piece->iov_base, &allocation) ||
 	    allocation.gpu == WEFT_HOST)
 		return NULL;
 	region = weft_cache_find_on_device(&memory->cache, piece->iov_base, piece->iov_len, access,
 					   allocation.id);
-	return region ? reuse(region, backend)
+	return region ? weft_region_reuse(region, backend)
 		      : register_on_device(backend, piece, access, &allocation);
 }
 

@@ -50,9 +50,12 @@ void weft_region_release(struct weft_region *region)
 {
 	struct weft_memory *memory = region->memory;
 
-	if (--region->references)
+	/* The application's own reference keeps only the handle of a stale one. */
+	if (--region->references > (region->tenure == WEFT_REGION_STALE))
 		return;
 	detach(region, region->attached);
+	if (region->references)
+		return;
 	weft_pool_put(region);
 	if (weft_trimmer_must_resume(&memory->trimmer))
 		memory->must_trim = true;
@@ -65,6 +68,16 @@ struct weft_region *weft_region_register(struct weft_memory *memory,
 	struct weft_region *region = weft_region_create(memory, base, length, access);
 
 	if (!region || !weft_region_attach(region, 1U << backend->slot))
+		return region;
+	weft_region_release(region);
+	return NULL;
+}
+
+struct weft_region *weft_region_reuse(struct weft_region *region,
+				      const struct weft_backend *backend)
+{
+	weft_region_hold(region);
+	if (!weft_region_attach(region, 1U << backend->slot))
 		return region;
 	weft_region_release(region);
 	return NULL;

@@ -54,7 +54,8 @@ bool weft_on_cancel(struct weft_conn *conn, const struct weft_header *header)
 
 	if (!weft_wire_decode_refusal(header->second, &reason))
 		return false;
-	weft_message_give_back(conn, header->first, reason.error);
+	if (!weft_message_give_back(conn, header->first, reason.error))
+		return weft_conn_out_of_memory(conn);
 	if (!reason.error)
 		return true;
 	struct weft_bulk_get *get = weft_bulk_find_get(conn, header->first);
@@ -86,13 +87,24 @@ static void send_rest_from_copy(struct weft_request *request)
 		weft_conn_cut(request->conn, WEFT_CANCELED);
 }
 
+static void silence(struct weft_request *request)
+{
+	request->orphaned = true;
+	weft_index_remove(&request->by_context);
+	weft_report_nothing(weft_send_reporter(weft_conn_ep(request->conn), request->flags));
+}
+
+void weft_request_take_back(struct weft_request *request)
+{
+	silence(request);
+	withdraw(request);
+}
+
 static void orphan(struct weft_request *request)
 {
 	if (request->orphaned)
 		return;
-	request->orphaned = true;
-	weft_index_remove(&request->by_context);
-	weft_report_nothing(weft_send_reporter(weft_conn_ep(request->conn), request->flags));
+	silence(request);
 	if (is_inject(request))
 		return;
 	if (!request->left)

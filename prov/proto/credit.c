@@ -4,39 +4,123 @@
 /* Far more than two windows, and small enough to be added to itself. */
 #define PLENTY (INT32_MAX / 2)
 
+#define OVERDRAFT weft_wire_cost(WEFT_EAGER_MAX)
+#define RECORD_COST (WEFT_RECORD_SIZE + WEFT_RECORD_INDEX)
+
+/* Under the smallest limits, one peer still gets a first window, and can announce a queue's depth.
+ */
+#define LEAST_FOR_FIRST_WINDOWS (256 * 1024)
+#define LEAST_FOR_RECORDS (768 * 1024)
+
+/* The RTSs that a peer without a window may have on their way, and the most of the spare that it
+ * gets. */
+#define FEW_RECORDS 32
+#define SHARES_OF_SPARE 16
+
+static int64_t larger(int64_t a, int64_t b)
+{
+	return a > b ? a : b;
+}
+
+/* The rest is for records, so that later messages can pass those that fill this. */
+static int64_t limit_for_bytes(const struct weft_budget *budget)
+{
+	return budget->announces_all ? budget->limit : budget->limit - budget->limit / 8;
+}
+
+static int64_t limit_for_now(const struct weft_budget *budget)
+{
+	int64_t limit = limit_for_bytes(budget);
+
+	return budget->scarce_at && budget->scarce_at < limit ? budget->scarce_at : limit;
+}
+
+static int64_t limit_for_all(const struct weft_budget *budget)
+{
+	return larger(budget->limit, limit_for_bytes(budget) + LEAST_FOR_RECORDS);
+}
+
+/* The most that the peers could make us hold with the credit that they have. */
+static int64_t committed(const struct weft_budget *budget)
+{
+	if (budget->announces_all)
+		return budget->held + budget->promised;
+	return budget->held + budget->promised + budget->windows * OVERDRAFT +
+	       budget->records * WEFT_RECORD_INDEX + budget->record_credits * RECORD_COST;
+}
+
+/* Idle peers keep their windows, so those must leave room for the messages of peers without one. */
+static bool has_room_for_window(const struct weft_budget *budget, int64_t limit)
+{
+	const int64_t cost = WEFT_FIRST_WINDOW + OVERDRAFT;
+
+	return committed(budget) + cost <= limit &&
+	       (!budget->windows ||
+		budget->promised + budget->windows * OVERDRAFT + cost <= limit - limit / 4);
+}
+
+bool weft_budget_has_window(const struct weft_budget *budget)
+{
+	return budget->announces_all ||
+	       has_room_for_window(budget, larger(limit_for_now(budget), LEAST_FOR_FIRST_WINDOWS));
+}
+
+bool weft_budget_has_spare(const struct weft_budget *budget, int64_t cost)
+{
+	return committed(budget) + cost <= limit_for_now(budget);
+}
+
+bool weft_budget_is_exceeded(const struct weft_budget *budget)
+{
+	return !budget->announces_all && committed(budget) > limit_for_all(budget);
+}
+
 static void set_window(struct weft_credit *credit, struct weft_budget *budget, int32_t window)
 {
 	budget->promised += window - credit->window;
+	budget->windows += !!window - !!credit->window;
 	credit->window = window;
 	credit->refill_at = window / 2;
 }
 
-void weft_credit_open(struct weft_credit *credit, struct weft_budget *budget, bool unmetered)
+static int32_t first_balance(enum weft_terms terms)
 {
-	credit->balance = credit->granted = unmetered ? PLENTY : WEFT_FIRST_WINDOW;
-	credit->denied = credit->denying = false;
-	credit->unmetered = unmetered;
-	set_window(credit, budget, unmetered ? 0 : WEFT_FIRST_WINDOW);
+	return terms == WEFT_UNMETERED ? PLENTY : terms == WEFT_WITH_WINDOW ? WEFT_FIRST_WINDOW : 0;
+}
+
+void weft_credit_open(struct weft_credit *credit, struct weft_budget *budget, enum weft_terms terms)
+{
+	credit->granted = first_balance(terms);
+	credit->denying = terms == WEFT_WITHOUT_WINDOW;
+	credit->unmetered = terms == WEFT_UNMETERED;
+	set_window(credit, budget, credit->unmetered ? 0 : credit->granted);
+}
+
+void weft_credit_start(struct weft_credit *credit, enum weft_terms terms)
+{
+	credit->balance = first_balance(terms);
+	credit->denied = terms == WEFT_WITHOUT_WINDOW;
 }
 
 void weft_credit_close(struct weft_credit *credit, struct weft_budget *budget)
 {
+	credit->denying = false;
 	set_window(credit, budget, 0);
 }
 
 /* The window that the peer should have from now on, or 0 if it gets no more. */
 static int32_t next_window(const struct weft_credit *credit, const struct weft_budget *budget)
 {
-	int64_t limit = budget->scarce_at && budget->scarce_at < budget->limit ? budget->scarce_at
-									       : budget->limit;
-	int64_t spare = limit - budget->held - (budget->promised - credit->window);
+	int64_t limit = limit_for_now(budget), spare = limit - committed(budget) + credit->window;
 	int32_t doubled =
 		credit->window < WEFT_MAX_WINDOW / 2 ? 2 * credit->window : WEFT_MAX_WINDOW;
 
-	if (spare - doubled > limit / 2)
+	if (!credit->window && !budget->announces_all)
+		return has_room_for_window(budget, limit) ? WEFT_FIRST_WINDOW : 0;
+	if (doubled && spare - doubled > limit / 2)
 		return doubled;
 	/* Windows that idle peers merely hold must not turn a large job's messages into RTSs. */
-	if (spare >= WEFT_FIRST_WINDOW || budget->held <= limit / 2)
+	if (spare >= WEFT_FIRST_WINDOW || (budget->announces_all && budget->held <= limit / 2))
 		return credit->granted > WEFT_FIRST_WINDOW ? credit->granted : WEFT_FIRST_WINDOW;
 	return 0;
 }
@@ -48,7 +132,7 @@ bool weft_credit_charge(struct weft_credit *credit, struct weft_budget *budget, 
 	if (credit->granted > credit->refill_at)
 		return false;
 	int32_t window = next_window(credit, budget);
-	if (window)
+	if (window || credit->granted <= 0)
 		set_window(credit, budget, window);
 	else
 		credit->refill_at = 0;
@@ -75,4 +159,65 @@ bool weft_credit_available(struct weft_credit *credit)
 	if (credit->unmetered)
 		credit->balance = PLENTY;
 	return credit->balance > 0;
+}
+
+static uint16_t first_records(enum weft_terms terms)
+{
+	return terms == WEFT_WITH_WINDOW ? WEFT_FIRST_RECORDS : terms == WEFT_WITHOUT_WINDOW;
+}
+
+static void set_granted(struct weft_records *records, struct weft_budget *budget, uint16_t granted)
+{
+	budget->record_credits += granted - records->granted;
+	records->granted = granted;
+	weft_list_remove(&records->starved_node);
+}
+
+void weft_records_open(struct weft_records *records, struct weft_budget *budget,
+		       enum weft_terms terms)
+{
+	records->balance = 0;
+	set_granted(records, budget, first_records(terms));
+}
+
+/* A peer whose end was up before ours may have given more already. */
+void weft_records_start(struct weft_records *records, enum weft_terms terms)
+{
+	records->balance += first_records(terms);
+}
+
+void weft_records_close(struct weft_records *records, struct weft_budget *budget)
+{
+	set_granted(records, budget, 0);
+}
+
+void weft_records_charge(struct weft_records *records, struct weft_budget *budget)
+{
+	set_granted(records, budget, records->granted - 1);
+}
+
+uint16_t weft_records_refill(struct weft_records *records, struct weft_budget *budget,
+			     bool has_window)
+{
+	int64_t most = has_window || budget->announces_all ? WEFT_FIRST_RECORDS : FEW_RECORDS;
+
+	if (records->granted > most / 2)
+		return 0;
+	int64_t amount = most - records->granted;
+	int64_t share = (limit_for_all(budget) - committed(budget)) / RECORD_COST / SHARES_OF_SPARE;
+	if (!budget->announces_all && amount > share)
+		amount = records->granted ? 0 : larger(share, !records->kept);
+	if (amount)
+		set_granted(records, budget, (uint16_t)(records->granted + amount));
+	else if (!records->granted)
+		weft_list_include(&budget->starved, &records->starved_node);
+	return (uint16_t)amount;
+}
+
+bool weft_records_add(struct weft_records *records, uint64_t amount)
+{
+	if (amount > (uint64_t)(WEFT_FIRST_RECORDS - records->balance))
+		return false;
+	records->balance += (uint16_t)amount;
+	return true;
 }

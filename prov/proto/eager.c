@@ -95,7 +95,7 @@ bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reass
 static bool find_place(struct weft_source *source, struct weft_reassembly *reassembly,
 		       bool may_drop)
 {
-	const struct weft_budget *budget = &weft_conn_ep(&source->conn)->budget;
+	const struct weft_budget *budget = weft_conn_ep(&source->conn)->budget;
 
 	reassembly->message = NULL;
 	if (!weft_receive_match(source, &reassembly->envelope, &reassembly->receive))
@@ -103,7 +103,7 @@ static bool find_place(struct weft_source *source, struct weft_reassembly *reass
 	if (reassembly->receive ||
 	    (may_drop && !weft_budget_can_hold(budget, reassembly->envelope.length)))
 		return true;
-	reassembly->message = weft_message_create(source, &reassembly->envelope, NULL);
+	reassembly->message = weft_message_create(source, &reassembly->envelope);
 	return reassembly->message;
 }
 

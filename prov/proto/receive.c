@@ -154,12 +154,12 @@ bool weft_receive_is_of(const struct weft_completion *owner, const void *ep)
 }
 
 void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
-		      const struct weft_envelope *envelope, const struct weft_rts *rts)
+		      const struct weft_envelope *envelope, const struct weft_remote_buffer *remote)
 {
 	receive->matched.completion = (struct weft_completion){.count = 1, .done = on_got};
 	receive->matched.envelope = *envelope;
 	receive->matched.source = source;
-	weft_bulk_get(&source->conn, rts->bulk, &receive->buffer, &receive->descs, &rts->remote,
+	weft_bulk_get(&source->conn, &source->bulk, &receive->buffer, &receive->descs, remote,
 		      &receive->matched.completion);
 }
 

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/proto/request.h"
 
-#include <inttypes.h>
-
 #define LONG_WAIT_MS 5000
 
 static void report(const struct weft_request *request, struct weft_failure failure)
@@ -26,7 +24,10 @@ static void report(const struct weft_request *request, struct weft_failure failu
 
 static void count_announced(struct weft_request *request, int change)
 {
-	int64_t cost = WEFT_RTS_COST + (request->copy ? weft_wire_cost(request->copy_length) : 0);
+	const struct weft_pool *pools = weft_conn_ep(request->conn)->pools->of;
+	int64_t cost =
+		(int64_t)(pools[WEFT_POOL_SENDS].stride + pools[WEFT_POOL_BULK_SENDS].stride) +
+		(request->copy ? weft_wire_cost(request->copy_length) : 0);
 
 	request->sendq->announced += (uint32_t)change;
 	weft_conn_ep(request->conn)->announced_bytes += change * cost;
@@ -136,7 +137,8 @@ static WEFT_NOINLINE void name_limit(const struct weft_conn *conn, bool by_depth
 {
 	struct weft_base_ep *ep = weft_conn_ep(conn);
 
-	if (by_depth) {
+	if (by_depth &&
+	    !(weft_conn_may_send(conn) && weft_source_lacks_records(weft_conn_source(conn)))) {
 		weft_warn(
 			FI_LOG_EP_DATA,
 			"sends to %s are held back: it takes nothing, and tx_attr->size lets %zu wait",
@@ -144,9 +146,8 @@ static WEFT_NOINLINE void name_limit(const struct weft_conn *conn, bool by_depth
 	} else if (!ep->told_of_limit) {
 		weft_tell(
 			FI_LOG_WARN, FI_LOG_EP_DATA,
-			"sends to %s are held back: those that no receive has matched fill the limit of %" PRId64
-			" bytes; raise FI_WEFT_UNEXPECTED_LIMIT",
-			weft_address_text(&conn->address).text, ep->budget.limit);
+			"sends to %s are held back: those that no receive has matched fill %s limit; raise FI_WEFT_UNEXPECTED_LIMIT",
+			weft_address_text(&conn->address).text, by_depth ? "its" : "our");
 		ep->told_of_limit = true;
 	}
 }
@@ -159,7 +160,7 @@ static bool is_full(const struct weft_conn *conn, struct weft_sendq *sendq)
 	bool by_depth = sendq->accepted - sendq->announced >= ep->attr.send_depth;
 
 	if (sendq->accepted < ep->attr.send_depth ||
-	    (!by_depth && ep->announced_bytes < ep->budget.limit)) {
+	    (!by_depth && (ep->budget->announces_all || ep->announced_bytes < ep->budget->limit))) {
 		sendq->full_since_ms = 0;
 		return false;
 	}

@@ -4,17 +4,46 @@
 /* A message that comes this way only for want of credit is not worth registering. */
 #define MIN_DIRECT (16 * WEFT_KIB)
 
-enum weft_progress weft_rndv_send(struct weft_send *send, struct weft_bulk *bulk)
+/* Such a message that is no longer than this travels with its RTS, in case it can be taken at once.
+ */
+#define MAX_ENCLOSED WEFT_INJECT_SIZE
+
+union payload {
+	struct weft_wire_buffer description;
+	struct {
+		weft_handle handle;
+		char bytes[MAX_ENCLOSED];
+	} enclosure;
+};
+
+static struct weft_header describe(const struct weft_send *send, union payload *payload)
 {
-	struct weft_request *request = &send->request;
+	const struct weft_request *request = &send->request;
 	struct weft_header header = {.type = WEFT_RTS,
 				     .flags = weft_wire_flags(request->flags),
 				     .first = send->tag,
 				     .second = request->data};
-	struct weft_wire_buffer description;
+
+	if (request->buffer.length > MAX_ENCLOSED || request->buffer.on_device ||
+	    request->flags & FI_MATCH_COMPLETE) {
+		header.length = (uint16_t)weft_bulk_describe(send->bulk, &payload->description);
+		return header;
+	}
+	header.type = WEFT_EAGER_RTS;
+	header.length = (uint16_t)(sizeof(weft_handle) + request->buffer.length);
+	payload->enclosure.handle = weft_pool_handle(send->bulk);
+	weft_iov_read(&request->buffer, 0, payload->enclosure.bytes, request->buffer.length);
+	return header;
+}
+
+enum weft_progress weft_rndv_send(struct weft_send *send)
+{
+	struct weft_request *request = &send->request;
+	struct weft_source *peer = weft_conn_source(request->conn);
+	union payload payload;
 
 	if (!send->bulk)
-		send->bulk = weft_bulk_offer(request->conn, bulk, &request->buffer,
+		send->bulk = weft_bulk_offer(request->conn, &peer->bulk, &request->buffer,
 					     request->buffer.length < MIN_DIRECT &&
 							     !request->buffer.on_device
 						     ? NULL
@@ -24,37 +53,94 @@ enum weft_progress weft_rndv_send(struct weft_send *send, struct weft_bulk *bulk
 		weft_complete(&request->completion, WEFT_NO_RESOURCES);
 		return WEFT_DONE;
 	}
-	header.length = (uint16_t)weft_bulk_describe(send->bulk, &description);
-	if (!weft_conn_try_send(request->conn, &header, &description, NULL))
+	struct weft_header header = describe(send, &payload);
+	if (!weft_conn_try_send(request->conn, &header, &payload, NULL))
 		return WEFT_NO_ROOM;
+	peer->records.balance--;
 	weft_conn_count_sent(request->conn, FI_WEFT_RENDEZVOUS, request->buffer.length);
 	weft_request_announce(request);
 	return WEFT_DONE;
 }
 
-bool weft_rndv_on_rts(struct weft_conn *conn, struct weft_bulk *bulk, struct weft_credit *credit,
-		      const struct weft_header *header, const void *payload)
+/* An RTS is also the chance to give a sender that was denied a window again. */
+static void charge(struct weft_source *source, size_t length)
 {
-	struct weft_source *source = weft_conn_source(conn);
-	struct weft_receive *receive;
-	struct weft_rts rts;
+	struct weft_conn *conn = &source->conn;
 
-	if (!weft_wire_decode_buffer(payload, header->length, &rts.remote) || rts.remote.is_pushed)
+	weft_records_charge(&source->records, weft_conn_ep(conn)->budget);
+	weft_conn_charge(conn, &source->credit, 0);
+	weft_source_refill(source);
+	weft_conn_count_received(conn, FI_WEFT_RENDEZVOUS, length);
+}
+
+static bool keep_record(struct weft_source *source, const struct weft_envelope *envelope,
+			const struct weft_remote_buffer *remote, const void *payload, size_t length)
+{
+	struct weft_message *record =
+		weft_message_create_record(source, envelope, remote, payload, length);
+
+	if (!record)
+		return weft_conn_out_of_memory(&source->conn);
+	weft_message_keep(record);
+	charge(source, envelope->length);
+	return true;
+}
+
+bool weft_rndv_on_rts(struct weft_source *source, const struct weft_header *header,
+		      const void *payload)
+{
+	struct weft_remote_buffer remote;
+	struct weft_receive *receive;
+
+	if (!source->records.granted ||
+	    !weft_wire_decode_buffer(payload, header->length, &remote) || remote.is_pushed)
 		return false;
-	rts.bulk = bulk;
-	struct weft_envelope envelope = weft_envelope_of(header, rts.remote.length);
+	struct weft_envelope envelope = weft_envelope_of(header, remote.length);
 	if (!weft_receive_match(source, &envelope, &receive))
-		return weft_conn_out_of_memory(conn);
-	struct weft_message *message =
-		receive ? NULL : weft_message_create(source, &envelope, &rts);
-	if (!receive && !message)
-		return weft_conn_out_of_memory(conn);
-	/* It costs nothing, but is the chance to give a starved sender credit again. */
-	weft_conn_charge(conn, credit, 0);
-	weft_conn_count_received(conn, FI_WEFT_RENDEZVOUS, rts.remote.length);
-	if (receive)
-		weft_receive_get(receive, source, &envelope, &rts);
-	else
-		weft_message_keep(message);
+		return weft_conn_out_of_memory(&source->conn);
+	if (!receive)
+		return keep_record(source, &envelope, &remote, payload, header->length);
+	charge(source, envelope.length);
+	weft_receive_get(receive, source, &envelope, &remote);
+	return true;
+}
+
+/* Returns false unless the bytes have found a place. */
+static bool take_enclosure(struct weft_source *source, const struct weft_envelope *envelope,
+			   struct weft_receive *receive, const char *bytes)
+{
+	if (receive) {
+		weft_receive_write(receive, 0, bytes, envelope->length);
+		weft_receive_finish(receive, source, envelope, WEFT_SUCCESS);
+		return true;
+	}
+	struct weft_message *message = weft_budget_has_spare(weft_conn_ep(&source->conn)->budget,
+							     weft_wire_cost(envelope->length))
+					       ? weft_message_create(source, envelope)
+					       : NULL;
+	if (!message)
+		return false;
+	weft_copy(message->bytes, bytes, envelope->length);
+	weft_message_keep(message);
+	return true;
+}
+
+bool weft_rndv_on_eager_rts(struct weft_source *source, const struct weft_header *header,
+			    const void *payload)
+{
+	struct weft_remote_buffer remote = {.length = header->length - sizeof(weft_handle)};
+	struct weft_envelope envelope = weft_envelope_of(header, remote.length);
+	struct weft_receive *receive;
+
+	if (!source->records.granted || remote.length > MAX_ENCLOSED)
+		return false;
+	memcpy(&remote.handle, payload, sizeof(remote.handle));
+	if (!weft_receive_match(source, &envelope, &receive))
+		return weft_conn_out_of_memory(&source->conn);
+	if (!take_enclosure(source, &envelope, receive,
+			    (const char *)payload + sizeof(weft_handle)))
+		return keep_record(source, &envelope, &remote, payload, sizeof(weft_handle));
+	charge(source, envelope.length);
+	weft_bulk_send_ats(&source->conn, remote.handle, WEFT_CAUSE_NONE);
 	return true;
 }

@@ -81,7 +81,7 @@ void weft_domain_withdraw(struct weft_domain *domain, struct weft_mr *mr)
 		abort_all(&ending, REGION_CLOSED);
 	}
 	if (mr->region)
-		weft_region_release(mr->region);
+		weft_region_close(mr->region);
 }
 
 static bool reports_to(const struct weft_completion *owner, const void *ep)

@@ -46,7 +46,7 @@ int weft_accept(struct weft_endpoint *endpoint, struct weft_connreq *connreq, co
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
 		return status;
 	}
-	status = weft_conn_accept(&peer->source.conn, connreq, &events);
+	status = weft_conn_accept(weft_peer_review_terms(peer), connreq, &events);
 	weft_peer_on_events(peer, events);
 	return status;
 }

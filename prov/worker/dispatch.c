@@ -3,11 +3,13 @@
 #include "internal.h"
 #include "weft/transport/fastpath.h"
 
-static bool on_credit(struct weft_peer *peer, uint64_t amount)
+static bool on_credit(struct weft_peer *peer, const struct weft_header *header)
 {
-	if (!weft_credit_add(&peer->credit, amount))
+	if (header->type == WEFT_CREDIT ? !weft_credit_add(&peer->source.credit, header->first)
+					: !weft_records_add(&peer->source.records, header->first))
 		return false;
-	peer->rdma.vouched += (int64_t)amount;
+	if (header->type == WEFT_CREDIT)
+		peer->rdma.vouched += (int64_t)header->first;
 	if (weft_conn_oldest(&peer->source.conn, WEFT_Q_ORDERED))
 		weft_conn_flush(&peer->source.conn);
 	return true;
@@ -22,14 +24,16 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 
 	switch (header->type) {
 	case WEFT_EAGER:
-		return !reassembling && weft_eager_on_first(conn, &peer->reassembly, &peer->credit,
-							    &peer->acks, header, payload);
+		return !reassembling &&
+		       weft_eager_on_first(conn, &peer->reassembly, &peer->source.credit,
+					   &peer->acks, header, payload);
 	case WEFT_SEGMENT:
 		return reassembling && weft_eager_on_segment(conn, &peer->reassembly, &peer->acks,
 							     payload, header->length);
 	case WEFT_RTS:
-		return !reassembling &&
-		       weft_rndv_on_rts(conn, &peer->bulk, &peer->credit, header, payload);
+		return !reassembling && weft_rndv_on_rts(&peer->source, header, payload);
+	case WEFT_EAGER_RTS:
+		return !reassembling && weft_rndv_on_eager_rts(&peer->source, header, payload);
 	case WEFT_CTS:
 		return weft_bulk_on_cts(conn, header, payload);
 	case WEFT_DATA:
@@ -45,9 +49,9 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_ATOMIC:
 	case WEFT_LONG_WRITE:
 	case WEFT_LONG_READ:
-		return weft_rma_on_request(conn, &peer->acks, &peer->bulk, header, payload);
+		return weft_rma_on_request(conn, &peer->acks, &peer->source.bulk, header, payload);
 	case WEFT_READ_RTS:
-		return weft_rma_on_read_rts(conn, &peer->bulk, header, payload);
+		return weft_rma_on_read_rts(conn, &peer->source.bulk, header, payload);
 	case WEFT_KEY_TABLE:
 	case WEFT_FENCE:
 		return weft_rdma_on_packet(conn, &peer->rdma, header, payload);
@@ -63,7 +67,8 @@ static bool on_reliable(struct weft_peer *peer, const struct weft_header *header
 	case WEFT_REPLY:
 		return weft_on_reply(conn, header, payload);
 	case WEFT_CREDIT:
-		return on_credit(peer, header->first);
+	case WEFT_RTS_CREDIT:
+		return on_credit(peer, header);
 	case WEFT_PARK:
 		if (conn->session.id)
 			weft_conn_on_park(conn, header);
@@ -140,10 +145,11 @@ WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_
 		handle(peer, header, payload);
 	else
 		weft_conn_stall(conn);
-	peer->plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received &&
-		      !weft_session_is_stale(&conn->session);
+	peer->source.plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received &&
+			     !weft_session_is_stale(&conn->session);
 	/* The rest of a long message is on its way. */
-	if ((peer->reassembly.received || peer->bulk.gets) && weft_conn_caps(conn)->commit_delivers)
+	if ((peer->reassembly.received || peer->source.bulk.gets) &&
+	    weft_conn_caps(conn)->commit_delivers)
 		weft_ifaces_dwell(conn->local->cm->ifaces)->expects_answer = true;
 	return !conn->stalled;
 }
@@ -154,8 +160,8 @@ WEFT_INLINE bool on_packet(void *owner, enum fi_weft_transport transport,
 	struct weft_peer *peer = weft_conn_peer(owner);
 	struct weft_local *local = peer->source.conn.local;
 
-	if (weft_likely(payload && peer->plain) &&
-	    weft_eager_on_short(&peer->source, &peer->credit, header, payload)) {
+	if (weft_likely(payload && peer->source.plain) &&
+	    weft_eager_on_short(&peer->source, &peer->source.credit, header, payload)) {
 		weft_traffic_add(local->stats.received, transport, FI_WEFT_EAGER, header->length);
 		return true;
 	}

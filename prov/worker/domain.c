@@ -27,8 +27,7 @@ static unsigned worker_limit(const struct weft_domain *domain)
 
 int weft_domain_start(struct weft_domain *domain, int mr_mode)
 {
-	weft_memory_init(&domain->memory, domain->settings.cache_entries,
-			 weft_settings_cache_size(&domain->settings));
+	weft_memory_init(&domain->memory, &domain->settings);
 	domain->memory.hmem = domain->hmem;
 	int status =
 		weft_nics_open(&domain->nics, &domain->port, &domain->settings, &domain->memory);
@@ -57,11 +56,25 @@ void weft_domain_stop(struct weft_domain *domain)
 }
 
 /* The count of workers changes only under the first one's lock. */
-void weft_domain_lock(struct weft_domain *domain)
+static void lock_further_workers(struct weft_domain *domain)
 {
-	weft_lock_acquire(&domain->workers[0]->loop.lock);
 	for (unsigned i = 1; i < domain->worker_count; i++)
 		pthread_mutex_lock(&domain->workers[i]->loop.lock.own_mutex);
+}
+
+void weft_domain_acquire(struct weft_domain *domain)
+{
+	weft_lock_acquire(&domain->workers[0]->loop.lock);
+	lock_further_workers(domain);
+}
+
+void weft_domain_lock(struct weft_domain *domain)
+{
+	if (domain->unified)
+		weft_lock_acquire(&domain->workers[0]->loop.lock);
+	else
+		weft_lock_take(&domain->workers[0]->loop.lock);
+	lock_further_workers(domain);
 }
 
 void weft_domain_unlock(struct weft_domain *domain)
@@ -84,9 +97,18 @@ void weft_domain_progress(struct weft_domain *domain)
 
 void weft_domain_poll(struct weft_domain *domain)
 {
-	weft_domain_lock(domain);
+	weft_domain_acquire(domain);
 	weft_domain_progress(domain);
 	weft_domain_unlock(domain);
+}
+
+void weft_domain_make_automatic(struct weft_domain *domain)
+{
+	domain->automatic = true;
+	WEFT_FOR_WORKERS(worker, domain) {
+		worker->loop.async.permanent = true;
+		weft_async_start(&worker->loop);
+	}
 }
 
 void weft_domain_control(struct weft_domain *domain)
@@ -118,23 +140,22 @@ static void help_others(struct weft_worker *own)
 		}
 		if (worker != own && weft_lock_try(&worker->loop.lock)) {
 			progress(worker);
-			weft_lock_drop(&worker->loop.lock);
+			weft_worker_leave(worker);
 		}
 	}
 }
 
-WEFT_NOINLINE struct weft_worker *weft_home_enter_locked(struct weft_home *home, bool reading)
+WEFT_NOINLINE struct weft_worker *weft_home_detour(struct weft_home *home,
+						   struct weft_worker *worker, bool reading)
 {
-	struct weft_worker *worker = weft_home_worker(home);
-
 	if (reading && worker->domain->worker_count > 1)
 		help_others(worker);
-	weft_lock_enter(&worker->loop.lock);
+	weft_lock_detour(&worker->loop.lock);
 	/* A home moves at most once, and only under the whole domain. */
 	if (weft_unlikely(worker != weft_home_worker(home))) {
-		weft_lock_leave(&worker->loop.lock);
+		weft_worker_leave(worker);
 		worker = weft_home_worker(home);
-		weft_lock_enter(&worker->loop.lock);
+		weft_lock_acquire(&worker->loop.lock);
 	}
 	return worker;
 }

@@ -19,7 +19,10 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 	ep->keys = &domain->keys;
 	ep->hmem = domain->hmem;
 	ep->p2p = FI_HMEM_P2P_ENABLED;
-	ep->budget.limit = (int64_t)domain->settings.unexpected_limit;
+	ep->budget = &ep->own_budget;
+	ep->budget->limit = (int64_t)domain->settings.unexpected_limit;
+	ep->budget->announces_all = domain->announces_all;
+	weft_list_init(&ep->budget->starved);
 	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	ep->local = (struct weft_local){
 		.service = attr->service,
@@ -236,7 +239,7 @@ static int open_ud(struct weft_endpoint *endpoint)
 	int status = anyone ? weft_conn_open_ud(&anyone->source.conn) : -FI_ENOMEM;
 
 	if (endpoint->base.local.ud)
-		weft_credit_open(&anyone->credit, &endpoint->base.budget, true);
+		weft_credit_open(&anyone->source.credit, endpoint->base.budget, WEFT_UNMETERED);
 	else if (anyone)
 		weft_source_release(&anyone->source);
 	return status;
@@ -257,6 +260,7 @@ static int join_shared_queues(struct weft_base_ep *member, struct weft_endpoint 
 				   "a shared context's endpoints need one address vector");
 	use_av(queues, member->av);
 	member->queues = &queues->base;
+	member->budget = queues->base.budget;
 	weft_list_include(&queues->base.members, &member->member_node);
 	return 0;
 }

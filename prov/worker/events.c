@@ -19,6 +19,33 @@ static void report(const struct weft_conn *conn, uint32_t type, struct weft_fail
 		weft_eq_push(endpoint->eq, &event, hello ? hello->data : NULL);
 }
 
+static enum weft_terms terms_of(const struct weft_conn *conn, bool is_withheld)
+{
+	if (conn->local->service == WEFT_DATAGRAM)
+		return WEFT_UNMETERED;
+	return is_withheld ? WEFT_WITHOUT_WINDOW : WEFT_WITH_WINDOW;
+}
+
+static void on_opened(struct weft_source *source)
+{
+	struct weft_budget *budget = weft_conn_ep(&source->conn)->budget;
+	enum weft_terms terms = terms_of(&source->conn, source->conn.withheld_window);
+
+	weft_credit_open(&source->credit, budget, terms);
+	weft_records_open(&source->records, budget, terms);
+}
+
+static void start_credit(struct weft_peer *peer)
+{
+	struct weft_source *source = &peer->source;
+	enum weft_terms terms = terms_of(&source->conn, source->conn.lacks_window);
+
+	weft_credit_start(&source->credit, terms);
+	weft_records_start(&source->records, terms);
+	weft_source_settle(source, true);
+	peer->rdma.vouched = source->credit.balance;
+}
+
 static void on_up(struct weft_peer *peer)
 {
 	struct weft_conn *conn = &peer->source.conn;
@@ -26,24 +53,31 @@ static void on_up(struct weft_peer *peer)
 	if (peer->up)
 		return;
 	peer->up = true;
+	start_credit(peer);
 	peer->source.identity->lanes++;
 	peer->source.identity->lost = false;
 	report(conn, FI_CONNECTED, WEFT_SUCCESS, &conn->remote);
 	weft_rdma_announce(conn, &peer->rdma);
 	weft_conn_announce_rails(conn);
+	/* This may be our last poll for long, and without a window the peer has only one RTS. */
+	if (conn->withheld_window && !peer->source.credit.unmetered)
+		weft_source_refill(&peer->source);
 }
 
 static void on_down(struct weft_peer *peer, struct weft_failure failure)
 {
 	struct weft_conn *conn = &peer->source.conn;
 
+	/* It comes first, or the memory that is freed here could earn the dead lane credit. */
+	weft_records_close(&peer->source.records, weft_conn_ep(conn)->budget);
 	if (conn->session.id)
 		weft_eager_on_lapse(conn, &peer->reassembly, failure);
 	else
 		weft_eager_on_down(conn, &peer->reassembly, failure);
-	weft_credit_close(&peer->credit, &weft_conn_ep(conn)->budget);
+	weft_credit_close(&peer->source.credit, weft_conn_ep(conn)->budget);
+	weft_message_on_down(&peer->source);
 	weft_rdma_on_down(conn, &peer->rdma);
-	peer->plain = !conn->session.id;
+	peer->source.plain = !conn->session.id;
 	peer->source.identity->lanes -= peer->up;
 	peer->up = false;
 }
@@ -55,23 +89,39 @@ void weft_peer_on_events(struct weft_peer *peer, unsigned events)
 	if (events & WEFT_CONN_DOWN)
 		on_down(peer, WEFT_PEER_SILENT);
 	if (events & WEFT_CONN_OPENED)
-		weft_credit_open(&peer->credit, &weft_conn_ep(conn)->budget,
-				 conn->local->service == WEFT_DATAGRAM);
+		on_opened(&peer->source);
 	/* We have yet to see the hello while we connect. Without memory, its first packet tries
 	 * again. */
 	if (events && conn->state != WEFT_CONN_CONNECTING && !weft_peer_identify(peer))
-		peer->plain = false;
+		peer->source.plain = false;
 	if (events && conn->provisional && conn->local->hello.has_key_table)
-		peer->plain = false;
+		peer->source.plain = false;
 	if (events & WEFT_CONN_UP) {
 		on_up(peer);
 		weft_conn_flush(conn);
 	}
 }
 
+/* Terms that are open stand, since the peer may have yet to start on them. */
+struct weft_conn *weft_peer_review_terms(struct weft_peer *peer)
+{
+	struct weft_source *source = &peer->source;
+	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+
+	ep->local.withholds_window =
+		(weft_credit_is_open(&source->credit) && source->conn.withheld_window) ||
+		(!source->credit.window && !weft_budget_has_window(ep->budget));
+	return &source->conn;
+}
+
 void weft_peer_connect(struct weft_peer *peer)
 {
-	weft_peer_on_events(peer, weft_conn_connect(&peer->source.conn));
+	weft_peer_on_events(peer, weft_conn_connect(weft_peer_review_terms(peer)));
+}
+
+void weft_peer_connect_by(struct weft_peer *peer, uint64_t deadline_ms)
+{
+	weft_peer_on_events(peer, weft_conn_connect_by(weft_peer_review_terms(peer), deadline_ms));
 }
 
 static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *connreq)
@@ -85,7 +135,7 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 		return;
 	}
-	unsigned events = weft_conn_on_connreq(&peer->source.conn, connreq, &hello);
+	unsigned events = weft_conn_on_connreq(weft_peer_review_terms(peer), connreq, &hello);
 	if (events & WEFT_CONN_WANTED)
 		weft_peer_connect(peer);
 	else

@@ -13,14 +13,11 @@
 
 /* A connection, and each protocol's state for it. It lasts while it is referenced or active. */
 struct weft_peer {
-	struct weft_credit credit;
-	bool plain; /* Its next packet may take the short path. */
 	struct weft_source source;
 
 	struct weft_sendq sendq;
 	struct weft_acks acks;
 	struct weft_reassembly reassembly;
-	struct weft_bulk bulk;
 	struct weft_rdma_peer rdma;
 
 	uint32_t names; /* The references that stand for an fi_addr_t. */
@@ -35,7 +32,7 @@ struct weft_peer {
 _Static_assert(offsetof(struct weft_peer, source.conn.lane) <= WEFT_CACHE_LINE,
 	       "a short message touches only the first cache line");
 
-_Static_assert(sizeof(struct weft_peer) + 4 * sizeof(void *) <= WEFT_KIB,
+_Static_assert(sizeof(struct weft_peer) + 4 * sizeof(void *) <= WEFT_PEER_SIZE,
 	       "a peer without a lane costs at most 1 KiB, with its share of the tables");
 
 #define weft_conn_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source.conn)
@@ -97,7 +94,11 @@ bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header
 			const void *payload);
 
 /* events.c */
+
+/* Precedes each hello, which says whether the peer gets a first window. */
+struct weft_conn *weft_peer_review_terms(struct weft_peer *peer);
 void weft_peer_connect(struct weft_peer *peer);
+void weft_peer_connect_by(struct weft_peer *peer, uint64_t deadline_ms);
 void weft_peer_on_events(struct weft_peer *peer, unsigned events);
 void weft_worker_serve_descriptors(struct weft_worker *worker);
 void weft_worker_reap(struct weft_worker *worker);

@@ -31,7 +31,7 @@ static void call(struct weft_peer *identity, uint64_t deadline_ms)
 	if (!peer || (peer != identity && !weft_peer_identify(peer)))
 		weft_peer_expect(identity);
 	else if (peer->source.conn.state == WEFT_CONN_IDLE)
-		weft_peer_on_events(peer, weft_conn_connect_by(&peer->source.conn, deadline_ms));
+		weft_peer_connect_by(peer, deadline_ms);
 	if (peer)
 		weft_source_release(&peer->source);
 }
@@ -69,8 +69,8 @@ bool weft_conn_is_awaited(struct weft_conn *conn)
 {
 	const struct weft_peer *peer = weft_conn_peer(conn);
 
-	return peer->sendq.accepted || peer->reassembly.received || peer->bulk.gets ||
-	       peer->bulk.offers || conn->local->service == WEFT_CONNECTED ||
+	return peer->sendq.accepted || peer->reassembly.received || peer->source.bulk.gets ||
+	       peer->source.bulk.offers || conn->local->service == WEFT_CONNECTED ||
 	       weft_peer_is_referred_to(peer) ||
 	       weft_peer_is_referred_to(weft_source_peer(peer->source.identity));
 }

@@ -48,7 +48,8 @@ static struct weft_peer *create(struct weft_endpoint *endpoint, const struct wef
 	if (!peer)
 		return NULL;
 	*peer = (struct weft_peer){
-		.plain = true, .source = {.identity = &peer->source, .index = FI_ADDR_NOTAVAIL}};
+		.source = {.identity = &peer->source, .index = FI_ADDR_NOTAVAIL, .plain = true}};
+	weft_list_init(&peer->source.records.starved_node);
 	weft_conn_init(&peer->source.conn, &endpoint->base.local, address);
 	/* A receive that names such a peer has nothing to wait for. */
 	peer->source.lost =

@@ -55,7 +55,7 @@ static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
 		serve_timers(worker);
 	if (weft_memory_needs_refresh(&worker->domain->memory))
 		weft_memory_refresh(&worker->domain->memory);
-	weft_async_reap(&worker->loop);
+	weft_async_tend(&worker->loop);
 }
 
 /*
@@ -96,7 +96,7 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 	if (weft_unlikely(!worker->passes_to_slack_check--))
 		look_for_slack(worker);
 	if (!loop->control_interval || weft_memory_needs_refresh(&worker->domain->memory) ||
-	    loop->async.finished || !weft_list_empty(&loop->due_counters) ||
+	    weft_async_needs_tending(&loop->async) || !weft_list_empty(&loop->due_counters) ||
 	    weft_poller_next(&loop->poller))
 		serve_all(worker);
 	weft_loop_end_control(loop);
@@ -134,7 +134,8 @@ static bool has_backlog(const struct weft_cm *cm)
 static bool may_dwell(struct weft_worker *worker, const struct weft_cq *cq)
 {
 	return weft_ifaces_dwell(&worker->ifaces)->expects_answer && cq->direct.room &&
-	       !cq->direct.filled && !worker->loop.lock.permanent && !has_backlog(&worker->cm);
+	       !cq->direct.filled && weft_lock_is_biased(&worker->loop.lock) &&
+	       !has_backlog(&worker->cm);
 }
 
 /* A target of one-sided operations answers without an entry, and then awaits the next. */

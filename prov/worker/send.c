@@ -17,12 +17,13 @@ static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pend
 {
 	struct weft_send *send = WEFT_CONTAINER(pending, struct weft_send, request.pending);
 	struct weft_peer *peer = weft_conn_peer(conn);
-	struct weft_credit *credit = &peer->credit;
+	struct weft_credit *credit = &peer->source.credit;
 	bool eager = !send->bulk && !send->request.buffer.on_device &&
 		     !(send->request.flags & FI_MATCH_COMPLETE) &&
 		     send->request.buffer.length <= eager_limit(send);
 	bool paid_for = send->sent || weft_credit_available(credit);
-	bool stalled = eager && !paid_for && !credit->denied;
+	bool stalled =
+		eager && (paid_for || !credit->denied) ? !paid_for : !peer->source.records.balance;
 
 	if (!weft_request_start(&send->request, false))
 		return WEFT_WAIT;
@@ -30,8 +31,7 @@ static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pend
 	credit->stalled = stalled;
 	if (stalled)
 		return WEFT_WAIT;
-	return eager && paid_for ? weft_eager_send(send, credit)
-				 : weft_rndv_send(send, &peer->bulk);
+	return eager && paid_for ? weft_eager_send(send, credit) : weft_rndv_send(send);
 }
 
 /* Packets keep their order, and a long transfer by the processors runs beside them. */
@@ -43,7 +43,7 @@ static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pendi
 	bool is_long = weft_rma_is_long(rma);
 	enum weft_progress progress;
 
-	if (weft_rdma_progress(rma, &peer->credit, &progress))
+	if (weft_rdma_progress(rma, &peer->source.credit, &progress))
 		return progress;
 	if (!request->started) {
 		request->reply_cost = weft_rma_reply_cost(rma);
@@ -54,7 +54,7 @@ static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pendi
 		return WEFT_WAIT;
 	if (!is_long)
 		return weft_rma_send_short(rma);
-	weft_rma_send_long(rma, &peer->bulk);
+	weft_rma_send_long(rma, &peer->source.bulk);
 	return WEFT_DONE;
 }
 
@@ -64,12 +64,13 @@ static void look_for_relief(struct weft_peer *peer)
 	struct weft_conn *conn = &peer->source.conn;
 
 	if (weft_conn_may_send(conn) &&
-	    (!weft_credit_available(&peer->credit) ||
+	    (!weft_credit_available(&peer->source.credit) ||
+	     weft_source_lacks_records(&peer->source) ||
 	     (!weft_conn_caps(conn)->commit_delivers && weft_list_linked(&conn->due_node))))
 		weft_conn_take_arrivals(conn);
 }
 
-static WEFT_NOINLINE void submit(struct weft_request *request)
+static WEFT_NOINLINE int submit(struct weft_request *request)
 {
 	struct weft_conn *conn = request->conn;
 	const struct weft_pool *pool = weft_pool_region(request)->pool;
@@ -83,8 +84,11 @@ static WEFT_NOINLINE void submit(struct weft_request *request)
 		weft_peer_connect(weft_conn_peer(conn));
 	weft_conn_start(conn);
 	/* Nobody waits for an inject, so one that still needs a step from us gets the thread. */
-	if (inject && weft_pool_resolve(pool, inject) && !request->sent_off)
-		weft_async_start(conn->local->cm->loop);
+	if (!inject || !weft_pool_resolve(pool, inject) || request->sent_off ||
+	    weft_async_start(conn->local->cm->loop) || request->left)
+		return 0;
+	weft_request_take_back(request);
+	return -FI_EAGAIN;
 }
 
 /* The peer may have parked the lane while we did not poll, and a write to that is in doubt. */
@@ -169,9 +173,7 @@ static int request_send(struct weft_endpoint *endpoint, const struct weft_operat
 	send->bulk = NULL;
 	send->is_lone = begins_burst(endpoint->worker);
 	status = weft_request_accept(request, buffer, operation->flags & FI_INJECT ? 1 : 0);
-	if (!status)
-		submit(request);
-	return status;
+	return status ? status : submit(request);
 }
 
 static WEFT_NOINLINE ssize_t send_by_request(struct weft_endpoint *endpoint,
@@ -193,7 +195,8 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	struct weft_header header = weft_eager_header(send->flags, send->tag, send->data, length);
 	bool reported = send->flags & FI_COMPLETION && reporter->cq;
 
-	if (weft_unlikely(!lane || peer->credit.balance <= 0 || length > endpoint->short_limit ||
+	if (weft_unlikely(!lane || peer->source.credit.balance <= 0 ||
+			  length > endpoint->short_limit ||
 			  (send->flags & FI_INJECT && length > WEFT_INJECT_SIZE) ||
 			  send->flags & (WEFT_PEER_LEVELS | FI_FENCE)))
 		return false;
@@ -203,7 +206,7 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	if (!weft_lane_send_short(&endpoint->worker->ifaces, lane, &header, send->iov->iov_base,
 				  length, send->flags, &endpoint->base.local.stats))
 		return false;
-	peer->credit.balance -= weft_wire_cost(length);
+	peer->source.credit.balance -= weft_wire_cost(length);
 	if (reported) {
 		struct fi_cq_tagged_entry entry = weft_send_entry(send->flags, send->context);
 
@@ -302,9 +305,7 @@ WEFT_INLINE int post_rma(struct weft_rma *rma, const struct weft_iov *parts, siz
 	}
 	int status = weft_request_accept(request, parts,
 					 request->flags & (FI_ATOMIC | FI_INJECT) ? count : 0);
-	if (!status && !weft_rdma_post_short(rma))
-		submit(request);
-	return status;
+	return status || weft_rdma_post_short(rma) ? status : submit(request);
 }
 
 WEFT_INLINE int request_rma(struct weft_endpoint *endpoint,

@@ -19,7 +19,7 @@ int weft_standby_open(struct weft_endpoint *endpoint)
 		return -FI_ENOMEM;
 	standby->cq.home.loop = loop;
 	standby->cq.entry_size = sizeof(struct fi_cq_tagged_entry);
-	standby->cq.limit = 1 + (size_t)endpoint->base.budget.limit / sizeof(struct weft_cq_entry);
+	standby->cq.limit = 1 + (size_t)endpoint->base.budget->limit / sizeof(struct weft_cq_entry);
 	standby->reads.home.loop = loop;
 	standby->writes.home.loop = loop;
 	endpoint->standby = standby;

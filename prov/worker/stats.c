@@ -40,14 +40,17 @@ static void describe_rails(const struct weft_local *local, struct fi_weft_stats 
 
 void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
 {
-	const struct weft_cache *cache = &endpoint->worker->domain->memory.cache;
-	struct weft_pool_use use = use_of_pools(endpoint->worker->domain);
+	struct weft_memory *memory = &endpoint->worker->domain->memory;
+	const struct weft_cache *cache = &memory->cache;
 
+	pthread_mutex_lock(&memory->mutex);
+	struct weft_pool_use use = use_of_pools(endpoint->worker->domain);
 	*stats = endpoint->base.local.stats;
-	stats->unexpected_bytes = (uint64_t)endpoint->base.budget.held;
+	stats->unexpected_bytes = (uint64_t)endpoint->base.held;
 	stats->cache_hits = cache->hits;
 	stats->cache_misses = cache->misses;
 	stats->cache_bytes = cache->bytes;
+	pthread_mutex_unlock(&memory->mutex);
 	stats->pool_bytes = use.bytes;
 	stats->pool_bytes_in_use = use.bytes_in_use;
 	describe_rails(&endpoint->base.local, stats);
@@ -78,7 +81,7 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 	stats->credit_stalls += own->credit_stalls;
 	stats->reconnections += own->reconnections;
 	stats->resent_packets += own->resent_packets;
-	stats->unexpected_bytes += (uint64_t)endpoint->base.budget.held;
+	stats->unexpected_bytes += (uint64_t)endpoint->base.held;
 	stats->unexpected_peak += own->unexpected_peak;
 	stats->direct_operations += own->direct_operations;
 	stats->key_lookups += own->key_lookups;

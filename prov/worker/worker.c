@@ -2,7 +2,7 @@
 /* Opens and closes workers, and decides which of them serves an endpoint or guards a queue. */
 #include "internal.h"
 
-#define SMALLEST_BUFFER 128
+#define SMALLEST_BUFFER 64
 #define BUFFER_REGION_SIZE (256 * WEFT_KIB)
 
 static void init_pools(struct weft_pools *pools, struct weft_hmem *hmem,
@@ -35,7 +35,7 @@ static bool arm_for_async(struct weft_subscription *subscription)
 
 static int start(struct weft_worker *worker, struct weft_domain *domain)
 {
-	int status = weft_loop_open(&worker->loop, domain->threaded);
+	int status = weft_loop_open(&worker->loop, !domain->threaded && !domain->automatic);
 
 	worker->domain = domain;
 	worker->loop.async.arm = arm_for_async;
@@ -51,7 +51,8 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 		status = weft_ifaces_open(&worker->ifaces, &worker->loop, &domain->nics,
 					  &domain->settings);
 	worker->loop.async.permanent = domain->automatic;
-	return status || !domain->automatic ? status : weft_async_start(&worker->loop);
+	return status || !domain->automatic || weft_async_start(&worker->loop) ? status
+									       : -FI_EAGAIN;
 }
 
 int weft_worker_open(struct weft_domain *domain)

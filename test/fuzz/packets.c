@@ -11,8 +11,8 @@ static bool on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
 {
 	struct weft_peer *peer = owner;
 
-	return (payload && peer->plain &&
-		weft_eager_on_short(&peer->source, &peer->credit, header, payload)) ||
+	return (payload && peer->source.plain &&
+		weft_eager_on_short(&peer->source, &peer->source.credit, header, payload)) ||
 	       weft_peer_dispatch(peer, header, payload);
 }
 
@@ -27,7 +27,7 @@ static void unpack_in_session(struct weft_peer *peer, const uint8_t *input, size
 		conn->session.id = lent.id;
 		conn->session.era = lent.era;
 	}
-	peer->plain = !weft_session_is_stale(&conn->session);
+	peer->source.plain = !weft_session_is_stale(&conn->session);
 	weft_unpack(peer, (const char *)input, length, on_packet);
 	conn->session.id = conn->session.era = conn->session.rx_era = 0;
 	conn->parking = (struct weft_parking){0};
@@ -49,7 +49,7 @@ static void feed(struct victim *victim, const uint8_t *input, size_t length)
 
 	WEFT_FOR_PEERS(sender, stand_in) {
 		sender->source.conn.rx_disabled = true;
-		sender->plain = false;
+		sender->source.plain = false;
 	}
 	weft_endpoint_close(stand_in);
 }

@@ -56,7 +56,7 @@ static void start_domain(struct weft_domain *domain)
 		(struct weft_settings){.transports = WEFT_SHM, .unexpected_limit = 256 * WEFT_KIB};
 	REQUIRE(!weft_domain_start(domain, 0));
 	/* The loop takes this for a progress thread, and starts none to race with the input. */
-	domain->workers[0]->loop.async.running = true;
+	domain->workers[0]->loop.async.state = WEFT_ASYNC_RUNNING;
 }
 
 static void start_listening(struct victim *victim)
@@ -229,6 +229,7 @@ static void stop_listening(struct victim *victim)
 	weft_listeners_close(&victim->listeners);
 	weft_fd_close(victim->poller.fd);
 	weft_eq_destroy(victim->eq);
+	free(victim->eq);
 }
 
 static void close_victim(struct victim *victim)
@@ -243,13 +244,15 @@ static void close_victim(struct victim *victim)
 	weft_endpoint_stats(victim->endpoint, &stats);
 	REQUIRE(!stats.pool_bytes_in_use && !stats.unexpected_bytes &&
 		!weft_gauge_read(&victim->worker->loop.unflushed));
-	REQUIRE(!victim->endpoint->base.budget.promised && !victim->worker->pools.open_buffers);
+	REQUIRE(!victim->endpoint->base.budget->records &&
+		!victim->endpoint->base.budget->record_credits);
+	REQUIRE(!victim->endpoint->base.budget->promised && !victim->worker->pools.open_buffers);
 	weft_endpoint_close(victim->endpoint);
 	if (victim->eq)
 		stop_listening(victim);
 	weft_av_destroy(&victim->av);
 	free(victim->cq.ring);
-	victim->worker->loop.async.running = false;
+	victim->worker->loop.async.state = WEFT_ASYNC_ABSENT;
 	weft_domain_stop(&victim->domain);
 	for (size_t i = 0; i < victim->buffer_count; i++)
 		free(victim->buffers[i]);

@@ -16,6 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "weft/base/lock.h"
 #include "weft/mem/memory.h"
 
 #define UNIT (64 * WEFT_KIB)
@@ -25,7 +26,9 @@
 
 static struct weft_memory memory;
 static char *pages;
-static int registered, registrations, refusal;
+static weft_handle descriptor;
+static atomic_int registered;
+static int registrations, refusal;
 
 static int attach(struct weft_backend *backend, const struct weft_region *region,
 		  struct weft_registration *slot)
@@ -57,10 +60,13 @@ static char *map_units(char *address, size_t count, int sharing)
 
 static void set_up(void)
 {
-	weft_memory_init(&memory, MAX_ENTRIES, MAX_UNITS * UNIT);
+	weft_memory_init(&memory, &(struct weft_settings){.cache_entries = MAX_ENTRIES,
+							  .cache_size = MAX_UNITS * UNIT,
+							  .monitor = true,
+							  .follow_regions = true});
 	cr_assert_eq(weft_memory_add_backend(&memory, &backend), 0);
 	pages = map_units(NULL, UNITS, MAP_PRIVATE);
-	if (weft_monitor_start())
+	if (weft_monitor_start(&memory.monitor))
 		cr_skip_test("this host denies userfaultfd");
 }
 
@@ -75,8 +81,17 @@ TestSuite(cache, .init = set_up, .fini = tear_down);
 
 static struct weft_region *acquire(size_t first, size_t count, unsigned access)
 {
-	return weft_region_acquire(&memory, &backend, pages + first * UNIT, count * UNIT, access, 0,
-				   WEFT_REGISTER);
+	pthread_mutex_lock(&memory.mutex);
+	struct weft_region *region =
+		weft_region_acquire(&memory, &backend, pages + first * UNIT, count * UNIT, access,
+				    descriptor, WEFT_REGISTER);
+	pthread_mutex_unlock(&memory.mutex);
+	return region;
+}
+
+static void release(struct weft_region *region)
+{
+	weft_mrs_release(&(struct weft_mrs){1, {region}});
 }
 
 /* Uses some units as a buffer, and says whether that took no registration. */
@@ -86,7 +101,7 @@ static bool hits_for(size_t first, size_t count, unsigned access)
 	struct weft_region *region = acquire(first, count, access);
 
 	cr_assert(region && weft_region_covers(region, pages + first * UNIT, count * UNIT, access));
-	weft_region_release(region);
+	release(region);
 	return registrations == before;
 }
 
@@ -160,7 +175,7 @@ Test(cache, a_region_in_use_outlives_its_entry_but_is_not_found_again)
 	map_units(pages, 1, MAP_PRIVATE);
 	cr_assert_not(hits(0, 1));
 	cr_assert_eq(registered, 2);
-	weft_region_release(held);
+	release(held);
 	cr_assert_eq(registered, 1);
 }
 
@@ -170,10 +185,10 @@ Test(cache, shedding_spares_what_is_in_use)
 
 	cr_assert(!hits(1, 1) && weft_cache_shed(&memory.cache));
 	cr_assert(registered == 1 && !weft_cache_shed(&memory.cache) && hits(0, 1));
-	weft_region_release(held);
+	release(held);
 }
 
-Test(cache, more_changes_than_the_log_holds_lose_none)
+Test(cache, a_change_is_not_lost_among_many)
 {
 	cr_assert_not(hits(0, 1));
 	cr_assert_eq(madvise(pages, UNIT, MADV_DONTNEED), 0);
@@ -227,8 +242,8 @@ Test(cache, what_cannot_be_watched_is_not_kept_and_is_looked_at_only_now_and_the
 	cr_assert(!hits(0, 1) && !registered);
 	map_units(pages, 1, MAP_PRIVATE);
 	while (!hits(0, 1))
-		cr_assert_leq(misses++, WEFT_CACHE_MEMO_USES);
-	cr_assert_geq(misses, WEFT_CACHE_MEMO_USES);
+		cr_assert_leq(misses++, WEFT_MONITOR_MEMO_USES);
+	cr_assert_geq(misses, WEFT_MONITOR_MEMO_USES);
 }
 
 static bool is_staged(size_t first, size_t length)
@@ -287,8 +302,8 @@ static void expect_backings(void)
 	cr_assert_eq(backing_at(constant, 1), WEFT_PRIVATE);
 	cr_assert_eq(backing_at((void *)getauxval(AT_RANDOM), 1), WEFT_PRIVATE, "the stack");
 	cr_assert(backing_of(1, 1) == WEFT_SHARED && backing_of(12, 1) == WEFT_SHARED);
-	cr_assert(backing_of(0, 2) == WEFT_UNWATCHABLE && backing_of(1, 2) == WEFT_UNWATCHABLE);
-	cr_assert_eq(backing_of(5, 2), WEFT_UNWATCHABLE, "a private copy of a file");
+	cr_assert(backing_of(0, 2) == WEFT_UNVOUCHED && backing_of(1, 2) == WEFT_UNVOUCHED);
+	cr_assert_eq(backing_of(5, 2), WEFT_UNVOUCHED, "a private copy of a file");
 	cr_assert_eq(backing_of(7, 3), WEFT_UNWATCHABLE, "a gap");
 	cr_assert_eq(backing_of(10, 1), WEFT_UNWATCHABLE, "a System V segment");
 }
@@ -311,13 +326,14 @@ Test(cache, mappings_are_judged_alike_whether_or_not_the_kernel_can_be_asked)
 
 static bool child_starts_afresh(void)
 {
+	set_up();
 	if (hits(0, 1) || !hits(0, 1))
 		return false;
 	map_units(pages, 1, MAP_PRIVATE);
 	return !hits(0, 1);
 }
 
-Test(cache, after_a_fork_both_processes_register_and_watch_anew)
+Test(cache, after_a_fork_the_parent_keeps_its_entries_and_the_child_watches_anew)
 {
 	int status = -1;
 	pid_t child;
@@ -328,6 +344,77 @@ Test(cache, after_a_fork_both_processes_register_and_watch_anew)
 		_exit(child_starts_afresh() ? 42 : 1);
 	cr_assert_eq(waitpid(child, &status, 0), child);
 	cr_assert(WIFEXITED(status) && WEXITSTATUS(status) == 42);
-	cr_assert_not(hits(0, 1));
 	cr_assert(hits(0, 1));
+	map_units(pages, 1, MAP_PRIVATE);
+	cr_assert_not(hits(0, 1));
+}
+
+static void attach_segment_over(size_t unit)
+{
+	int segment = shmget(IPC_PRIVATE, UNIT, 0600);
+
+	cr_assert_neq(shmat(segment, pages + unit * UNIT, SHM_REMAP), MAP_FAILED);
+	cr_assert_eq(shmctl(segment, IPC_RMID, NULL), 0);
+}
+
+Test(cache, a_replacement_that_the_kernel_does_not_report_is_noticed)
+{
+	cr_assert(!hits(0, 3) && hits(0, 3));
+	attach_segment_over(1);
+	cr_assert(hits(0, 1) && !hits(0, 3));
+}
+
+Test(cache, arming_the_new_pages_does_not_hide_such_a_replacement)
+{
+	cr_assert(!hits(0, 2) && hits(0, 2));
+	attach_segment_over(1);
+	map_units(pages + UNIT, 2, MAP_PRIVATE);
+	cr_assert(!hits(2, 1) && !hits(0, 2));
+}
+
+Test(cache, a_buffer_that_spans_mappings_is_kept)
+{
+	cr_assert_eq(mprotect(pages + 2 * UNIT, UNIT, PROT_READ), 0);
+	cr_assert(!hits(0, 7) && hits(0, 7));
+}
+
+static struct weft_region *open_units(size_t first, size_t count)
+{
+	return weft_region_open(&memory, &(struct iovec){pages + first * UNIT, count * UNIT}, 0,
+				&(struct weft_allocation){.gpu = WEFT_HOST});
+}
+
+Test(cache, an_open_region_serves_until_its_pages_change_and_is_unpinned_after_its_last_use)
+{
+	struct weft_region *open = open_units(0, UNITS);
+
+	descriptor = weft_pool_handle(open);
+	struct weft_region *held = acquire(0, 1, 0);
+	cr_assert(held == open && hits(UNITS - 1, 1) && !memory.cache.count);
+	map_units(pages + UNIT, 1, MAP_PRIVATE);
+	cr_assert(!hits(1, 1) && registered == 2);
+	release(held);
+	cr_assert_eq(registered, 1);
+	weft_region_close(open);
+}
+
+/* No lock is had until peers are shut out, and so no message can tell them of the new pages. */
+Test(cache, a_region_is_closed_to_peers_before_any_call_that_follows_a_change)
+{
+	uint32_t keys[WEFT_MAX_BACKENDS];
+	struct weft_lock lock;
+	uint64_t is_exposed;
+
+	weft_lock_init(&lock, true);
+	for (int round = 0; round < 200; round++) {
+		struct weft_region *open = open_units(0, 2);
+
+		cr_assert(weft_region_expose(open, 1, keys, &is_exposed) && registered);
+		map_units(pages, 1, MAP_PRIVATE);
+		weft_lock_acquire(&lock);
+		cr_assert(!is_exposed && !registered, "round %d", round);
+		weft_lock_release(&lock);
+		weft_region_close(open);
+	}
+	weft_lock_destroy(&lock);
 }

@@ -21,7 +21,8 @@ static struct weft_credit credit;
 static void open_with(int64_t limit)
 {
 	budget.limit = limit;
-	weft_credit_open(&credit, &budget, false);
+	weft_credit_open(&credit, &budget, WEFT_WITH_WINDOW);
+	weft_credit_start(&credit, WEFT_WITH_WINDOW);
 }
 
 /* The amount of the CREDIT that the peer is due, or SILENCE. */
@@ -90,13 +91,14 @@ Test(credit, a_window_shrinks_under_pressure_but_no_credit_is_taken_back)
 	cr_assert_eq(budget.promised, WEFT_FIRST_WINDOW);
 }
 
-Test(credit, windows_that_idle_peers_hold_deny_nobody)
+Test(credit, windows_that_idle_peers_hold_deny_no_rank_of_an_mpi)
 {
 	struct weft_credit idle[64] = {0};
 
+	budget.announces_all = true;
 	open_with(WEFT_MIB);
 	for (size_t i = 0; i < WEFT_COUNT(idle); i++)
-		weft_credit_open(&idle[i], &budget, false);
+		weft_credit_open(&idle[i], &budget, WEFT_WITH_WINDOW);
 	cr_assert_gt(budget.promised, budget.limit);
 	budget.held = budget.limit / 2;
 	cr_assert_eq(charge(WEFT_FIRST_WINDOW), WEFT_FIRST_WINDOW);
@@ -106,6 +108,7 @@ Test(credit, windows_that_idle_peers_hold_deny_nobody)
 
 Test(credit, a_peer_is_denied_once_when_it_runs_out_and_its_debt_is_made_good_later)
 {
+	budget.announces_all = true;
 	open_with(WEFT_MIB);
 	budget.held = budget.limit;
 	cr_assert_eq(charge(WEFT_FIRST_WINDOW - 1), SILENCE);
@@ -151,7 +154,7 @@ Test(credit, datagrams_are_promised_nothing_and_never_run_out)
 {
 	int32_t cost = weft_wire_cost(WEFT_EAGER_MAX);
 
-	weft_credit_open(&credit, &budget, true);
+	weft_credit_open(&credit, &budget, WEFT_UNMETERED);
 	for (int64_t spent = 0; spent < UINT32_MAX; spent += cost) {
 		cr_assert(weft_credit_available(&credit));
 		credit.balance -= cost;
@@ -180,7 +183,6 @@ static struct peer {
 	struct channel messages, credits;
 } peers[PEERS];
 
-static struct weft_budget senders_budget;
 static unsigned seed, denials, recoveries;
 
 static unsigned below(unsigned limit)
@@ -207,8 +209,10 @@ static void replace_lane(struct peer *peer)
 {
 	weft_credit_close(&peer->receiver, &budget);
 	peer->messages = peer->credits = (struct channel){0};
-	weft_credit_open(&peer->receiver, &budget, false);
-	weft_credit_open(&peer->sender, &senders_budget, false);
+	enum weft_terms terms =
+		weft_budget_has_window(&budget) ? WEFT_WITH_WINDOW : WEFT_WITHOUT_WINDOW;
+	weft_credit_open(&peer->receiver, &budget, terms);
+	weft_credit_start(&peer->sender, terms);
 }
 
 /* An RTS costs nothing. */
@@ -234,9 +238,9 @@ static void receive_message(struct peer *peer)
 		return;
 	cost = pop(&peer->messages);
 	cr_assert(!cost || peer->receiver.granted > 0, "an honest sender seems to overdraw");
+	budget.held += cost;
 	if (weft_credit_charge(&peer->receiver, &budget, cost, &amount))
 		push(&peer->credits, amount);
-	budget.held += cost;
 }
 
 static void receive_credit(struct peer *peer)
@@ -266,8 +270,9 @@ static bool is_stuck(const struct peer *peer)
 
 static void check_invariants(unsigned step)
 {
-	/* Each peer may have a first window whatever the budget, and overdraw it by one message. */
-	int64_t slack = WEFT_FIRST_WINDOW + weft_wire_cost(WEFT_EAGER_MAX);
+	/* A rank may have a first window whatever the budget, and overdraw it by one message. */
+	int64_t slack =
+		budget.announces_all ? WEFT_FIRST_WINDOW + weft_wire_cost(WEFT_EAGER_MAX) : 0;
 	int64_t windows = 0;
 	bool agree = true, stuck = false;
 
@@ -295,8 +300,9 @@ static void simulate(int64_t limit)
 		moves[below(WEFT_COUNT(moves))](&peers[below(PEERS)]);
 		if (!below(5000))
 			budget.held = budget.held * below(4) / 4;
-		/* Each new lane brings a first window, so at other times the bound would move. */
-		if (!budget.held && !below(2))
+		/* Each new lane brings a rank a first window, so at other times its bound would
+		 * move. */
+		if (budget.announces_all ? !budget.held && !below(2) : !below(500))
 			replace_lane(&peers[below(PEERS)]);
 		check_invariants(step);
 	}
@@ -306,12 +312,24 @@ static void simulate(int64_t limit)
 	cr_assert(denials && recoveries, "the budget was never short");
 }
 
-Test(credit, is_conserved_and_bounds_memory_with_a_budget_below_the_first_windows)
+Test(credit, is_conserved_and_bounds_an_mpis_memory_with_a_budget_below_the_first_windows)
 {
+	budget.announces_all = true;
 	simulate(2 * WEFT_FIRST_WINDOW);
 }
 
-Test(credit, is_conserved_and_bounds_memory_with_a_budget_that_lets_windows_grow)
+Test(credit, is_conserved_and_bounds_an_mpis_memory_with_a_budget_that_lets_windows_grow)
+{
+	budget.announces_all = true;
+	simulate(16 * WEFT_MIB);
+}
+
+Test(credit, is_conserved_and_keeps_strictly_to_a_budget_that_has_no_window_for_most_peers)
+{
+	simulate(512 * WEFT_KIB);
+}
+
+Test(credit, is_conserved_and_keeps_strictly_to_a_budget_that_lets_windows_grow)
 {
 	simulate(16 * WEFT_MIB);
 }
@@ -329,7 +347,11 @@ static void open_ep(void)
 	struct weft_pool_attr buffers = {.name = "messages", .entry_size = WEFT_KIB};
 
 	weft_pool_set_init(&pools.buffers, &buffers, 128, 16 * WEFT_KIB);
-	ep = (struct weft_base_ep){.pools = &pools, .queues = &ep, .budget.limit = PLENTIFUL};
+	ep = (struct weft_base_ep){.pools = &pools,
+				   .queues = &ep,
+				   .budget = &ep.own_budget,
+				   .own_budget.limit = PLENTIFUL};
+	weft_list_init(&ep.budget->starved);
 	mock_local_init(&ep.local, &worker, 1000, 1);
 	for (size_t i = 0; i < WEFT_COUNT(ep.matchers); i++)
 		weft_matcher_init(&ep.matchers[i]);
@@ -349,7 +371,7 @@ static void set_up(void)
 	weft_conn_init(&source.conn, &ep.local, &address);
 	cr_assert(!weft_conn_accept(&source.conn, mock_connreq(&nothing), &events));
 	lane = mock_lane_of(source.conn.lane);
-	weft_credit_open(&credit, &ep.budget, false);
+	weft_credit_open(&credit, ep.budget, WEFT_WITH_WINDOW);
 	weft_acks_init(&acks);
 }
 
@@ -357,7 +379,7 @@ static void tear_down(void)
 {
 	mock_conn_close(&source.conn);
 	weft_message_discard_all(&ep);
-	cr_assert_eq(ep.budget.held, 0);
+	cr_assert_eq(ep.budget->held, 0);
 	for (size_t i = 0; i < WEFT_COUNT(ep.matchers); i++)
 		weft_matcher_destroy(&ep.matchers[i]);
 	cr_assert_eq(weft_pool_set_destroy(&pools.buffers), 0);
@@ -382,7 +404,7 @@ Test(credit_on_a_lane, the_refill_waits_for_room_and_is_not_lost)
 	lane->room = 0;
 	for (; spent < WEFT_FIRST_WINDOW / 2; spent += weft_wire_cost(0))
 		cr_assert(arrive(0));
-	cr_assert_eq(ep.budget.held, spent);
+	cr_assert_eq(ep.budget->held, spent);
 	lane->room = MOCK_PACKETS;
 	weft_cm_flush(&worker.cm);
 	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_CREDIT);
@@ -393,7 +415,7 @@ Test(credit_on_a_lane, the_last_message_may_overdraw_but_one_more_is_malformed)
 {
 	int64_t spent = 0;
 
-	ep.budget.limit = 0;
+	ep.budget->limit = 0;
 	for (; spent < WEFT_FIRST_WINDOW; spent += weft_wire_cost(0))
 		cr_assert(!lane->sent_count && arrive(0));
 	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_CREDIT);
@@ -401,16 +423,16 @@ Test(credit_on_a_lane, the_last_message_may_overdraw_but_one_more_is_malformed)
 	cr_assert(!arrive(0));
 	credit.granted = 0;
 	cr_assert(!arrive(0));
-	cr_assert_eq(ep.budget.held, spent);
+	cr_assert_eq(ep.budget->held, spent);
 }
 
 Test(credit_on_a_lane, datagrams_past_the_budget_are_dropped_in_silence)
 {
-	ep.budget.limit = 3 * weft_wire_cost(0);
-	weft_credit_open(&credit, &ep.budget, true);
+	ep.budget->limit = 3 * weft_wire_cost(0);
+	weft_credit_open(&credit, ep.budget, WEFT_UNMETERED);
 	for (int i = 0; i < 10; i++)
 		cr_assert(arrive(0));
-	cr_assert(ep.budget.held == ep.budget.limit && !lane->sent_count);
+	cr_assert(ep.budget->held == ep.budget->limit && !lane->sent_count);
 }
 
 Test(credit_on_a_lane, the_acks_of_a_round_share_a_packet_and_need_no_credit)

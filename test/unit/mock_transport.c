@@ -132,7 +132,7 @@ void mock_worker_open(struct mock_worker *worker)
 	weft_cm_init(&worker->cm);
 	weft_list_init(&worker->loop.waiters);
 	/* The loop takes this for a progress thread, and starts none to race with the test. */
-	worker->loop.async.running = true;
+	worker->loop.async.state = WEFT_ASYNC_RUNNING;
 	weft_pool_set_init(&worker->buffers, &buffers, 128, 16 * WEFT_KIB);
 	worker->ifaces.rail_count = 1;
 	add_iface(&worker->ifaces, &worker->shm, FI_WEFT_SHM,

@@ -35,7 +35,7 @@ static void detach(struct weft_backend *backend, struct weft_registration *slot)
 
 static void set_up(void)
 {
-	weft_memory_init(&memory, 0, 0);
+	weft_memory_init(&memory, &(struct weft_settings){0});
 	for (size_t i = 0; i < WEFT_COUNT(fakes); i++) {
 		fakes[i].backend = (struct weft_backend){.attach = attach, .detach = detach};
 		cr_assert_eq(weft_memory_add_backend(&memory, &fakes[i].backend), 0);
@@ -87,8 +87,9 @@ static bool is_reused(struct weft_region *offered, weft_handle handle, size_t of
 
 Test(region, an_offered_region_serves_only_where_it_will_do)
 {
-	struct weft_region *offered =
-		weft_region_create(&memory, buffer + 10, 100, WEFT_ACCESS_REMOTE_READ);
+	struct weft_region *offered = weft_region_open(&memory, &(struct iovec){buffer + 10, 100},
+						       WEFT_ACCESS_REMOTE_READ,
+						       &(struct weft_allocation){.gpu = WEFT_HOST});
 	weft_handle handle = weft_pool_handle(offered);
 
 	cr_assert(is_reused(offered, handle, 10, 100, WEFT_ACCESS_REMOTE_READ));
@@ -98,7 +99,7 @@ Test(region, an_offered_region_serves_only_where_it_will_do)
 	cr_assert_not(is_reused(offered, handle, 11, 100, 0));
 	cr_assert_not(is_reused(offered, handle, 10, 10, WEFT_ACCESS_LOCAL_WRITE));
 	cr_assert_not(is_reused(offered, (uintptr_t)buffer, 10, 10, 0));
-	weft_region_release(offered);
+	weft_region_close(offered);
 	fakes[0].status = -FI_ENOMEM;
 	cr_assert_null(weft_region_acquire(&memory, &fakes[0].backend, buffer, 1, 0, handle,
 					   WEFT_REGISTER));

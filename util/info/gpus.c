@@ -39,7 +39,7 @@ static void survey_port(const struct sample *sample, const struct weft_port *por
 	struct weft_memory memory = {0};
 	struct weft_backend *md = NULL;
 
-	weft_memory_init(&memory, 0, 0);
+	weft_memory_init(&memory, settings);
 	memory.hmem = sample->hmem;
 	const char *path = weft_verbs_open_md(port, settings, &memory, &md)
 				   ? NULL

@@ -82,7 +82,7 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 
 	if (status)
 		return status;
-	weft_memory_init(&memory, 0, 0);
+	weft_memory_init(&memory, settings);
 	status = weft_verbs_open_md(port, settings, &memory, &md);
 	if (!status)
 		status = weft_verbs_open(md, &poller, NULL, &iface);

@@ -59,7 +59,7 @@ static void survey_direct_copy(const struct weft_settings *settings)
 	bool needed = settings->transports & WEFT_SHM && settings->shm_direct_copy;
 
 	if (needed && settings->shm_allow_attach)
-		weft_shm_allow_attach();
+		weft_shm_allow_attach(getpid());
 	int error = try_direct_copy();
 
 	report_flag("direct_copy", !error);
@@ -73,18 +73,37 @@ static void survey_direct_copy(const struct weft_settings *settings)
 	       "In a container, let the seccomp profile allow process_vm_readv.");
 }
 
-static void survey_monitor(bool needed)
+static void explain_no_monitor(enum weft_monitor_obstacle obstacle, int error)
 {
-	int error = weft_monitor_start();
+	static const char effect[] = "long messages are copied or registered anew, and reads and "
+				     "writes need their target's processor";
 
-	report_flag("userfaultfd", !error);
-	if (!needed || !error)
-		return;
-	diagnose(WARNING, "no-userfaultfd",
-		 "userfaultfd is denied (%s), so long messages are copied or registered anew",
-		 strerror(error));
-	advise("In a container, let the seccomp profile allow userfaultfd. "
-	       "Before Linux 5.11, run sysctl vm.unprivileged_userfaultfd=1.");
+	if (obstacle == WEFT_MONITOR_BESIDE_HMM) {
+		diagnose(
+			WARNING, "no-monitor-beside-hmm",
+			"NVIDIA's driver refuses GPU faults on memory that userfaultfd watches, so %s",
+			effect);
+		advise("If no kernel touches memory from malloc or mmap, set FI_WEFT_MONITOR=yes, "
+		       "or load nvidia_uvm with uvm_disable_hmm=1.");
+	} else if (obstacle == WEFT_MONITOR_DENIED) {
+		diagnose(WARNING, "no-userfaultfd", "userfaultfd is denied (%s), so %s",
+			 strerror(error), effect);
+		advise("In a container, let the seccomp profile allow userfaultfd. "
+		       "Before Linux 5.11, run sysctl vm.unprivileged_userfaultfd=1.");
+	}
+}
+
+static void survey_monitor(const struct weft_settings *settings, bool needed)
+{
+	struct weft_monitor_client client;
+
+	weft_monitor_join(&client, settings->monitor, NULL);
+	enum weft_monitor_obstacle obstacle = weft_monitor_start(&client);
+	int error = errno;
+	weft_monitor_leave(&client);
+	report_flag("userfaultfd", !obstacle);
+	if (needed && (settings->cache_entries || settings->follow_regions))
+		explain_no_monitor(obstacle, error);
 }
 
 void survey_process(const struct weft_settings *settings, bool uses_verbs)
@@ -93,6 +112,6 @@ void survey_process(const struct weft_settings *settings, bool uses_verbs)
 	survey_locked_memory(uses_verbs);
 	report_bytes("cache_size", weft_settings_cache_size(settings));
 	survey_direct_copy(settings);
-	survey_monitor(uses_verbs && settings->cache_entries);
+	survey_monitor(settings, uses_verbs);
 	report_close();
 }

@@ -14,6 +14,3 @@ int weft_fork_withhold(int fd);
 
 /* For one that will be closed before weft_fork_unblock. It need not have been withheld. */
 void weft_fork_forget(int fd);
-
-/* Counts the forks, among this process's ancestors, that have withheld something from it. */
-unsigned weft_fork_generation(void);

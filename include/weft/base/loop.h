@@ -27,12 +27,19 @@ WEFT_INLINE void weft_gauge_add(struct weft_gauge *gauge, int64_t amount)
 			      memory_order_relaxed);
 }
 
+enum weft_async_state {
+	WEFT_ASYNC_ABSENT,
+	WEFT_ASYNC_OWED, /* It could not be started, and each control pass tries again. */
+	WEFT_ASYNC_RUNNING,
+	WEFT_ASYNC_FINISHED, /* It has yet to be joined. */
+};
+
 /* The progress thread. */
 struct weft_async {
 	/* Makes progress. Returns true if the thread may then sleep. */
 	bool (*arm)(struct weft_subscription *subscription);
-	bool permanent, running, finished;
-	atomic_bool dismissed;
+	enum weft_async_state state;
+	atomic_bool permanent, dismissed;
 	pthread_t id;
 	struct weft_waitq waitq;
 	struct weft_waiter *waiter;
@@ -59,7 +66,7 @@ struct weft_loop {
 };
 
 /* The loop starts zeroed. Close it also after a failure. */
-int weft_loop_open(struct weft_loop *loop, bool locked);
+int weft_loop_open(struct weft_loop *loop, bool biased);
 void weft_loop_close(struct weft_loop *loop);
 
 /* Something has started that control must follow up soon, and that waiters have not armed for. */
@@ -70,7 +77,22 @@ void weft_loop_set_timer(struct weft_loop *loop, uint64_t due_ms);
 bool weft_loop_end_round(struct weft_loop *loop);
 void weft_loop_end_control(struct weft_loop *loop);
 
-/* Stopping is the only one of these that is called without the lock. */
-int weft_async_start(struct weft_loop *loop);
-void weft_async_reap(struct weft_loop *loop);
+/* async.c. What the thread will need is taken with the loop. Close it also after a failure. */
+int weft_async_open(struct weft_async *async);
+void weft_async_close(struct weft_async *async);
+
+/* Stopping is for good, and is the only one of these that is called without the lock. */
+bool weft_async_start(struct weft_loop *loop);
+void weft_async_tend(struct weft_loop *loop);
 void weft_async_stop(struct weft_loop *loop);
+
+static inline bool weft_async_is_needed(const struct weft_loop *loop)
+{
+	return !loop->async.dismissed &&
+	       (loop->async.permanent || weft_gauge_read(&loop->unflushed));
+}
+
+static inline bool weft_async_needs_tending(const struct weft_async *async)
+{
+	return async->state == WEFT_ASYNC_OWED || async->state == WEFT_ASYNC_FINISHED;
+}

@@ -6,7 +6,6 @@
 
 struct weft_poller {
 	int fd;
-	unsigned fork_generation;
 };
 
 struct weft_watch;

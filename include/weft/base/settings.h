@@ -29,7 +29,8 @@ struct weft_settings {
 	size_t rails;
 	size_t timeout_ms;
 	size_t linger_ms;
-	size_t reconnect, repeat_writes;
+	size_t reconnect;
+	size_t repeat_writes; /* 0 or 1, or WEFT_AUTO until a domain knows its client. */
 	size_t max_connections; /* 0 leaves it to the transport. */
 	size_t unexpected_limit;
 	size_t shm_direct_copy, shm_allow_attach;
@@ -42,6 +43,9 @@ struct weft_settings {
 	size_t verbs_service_level, verbs_partition, verbs_gid_index;
 	size_t traffic_class;
 	size_t cache_entries, cache_size;
+	size_t monitor; /* 0, 1 or WEFT_AUTO. */
+	size_t follow_regions;
+	size_t quirks;
 	size_t stats;
 	size_t job_key; /* The digest of the key's text, or 0 without a key. */
 };

@@ -40,6 +40,7 @@ struct weft_local {
 	unsigned transports;
 	uint8_t traffic_class;
 	bool is_patient; /* See weft_connect_params. */
+	bool withholds_window; /* From the peers that it now calls or accepts. */
 	uint64_t closing; /* FI_SEND and FI_RECV: the halves whose operations end unreported. */
 	struct weft_address address;
 	struct weft_hello hello; /* What it says when it connects or accepts. */
@@ -114,6 +115,7 @@ struct weft_conn {
 	unsigned barriers; /* Operations under way that nothing may overtake. */
 	unsigned unflushed; /* What closing must wait for: injects, and control packets. */
 
+	uint32_t taken_by_peer; /* As its request to resume, or its PARK, has said. */
 	enum weft_conn_state state;
 	struct weft_list state_node; /* Among the retrying, waiting, parked, failed or unread. */
 	struct weft_failure failure; /* Set from the time that it fails until it is reaped. */
@@ -123,6 +125,7 @@ struct weft_conn {
 	bool provisional; /* We have accepted a first lane, which has yet to come up. */
 	bool rx_disabled; /* Its packets are ignored. */
 	bool stalled; /* Its next packet waits for memory. */
+	bool withheld_window, lacks_window; /* As our latest hello has said, and the peer's. */
 	bool fin_received, fin_sent, fin_delivered;
 	struct weft_completion fin;
 
@@ -131,23 +134,23 @@ struct weft_conn {
 	struct weft_address called; /* Our address as the peer has called it, until we give up. */
 	struct weft_hello remote; /* What the peer said on the first lane, or to reject us. */
 	struct weft_session session;
-	uint32_t taken_by_peer; /* As its request to resume, or its PARK, has said. */
 
 	struct weft_rails *rails;
 	struct weft_nic_address landmark; /* The peer's key table. */
 	struct weft_path path; /* That of the lane, or of the next attempt. */
 	uint8_t turn; /* Where the search for a path goes on. */
 	uint8_t called_rail; /* The one that has our address as the peer knows it. */
+	unsigned silent_ticks; /* See keepalive.c. */
 
 	struct weft_parking parking;
 	struct weft_list lane_node;
 	uint64_t changed_at_ms; /* When it got its lane, began to park that, or was parked. */
 	uint8_t doublings; /* Of its patience with a peer that holds up a place under the cap. */
 	bool admitted; /* Its turn has come. */
-	uint64_t attempted_at_ms, retry_at_ms, retry_delay_ms, deadline_ms;
+	uint32_t retry_delay_ms;
+	uint64_t attempted_at_ms, retry_at_ms, deadline_ms;
 
 	struct weft_lane *first_probe, *later_probe; /* See keepalive.c. */
-	unsigned silent_ticks;
 	struct weft_list monitored_node;
 };
 

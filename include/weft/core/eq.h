@@ -30,13 +30,12 @@ struct weft_eq {
 	pthread_mutex_t sources_mutex; /* Taken before any worker's lock. */
 	struct weft_list sources;
 	struct weft_waitable waitable;
-	bool writable;
 	uint8_t last_error_data[WEFT_CONNECTION_DATA_SIZE];
 	atomic_size_t users;
 };
 
 void weft_eq_init(struct weft_eq *eq);
-void weft_eq_destroy(struct weft_eq *eq); /* Frees it too. */
+void weft_eq_destroy(struct weft_eq *eq);
 
 /* Queues a copy of the event, followed by event->length bytes of data. */
 int weft_eq_push(struct weft_eq *eq, const struct weft_event *event, const void *data);

@@ -13,6 +13,7 @@ bool weft_hosts_differ(uint32_t one, uint32_t other);
 /* The host's IPs, which are listed at the first question. It starts zeroed. */
 struct weft_host_ips {
 	struct ifaddrs *list;
+	int status; /* Of the listing. While it fails, the host seems to have no IP. */
 };
 
 bool weft_host_ips_contain(struct weft_host_ips *ips, const struct weft_address *address);

@@ -27,6 +27,6 @@ const struct weft_nic_address *weft_key_table_publish(struct weft_key_table *tab
 
 /* These need the whole domain. Both return NULL if memory cannot be had, or be pinned. */
 struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32_t index);
-/* Takes over a new region, which may be NULL. */
+/* Takes over a region that has just been opened, or NULL, and says in its entry how to reach it. */
 struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
-					  struct weft_nic_address *start);
+					  struct weft_key_entry *entry);

@@ -48,10 +48,6 @@ static inline bool weft_mr_is_allocated(const struct weft_keys *keys, const stru
 	return keys->mr_mode & FI_MR_ALLOCATED || mr->allocation.gpu != WEFT_HOST;
 }
 
-/* A region of the application's memory that has no slot filled yet, or NULL. */
-struct weft_region *weft_mr_create_region(struct weft_keys *keys, const struct weft_mr *mr,
-					  const struct iovec *buffer, unsigned access);
-
 struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key);
 
 /*
@@ -60,6 +56,9 @@ struct weft_mr *weft_keys_find(const struct weft_keys *keys, uint64_t key);
  */
 int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer,
 		     uint64_t access);
+
+/* Whether peers were to reach it by themselves, but need our processor after all. */
+bool weft_mr_needs_processor(const struct weft_keys *keys, const struct weft_mr *mr);
 
 /* From now on, peers reach the region only through our processor. */
 void weft_mr_conceal(struct weft_mr *mr);

@@ -55,7 +55,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 6
+#define WEFT_WIRE_VERSION 7
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -74,7 +74,8 @@ struct weft_hello {
 	uint8_t service : 4;
 	uint8_t rail : 3; /* The sender's. */
 	uint8_t has_key_table : 1; /* Over a NIC, it will send KEY_TABLE. */
-	uint8_t data_length;
+	uint8_t data_length : 7;
+	uint8_t withholds_window : 1; /* If its peer starts afresh, that has no first window. */
 	uint16_t port;
 	union {
 		uint64_t job_key; /* In a request. */
@@ -137,6 +138,9 @@ enum weft_packet_type {
 	WEFT_WANT_STRIPES, /* -, -, -; none */
 	WEFT_STRIPE_DOWN, /* the stripe's number, whether it wants the same in answer, -; none */
 	WEFT_PUSH, /* -, the sender's handle, offset; bytes of a buffer that is pushed */
+	WEFT_EAGER_RTS, /* -, tag, CQ data; the sender's handle, then the message, which it keeps
+			   too */
+	WEFT_RTS_CREDIT, /* -, how many more RTSs may be sent, -; none */
 };
 
 enum weft_packet_flags {
@@ -242,8 +246,9 @@ static inline uint8_t weft_wire_flags(uint64_t flags)
 /* The longest message that may be sent before it has been matched. */
 #define WEFT_EAGER_MAX (64 * WEFT_KIB)
 
-/* The credit that each side of a new lane starts with. */
+/* The credit that each side of a new lane starts with. Without a window, it may send one RTS. */
 #define WEFT_FIRST_WINDOW (64 * 1024)
+#define WEFT_FIRST_RECORDS 256
 
 /* What a receiver keeps beside an unmatched message's bytes, and beside its size class. */
 #define WEFT_UNEXPECTED_HEAD 120
@@ -254,9 +259,6 @@ static inline int32_t weft_wire_cost(size_t length)
 {
 	return (2 << weft_highest_bit(WEFT_UNEXPECTED_HEAD + length - 1)) + WEFT_UNEXPECTED_UPKEEP;
 }
-
-/* What each side counts for an RTS that no receive has matched. */
-#define WEFT_RTS_COST weft_wire_cost(128)
 
 /* No transport's max_reply is more. */
 #define WEFT_LONGEST_REPLY (16 * WEFT_KIB)

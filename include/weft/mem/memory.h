@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 
 #include "weft/base/iov.h"
+#include "weft/base/settings.h"
 #include "weft/mem/cache.h"
 #include "weft/mem/hmem.h"
 
@@ -16,11 +17,15 @@ struct weft_memory {
 	atomic_bool must_trim; /* It has stopped, and a region has gone since. */
 	struct weft_backend *backends[WEFT_MAX_BACKENDS];
 	unsigned backend_count;
+	struct weft_monitor_client monitor;
 	struct weft_cache cache;
+	bool follows_regions; /* Otherwise the pages of an open region are trusted to stay. */
+	bool loses_pages_at_fork;
+	struct weft_list fork_node;
 	struct weft_hmem *hmem; /* Or NULL. It is its owner's, and outlives the memory. */
 };
 
-void weft_memory_init(struct weft_memory *memory, size_t cache_entries, size_t cache_bytes);
+void weft_memory_init(struct weft_memory *memory, const struct weft_settings *settings);
 void weft_memory_destroy(struct weft_memory *memory);
 int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *backend);
 
@@ -79,7 +84,7 @@ void weft_mrs_release(struct weft_mrs *mrs);
 /* A glance without the mutex. Nothing reports that device memory was freed, so that is polled. */
 static inline bool weft_memory_needs_refresh(const struct weft_memory *memory)
 {
-	return memory->cache.count && (memory->hmem || memory->cache.cursor != weft_monitor_end());
+	return memory->hmem && memory->cache.count;
 }
 
 void weft_memory_refresh(struct weft_memory *memory);
@@ -91,3 +96,30 @@ bool weft_region_local_key(struct weft_region *region, const struct weft_backend
 
 /* Returns when to call it next. */
 uint64_t weft_memory_trim(struct weft_memory *memory, uint64_t now_ms);
+
+/*
+ * open.c: the regions that the application keeps open. It has promised that their pages stay, but
+ * an MPI's own cache of regions can miss a free. So they are followed, and serve only until their
+ * pages change. All but the last two take the mutex.
+ */
+struct weft_region *weft_region_open(struct weft_memory *memory, const struct iovec *buffer,
+				     unsigned access, const struct weft_allocation *allocation);
+void weft_region_close(struct weft_region *region);
+
+/* Registers it for peers' NICs, with as many of the slots as it can. Sets *is_exposed if so. */
+bool weft_region_expose(struct weft_region *region, unsigned slots,
+			uint32_t keys[WEFT_MAX_BACKENDS], uint64_t *is_exposed);
+
+/* A reference, if the region has today's pages for this part of it, or else NULL. */
+struct weft_region *weft_region_use_open(struct weft_region *region,
+					 const struct weft_backend *backend,
+					 struct weft_range part);
+void weft_region_mark_stale(struct weft_region *region);
+
+/* fork.c: for a kernel that does not copy pinned pages for a forked child. */
+void weft_memory_guard_against_fork(struct weft_memory *memory);
+void weft_memory_unguard(struct weft_memory *memory);
+
+/* If so, what a NIC has written to them may have gone to a child's pages, and must be fetched
+ * again. */
+bool weft_mrs_predate_fork(const struct weft_mrs *mrs);

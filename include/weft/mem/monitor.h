@@ -1,32 +1,96 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Tells when pages leave this process, through userfaultfd. There is one monitor for the process,
- * since a mapping can belong to only one userfaultfd. All calls are safe from any thread.
+ * Tells when pinned pages leave this process, through userfaultfd. There is one monitor for the
+ * process, since a mapping can belong to only one userfaultfd. It starts when a client first needs
+ * it, and ends with the last client. A mapping is *armed* only while it holds a watched buffer.
+ *
+ * A client serialises the calls on itself and its entries.
  */
 #pragma once
 
+#include <stdatomic.h>
+
+#include "weft/base/list.h"
+#include "weft/base/tree.h"
 #include "weft/mem/mappings.h"
 
-/* Returns 0, the errno with which the kernel denies the monitor, or EDEADLK under Valgrind. */
-int weft_monitor_start(void);
+/* So many buffers in a mapping that cannot be watched are refused without a new look at it. */
+#define WEFT_MONITOR_MEMO_USES 100
 
-/* The hardest backing that is worth trying to watch, once it has started. */
-enum weft_backing weft_monitor_reach(void);
+enum weft_watch_purpose {
+	WEFT_WATCH_FOR_CACHE,
+	WEFT_WATCH_FOR_DESCRIPTOR, /* A region that the application keeps open. */
+	WEFT_WATCH_FOR_PEERS, /* The same, if peers' NICs use it, so that no use can be checked. */
+};
 
-/*
- * Starts to watch a buffer that is pinned, given the mappings that hold it. Changes those to all
- * that is then known to be watched around it.
+enum weft_watch_state {
+	WEFT_UNWATCHED,
+	WEFT_WATCHED,
+	WEFT_PAGES_LOST,
+};
+
+/* Why there is no monitor. */
+enum weft_monitor_obstacle {
+	WEFT_MONITOR_RUNS,
+	WEFT_MONITOR_DISABLED,
+	WEFT_MONITOR_DENIED, /* errno says why. */
+	WEFT_MONITOR_UNDER_VALGRIND,
+	WEFT_MONITOR_BESIDE_HMM,
+};
+
+struct weft_monitor_client {
+	/* A thread of the monitor calls this after losses. It removes the entries concerned. */
+	void (*collect)(struct weft_monitor_client *client);
+	enum weft_monitor_obstacle obstacle; /* One that was known when it joined. */
+	bool is_user; /* It keeps the monitor running. */
+	atomic_bool has_losses;
+	struct weft_list lost, node;
+};
+
+/* A watched buffer. It starts zeroed. */
+struct weft_monitor_entry {
+	_Atomic enum weft_watch_state state;
+	enum weft_watch_purpose purpose;
+	struct weft_monitor_client *client;
+	struct weft_tree_node buffer;
+	struct weft_list lost_node;
+	struct weft_range armed; /* The mappings that held it when it was added. */
+	void *witness; /* For shared memory. */
+};
+
+/* The setting is 0, 1 or WEFT_AUTO. Leave with no entries, and holding no lock that collect takes.
  */
-bool weft_monitor_watch(struct weft_range buffer, struct weft_mappings *mappings);
+void weft_monitor_join(struct weft_monitor_client *client, size_t setting,
+		       void (*collect)(struct weft_monitor_client *client));
+void weft_monitor_leave(struct weft_monitor_client *client);
 
-/*
- * False while some thread is inside a call that takes watched pages away. After a true result,
- * every change that the caller can have seen is among those that weft_monitor_next gives.
- */
-bool weft_monitor_settled(void);
+/* Starts the monitor for a client, unless that has been done. */
+enum weft_monitor_obstacle weft_monitor_start(struct weft_monitor_client *client);
 
-/* The cursor of a reader that has seen all. It takes no lock, and so may lag. */
-uint64_t weft_monitor_end(void);
+/* Whether a buffer can be watched, as far as that can be told before it is pinned. */
+bool weft_monitor_admits(struct weft_monitor_client *client, struct weft_range buffer,
+			 enum weft_watch_purpose purpose);
 
-/* Gives the next range that has changed, and advances the reader's cursor, which starts at 0. */
-bool weft_monitor_next(uint64_t *cursor, struct weft_range *changed);
+/* For a buffer that was admitted, and has then been pinned. The entry is not watched. */
+bool weft_monitor_add(struct weft_monitor_client *client, struct weft_monitor_entry *entry,
+		      struct weft_range buffer, enum weft_watch_purpose purpose);
+
+/* For one that could not be pinned, so that the next try does not look it up again. */
+void weft_monitor_refuse(struct weft_range buffer);
+
+/* Does nothing to an entry that is not watched. */
+void weft_monitor_remove(struct weft_monitor_entry *entry);
+
+enum weft_pages_verdict {
+	WEFT_PAGES_SAME,
+	WEFT_PAGES_UNSETTLED, /* Some thread is changing a mapping, and nobody can tell yet which.
+			       */
+	WEFT_PAGES_CHANGED,
+};
+
+/* Whether a part of an entry's buffer still has the pages that were pinned. It costs an ioctl. */
+enum weft_pages_verdict weft_monitor_check(struct weft_monitor_entry *entry,
+					   struct weft_range part);
+
+/* An entry whose pages have gone, or NULL. It is given again until it is removed. */
+struct weft_monitor_entry *weft_monitor_next_lost(struct weft_monitor_client *client);

@@ -2,13 +2,14 @@
 /*
  * Regions: one reference-counted handle for a buffer, with a slot for each back end that may need
  * to register it. A slot is filled when it is first needed and emptied with the last reference.
- * The caller holds the mutex of the memory, or the locks of all its workers.
+ * The caller holds the mutex of the memory.
  */
 #pragma once
 
 #include "weft/base/list.h"
 #include "weft/base/tree.h"
 #include "weft/mem/gpu.h"
+#include "weft/mem/monitor.h"
 #include "weft/mem/pool.h"
 
 #define WEFT_MAX_BACKENDS 4
@@ -38,6 +39,13 @@ struct weft_backend {
 	unsigned slot;
 };
 
+/* What the application has to do with a region. */
+enum weft_region_tenure {
+	WEFT_REGION_OURS, /* Nothing, or nothing any more. */
+	WEFT_REGION_OPEN,
+	WEFT_REGION_STALE, /* It is open, but its pages have changed. It serves no new operation. */
+};
+
 struct weft_region {
 	struct weft_memory *memory;
 	char *base;
@@ -50,7 +58,10 @@ struct weft_region {
 	struct weft_registration slots[WEFT_MAX_BACKENDS];
 	struct weft_list cache_node, check_node;
 	struct weft_tree_node cache_range;
-	void *witness; /* While the cache keeps shared memory. */
+	struct weft_monitor_entry watch;
+	enum weft_region_tenure tenure;
+	_Atomic bool predates_fork; /* See fork.c. */
+	uint64_t *is_exposed; /* A word that peers read. It is cleared if the pages go. */
 };
 
 /* Returns a region with one reference and no slot filled, or NULL without memory. */
@@ -76,10 +87,19 @@ struct weft_region *weft_region_register(struct weft_memory *memory,
 
 void weft_region_release(struct weft_region *region);
 
+/* Adds a reference, and fills the back end's slot. NULL if that fails. */
+struct weft_region *weft_region_reuse(struct weft_region *region,
+				      const struct weft_backend *backend);
+
 static inline struct weft_region *weft_region_hold(struct weft_region *region)
 {
 	region->references++;
 	return region;
+}
+
+static inline struct weft_range weft_region_range(const struct weft_region *region)
+{
+	return weft_range_of(region->base, region->length);
 }
 
 static inline bool weft_region_covers(const struct weft_region *region, const void *base,

@@ -10,17 +10,6 @@
 #include "weft/mem/pipeline.h"
 #include "weft/proto/buffer.h"
 
-/* A connection's. It starts zeroed. */
-struct weft_bulk {
-	uint32_t offers, gets; /* Those under way. */
-	uint32_t open_buffers; /* The offers that the peer's processor may copy from. */
-
-	bool unresponsive; /* A transfer was aborted, and the peer has not been heard from since. */
-
-	bool data_seen; /* Since the last look at the clock. */
-	uint64_t data_seen_at; /* In ticks. */
-};
-
 struct weft_bulk_send {
 	struct weft_pending pending;
 	struct weft_conn *conn;
@@ -51,7 +40,7 @@ struct weft_bulk_get {
 	struct weft_pipeline pipeline; /* For a stream to a device. */
 };
 
-/* bulk_send.c. Without descriptors, the peer is given no direct access. NULL without memory. */
+/* send.c. Without descriptors, the peer is given no direct access. NULL without memory. */
 struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk *bulk,
 				       const struct weft_iov *buffer,
 				       const struct weft_descs *descs,
@@ -79,7 +68,7 @@ bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header,
 		      const void *payload);
 bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header);
 
-/* bulk_get.c. Gets as much as fits. It may complete before it returns. */
+/* get.c. Gets as much as fits. It may complete before it returns. */
 void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct weft_iov *buffer,
 		   const struct weft_descs *descs, const struct weft_remote_buffer *remote,
 		   struct weft_completion *completion);
@@ -96,7 +85,7 @@ void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_ca
 bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 		       const void *payload);
 
-/* bulk_abort.c: for an object that closes while transfers use it. A filter picks them by owner. */
+/* abort.c: for an object that closes while transfers use it. A filter picks them by owner. */
 struct weft_bulk_filter {
 	bool (*selects)(const struct weft_completion *owner, const void *object);
 	const void *object;

@@ -64,7 +64,8 @@ struct weft_base_ep {
 	struct weft_local local;
 	struct weft_av *av; /* NULL for a connected endpoint. */
 	struct weft_keys *keys;
-	struct weft_budget budget;
+	struct weft_budget *budget, own_budget; /* A member keeps to that of its shared queues. */
+	int64_t held; /* Its own share of what the budget holds. */
 
 	struct weft_index requests; /* Those that fi_cancel may reach, by their context. */
 	int64_t announced_bytes; /* What its sends cost while they wait for a receive. */
@@ -82,6 +83,20 @@ struct weft_base_ep {
 	void (*on_unreferenced)(struct weft_source *source);
 };
 
+/* A connection's bulk transfers; see bulk.h. It starts zeroed. */
+struct weft_bulk {
+	uint32_t offers, gets; /* Those under way. */
+	uint32_t open_buffers; /* The offers that the peer's processor may copy from. */
+
+	bool unresponsive; /* A transfer was aborted, and the peer has not been heard from since. */
+
+	bool data_seen; /* Since the last look at the clock. */
+	uint64_t data_seen_at; /* In ticks. */
+};
+
+/* No peer takes more while it has no lane, with its share of the tables. */
+#define WEFT_PEER_SIZE 1024
+
 /* The base of a peer: a connection that receives and unexpected messages can refer to. */
 struct weft_source {
 	struct weft_source *identity; /* See match.h. Any other than this source is held. */
@@ -90,7 +105,13 @@ struct weft_source {
 	/* These two are kept in the identity. */
 	uint16_t lanes; /* Those that are up. */
 	bool lost; /* A lane broke, and no new one has come up. */
+	bool plain; /* Its next packet may take the short path. */
+	struct weft_credit credit;
+	uint32_t messages : 31; /* The unexpected ones that are kept, records included. */
+	uint32_t is_charged : 1; /* To the budget, as it has no lane and those keep it. */
 	struct weft_conn conn;
+	struct weft_records records;
+	struct weft_bulk bulk;
 };
 
 _Static_assert(offsetof(struct weft_source, identity) == 0, "weft_identity reads the first member");
@@ -139,10 +160,27 @@ static inline void weft_conn_charge(struct weft_conn *conn, struct weft_credit *
 {
 	int32_t amount;
 
-	if (weft_credit_charge(credit, &weft_conn_ep(conn)->budget, cost, &amount))
+	if (weft_credit_charge(credit, weft_conn_ep(conn)->budget, cost, &amount))
 		weft_conn_control(
 			conn, &(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount},
 			NULL);
+}
+
+static inline bool weft_source_lacks_records(const struct weft_source *source)
+{
+	return !source->records.balance && !source->credit.unmetered;
+}
+
+/* Sends the peer the credit for RTSs that it is due. */
+static inline void weft_source_refill(struct weft_source *source)
+{
+	uint16_t amount = weft_records_refill(&source->records, weft_conn_ep(&source->conn)->budget,
+					      source->credit.window);
+
+	if (amount)
+		weft_conn_control(&source->conn,
+				  &(struct weft_header){.type = WEFT_RTS_CREDIT, .first = amount},
+				  NULL);
 }
 
 /* For a packet's handler. It returns true, since the packet was not malformed. */

@@ -38,13 +38,14 @@ struct weft_receive {
 	struct weft_failure copy_failure; /* With WEFT_DEVICE_RECEIVE. */
 };
 
-/* What is kept of an RTS in place of the message's bytes. */
-struct weft_rts {
-	struct weft_bulk *bulk;
-	struct weft_remote_buffer remote;
-	struct weft_index_node by_offer; /* While it is kept. */
-	bool claimed;
+/* What follows a message's head. */
+enum weft_message_kind {
+	WEFT_KEPT_BYTES,
+	WEFT_KEPT_RECORD, /* The handle of its sender's offer. */
+	WEFT_KEPT_DESCRIPTION, /* The whole payload of its RTS, which starts with that handle. */
 };
+
+#define WEFT_MESSAGE_EPOCHS ((1U << 27) - 1)
 
 struct weft_message {
 	union {
@@ -52,10 +53,11 @@ struct weft_message {
 		struct weft_index_node claim; /* Takes the place of the queue's links. */
 	};
 	uint64_t data;
-	size_t length;
-	uint32_t flags; /* The envelope's. */
-	uint32_t epoch : 31; /* An RTS is void once its lane has ended. */
-	uint32_t is_rts : 1;
+	uint32_t length; /* The message's, or a description's own. */
+	uint32_t epoch : 27; /* A record is void once its lane has ended. */
+	uint32_t kind : 2;
+	uint32_t is_tagged : 1, has_data : 1;
+	uint32_t is_indexed : 1; /* For a CANCEL to find. */
 	alignas(uint64_t) char bytes[];
 };
 
@@ -96,7 +98,8 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_source *sourc
 
 /* The same, after getting the message that an RTS stands for. */
 void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
-		      const struct weft_envelope *envelope, const struct weft_rts *rts);
+		      const struct weft_envelope *envelope,
+		      const struct weft_remote_buffer *remote);
 
 /* A filter of bulk transfers: those that fill one of this endpoint's receives. */
 bool weft_receive_is_of(const struct weft_completion *owner, const void *ep);
@@ -108,29 +111,47 @@ void weft_receive_retire(struct weft_receive *receive, struct weft_failure failu
 void weft_receive_fail_all(struct weft_base_ep *ep, struct weft_failure failure);
 void weft_receive_fail_directed(const struct weft_source *source, struct weft_failure failure);
 
-/* unexpected.c */
-
-/* A message with a copy of the RTS, or else room for its bytes. It is charged, but in no queue. */
+/* message.c. A new message is charged, but in no queue. The first has room for its bytes. */
 struct weft_message *weft_message_create(struct weft_source *source,
-					 const struct weft_envelope *envelope,
-					 const struct weft_rts *rts);
-void weft_message_keep(struct weft_message *message);
+					 const struct weft_envelope *envelope);
+struct weft_message *weft_message_create_record(struct weft_source *source,
+						const struct weft_envelope *envelope,
+						const struct weft_remote_buffer *remote,
+						const void *description, size_t size);
 void weft_message_free(struct weft_message *message);
+void weft_record_read(const struct weft_message *record, struct weft_remote_buffer *remote);
+
+/* The queued record of the peer's offer with this handle, or NULL. False without memory. */
+bool weft_record_find(const struct weft_conn *conn, weft_handle handle,
+		      struct weft_message **record);
+void weft_message_unindex(struct weft_message *message);
+
+/* Charges for the peer itself while only its messages keep it. */
+void weft_source_settle(struct weft_source *source, bool has_lane);
+
+/* unexpected.c */
+void weft_message_keep(struct weft_message *message);
+
+/* Settles the accounts of a peer whose lane has ended. */
+void weft_message_on_down(struct weft_source *source);
 
 /* Sets a message that is in no queue aside, for a later receive with this context. */
 void weft_message_claim(struct weft_base_ep *ep, struct weft_message *message, void *context);
 
 /*
  * Gives back the peer's RTS with this handle, if we keep it. One that was claimed is given back
- * only if its buffer is revoked, and its receive will then fail.
+ * only if its buffer is revoked, and its receive will then fail. False without memory.
  */
-void weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool revoked);
+bool weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool revoked);
 
 /* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);
 
 /* Frees the messages that nobody will collect any more, and fails the sends that wait for that. */
 void weft_message_refuse_claimed(struct weft_base_ep *ep);
+
+/* Gives what room there is to the peers that wait for RTS credit, in their order. */
+void weft_feed_starved(struct weft_budget *budget);
 
 /* Frees the messages that came to this endpoint, also from shared queues. */
 void weft_message_discard_all(struct weft_base_ep *ep);
@@ -205,8 +226,37 @@ static inline struct weft_base_ep *weft_message_ep(const struct weft_message *me
 	return weft_conn_ep(&message->unexpected.source->conn);
 }
 
+static inline struct weft_message *weft_message_at(struct weft_list *node)
+{
+	return WEFT_CONTAINER(node, struct weft_message, unexpected.in_order);
+}
+
+static inline bool weft_message_is_record(const struct weft_message *message)
+{
+	return message->kind != WEFT_KEPT_BYTES;
+}
+
+static inline bool weft_record_is_void(const struct weft_message *record)
+{
+	return record->epoch != (record->unexpected.source->conn.epoch & WEFT_MESSAGE_EPOCHS);
+}
+
+static inline weft_handle weft_record_handle(const struct weft_message *record)
+{
+	weft_handle handle;
+
+	memcpy(&handle, record->bytes, sizeof(handle));
+	return handle;
+}
+
 static inline struct weft_envelope weft_message_envelope(const struct weft_message *message)
 {
-	return (struct weft_envelope){message->unexpected.tag, message->data, message->length,
-				      message->flags};
+	uint64_t length = message->length;
+
+	if (message->kind == WEFT_KEPT_DESCRIPTION)
+		memcpy(&length, message->bytes + offsetof(struct weft_wire_buffer, length),
+		       sizeof(length));
+	return (struct weft_envelope){message->unexpected.tag, message->data, length,
+				      (message->is_tagged ? FI_TAGGED : FI_MSG) |
+					      (message->has_data ? FI_REMOTE_CQ_DATA : 0)};
 }

@@ -5,7 +5,10 @@
 #include "weft/proto/receive.h"
 #include "weft/proto/request.h"
 
-enum weft_progress weft_rndv_send(struct weft_send *send, struct weft_bulk *bulk);
+/* The caller has seen to it that there is credit for the RTS. */
+enum weft_progress weft_rndv_send(struct weft_send *send);
 
-bool weft_rndv_on_rts(struct weft_conn *conn, struct weft_bulk *bulk, struct weft_credit *credit,
-		      const struct weft_header *header, const void *payload);
+bool weft_rndv_on_rts(struct weft_source *source, const struct weft_header *header,
+		      const void *payload);
+bool weft_rndv_on_eager_rts(struct weft_source *source, const struct weft_header *header,
+			    const void *payload);

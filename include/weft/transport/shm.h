@@ -120,5 +120,5 @@ WEFT_INLINE void weft_shm_commit(struct weft_shm_lane *lane, size_t length)
 		weft_shm_ring_doorbell(lane);
 }
 
-/* Lets the processes that could copy from this one without Yama do so with it. */
-void weft_shm_allow_attach(void);
+/* attach.c. Lets a peer copy from this process under Yama, unless only init relates the two. */
+void weft_shm_allow_attach(pid_t peer);

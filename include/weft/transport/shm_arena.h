@@ -45,7 +45,6 @@ struct weft_arena {
 	struct weft_list touched_reserves; /* Of writers. */
 	struct weft_trimmer *trimmer; /* Or NULL. */
 	struct weft_trimmable trimmable;
-	unsigned fork_generation;
 };
 
 void weft_arena_init(struct weft_arena *arena, struct weft_shm_segment *segment,

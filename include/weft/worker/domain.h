@@ -22,7 +22,9 @@ struct weft_domain {
 	struct weft_port port;
 	struct weft_settings settings;
 	bool threaded; /* Several of the application's threads may be inside at once. */
+	bool unified; /* The application serialises its control calls with its transfers. */
 	bool automatic; /* Threads of ours drive progress. */
+	bool announces_all; /* See weft_budget. */
 	struct weft_hmem *hmem; /* NULL without FI_HMEM. Stopping closes it. */
 
 	struct weft_memory memory;
@@ -38,6 +40,8 @@ struct weft_domain {
 	uint64_t job_key;
 	uint8_t traffic_class;
 	atomic_size_t users;
+	size_t watchers[2]; /* The wait objects whose epoll sets hold its workers'; see api/wait.c.
+			     */
 };
 
 #define WEFT_FOR_WORKERS(worker, domain)                                                          \
@@ -49,15 +53,23 @@ struct weft_domain {
 int weft_domain_start(struct weft_domain *domain, int mr_mode);
 void weft_domain_stop(struct weft_domain *domain);
 
+/*
+ * Both take the whole domain. Locking is for control calls, which any thread may make at any time.
+ * Acquiring is for the calls that the threading model covers, and keeps the lock's bias.
+ */
 void weft_domain_lock(struct weft_domain *domain);
+void weft_domain_acquire(struct weft_domain *domain);
 void weft_domain_unlock(struct weft_domain *domain);
 
-/* Takes the domain for one round of progress on each worker. */
+/* Acquires the domain for one round of progress on each worker. */
 void weft_domain_poll(struct weft_domain *domain);
 
 /* The rest of these need the whole domain. */
 void weft_domain_progress(struct weft_domain *domain);
 void weft_domain_control(struct weft_domain *domain);
+
+/* From now on, threads of ours drive progress whenever the application does not. */
+void weft_domain_make_automatic(struct weft_domain *domain);
 
 /* Makes progress until `done` says so, or for the limit. Others may enter meanwhile. */
 bool weft_domain_linger(struct weft_domain *domain, uint64_t limit_ms, bool (*done)(void *argument),
@@ -76,7 +88,8 @@ void weft_worker_adopt(struct weft_worker *worker, struct weft_home *home);
 void weft_domain_merge_locks(struct weft_domain *domain);
 
 /* The slow half of weft_home_enter. */
-struct weft_worker *weft_home_enter_locked(struct weft_home *home, bool reading);
+struct weft_worker *weft_home_detour(struct weft_home *home, struct weft_worker *worker,
+				     bool reading);
 
 static inline void weft_home_init(struct weft_home *home, struct weft_domain *domain)
 {
@@ -91,9 +104,10 @@ WEFT_INLINE struct weft_worker *weft_home_enter(struct weft_home *home, bool rea
 {
 	struct weft_worker *worker = weft_home_worker(home);
 
-	/* A domain without locks has only one worker. */
-	return weft_likely(!worker->loop.lock.enabled) ? worker
-						       : weft_home_enter_locked(home, reading);
+	/* A domain whose lock is biased has only one worker. */
+	return weft_lock_enter_by_bias(&worker->loop.lock)
+		       ? worker
+		       : weft_home_detour(home, worker, reading);
 }
 
 WEFT_INLINE void weft_worker_leave(struct weft_worker *worker)

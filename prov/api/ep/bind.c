@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Binds other objects to an active endpoint, and enables it with them. */
-#include "../objects.h"
+#include "../quirks.h"
 
 static int check_domain(const struct weft_ep *ep, const struct weft_domain *domain)
 {
@@ -35,10 +35,7 @@ static int bind_cq(struct weft_ep *ep, struct weft_cq *cq, uint64_t flags)
 				   "a completion queue is bound for FI_TRANSMIT, FI_RECV or both");
 	if ((flags & FI_TRANSMIT && ep->tx.cq) || (flags & FI_RECV && ep->rx.cq))
 		return refuse_second("a completion queue");
-	/* The MPIs bind like this. Their injects are the only operations without a request. */
-	if (flags & FI_TRANSMIT && flags & FI_SELECTIVE_COMPLETION &&
-	    ep->tx.op_flags & FI_COMPLETION)
-		cq->reader_needs_contexts = true;
+	weft_quirks_adapt_cq(ep, cq, flags);
 	if (flags & FI_TRANSMIT)
 		use_cq(&ep->tx, cq, flags);
 	if (flags & FI_RECV)
@@ -103,12 +100,14 @@ static int bind_srx(struct weft_ep *ep, struct weft_ep *srx)
 
 static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 {
+	struct weft_lock *lock = &ep->domain->workers[0]->loop.lock;
+
 	if (ep->eq)
 		return refuse_second("an event queue");
 	/* An event queue is outside the domain, so any thread may read it at any time. */
-	weft_domain_lock(ep->domain);
-	weft_lock_make_permanent(&ep->domain->workers[0]->loop.lock);
-	weft_domain_unlock(ep->domain);
+	weft_lock_take(lock);
+	weft_lock_unbias(lock);
+	weft_lock_release(lock);
 	ep->source = (struct weft_eq_source){.wait.domain = ep->domain};
 	int status = weft_eq_add_source(eq, &ep->source);
 	if (!status)

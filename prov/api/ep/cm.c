@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An active endpoint's name, and its connection. */
-#include "../objects.h"
+#include "../quirks.h"
 
 /* Contexts and aliases go by their endpoint's name. */
 static struct weft_ep *named_ep(struct fid *fid)
@@ -27,18 +27,11 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 	return status;
 }
 
-/*
- * Intel MPI's collectives ignore whatever a queue reports, so a wrong key would hang them. With
- * this mark, an MPI fails earlier: as it inserts the name.
- */
 static void mark_job(const struct weft_ep *ep, void *name)
 {
 	uint64_t job_key = ep->endpoint->base.attr.job_key;
 	union weft_sockaddr marked;
 
-	if (!ep->av || !ep->tx.cq || !ep->tx.cq->reader_needs_contexts ||
-	    job_key == weft_hash_bytes("", 0))
-		return;
 	size_t length = weft_address_export_marked(weft_endpoint_address(ep->endpoint),
 						   weft_job_mark(job_key), &marked);
 	memcpy(name, &marked, length);
@@ -54,7 +47,7 @@ static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 	if (!status && !weft_address_copy_out_hinted(weft_endpoint_address(ep->endpoint), hint,
 						     buffer, length))
 		status = -FI_ETOOSMALL;
-	if (!status && !hint.queue_pair)
+	if (!status && !hint.queue_pair && weft_quirk_marks_name(ep))
 		mark_job(ep, buffer);
 	weft_domain_unlock(ep->domain);
 	return status;
@@ -126,13 +119,11 @@ static int cm_accept(struct fid_ep *fid, const void *data, size_t length)
 	return status;
 }
 
-static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
+static int cm_shutdown(struct fid_ep *fid, WEFT_UNUSED uint64_t flags)
 {
 	struct weft_ep *ep = weft_ep_of(&fid->fid);
 	int status = check_connectable(ep, 0);
 
-	if (!status)
-		status = weft_check_flags(flags, 0, FI_LOG_EP_CTRL, "fi_shutdown");
 	if (status)
 		return status;
 	weft_domain_lock(ep->domain);

@@ -49,7 +49,7 @@ static void free_if_unneeded(struct weft_connreq_handle *request)
 		return;
 	if (request->connreq)
 		weft_connreq_refuse(take(request), WEFT_REJECT_REFUSED, NULL, 0);
-	free(request);
+	weft_object_free(request);
 }
 
 int weft_connreq_hold(struct fid *handle, struct weft_connreq_handle **request,
@@ -105,7 +105,7 @@ static struct fi_ops request_ops = WEFT_FID_OPS(request_close, WEFT_NO_BIND, WEF
 
 struct fid *weft_connreq_file(const struct fid *pep, struct weft_connreq *connreq)
 {
-	struct weft_connreq_handle *request = malloc(sizeof(*request));
+	struct weft_connreq_handle *request = weft_object_alloc(sizeof(*request));
 
 	if (!request) {
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);

@@ -24,7 +24,7 @@ static int access_op_flags(struct weft_ep *ep, bool setting, uint64_t *flags)
 
 struct weft_ep *weft_ep_derive(struct weft_ep *parent, size_t class, void *context)
 {
-	struct weft_ep *ep = malloc(sizeof(*ep));
+	struct weft_ep *ep = weft_object_alloc(sizeof(*ep));
 
 	if (!ep)
 		return NULL;
@@ -109,7 +109,7 @@ static int ep_close(struct fid *fid)
 	if (ep->parent)
 		ep->parent->users--;
 	ep->domain->users--;
-	free(ep);
+	weft_object_free(ep);
 	return 0;
 }
 
@@ -191,7 +191,7 @@ int weft_ep_create(struct fid_domain *domain, const struct fi_info *info, size_t
 	if (!info || !info->ep_attr)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
 				   "fi_endpoint needs an info with endpoint attributes");
-	struct weft_ep *ep = calloc(1, sizeof(*ep));
+	struct weft_ep *ep = weft_object_alloc(sizeof(*ep));
 	if (!ep)
 		return -FI_ENOMEM;
 	ep->domain = weft_domain_of(&domain->fid);

@@ -190,7 +190,7 @@ static void destroy(struct weft_pep *pep)
 	weft_listeners_close(&pep->listeners);
 	weft_fd_close(pep->poller.fd);
 	fi_freeinfo(pep->info);
-	free(pep);
+	weft_object_free(pep);
 }
 
 static int pep_close(struct fid *fid)
@@ -252,7 +252,7 @@ int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
 	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_MSG)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
 				   "a passive endpoint needs an info for FI_EP_MSG");
-	struct weft_pep *pep = malloc(sizeof(*pep));
+	struct weft_pep *pep = weft_object_alloc(sizeof(*pep));
 	if (!pep)
 		return -FI_ENOMEM;
 	*pep = (struct weft_pep){

@@ -13,7 +13,7 @@ static int stx_close(struct fid *fid)
 	if (status)
 		return status;
 	stx->domain->users--;
-	free(stx);
+	weft_object_free(stx);
 	return 0;
 }
 
@@ -26,7 +26,7 @@ int weft_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid
 {
 	struct weft_domain *owner = weft_domain_of(&domain->fid);
 	int status = weft_hints_check(&(struct fi_info){.tx_attr = attr}, FI_EP_RDM, &owner->port);
-	struct weft_stx *stx = status ? NULL : calloc(1, sizeof(*stx));
+	struct weft_stx *stx = status ? NULL : weft_object_alloc(sizeof(*stx));
 
 	if (!stx)
 		return status ? status : -FI_ENOMEM;

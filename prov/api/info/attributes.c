@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What weft offers, and how an answer follows the hints within that. */
 #include <limits.h>
+#include <sys/resource.h>
 
 #include "../objects.h"
 
@@ -19,8 +20,12 @@
 #define MAX_DEPTH (1 << 24)
 #define MAX_OBJECTS 65536
 
-/* The kernel limits how many wait objects can watch one domain. */
+/* Each takes two descriptors, and so many queues and counters fit the usual 1,024 together. */
 #define MAX_WAITABLE_OBJECTS 200
+
+/* An endpoint takes an ephemeral port, and descriptors to listen and to connect with. */
+#define MAX_ENDPOINTS 16384
+#define DESCRIPTORS_PER_ENDPOINT 8
 
 #define ALL_TAG_BITS 0xaaaaaaaaaaaaaaaa
 #define WEFT_PROTOCOL (1U << 31 | 0x77656674) /* The mark of a provider's own, and "weft". */
@@ -258,6 +263,20 @@ static int follow_domain_hints(struct fi_domain_attr *attr, const struct fi_doma
 			&attr->auth_key_size);
 }
 
+/* A program that asks for more may be about to raise its own limit. */
+static void fit_descriptors(struct fi_domain_attr *attr, const struct fi_domain_attr *hints)
+{
+	struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+
+	getrlimit(RLIMIT_NOFILE, &limit);
+	size_t endpoints = weft_min(limit.rlim_cur / DESCRIPTORS_PER_ENDPOINT, MAX_ENDPOINTS);
+	attr->ep_cnt = weft_max(endpoints, hints->ep_cnt);
+	attr->tx_ctx_cnt = weft_max(endpoints, hints->tx_ctx_cnt);
+	attr->rx_ctx_cnt = weft_max(endpoints, hints->rx_ctx_cnt);
+	attr->max_ep_stx_ctx = weft_max(endpoints, hints->max_ep_stx_ctx);
+	attr->max_ep_srx_ctx = weft_max(endpoints, hints->max_ep_srx_ctx);
+}
+
 /* Without a device nothing is reached beyond this host. selection.c says who may ask even so. */
 static void admit_reach(struct fi_info *info, const struct weft_port *port,
 			const struct fi_info *hints)
@@ -285,6 +304,8 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 	*info->rx_attr = prov.rx;
 	*info->ep_attr = prov.ep;
 	*info->domain_attr = prov.domain;
+	fit_descriptors(info->domain_attr,
+			hints->domain_attr ? hints->domain_attr : &(struct fi_domain_attr){0});
 	info->rx_attr->total_buffered_recv = settings->unexpected_limit;
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
 		info->domain_attr->mr_mode = LEGACY_MR_SCALABLE;

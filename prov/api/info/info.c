@@ -1,10 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* fi_getinfo: chooses ports and addresses, and lists an entry for each port and endpoint type. */
-#include "../info.h"
-
-#include <stdlib.h>
-
-#include "weft/base/log.h"
+#include "../quirks.h"
 
 /*
  * A utility provider sets this flag when it looks for a provider to stack itself on. It is private
@@ -298,9 +294,8 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 		status = find_ports(node, service, flags, hints, &settings, &query, &list);
 	if (status)
 		return status;
-	if (weft_selection_is_mpi(hints))
-		weft_steer_mpich(list.ports, list.count);
-	if (*list.ports->device || weft_selection_admits_local(hints))
+	weft_quirk_steer(&settings, hints, list.ports, list.count);
+	if (*list.ports->device || weft_selection_admits_local(&settings, hints))
 		status = list_entries(&list, &query, &settings, version, hints, info);
 	free(list.ports);
 	if (!status)

@@ -31,7 +31,7 @@ ssize_t weft_post_triggered(struct weft_ep *ep, const struct weft_operation *ope
 	    weft_counter_of(counter)->domain != ep->domain)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_DATA,
 				   "a trigger needs a counter of the endpoint's domain");
-	weft_domain_lock(ep->domain);
+	weft_domain_acquire(ep->domain);
 	weft_worker_adopt(ep->endpoint->worker, &weft_counter_of(counter)->home);
 	ssize_t result = weft_defer(ep->endpoint, operation, weft_counter_of(counter),
 				    context->trigger.threshold.threshold);

@@ -46,6 +46,9 @@ static void on_done(struct weft_completion *completion)
 	struct weft_rma *rma = rma_of(completion, completion);
 	struct weft_failure status = completion->status;
 
+	if (rma->direct.mrs.count && !status.error && rma->request.flags & FI_READ &&
+	    weft_mrs_predate_fork(&rma->direct.mrs))
+		status = WEFT_NO_KEY;
 	if (weft_unlikely(rma->request.buffer.on_device) && !status.error)
 		status = weft_buffer_after_nic(weft_conn_ep(rma->request.conn),
 					       &rma->request.buffer, rma->request.buffer.length,

@@ -9,7 +9,7 @@ enum {
 
 void weft_rdma_init(struct weft_rdma_peer *peer)
 {
-	*peer = (struct weft_rdma_peer){.vouched = WEFT_FIRST_WINDOW};
+	*peer = (struct weft_rdma_peer){0};
 	weft_list_init(&peer->known_keys);
 }
 

@@ -6,7 +6,6 @@
  * as are still free, and each has one of its own in reserve, for when the arena has none for it.
  */
 #include "internal.h"
-#include "weft/base/fork.h"
 
 #define BIT(index) ((uint64_t)1 << (index))
 #define ALL_CHUNKS (BIT(WEFT_ARENA_CHUNKS) - 1)
@@ -198,15 +197,10 @@ static void release_chunks(struct weft_arena *arena, uint64_t spare)
 	}
 }
 
-/* A forked child's accounts are stale, and the pages are its parent's. */
 static void trim(struct weft_trimmable *member)
 {
 	struct weft_arena *arena = arena_of(member);
 
-	if (arena->fork_generation != weft_fork_generation()) {
-		weft_list_remove(&member->node);
-		return;
-	}
 	FOR_CHUNKS(index, ALL_CHUNKS & ~SHORT_LAP)
 		if (!(arena->free & BIT(index)))
 			weft_arena_reclaim(arena->holders[index]);
@@ -237,8 +231,7 @@ void weft_arena_init(struct weft_arena *arena, struct weft_shm_segment *segment,
 {
 	*arena = (struct weft_arena){.free = ALL_CHUNKS,
 				     .trimmer = trimmer,
-				     .trimmable = {.trim = trim, .has_slack = has_slack},
-				     .fork_generation = weft_fork_generation()};
+				     .trimmable = {.trim = trim, .has_slack = has_slack}};
 	weft_list_init(&arena->touched_reserves);
 	weft_list_init(&arena->trimmable.node);
 	for (uint32_t i = 0; i < WEFT_ARENA_CHUNKS; i++)

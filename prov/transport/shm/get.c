@@ -6,7 +6,6 @@
  * trying. Every copy also reads the peer's token, because a process id can come to mean another
  * process.
  */
-#include <sys/prctl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -14,15 +13,6 @@
 
 /* One system call moves just under 2 GiB. */
 #define MAX_COPY (1024 * WEFT_MIB)
-
-/*
- * Yama lets only ancestors attach, and ranks are siblings or cousins. A process has one exception,
- * so naming a narrower one would take away what an MPI has allowed. Without Yama the call fails.
- */
-void weft_shm_allow_attach(void)
-{
-	prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
-}
 
 static void copy_within_process(const struct weft_iov *to, const struct weft_iov *from)
 {

@@ -2,6 +2,8 @@
 /* The life of a lane. The active side creates both rings and writes to the first. */
 #include <sys/mman.h>
 
+#include <unistd.h>
+
 #include "internal.h"
 
 /* Less than a process takes to die, so a sender that knows of a death also finds it. */
@@ -134,8 +136,9 @@ static void bring_up(struct weft_shm_lane *lane, struct weft_shm_segment *segmen
 	lane->peer_token = peer->token;
 	lane->peer_token_address = peer->token_address;
 	lane->direct_copy = lane->shm->iface.caps.has_get;
-	if (lane->direct_copy && lane->shm->settings->shm_allow_attach)
-		weft_shm_allow_attach();
+	if (lane->direct_copy && lane->shm->settings->shm_allow_attach &&
+	    lane->peer_pid != getpid())
+		weft_shm_allow_attach(lane->peer_pid);
 	weft_shm_attach_doorbell(lane);
 }
 

@@ -40,47 +40,51 @@ static int bind_socket(enum weft_service service, const struct weft_address *add
 }
 
 /* It calls, since binding would make one who binds at the same moment fail. */
-static bool has_listener(struct weft_address ip, uint16_t port)
+static int check_free(struct weft_address ip, uint16_t port)
 {
 	ip.port = port;
 	int socket = weft_socket_open(WEFT_CONNECTED, &ip, false);
 
 	weft_socket_close(socket);
-	return socket >= 0 || socket == -FI_EAGAIN;
+	if (socket >= 0 || socket == -FI_EAGAIN)
+		return -FI_EADDRINUSE;
+	return socket == -FI_EMFILE ? socket : 0;
 }
 
 /* A passive endpoint at the loopback address has its port at all of the host's IPs. */
-static bool overlaps_listener(const struct weft_address *address)
+static int check_overlap(const struct weft_address *address)
 {
 	struct ifaddrs *list;
-	bool found = false;
+	int status = 0;
 
 	if (!weft_address_is_loopback(address))
-		return has_listener(weft_address_loopback(address->family), address->port);
+		return check_free(weft_address_loopback(address->family), address->port);
 	if (getifaddrs(&list))
-		return false;
-	for (const struct ifaddrs *entry = list; entry && !found; entry = entry->ifa_next) {
+		return weft_failed(FI_LOG_EP_CTRL, "getifaddrs");
+	for (const struct ifaddrs *entry = list; entry && !status; entry = entry->ifa_next) {
 		struct weft_address ip;
 
-		found = !weft_address_import(&ip, entry->ifa_addr, sizeof(union weft_sockaddr)) &&
-			ip.family == address->family && has_listener(ip, address->port);
+		if (!weft_address_import(&ip, entry->ifa_addr, sizeof(union weft_sockaddr)) &&
+		    ip.family == address->family)
+			status = check_free(ip, address->port);
 	}
 	freeifaddrs(list);
-	return found;
+	return status;
 }
 
 int weft_shm_bind(enum weft_service service, struct weft_address *address,
 		  struct weft_listener **result)
 {
 	struct weft_listener *listener;
+	int status = service == WEFT_CONNECTED && address->port ? check_overlap(address) : 0;
 
-	if (service == WEFT_CONNECTED && address->port && overlaps_listener(address))
-		return -FI_EADDRINUSE;
+	if (status)
+		return status;
 	if (!address->port)
 		address->port =
 			(uint16_t)(FIRST_FREE_PORT + weft_unique_number() % FREE_PORT_COUNT);
 	struct weft_address wildcard = {.family = address->family, .port = address->port};
-	int status = bind_socket(service, address, &listener);
+	status = bind_socket(service, address, &listener);
 	if (status)
 		return status;
 	/* Where the loopback address is the domain's, callers put it in place of every other. */
@@ -230,6 +234,8 @@ static int start(struct weft_shm_listener *listener, struct weft_poller *poller)
 	if (listen(listener->socket, SOMAXCONN))
 		return weft_failed(FI_LOG_EP_CTRL, "listen");
 	keep_spare_fd(listener);
+	if (listener->spare_fd < 0)
+		return weft_failed(FI_LOG_EP_CTRL, "open");
 	return weft_watch_start(&listener->base.watch, poller, serve_listener, listener->socket);
 }
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * The device's asynchronous events. After a fatal one there may be no completions, not even failed
- * ones. All of a domain's workers watch the one descriptor, and whichever reads an event leaves
- * word for the iface concerned, under the md's event mutex.
+ * ones. A domain's first worker reads them, and leaves word for the iface concerned, under the md's
+ * event mutex. If all watched the descriptor, it would reach too many epoll sets; see api/wait.c.
  */
 #include <sys/eventfd.h>
 
@@ -166,9 +166,12 @@ int weft_verbs_watch_events(struct weft_verbs *verbs, struct weft_poller *poller
 		return status;
 	}
 	pthread_mutex_lock(&md->event_mutex);
+	bool is_first = weft_list_empty(&md->ifaces);
 	weft_list_append(&md->ifaces, &verbs->md_node);
 	pthread_mutex_unlock(&md->event_mutex);
-	return weft_watch_start(&verbs->event_watch, poller, serve_events, md->context->async_fd);
+	return is_first ? weft_watch_start(&verbs->event_watch, poller, serve_events,
+					   md->context->async_fd)
+			: 0;
 }
 
 void weft_verbs_ignore_events(struct weft_verbs *verbs)

@@ -91,18 +91,53 @@ static unsigned access_flags(const struct weft_verbs_md *md, unsigned access)
 	return flags;
 }
 
-/* Before Linux 5.12, a parent that writes to a pinned page after a fork leaves it to the child. */
+/* libibverbs exports this for its drivers. */
+int ibv_dofork_range(void *base, size_t size);
+
+/*
+ * Before Linux 5.12, a parent that writes to a pinned page after a fork leaves it to the child.
+ * libibverbs then keeps the adapter's queues from children, but also every buffer that we register,
+ * for as long as we do. mem/fork.c looks after the application's buffers instead.
+ */
+static int prepare_for_fork(struct weft_verbs_md *md, struct weft_memory *memory)
+{
+	md->kernel_copies_on_fork = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
+	if (md->kernel_copies_on_fork)
+		return 0;
+	weft_memory_guard_against_fork(memory);
+	int error = ibv_fork_init();
+	if (error == EINVAL)
+		weft_alert(
+			FI_LOG_DOMAIN,
+			"another library has used verbs first, so on this kernel a fork may stop "
+			"the adapter's queues; set RDMAV_FORK_SAFE=1");
+	else if (error)
+		return weft_refuse(error, FI_LOG_DOMAIN, "ibv_fork_init: %s", strerror(error));
+	return 0;
+}
+
+/* With a length of 0, deregistering leaves the pages' inheritance alone. */
+static void let_children_inherit(struct ibv_mr *mr)
+{
+	ibv_dofork_range(mr->addr, mr->length);
+	mr->length = 0;
+}
+
 static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, uint64_t alias,
 			  unsigned access)
 {
 	uint64_t address = alias ? alias : (uintptr_t)base;
 	unsigned flags = access_flags(md, access) | ordering_flag(md, access);
+	bool is_ours = access & WEFT_ACCESS_OWN_PAGES;
 
-	if (access & WEFT_ACCESS_OWN_PAGES && !md->kernel_copies_on_fork &&
-	    madvise(base, length, MADV_DONTFORK))
+	if (!md->kernel_copies_on_fork && is_ours && madvise(base, length, MADV_DONTFORK))
 		return NULL;
 	struct ibv_mr *mr = ibv_reg_mr_iova2(md->pd, base, length, address, flags);
-	return mr || !shed_cache(md) ? mr : ibv_reg_mr_iova2(md->pd, base, length, address, flags);
+	if (!mr && shed_cache(md))
+		mr = ibv_reg_mr_iova2(md->pd, base, length, address, flags);
+	if (mr && !md->kernel_copies_on_fork && !is_ours)
+		let_children_inherit(mr);
+	return mr;
 }
 
 /* No remote access: a peer reaches the pools only by sending. */
@@ -275,12 +310,12 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 				     .port = *port,
 				     .timeout_ms = settings->timeout_ms,
 				     .reconnects = settings->reconnect,
-				     .relaxed_ordering = settings->verbs_relaxed_ordering,
-				     .kernel_copies_on_fork =
-					     ibv_is_fork_initialized() == IBV_FORK_UNNEEDED};
+				     .relaxed_ordering = settings->verbs_relaxed_ordering};
 	pthread_mutex_init(&md->event_mutex, NULL);
 	weft_list_init(&md->ifaces);
-	int status = open_device(md);
+	int status = prepare_for_fork(md, memory);
+	if (!status)
+		status = open_device(md);
 	if (!status)
 		status = read_limits(md, settings);
 	md->pd = status ? NULL : ibv_alloc_pd(md->context);

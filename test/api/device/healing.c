@@ -89,11 +89,12 @@ static void expect_failure(struct fid_cq *cq, const char *cause)
 	cr_assert(text && strstr(text, cause), "the outcome is: %s", text ? text : "success");
 }
 
-Test(healing, a_write_by_the_nic_that_may_have_landed_fails_and_nothing_else_does)
+/* Returns how many of them have failed. */
+static unsigned break_under_writes(struct options options)
 {
 	unsigned in_doubt = 0;
 
-	open_route(RDM_PROVIDER_KEYS, (struct options){0});
+	open_route(RDM_PROVIDER_KEYS, options);
 	struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
 	for (unsigned nth = 1; nth <= 5; nth++) {
 		STRICT(break_at)(nth, WEFT_STRICT_BEFORE);
@@ -107,8 +108,24 @@ Test(healing, a_write_by_the_nic_that_may_have_landed_fails_and_nothing_else_doe
 		STRICT(break_at)(0, WEFT_STRICT_WHOLE);
 		expect_round_trip(window, LONG_LENGTH, 0);
 	}
-	cr_assert(in_doubt && LOGGED("FI_WEFT_REPEAT_WRITES"));
 	expect_only_reconnections();
+	close_all();
+	return in_doubt;
+}
+
+Test(healing, a_write_by_the_nic_that_may_have_landed_fails_and_nothing_else_does)
+{
+	/* Not every rank of a job is an MPI's. */
+	setenv("PMI_RANK", "0", 1);
+	cr_assert(break_under_writes((struct options){0}) && LOGGED("FI_WEFT_REPEAT_WRITES"));
+}
+
+Test(healing, an_mpis_write_is_repeated_unless_the_user_says_no)
+{
+	OK(break_under_writes((struct options){.as_mpi = true}));
+	cr_assert(LOGGED("quirk: ", "repeated"));
+	setenv("FI_WEFT_REPEAT_WRITES", "no", 1);
+	cr_assert(break_under_writes((struct options){.as_mpi = true}));
 }
 
 Test(healing, a_port_that_is_down_for_less_than_the_timeout_costs_only_time)

@@ -1,18 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Buffers whose pages are replaced between transfers. A stale registration would move the old. */
 #include <fcntl.h>
-#include <linux/userfaultfd.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdatomic.h>
-#include <sys/ioctl.h>
 #include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
 #include "../support/buffers.h"
-#include "../support/ledger.h"
 
 SUITE(remap);
 
@@ -114,23 +111,9 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_any_whole_or_partial_r
 	expect_new_pages_after_each_replacement(true);
 }
 
-/* As on arm64 before Linux 6.10. */
-static int ioctl_without_write_protection(int fd, unsigned long request, void *argument)
-{
-	struct uffdio_api *api = argument;
-	const struct uffdio_register *registration = argument;
-
-	if (request == UFFDIO_REGISTER)
-		cr_assert_eq(registration->mode, UFFDIO_REGISTER_MODE_MISSING);
-	int status = ioctl(fd, request, argument);
-	if (request == UFFDIO_API)
-		api->features &= ~(uint64_t)UFFD_FEATURE_PAGEFAULT_FLAG_WP;
-	return status;
-}
-
 Test(remap, over_verbs_they_do_so_without_write_protection_too)
 {
-	redirect("ioctl", ioctl_without_write_protection);
+	hide_write_protection();
 	expect_new_pages_after_each_replacement(false);
 }
 
@@ -147,7 +130,7 @@ Test(remap, over_verbs_without_write_protection_no_missing_page_is_trapped)
 {
 	char *pages = map_pages(NULL, 3 * BUFFER_SIZE), *buffer = pages + BUFFER_SIZE;
 
-	redirect("ioctl", ioctl_without_write_protection);
+	hide_write_protection();
 	open_warm_pair((struct options){0});
 	send_from(buffer);
 	write_from_the_kernel(pages, 3 * BUFFER_SIZE);
@@ -168,7 +151,7 @@ Test(remap, over_verbs_without_write_protection_no_missing_page_is_trapped)
 	write_from_the_kernel(buffer, 2 * BUFFER_SIZE);
 }
 
-Test(remap, an_open_region_follows_its_pages_unless_they_are_promised_to_stay)
+Test(remap, a_region_without_allocated_pages_follows_them_through_every_replacement)
 {
 	struct window window;
 	char *local = map_pages(NULL, BUFFER_SIZE);
@@ -326,6 +309,6 @@ Test(remap, threads_allocate_send_and_free_under_a_profiler)
 
 Test(remap, over_verbs_threads_do_so_without_write_protection_too)
 {
-	redirect("ioctl", ioctl_without_write_protection);
+	hide_write_protection();
 	allocate_send_and_free_under_a_profiler();
 }

@@ -1,8 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* A process that runs out of descriptors, of memory, or of memory that it may pin. */
+#include <arpa/inet.h>
+#include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/resource.h>
 
+#include "../support/buffers.h"
 #include "../support/ledger.h"
 #include "../support/remote.h"
 
@@ -130,4 +134,130 @@ Test(scarcity, over_verbs_64_kib_of_locked_memory_gives_an_error_that_names_the_
 	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
 	EXPECT_RESULT(outcome_of_send(), FI_ENOMEM);
 	cr_assert(LOGGED("locked-memory limit of 64 KiB; raise ulimit -l"));
+}
+
+static void *send_soon(void *unused)
+{
+	usleep(100000);
+	OK(fi_inject(a.ep, NULL, 0, a.peer));
+	return unused;
+}
+
+static void expect_to_sleep_without_descriptors(enum fi_wait_obj wait)
+{
+	struct fi_cq_tagged_entry entry;
+	pthread_t sender;
+
+	open_pair((struct options){.wait = wait, .counters = true});
+	take_all_descriptors();
+	EXPECT_RESULT(fi_cq_sread(b.rx, &entry, 1, NULL, 20), -FI_EAGAIN);
+	EXPECT_RESULT(fi_cntr_wait(b.received, 1, 20), -FI_ETIMEDOUT);
+	OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(pthread_create(&sender, NULL, send_soon, NULL));
+	EXPECT_RESULT(fi_cq_sread(b.rx, &entry, 1, NULL, PATIENCE_MS), 1);
+	OK(pthread_join(sender, NULL));
+	give_back(hoarded);
+	close_all();
+}
+
+Test(scarcity, an_open_queue_needs_no_further_descriptor_to_sleep)
+{
+	expect_to_sleep_without_descriptors(FI_WAIT_UNSPEC);
+	expect_to_sleep_without_descriptors(FI_WAIT_FD);
+	expect_to_sleep_without_descriptors(FI_WAIT_SET);
+}
+
+/* Far more than a lane holds. Returns how many were accepted. */
+static size_t inject_to_a_paused_peer(void)
+{
+	size_t accepted = 0;
+
+	a.paused = b.paused = true;
+	while (accepted < 100 && !fi_inject(a.ep, patterned(SHORT_LENGTH, 1), SHORT_LENGTH, a.peer))
+		accepted++;
+	b.paused = false;
+	return accepted;
+}
+
+static void expect_injects(size_t count)
+{
+	void *in = blank(SHORT_LENGTH);
+
+	while (count--) {
+		OK(fi_recv(b.ep, in, SHORT_LENGTH, NULL, FI_ADDR_UNSPEC, NULL));
+		expect_entry(b.rx);
+		expect_pattern(in, SHORT_LENGTH, 1);
+	}
+}
+
+Test(scarcity, nor_do_injects_that_must_leave_without_another_call)
+{
+	open_pair((struct options){0});
+	AWAIT(!threads_named("weft-progress", NULL));
+	drive_for_ms(50);
+	take_all_descriptors();
+	EXPECT_RESULT(inject_to_a_paused_peer(), 100);
+	expect_injects(100);
+	give_back(hoarded);
+}
+
+static int have_no_thread(void)
+{
+	return EAGAIN;
+}
+
+Test(scarcity, an_inject_that_would_need_a_thread_is_refused_while_there_is_none)
+{
+	open_pair((struct options){0});
+	AWAIT(!threads_named("weft-progress", NULL));
+	redirect("pthread_create", have_no_thread);
+	size_t accepted = inject_to_a_paused_peer();
+	cr_assert(accepted < 100 && LOGGED("cannot start the thread"));
+	expect_injects(accepted);
+	a.paused = false;
+	expect_rx_silence(&a, &b);
+}
+
+Test(scarcity, over_verbs_the_cache_starts_once_there_are_descriptors_again)
+{
+	char *out = patterned(MIB, 1), *in = blank(MIB);
+
+	open_pair((struct options){0});
+	take_all_descriptors();
+	transfer(out, in, MIB);
+	give_back(hoarded);
+	transfer(out, in, MIB);
+	transfer(out, in, MIB);
+	cr_assert(stats_of(a.ep).cache_hits);
+}
+
+Test(scarcity, over_verbs_so_is_a_mapping_disarmed_that_lost_its_last_buffer_meanwhile)
+{
+	char *pages = map_pages(NULL, 3 * MIB) + MIB;
+
+	OK(mprotect(pages - MIB, MIB, PROT_NONE) || mprotect(pages + MIB, MIB, PROT_NONE));
+	open_warm_pair((struct options){0});
+	use_both_ways(pages);
+	cr_assert(mappings_with_flag(" uw", pages));
+	take_all_descriptors();
+	OK(madvise(pages, MIB, MADV_DONTNEED));
+	drive_for_ms(500);
+	give_back(hoarded);
+	AWAIT(!mappings_with_flag(" uw", pages));
+}
+
+/* Only the list of the host's IPs can tell whether the peer is local, and that takes a socket. */
+Test(scarcity, over_shm_an_insertion_that_cannot_place_its_address_fails)
+{
+	struct sockaddr_in address = {.sin_family = AF_INET,
+				      .sin_port = htons(4000),
+				      .sin_addr.s_addr = inet_addr("192.0.2.1")};
+	int error = 0;
+
+	open_node(&a, (struct options){0});
+	take_all_descriptors();
+	OK(fi_av_insert(a.av, &address, 1, &a.peer, FI_SYNC_ERR, &error));
+	EXPECT_RESULT(error, FI_EMFILE);
+	give_back(hoarded);
+	EXPECT_RESULT(fi_av_insert(a.av, &address, 1, &a.peer, 0, NULL), 1);
 }

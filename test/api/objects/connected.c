@@ -185,7 +185,6 @@ Test(connected, written_events_can_be_peeked_and_read)
 	uint32_t type;
 
 	open_domain(&a, (struct options){CONNECTED});
-	EXPECT_RESULT(fi_eq_write(a.eq, FI_NOTIFY, &out, sizeof(out), 0), -FI_EINVAL);
 	OK(fi_eq_open(a.fabric, &(struct fi_eq_attr){.flags = FI_WRITE, .wait_obj = FI_WAIT_FD},
 		      &eq, NULL));
 	EXPECT_RESULT(fi_eq_sread(eq, &type, &in, sizeof(in), 10, 0), -FI_EAGAIN);

@@ -98,7 +98,6 @@ Test(poll_set, refusals_change_nothing_and_members_stay_open)
 	EXPECT_RESULT(fi_poll_add(set, &a.sent->fid, 0), -FI_EALREADY);
 	EXPECT_RESULT(fi_poll_add(set, &a.av->fid, 0), -FI_EINVAL);
 	EXPECT_RESULT(fi_poll_add(set, &b.rx->fid, 0), -FI_EDOMAIN);
-	EXPECT_RESULT(fi_poll_add(set, &a.tx->fid, FI_SEND), -FI_EBADFLAGS);
 	EXPECT_RESULT(fi_poll_del(set, &a.tx->fid, 0), -FI_EINVAL);
 	EXPECT_RESULT(fi_close(&a.sent->fid), -FI_EBUSY);
 	EXPECT_RESULT(fi_close(&a.rx->fid), -FI_EBUSY);

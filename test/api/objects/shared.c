@@ -227,3 +227,24 @@ Test(shared, endpoints_share_queues_and_counters_under_every_threading_model)
 		close_all();
 	}
 }
+
+/* What fi_weft(7) allows under a limit of 1 MiB. */
+#define BOUND (MIB * 7 / 8 + 768 * KIB)
+
+Test(shared, all_members_keep_their_unmatched_messages_within_one_limit)
+{
+	uint64_t held = 0;
+
+	setenv("FI_WEFT_UNEXPECTED_LIMIT", "1M", 1);
+	setenv("FI_WEFT_LINGER", "0", 1);
+	open_group();
+	void *bytes = blank(KIB);
+	for (uint64_t quiet_at = now_ms() + 500; now_ms() < quiet_at; drive_all())
+		for (size_t i = 0; i < MEMBERS; i++)
+			while (!fi_tsend(a.ep, bytes, KIB, NULL, members[i].from_a, 1, NULL))
+				quiet_at = now_ms() + 500;
+	for (size_t i = 0; i < MEMBERS; i++)
+		held += stats_of(members[i].ep).unexpected_bytes;
+	cr_assert(held > MIB / 4 && held <= BOUND, "they hold %zu bytes", (size_t)held);
+	close_group();
+}

@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Processes that fork a worker, such as a data loader, which never touches libfabric. */
 #include <fcntl.h>
+#include <infiniband/verbs.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "../support/harness.h"
+#include "../support/buffers.h"
+#include "../support/ledger.h"
 
 SUITE(fork);
 
@@ -238,4 +241,162 @@ Test(fork, over_shm_a_child_that_polls_its_parents_endpoint_is_told)
 {
 	open_node(&a, (struct options){0});
 	await_child(start_child(poll_what_was_inherited));
+}
+
+/* As a library's atexit handler does. */
+static void close_what_was_inherited(int socket)
+{
+	(void)socket;
+	close_all();
+	_exit(CHILD_SUCCESS);
+}
+
+static void use_what_was_inherited(int socket)
+{
+	(void)socket;
+	EXPECT_RESULT(fi_cq_read(b.rx, blank(KIB), 1), -FI_EOPBADSTATE);
+	EXPECT_RESULT(fi_tinject(a.ep, NULL, 0, a.peer, 2), -FI_EOPBADSTATE);
+	EXPECT_RESULT(fi_endpoint(a.domain, a.info, &a.ep, NULL), -FI_EOPBADSTATE);
+	EXPECT_RESULT(fi_cntr_wait(a.sent, 1, -1), -FI_EOPBADSTATE);
+	OK(fi_cntr_read(a.sent));
+	cr_assert(*fi_cq_strerror(a.tx, 0, NULL, NULL, 0));
+	OK(a.av && *fi_av_straddr(a.av, blank(FI_NAME_MAX), blank(KIB), &(size_t){KIB}));
+	_exit(CHILD_SUCCESS);
+}
+
+static void expect_no_harm_from(void (*child)(int socket))
+{
+	FOR_ROUTES_TO_B(.counters = true, .wait = FI_WAIT_FD) {
+		struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
+		void *in = blank(LONG_LENGTH);
+
+		OK(fi_trecv(b.ep, in, LONG_LENGTH, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+		OK(fi_tsend(a.ep, patterned(LONG_LENGTH, 1), LONG_LENGTH, NULL, a.peer, 1, NULL));
+		a.paused = b.paused = true;
+		await_child(start_child(child));
+		a.paused = b.paused = false;
+		expect_entry(b.rx);
+		expect_entry(a.tx);
+		expect_pattern(in, LONG_LENGTH, 1);
+		expect_round_trip(window, LONG_LENGTH, 2);
+		await_arrival(&b, &a);
+		expect_connections(a.ep, 1);
+	}
+}
+
+Test(fork, a_child_that_closes_what_it_has_inherited_does_not_harm_its_parent)
+{
+	expect_no_harm_from(close_what_was_inherited);
+}
+
+Test(fork, nor_does_one_that_uses_it)
+{
+	expect_no_harm_from(use_what_was_inherited);
+}
+
+static bool has_initialised;
+
+static enum ibv_fork_status as_before_linux_5_12(void)
+{
+	return IBV_FORK_DISABLED;
+}
+
+static int (*real_fork_init)(void);
+
+static int note_fork_init(void)
+{
+	has_initialised = true;
+	return real_fork_init();
+}
+
+static void open_as_on_an_old_kernel(void)
+{
+	redirect("ibv_is_fork_initialized", as_before_linux_5_12);
+	real_fork_init = redirect("ibv_fork_init", note_fork_init);
+	open_route(RDM_PROVIDER_KEYS, (struct options){0});
+	cr_assert(has_initialised);
+}
+
+/* Returns as soon as the node has asked its NIC for something, and before it can know the end. */
+static void await_posting(struct node *node, uint64_t bytes_before)
+{
+	node->paused = true;
+	AWAIT((fi_cq_read(node->tx, NULL, 0),
+	       stats_of(node->ep).rails[0].rdma_bytes > bytes_before));
+}
+
+static void start_receiving(char *in, size_t length)
+{
+	uint64_t before = stats_of(b.ep).rails[0].rdma_bytes;
+
+	OK(fi_trecv(b.ep, in, length, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	OK(fi_tsend(a.ep, patterned(length, 1), length, NULL, a.peer, 1, NULL));
+	await_posting(&b, before);
+}
+
+/* Such a kernel gives the parent new pages when it next writes, and leaves the NIC with the old. */
+static void fork_and_lose(char *pages, size_t length)
+{
+	await_child(start_child(exit_at_once));
+	map_pages(pages, length);
+	a.paused = b.paused = false;
+}
+
+Test(fork, over_verbs_on_an_old_kernel_a_message_under_way_still_reaches_the_parents_pages)
+{
+	char *in = map_pages(NULL, LONG);
+
+	open_as_on_an_old_kernel();
+	start_receiving(in, LONG);
+	fork_and_lose(in, LONG);
+	expect_entry(b.rx);
+	expect_entry(a.tx);
+	expect_pattern(in, LONG, 1);
+}
+
+Test(fork, over_verbs_so_does_a_direct_read)
+{
+	char *in = map_pages(NULL, LONG);
+
+	setenv("FI_WEFT_FOLLOW_REGIONS", "no", 1);
+	open_as_on_an_old_kernel();
+	struct window window = open_window(blank(LONG), LONG, READ_WRITE);
+	expect_round_trip(window, LONG, 1);
+	uint64_t before = stats_of(a.ep).rails[0].rdma_bytes;
+	post_rma(in, LONG, window, 0, FI_READ);
+	await_posting(&a, before);
+	drive_for_ms(500);
+	fork_and_lose(in, LONG);
+	expect_entry(a.tx);
+	expect_pattern(in, LONG, 1);
+}
+
+static void use_the_heap(int socket)
+{
+	(void)socket;
+	OK(fflush(NULL));
+	_exit(CHILD_SUCCESS);
+}
+
+/* The C library visits every stream in the child, before any handler runs there. */
+Test(fork, over_verbs_on_an_old_kernel_a_child_has_all_that_lies_in_pinned_pages)
+{
+	open_as_on_an_old_kernel();
+	struct window window = open_window(blank(LONG), LONG, READ_WRITE);
+	expect_round_trip(window, LONG, 1);
+	char *in = malloc(LONG_LENGTH);
+	FILE *neighbours[64];
+	for (size_t i = 0; i < COUNT(neighbours); i++)
+		neighbours[i] = fopen("/dev/null", "w");
+	start_receiving(in, LONG_LENGTH);
+	await_child(start_child(use_the_heap));
+	b.paused = false;
+	expect_entry(b.rx);
+	expect_entry(a.tx);
+	expect_pattern(in, LONG_LENGTH, 1);
+	expect_round_trip(window, LONG, 2);
+	OK(stats_of(a.ep).direct_operations);
+	for (size_t i = 0; i < COUNT(neighbours); i++)
+		OK(fclose(neighbours[i]));
+	free(in);
 }

@@ -12,7 +12,7 @@
 SUITE(impostor);
 
 /* A connect's private data starts with "wf" and the version, in every version. */
-static const char private_data_head[] = {0x77, 0x66, 6};
+static const char private_data_head[] = {0x77, 0x66, 7};
 
 static ssize_t (*real_sendmsg)(int socket, const struct msghdr *message, int flags);
 static int (*real_rdma_connect)(void *id, void *parameters);
@@ -71,7 +71,7 @@ static void expect_refusal(size_t byte, const char *message)
 
 Test(impostor, with_another_wire_version_is_refused_with_a_message)
 {
-	expect_refusal(2, "it speaks wire version 7, and we speak 6");
+	expect_refusal(2, "it speaks wire version 8, and we speak 7");
 }
 
 Test(impostor, with_another_protocol_is_refused_with_a_message)

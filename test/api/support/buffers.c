@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "buffers.h"
 
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
 #include <sys/shm.h>
+
+#include "ledger.h"
 
 /* Node b's side of every transfer. It is registered for good, and so takes no place in a cache. */
 static char *far_buffer;
@@ -18,6 +22,7 @@ void open_warm_pair(struct options options)
 
 	OK(shmctl(segment, IPC_RMID, NULL));
 	options.mr_mode = FI_MR_ALLOCATED;
+	setenv("FI_WEFT_FOLLOW_REGIONS", "no", 1);
 	open_route(RDM_CALLER_KEYS, options);
 	far_buffer = blank(BUFFER_SIZE);
 	far_descriptor =
@@ -75,4 +80,22 @@ void use_both_ways(char *buffer)
 	fill(buffer, BUFFER_SIZE, ++seed);
 	send_from(buffer);
 	receive_into(buffer);
+}
+
+static int ioctl_without_write_protection(int fd, unsigned long request, void *argument)
+{
+	struct uffdio_api *api = argument;
+	const struct uffdio_register *registration = argument;
+
+	if (request == UFFDIO_REGISTER)
+		cr_assert_eq(registration->mode, UFFDIO_REGISTER_MODE_MISSING);
+	int status = ioctl(fd, request, argument);
+	if (request == UFFDIO_API)
+		api->features &= ~(uint64_t)UFFD_FEATURE_PAGEFAULT_FLAG_WP;
+	return status;
+}
+
+void hide_write_protection(void)
+{
+	redirect("ioctl", ioctl_without_write_protection);
 }

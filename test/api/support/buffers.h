@@ -27,4 +27,7 @@ void receive_into(char *buffer);
 /* Sends new bytes from the buffer, and receives others into it. */
 void use_both_ways(char *buffer);
 
+/* Has userfaultfd lack that, as on arm64 before Linux 6.10. */
+void hide_write_protection(void);
+
 #endif

@@ -24,6 +24,12 @@ struct child start_child(void (*body)(int socket))
 	_exit(CHILD_SUCCESS);
 }
 
+void exit_at_once(int socket)
+{
+	(void)socket;
+	_exit(CHILD_SUCCESS);
+}
+
 void kill_child(struct child child)
 {
 	OK(kill(child.pid, SIGKILL));

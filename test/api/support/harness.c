@@ -216,6 +216,26 @@ size_t open_descriptors(void)
 	return count;
 }
 
+size_t mappings_with_flag(const char *flag, const void *address)
+{
+	FILE *file = fopen("/proc/self/smaps", "r");
+	bool counts = true;
+	size_t count = 0;
+
+	cr_assert(file);
+	for (char line[PATH_MAX], *rest; fgets(line, sizeof(line), file);) {
+		uintptr_t start = strtoull(line, &rest, 16);
+
+		if (*rest == '-')
+			counts = !address || (start <= (uintptr_t)address &&
+					      (uintptr_t)address < strtoull(rest + 1, NULL, 16));
+		count += counts && !strncmp(line, "VmFlags:", strlen("VmFlags:")) &&
+			 strstr(line, flag);
+	}
+	fclose(file);
+	return count;
+}
+
 size_t threads_named(const char *name, pid_t *id)
 {
 	DIR *folder = opendir("/proc/self/task");

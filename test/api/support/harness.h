@@ -86,6 +86,7 @@ struct options {
 	int mr_mode;
 	uint64_t order;
 	bool selective;
+	bool as_mpi; /* It asks as a rank of an MPI job does. */
 	bool counters; /* Of the node's own operations. */
 	bool remote_counters; /* Of what peers do to its memory. */
 	const char *port;
@@ -248,6 +249,10 @@ void deny_system_call(unsigned call);
 size_t process_memory(const char *field);
 size_t open_descriptors(void);
 
+/* Counts the mappings that have this among their VmFlags. Unless it is NULL, they hold the address.
+ */
+size_t mappings_with_flag(const char *flag, const void *address);
+
 /* Counts the threads with this name, and gives the id of one if `id` is not NULL. */
 size_t threads_named(const char *name, pid_t *id);
 
@@ -270,6 +275,7 @@ struct child {
 #define CHILD_SUCCESS 42
 
 struct child start_child(void (*body)(int socket));
+void exit_at_once(int socket);
 void kill_child(struct child child);
 void await_child(struct child child);
 

@@ -31,6 +31,10 @@ struct fi_info *hints_for(struct options options)
 	hints->domain_attr->data_progress = options.progress;
 	hints->domain_attr->mr_mode = options.mr_mode;
 	hints->tx_attr->msg_order = hints->rx_attr->msg_order = options.order;
+	if (options.as_mpi) {
+		setenv("PMI_RANK", "0", 1);
+		hints->tx_attr->op_flags = FI_COMPLETION;
+	}
 	if (options.auth_key) {
 		hints->ep_attr->auth_key = (uint8_t *)strdup(options.auth_key);
 		hints->ep_attr->auth_key_size = strlen(options.auth_key);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/mem/witness.h"
-
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+#include "internal.h"
 
 /* Linux 5.14 */
 #ifndef MADV_POPULATE_READ
@@ -62,7 +62,7 @@ bool weft_witness_vouches(const void *witness, struct weft_range buffer, struct 
 	size_t page = (size_t)getpagesize();
 	uintptr_t start =
 		(uintptr_t)witness + weft_range_pages(part).start - weft_range_pages(buffer).start;
-	int pagemap = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+	int pagemap = open("/proc/thread-self/pagemap", O_RDONLY | O_CLOEXEC);
 
 	if (pagemap < 0)
 		return false;

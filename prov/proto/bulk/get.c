@@ -75,6 +75,8 @@ static void on_read(struct weft_completion *completion)
 {
 	struct weft_bulk_get *get = WEFT_CONTAINER(completion, struct weft_bulk_get, completion);
 
+	if (!completion->status.error && weft_mrs_predate_fork(&get->mrs))
+		completion->status = WEFT_NO_KEY;
 	if (completion->status.error == FI_ENOKEY) {
 		get->moved = 0;
 		send_cts(get, get->length);

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * All that weft does for a particular client. Each quirk is logged at info level when it applies,
+ * and FI_WEFT_QUIRKS=no turns them all off.
+ */
+#pragma once
+
+#include "objects.h"
+
+/* For fi_getinfo, whose hints may be NULL. */
+bool weft_quirk_chooses_weft(const struct weft_settings *settings);
+bool weft_quirk_may_leave_host(const struct weft_settings *settings);
+void weft_quirk_steer(const struct weft_settings *settings, const struct fi_info *hints,
+		      struct weft_port *ports, size_t count);
+
+/* For a domain that is about to start. `caller` is an address in the code that opens it. */
+void weft_quirks_adapt_domain(struct weft_domain *domain, const struct fi_info *info,
+			      const void *caller);
+
+/* For a completion queue that is being bound with these flags. */
+void weft_quirks_adapt_cq(const struct weft_ep *ep, struct weft_cq *cq, uint64_t flags);
+
+/* Whether the endpoint's name is to carry a mark of its job key. */
+bool weft_quirk_marks_name(const struct weft_ep *ep);
