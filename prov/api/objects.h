@@ -57,7 +57,7 @@ struct weft_ep {
 	struct weft_endpoint *endpoint;
 	struct weft_ep_side tx, rx;
 	uint64_t caps;
-	uint64_t usable_caps; /* None until the endpoint is enabled. */
+	uint64_t barred_caps; /* What it cannot be asked for: all, until it is enabled. */
 	enum fi_ep_type type;
 	struct weft_address wanted_address, wanted_peer; /* From the info. */
 	struct weft_counter *counters[WEFT_COUNTED_KINDS];
@@ -138,6 +138,13 @@ int weft_sep_set_address(struct weft_ep *sep, const struct weft_address *wanted)
 int weft_sep_enable(struct weft_ep *sep);
 void weft_sep_close_contexts(struct weft_ep *sep);
 void weft_context_close(struct weft_ep *context);
+
+#define WEFT_ALL_CAPS UINT64_MAX
+
+static inline bool weft_ep_is_enabled(const struct weft_ep *ep)
+{
+	return ep->barred_caps != WEFT_ALL_CAPS;
+}
 
 static inline bool weft_ep_is_alias(const struct weft_ep *ep)
 {

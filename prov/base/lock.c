@@ -122,12 +122,12 @@ static void revoke_bias(struct weft_lock *lock)
 {
 	lock->detours |= WEFT_DETOUR_REVOKED;
 	membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-	/* Pairs with the stores in weft_lock_release and weft_lock_detour. */
+	/* Pairs with the stores in weft_lock_leave_by_bias and weft_lock_detour. */
 	while (atomic_load_explicit(&lock->owner_is_inside, memory_order_acquire))
 		sched_yield();
 }
 
-WEFT_NOINLINE void weft_lock_detour(struct weft_lock *lock)
+void weft_lock_detour(struct weft_lock *lock)
 {
 	/* Pairs with the load in revoke_bias. */
 	atomic_store_explicit(&lock->owner_is_inside, false, memory_order_release);
@@ -153,7 +153,7 @@ bool weft_lock_try(struct weft_lock *lock)
 	return true;
 }
 
-WEFT_NOINLINE void weft_lock_drop(struct weft_lock *lock)
+void weft_lock_drop(struct weft_lock *lock)
 {
 	lock->is_held_by_mutex = false;
 	/* Pairs with the load in weft_lock_enter_by_bias. */

@@ -80,9 +80,11 @@ WEFT_INLINE bool control_is_worthwhile(const struct weft_loop *loop, uint64_t no
 /* Even the cheap clock takes longer than the rest of a poll, so a spinning caller reads it less. */
 WEFT_HOT bool weft_loop_end_round(struct weft_loop *loop)
 {
+	unsigned skips = loop->clock_skips;
+
 	weft_gauge_add(&loop->rounds, 1);
-	if (loop->clock_skips) {
-		loop->clock_skips--;
+	if (skips) {
+		loop->clock_skips = skips - 1;
 		return false;
 	}
 	uint64_t now = weft_clock_ticks();

@@ -65,7 +65,8 @@ int weft_endpoint_open(struct weft_domain *domain, const struct weft_endpoint_at
 	if (!endpoint)
 		return -FI_ENOMEM;
 	endpoint->address_mask = attr->service == WEFT_CONNECTED ? 0 : UINT64_MAX;
-	endpoint->short_limit = weft_min(WEFT_SHORT_MESSAGE, attr->max_message);
+	endpoint->short_limit = (uint32_t)weft_min(WEFT_SHORT_MESSAGE, attr->max_message);
+	endpoint->short_inject_limit = (uint32_t)weft_min(WEFT_INJECT_SIZE, endpoint->short_limit);
 	init_base(&endpoint->base, domain, attr);
 	use_worker(endpoint, domain->workers[0]);
 	weft_peers_init(endpoint);

@@ -131,10 +131,10 @@ static bool has_backlog(const struct weft_cm *cm)
 }
 
 /* Queued work would be held up, and so would another thread that wants the lock. */
-static bool may_dwell(struct weft_worker *worker, const struct weft_cq *cq)
+WEFT_INLINE bool may_dwell(struct weft_worker *worker, const struct weft_cq *cq)
 {
 	return weft_ifaces_dwell(&worker->ifaces)->expects_answer && cq->direct.room &&
-	       !cq->direct.filled && weft_lock_is_biased(&worker->loop.lock) &&
+	       !cq->direct.filled && !worker->loop.lock.is_held_by_mutex &&
 	       !has_backlog(&worker->cm);
 }
 

@@ -196,8 +196,8 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	bool reported = send->flags & FI_COMPLETION && reporter->cq;
 
 	if (weft_unlikely(!lane || peer->source.credit.balance <= 0 ||
-			  length > endpoint->short_limit ||
-			  (send->flags & FI_INJECT && length > WEFT_INJECT_SIZE) ||
+			  length > (send->flags & FI_INJECT ? endpoint->short_inject_limit
+							    : endpoint->short_limit) ||
 			  send->flags & (WEFT_PEER_LEVELS | FI_FENCE)))
 		return false;
 	/* The slow path grows the queue. */

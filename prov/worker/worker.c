@@ -26,6 +26,16 @@ static void init_pools(struct weft_pools *pools, struct weft_hmem *hmem,
 	weft_index_init(&pools->gets);
 }
 
+WEFT_NOINLINE void weft_worker_detour(struct weft_worker *worker)
+{
+	weft_lock_detour(&worker->loop.lock);
+}
+
+WEFT_NOINLINE void weft_worker_drop(struct weft_worker *worker)
+{
+	weft_lock_drop(&worker->loop.lock);
+}
+
 static bool arm_for_async(struct weft_subscription *subscription)
 {
 	return weft_worker_arm(

@@ -59,13 +59,21 @@ WEFT_INLINE void weft_lock_acquire(struct weft_lock *lock)
 void weft_lock_take(struct weft_lock *lock);
 bool weft_lock_try(struct weft_lock *lock);
 
+/* After a false result, the caller must go on with weft_lock_drop. */
+WEFT_INLINE bool weft_lock_leave_by_bias(struct weft_lock *lock)
+{
+	if (weft_unlikely(lock->is_held_by_mutex))
+		return false;
+	/* Pairs with the load in revoke_bias. */
+	atomic_store_explicit(&lock->owner_is_inside, false, memory_order_release);
+	return true;
+}
+
 /* For whoever holds it. */
 WEFT_INLINE void weft_lock_release(struct weft_lock *lock)
 {
-	if (weft_unlikely(lock->is_held_by_mutex))
+	if (!weft_lock_leave_by_bias(lock))
 		weft_lock_drop(lock);
-	else /* Pairs with the load in revoke_bias. */
-		atomic_store_explicit(&lock->owner_is_inside, false, memory_order_release);
 }
 
 /* For good, since others will come too often to revoke it each time. It needs weft_lock_take. */

@@ -110,7 +110,18 @@ WEFT_INLINE struct weft_worker *weft_home_enter(struct weft_home *home, bool rea
 		       : weft_home_detour(home, worker, reading);
 }
 
+/* The slow halves take the worker, so that the short path never works out the lock's address. */
+void weft_worker_detour(struct weft_worker *worker);
+void weft_worker_drop(struct weft_worker *worker);
+
+WEFT_INLINE void weft_worker_enter(struct weft_worker *worker)
+{
+	if (!weft_lock_enter_by_bias(&worker->loop.lock))
+		weft_worker_detour(worker);
+}
+
 WEFT_INLINE void weft_worker_leave(struct weft_worker *worker)
 {
-	weft_lock_release(&worker->loop.lock);
+	if (!weft_lock_leave_by_bias(&worker->loop.lock))
+		weft_worker_drop(worker);
 }

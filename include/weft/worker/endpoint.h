@@ -12,7 +12,7 @@ struct weft_endpoint {
 	struct weft_peer **named;
 	size_t named_count;
 	fi_addr_t address_mask; /* 0 on a connected endpoint, whose one peer has every address. */
-	size_t short_limit; /* Up to here, a send needs no request. */
+	uint32_t short_limit, short_inject_limit; /* Up to here, a send needs no request. */
 	struct weft_cq *receive_cq; /* NULL sends every receive down the careful path. */
 
 	struct weft_base_ep base;

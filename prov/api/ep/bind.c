@@ -125,7 +125,7 @@ int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 				   "an alias or a shared context has its endpoints' bindings");
 	if (ep->slot && weft_fid_is(other, &weft_av_ops) && weft_av_of(other) == ep->parent->av)
 		return 0;
-	if (ep->usable_caps)
+	if (weft_ep_is_enabled(ep))
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "cannot bind to an endpoint that is enabled");
 	if (weft_fid_is(other, &weft_cq_ops))
@@ -217,7 +217,7 @@ static int start_worker_endpoint(struct weft_ep *ep)
 
 static int enable_alone(struct weft_ep *ep)
 {
-	if (ep->usable_caps)
+	if (weft_ep_is_enabled(ep))
 		return 0;
 	int status = check_bindings(ep);
 	if (!status && !ep->slot)
@@ -227,9 +227,9 @@ static int enable_alone(struct weft_ep *ep)
 	if (status)
 		return status;
 	/* A scalable endpoint transfers nothing itself. */
-	ep->usable_caps = ep->slots ? FI_LOCAL_COMM : ep->caps & ~(ep->srx ? FI_RECV : 0);
+	ep->barred_caps = ep->slots ? ~FI_LOCAL_COMM : ~ep->caps | (ep->srx ? FI_RECV : 0);
 	WEFT_FOREACH(struct weft_ep, alias, &ep->aliases, alias_node) {
-		alias->usable_caps = ep->usable_caps;
+		alias->barred_caps = ep->barred_caps;
 		alias->tx.implied_flags = ep->tx.implied_flags;
 		alias->rx.implied_flags = ep->rx.implied_flags;
 	}

@@ -18,7 +18,7 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 
 	if (status)
 		return status;
-	if (ep->usable_caps)
+	if (weft_ep_is_enabled(ep))
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "cannot rename an endpoint that is enabled");
 	weft_domain_lock(ep->domain);

@@ -34,7 +34,7 @@ struct weft_ep *weft_ep_derive(struct weft_ep *parent, size_t class, void *conte
 			       .tx = parent->tx,
 			       .rx = parent->rx,
 			       .caps = parent->caps,
-			       .usable_caps = parent->usable_caps,
+			       .barred_caps = parent->barred_caps,
 			       .type = parent->type,
 			       .parent = parent};
 	ep->fid.fid = (struct fid){class, context, &weft_ep_ops};
@@ -195,6 +195,7 @@ int weft_ep_create(struct fid_domain *domain, const struct fi_info *info, size_t
 	if (!ep)
 		return -FI_ENOMEM;
 	ep->domain = weft_domain_of(&domain->fid);
+	ep->barred_caps = WEFT_ALL_CAPS;
 	weft_list_init(&ep->aliases);
 	ep->fid = (struct fid_ep){.fid = {class, context, &weft_ep_ops},
 				  .ops = &weft_ep_calls,

@@ -100,7 +100,7 @@ static int set_size(struct weft_ep *ep, int name, const void *value, size_t leng
 
 static bool is_enabled(const struct weft_ep *ep)
 {
-	return ep->usable_caps || (ep->parent && ep->parent->usable_caps);
+	return weft_ep_is_enabled(ep) || (ep->parent && weft_ep_is_enabled(ep->parent));
 }
 
 static int set_p2p(struct weft_ep *ep, const void *value, size_t length)

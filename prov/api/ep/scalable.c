@@ -71,7 +71,7 @@ void weft_context_close(struct weft_ep *context)
 {
 	uint64_t direction = weft_ep_directions(context);
 
-	if (context->usable_caps)
+	if (weft_ep_is_enabled(context))
 		weft_endpoint_unbind(context->endpoint, direction);
 	context->slot->open &= ~direction;
 }
@@ -114,7 +114,7 @@ static int open_context(struct fid_ep *fid, int index, const struct fi_info *wan
 	ep->slot = &sep->slots[index];
 	ep->endpoint = ep->slot->endpoint;
 	ep->caps &= direction == FI_SEND ? WEFT_TX_CAPS : WEFT_RX_CAPS;
-	ep->usable_caps = 0;
+	ep->barred_caps = WEFT_ALL_CAPS;
 	if (wanted->tx_attr)
 		ep->tx.op_flags = wanted->tx_attr->op_flags;
 	if (wanted->rx_attr)

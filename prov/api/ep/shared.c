@@ -53,6 +53,7 @@ int weft_srx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid
 	weft_domain_lock(srx->domain);
 	weft_endpoint_place(srx->endpoint, NULL);
 	weft_domain_unlock(srx->domain);
-	srx->usable_caps = srx->caps &= WEFT_RX_CAPS;
+	srx->caps &= WEFT_RX_CAPS;
+	srx->barred_caps = ~srx->caps;
 	return 0;
 }

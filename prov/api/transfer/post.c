@@ -9,7 +9,7 @@ ssize_t weft_ep_refuse(const struct weft_ep *ep, uint64_t needed)
 	uint64_t missing = needed & ~ep->caps;
 	char names[128] = "";
 
-	if (!ep->usable_caps)
+	if (!weft_ep_is_enabled(ep))
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_DATA, "the endpoint is not enabled");
 	if (!missing)
 		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_DATA,

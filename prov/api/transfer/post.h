@@ -27,14 +27,15 @@ WEFT_INLINE ssize_t weft_post(struct fid_ep *fid, uint64_t direction,
 		(operation->flags & (FI_MSG | FI_TAGGED | (direction == FI_RECV ? 0 : FI_TRIGGER)));
 	struct weft_spilled_operation copy;
 
-	if (weft_unlikely(needed & ~ep->usable_caps))
+	if (weft_unlikely(needed & ep->barred_caps))
 		return weft_ep_refuse(ep, needed);
 	if (weft_unlikely(needed & FI_TRIGGER))
 		return weft_post_triggered(ep, direction == FI_SEND ? weft_spill(operation, &copy)
 								    : operation);
-	weft_lock_acquire(&endpoint->worker->loop.lock);
+	struct weft_worker *worker = endpoint->worker;
+	weft_worker_enter(worker);
 	ssize_t result = worker_call(endpoint, operation);
-	weft_worker_leave(endpoint->worker);
+	weft_worker_leave(worker);
 	return result;
 }
 
