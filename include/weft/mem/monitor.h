@@ -43,8 +43,8 @@ struct weft_monitor_client {
 	void (*collect)(struct weft_monitor_client *client);
 	enum weft_monitor_obstacle obstacle; /* One that was known when it joined. */
 	bool is_user; /* It keeps the monitor running. */
-	atomic_bool has_losses;
 	struct weft_list lost, node;
+	atomic_bool has_losses; /* Apart from the above, which a compiler may load in one word. */
 };
 
 /* A watched buffer. It starts zeroed. */
