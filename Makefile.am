@@ -9,7 +9,48 @@ AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissi
 noinst_LTLIBRARIES = libweft.la
 libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic -ldl
-libweft_la_SOURCES = \
+libweft_la_SOURCES = $(common_sources) $(verbs_sources)
+
+# The simulator has its own verbs transport.
+verbs_sources = \
+	prov/transport/verbs/async.c \
+	prov/transport/verbs/cm/connect.c \
+	prov/transport/verbs/cm/listener.c \
+	prov/transport/verbs/create.c \
+	prov/transport/verbs/credit.c \
+	prov/transport/verbs/iface.c \
+	prov/transport/verbs/internal.h \
+	prov/transport/verbs/lane.c \
+	prov/transport/verbs/md.c \
+	prov/transport/verbs/poll.c \
+	prov/transport/verbs/port/choice.c \
+	prov/transport/verbs/port/fabric.c \
+	prov/transport/verbs/port/gids.c \
+	prov/transport/verbs/port/internal.h \
+	prov/transport/verbs/port/list.c \
+	prov/transport/verbs/port/neighbours.c \
+	prov/transport/verbs/port/route.c \
+	prov/transport/verbs/port/sysfs.c \
+	prov/transport/verbs/psn.c \
+	prov/transport/verbs/qp.c \
+	prov/transport/verbs/rdma.c \
+	prov/transport/verbs/room.h \
+	prov/transport/verbs/rq.c \
+	prov/transport/verbs/salvage.c \
+	prov/transport/verbs/send.c \
+	prov/transport/verbs/stall.c \
+	prov/transport/verbs/trim.c \
+	prov/transport/verbs/ud/cm.c \
+	prov/transport/verbs/ud/cm.h \
+	prov/transport/verbs/ud/connect.c \
+	prov/transport/verbs/ud/id.c \
+	prov/transport/verbs/ud/internal.h \
+	prov/transport/verbs/ud/route.c \
+	prov/transport/verbs/ud/socket.c \
+	prov/transport/verbs/window.c
+
+common_sources = \
+	include/weft/base/agent.h \
 	include/weft/base/autotune.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
@@ -21,20 +62,17 @@ libweft_la_SOURCES = \
 	include/weft/base/lock.h \
 	include/weft/base/log.h \
 	include/weft/base/loop.h \
+	include/weft/base/machine.h \
 	include/weft/base/memlock.h \
 	include/weft/base/parse.h \
 	include/weft/base/poller.h \
 	include/weft/base/ready.h \
 	include/weft/base/settings.h \
 	include/weft/base/thread.h \
+	include/weft/base/timer.h \
 	include/weft/base/tree.h \
 	include/weft/base/trim.h \
 	include/weft/base/waitq.h \
-	include/weft/conn/conn.h \
-	include/weft/conn/rails.h \
-	include/weft/conn/session.h \
-	include/weft/conn/transfer.h \
-	include/weft/conn/txq.h \
 	include/weft/core/address.h \
 	include/weft/core/atomic.h \
 	include/weft/core/av.h \
@@ -51,6 +89,8 @@ libweft_la_SOURCES = \
 	include/weft/core/selector.h \
 	include/weft/core/wait.h \
 	include/weft/core/wire.h \
+	include/weft/link/link.h \
+	include/weft/link/watchdog.h \
 	include/weft/mem/bitset.h \
 	include/weft/mem/cache.h \
 	include/weft/mem/cuda_driver.h \
@@ -77,6 +117,11 @@ libweft_la_SOURCES = \
 	include/weft/proto/request.h \
 	include/weft/proto/rma.h \
 	include/weft/proto/rndv.h \
+	include/weft/session/local.h \
+	include/weft/session/session.h \
+	include/weft/session/state.h \
+	include/weft/session/transfer.h \
+	include/weft/session/txq.h \
 	include/weft/transport/fastpath.h \
 	include/weft/transport/ifaces.h \
 	include/weft/transport/port.h \
@@ -108,13 +153,13 @@ libweft_la_SOURCES = \
 	prov/api/fid.c \
 	prov/api/fid.h \
 	prov/api/info.h \
-	prov/api/inheritance.c \
 	prov/api/info/attributes.c \
 	prov/api/info/hints.c \
 	prov/api/info/info.c \
 	prov/api/info/naming.c \
 	prov/api/info/nic.c \
 	prov/api/info/selection.c \
+	prov/api/inheritance.c \
 	prov/api/mr.c \
 	prov/api/objects.h \
 	prov/api/poll_set.c \
@@ -129,16 +174,18 @@ libweft_la_SOURCES = \
 	prov/api/transfer/tagged.c \
 	prov/api/wait.c \
 	prov/api/wait.h \
-	prov/base/async.c \
+	prov/base/agent.c \
 	prov/base/autotune.c \
 	prov/base/containers/hash.c \
 	prov/base/containers/index.c \
+	prov/base/containers/timer.c \
 	prov/base/containers/tree.c \
 	prov/base/fork.c \
 	prov/base/iov.c \
 	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/loop.c \
+	prov/base/machine.c \
 	prov/base/memlock.c \
 	prov/base/parse.c \
 	prov/base/poller.c \
@@ -147,20 +194,6 @@ libweft_la_SOURCES = \
 	prov/base/thread.c \
 	prov/base/trim.c \
 	prov/base/waitq.c \
-	prov/conn/accept.c \
-	prov/conn/close.c \
-	prov/conn/conn.c \
-	prov/conn/connect.c \
-	prov/conn/internal.h \
-	prov/conn/keepalive.c \
-	prov/conn/limit.c \
-	prov/conn/park.c \
-	prov/conn/path.c \
-	prov/conn/replay.c \
-	prov/conn/resume.c \
-	prov/conn/stripe.c \
-	prov/conn/transfer.c \
-	prov/conn/txq.c \
 	prov/core/address.c \
 	prov/core/atomic.c \
 	prov/core/av.c \
@@ -174,6 +207,9 @@ libweft_la_SOURCES = \
 	prov/core/match_unexpected.c \
 	prov/core/report.c \
 	prov/core/wire.c \
+	prov/link/link.c \
+	prov/link/screen.c \
+	prov/link/watchdog.c \
 	prov/mem/bitset.c \
 	prov/mem/cache.c \
 	prov/mem/fork.c \
@@ -205,6 +241,7 @@ libweft_la_SOURCES = \
 	prov/proto/credit.c \
 	prov/proto/eager.c \
 	prov/proto/message.c \
+	prov/proto/order.c \
 	prov/proto/posted.c \
 	prov/proto/probe.c \
 	prov/proto/rdma/internal.h \
@@ -217,6 +254,22 @@ libweft_la_SOURCES = \
 	prov/proto/rma_target.c \
 	prov/proto/rndv.c \
 	prov/proto/unexpected.c \
+	prov/session/accept.c \
+	prov/session/advance.c \
+	prov/session/call.c \
+	prov/session/cap.c \
+	prov/session/close.c \
+	prov/session/expiry.c \
+	prov/session/farewell.c \
+	prov/session/internal.h \
+	prov/session/liveness.c \
+	prov/session/path.c \
+	prov/session/replay.c \
+	prov/session/session.c \
+	prov/session/stream.c \
+	prov/session/stripe.c \
+	prov/session/transfer.c \
+	prov/session/txq.c \
 	prov/transport/ifaces.c \
 	prov/transport/listeners.c \
 	prov/transport/shm/arena.c \
@@ -230,40 +283,6 @@ libweft_la_SOURCES = \
 	prov/transport/shm/listener.c \
 	prov/transport/shm/segment.c \
 	prov/transport/shm/socket.c \
-	prov/transport/verbs/async.c \
-	prov/transport/verbs/cm/connect.c \
-	prov/transport/verbs/cm/listener.c \
-	prov/transport/verbs/create.c \
-	prov/transport/verbs/credit.c \
-	prov/transport/verbs/iface.c \
-	prov/transport/verbs/internal.h \
-	prov/transport/verbs/lane.c \
-	prov/transport/verbs/md.c \
-	prov/transport/verbs/poll.c \
-	prov/transport/verbs/port/choice.c \
-	prov/transport/verbs/port/fabric.c \
-	prov/transport/verbs/port/gids.c \
-	prov/transport/verbs/port/internal.h \
-	prov/transport/verbs/port/list.c \
-	prov/transport/verbs/port/neighbours.c \
-	prov/transport/verbs/port/route.c \
-	prov/transport/verbs/port/sysfs.c \
-	prov/transport/verbs/qp.c \
-	prov/transport/verbs/rdma.c \
-	prov/transport/verbs/room.h \
-	prov/transport/verbs/rq.c \
-	prov/transport/verbs/salvage.c \
-	prov/transport/verbs/send.c \
-	prov/transport/verbs/stall.c \
-	prov/transport/verbs/trim.c \
-	prov/transport/verbs/ud/cm.c \
-	prov/transport/verbs/ud/cm.h \
-	prov/transport/verbs/ud/connect.c \
-	prov/transport/verbs/ud/id.c \
-	prov/transport/verbs/ud/internal.h \
-	prov/transport/verbs/ud/route.c \
-	prov/transport/verbs/ud/socket.c \
-	prov/transport/verbs/window.c \
 	prov/worker/cancel.c \
 	prov/worker/connected.c \
 	prov/worker/dispatch.c \
@@ -401,7 +420,7 @@ EXTRA_DIST = \
 	test/install \
 	test/model/check \
 	test/model/crossing.pml \
-	test/model/lapse.pml \
+	test/model/expiry.pml \
 	test/model/resume.pml \
 	test/model/room.pml \
 	test/model/sleep.pml \
@@ -440,6 +459,8 @@ EXTRA_DIST = \
 	test/rig/start \
 	test/rig/strict/run \
 	test/run \
+	test/sim/faults \
+	test/sim/repeats \
 	test/structure \
 	test/version \
 	test/weft-check \
@@ -455,7 +476,6 @@ test_unit_tests_LDADD = libweft.la $(CRITERION_LIBS)
 test_unit_tests_SOURCES = \
 	test/unit/autotune.c \
 	test/unit/cache.c \
-	test/unit/conn.c \
 	test/unit/credit.c \
 	test/unit/dwell.c \
 	test/unit/fill.c \
@@ -466,6 +486,8 @@ test_unit_tests_SOURCES = \
 	test/unit/pool.c \
 	test/unit/region.c \
 	test/unit/ring.c \
+	test/unit/session.c \
+	test/unit/timer.c \
 	test/unit/tree.c
 
 payload_sources = prov/mem/hmem/cuda_driver.c test/api/support/payload.c util/common/gpu.c
@@ -588,6 +610,7 @@ test_hosts_tests_SOURCES = \
 	test/api/support/rounds.h \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
+	test/hosts/computing.c \
 	test/hosts/cut.c \
 	test/hosts/multirail.c \
 	test/hosts/hosts.c \
@@ -595,7 +618,33 @@ test_hosts_tests_SOURCES = \
 	test/hosts/outage.c \
 	test/hosts/ports.c \
 	test/hosts/rails.c \
+	test/hosts/truth.c \
 	test/hosts/wire.c
+
+# All of weft but the verbs transport, built again with the simulator's clock.
+check_PROGRAMS += test/simulator
+test_simulator_CPPFLAGS = -I$(srcdir)/test/sim $(AM_CPPFLAGS) -I$(srcdir)/prov
+test_simulator_LDFLAGS = -Wl,--wrap=getrandom,--wrap=poll,--wrap=timerfd_settime,--wrap=weft_poller_next,--wrap=weft_agent_join
+test_simulator_LDADD = $(FABRIC_LIBS) -latomic -ldl
+test_simulator_SOURCES = \
+	$(common_sources) \
+	prov/api/provider.c \
+	test/sim/cm.c \
+	test/sim/crowd.c \
+	test/sim/faults.c \
+	test/sim/host.c \
+	test/sim/job.c \
+	test/sim/ledger.c \
+	test/sim/ledger.h \
+	test/sim/main.c \
+	test/sim/network.h \
+	test/sim/nic.c \
+	test/sim/process.c \
+	test/sim/process.h \
+	test/sim/rank.c \
+	test/sim/world.c \
+	test/sim/world.h \
+	test/sim/weft/base/clock.h
 
 test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)

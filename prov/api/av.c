@@ -18,7 +18,7 @@ struct insertion {
 	size_t position;
 	int inserted;
 	struct weft_host_ips host_ips;
-	struct weft_hint hint; /* Of the next name. */
+	struct weft_ud_address ud_address; /* Of the next name. */
 };
 
 static int start_insertion(struct insertion *insertion, struct fid_av *av, fi_addr_t *indices,
@@ -54,7 +54,8 @@ static void insert_next(struct insertion *insertion, const struct weft_address *
 	}
 	if (!status) {
 		weft_domain_lock(domain);
-		status = weft_av_insert(insertion->av, &address, name, insertion->hint, &index);
+		status = weft_av_insert(insertion->av, &address, name, insertion->ud_address,
+					&index);
 		weft_domain_unlock(domain);
 	}
 	if (insertion->indices)
@@ -124,8 +125,8 @@ static int av_insert(struct fid_av *av, const void *addresses, size_t count, fi_
 				FI_EINVAL, FI_LOG_AV,
 				"address %zu is not a socket address of the domain's family", i);
 		else
-			insertion.hint =
-				weft_address_read_hint(&name, (const char *)addresses + i * size);
+			insertion.ud_address = weft_address_read_ud_address(
+				&name, (const char *)addresses + i * size);
 		insert_next(&insertion, &name, status);
 	}
 	return finish_insertion(&insertion);
@@ -230,8 +231,8 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 	weft_domain_lock(av->domain);
 	const struct weft_address *address = weft_av_name_at(av, index & av->index_mask);
 	if (address)
-		weft_address_copy_out_hinted(address, weft_av_hint_at(av, index & av->index_mask),
-					     buffer, length);
+		weft_address_copy_out_with_ud_address(
+			address, weft_av_ud_address_at(av, index & av->index_mask), buffer, length);
 	weft_domain_unlock(av->domain);
 	return address ? 0
 		       : weft_refuse(FI_EINVAL, FI_LOG_AV,

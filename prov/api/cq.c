@@ -63,7 +63,8 @@ static void write_error_data(struct weft_cq *cq, const struct weft_cq_entry *err
 			     struct fi_cq_err_entry *entry)
 {
 	bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
-	size_t length = error->failure.error == FI_ECANCELED
+	size_t length = error->failure.error == FI_ECANCELED &&
+					error->failure.cause != WEFT_CAUSE_BEHIND_FAILURE
 				? 0
 				: weft_address_export(&error->peer, &cq->last_error_data);
 

@@ -12,7 +12,7 @@
 /*
  * The kernel lets a descriptor reach 500 epoll sets through one other set, 100 through two, and 50
  * through three. A worker's set is the first, a wait object's the second, and an application may
- * nest that in two more. So only this many hold a domain's workers, and its progress threads serve
+ * nest that in two more. So only this many hold a domain's workers, and the agent serves
  * the rest.
  */
 enum watcher {

@@ -23,9 +23,20 @@ static bool serve_timer(struct weft_watch *watch, WEFT_UNUSED void *event)
 	return false;
 }
 
+static int open_agency(struct weft_agency *agency)
+{
+	weft_waitq_init(&agency->waitq);
+	agency->subscription.waitq = &agency->waitq;
+	weft_list_init(&agency->subscription.node);
+	int status = weft_waitq_borrow(&agency->waitq, &agency->waiter);
+	if (!status)
+		weft_waitq_add(&agency->waitq, agency->waiter);
+	return status;
+}
+
 int weft_loop_open(struct weft_loop *loop, bool biased)
 {
-	int status = weft_async_open(&loop->async);
+	int status = open_agency(&loop->agency);
 
 	loop->poller.fd = -1;
 	if (!status)
@@ -46,7 +57,9 @@ void weft_loop_close(struct weft_loop *loop)
 {
 	weft_fd_close(loop->timer.fd);
 	weft_fd_close(loop->poller.fd);
-	weft_async_close(&loop->async);
+	if (loop->agency.waiter)
+		weft_waitq_give_back(&loop->agency.waitq, loop->agency.waiter);
+	weft_waitq_destroy(&loop->agency.waitq);
 	weft_lock_destroy(&loop->lock);
 }
 
@@ -57,7 +70,7 @@ WEFT_NOINLINE void weft_loop_hurry(struct weft_loop *loop)
 	weft_subscriptions_notify(&loop->waiters);
 }
 
-void weft_loop_set_timer(struct weft_loop *loop, uint64_t due_ms)
+void weft_loop_wake_at(struct weft_loop *loop, uint64_t due_ms)
 {
 	struct itimerspec when = {0};
 
@@ -68,6 +81,13 @@ void weft_loop_set_timer(struct weft_loop *loop, uint64_t due_ms)
 			(struct timespec){(time_t)(due_ms / 1000), (long)(due_ms % 1000 * 1000000)};
 	timerfd_settime(loop->timer.fd, TFD_TIMER_ABSTIME, &when, NULL);
 	loop->timer_due_ms = due_ms;
+}
+
+void weft_loop_set(struct weft_loop *loop, struct weft_timer *timer, uint64_t due_ms)
+{
+	weft_timer_set(&loop->timers, timer, due_ms);
+	if (due_ms < loop->timer_due_ms)
+		weft_loop_wake_at(loop, due_ms);
 }
 
 /* A caller that polls about once an interval would otherwise make a system call every time. */

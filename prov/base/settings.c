@@ -37,6 +37,8 @@ static const struct setting table[] = {
 	 "How long closing an endpoint may wait to deliver what it has accepted; 0 does not wait"},
 	{"RECONNECT", WEFT_SETTING_SWITCH, FIELD(reconnect), "yes", 0,
 	 "Replace a broken connection, and send again what it has lost"},
+	{"AGENT", WEFT_SETTING_SWITCH, FIELD(agent), "yes", 0,
+	 "Have a thread look after connections while the program does not poll"},
 	{"REPEAT_WRITES", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(repeat_writes), "auto", 0,
 	 "Repeat an RMA write that may have landed already, instead of failing it; auto does for an MPI"},
 	{"MAX_CONNECTIONS", WEFT_SETTING_COUNT, FIELD(max_connections), "0", 0,

@@ -54,27 +54,28 @@ static void write_stamp(union weft_sockaddr *sockaddr, struct stamp stamp)
 #define HINT_BITS 24
 #define HINT_MASK ((1U << HINT_BITS) - 1)
 
-static struct stamp stamp_for(const struct weft_address *address, struct weft_hint hint)
+static struct stamp stamp_for(const struct weft_address *address, struct weft_ud_address ud_address)
 {
-	uint32_t first = hint.queue_pair | hint.lid >> 8 << HINT_BITS;
+	uint32_t first = ud_address.queue_pair | ud_address.lid >> 8 << HINT_BITS;
 	uint32_t check =
-		(uint32_t)weft_hash_mix((uint64_t)check_for(address, first) << 32 | hint.lid);
+		(uint32_t)weft_hash_mix((uint64_t)check_for(address, first) << 32 | ud_address.lid);
 
-	return (struct stamp){first, (check & HINT_MASK) | hint.lid << HINT_BITS};
+	return (struct stamp){first, (check & HINT_MASK) | ud_address.lid << HINT_BITS};
 }
 
-static struct weft_hint hint_in(const struct weft_address *address, struct stamp stamp)
+static struct weft_ud_address hint_in(const struct weft_address *address, struct stamp stamp)
 {
-	struct weft_hint hint = {stamp.host & HINT_MASK,
-				 stamp.host >> HINT_BITS << 8 | stamp.check >> HINT_BITS};
-	bool is_sound = stamp_for(address, hint).check == stamp.check;
+	struct weft_ud_address ud_address = {
+		stamp.host & HINT_MASK, stamp.host >> HINT_BITS << 8 | stamp.check >> HINT_BITS};
+	bool is_sound = stamp_for(address, ud_address).check == stamp.check;
 
-	return hint.queue_pair && is_sound && !weft_address_is_loopback(address)
-		       ? hint
-		       : (struct weft_hint){0};
+	return ud_address.queue_pair && is_sound && !weft_address_is_loopback(address)
+		       ? ud_address
+		       : (struct weft_ud_address){0};
 }
 
-struct weft_hint weft_address_read_hint(const struct weft_address *address, const void *sockaddr)
+struct weft_ud_address weft_address_read_ud_address(const struct weft_address *address,
+						    const void *sockaddr)
 {
 	union weft_sockaddr copy = {0};
 
@@ -158,15 +159,16 @@ size_t weft_address_export(const struct weft_address *address, union weft_sockad
 	return weft_address_export_marked(address, 0, sockaddr);
 }
 
-bool weft_address_copy_out_hinted(const struct weft_address *address, struct weft_hint hint,
-				  void *buffer, size_t *length)
+bool weft_address_copy_out_with_ud_address(const struct weft_address *address,
+					   struct weft_ud_address ud_address, void *buffer,
+					   size_t *length)
 {
 	union weft_sockaddr sockaddr;
 	size_t room = buffer ? *length : 0;
 
 	*length = weft_address_export(address, &sockaddr);
-	if (hint.queue_pair)
-		write_stamp(&sockaddr, stamp_for(address, hint));
+	if (ud_address.queue_pair)
+		write_stamp(&sockaddr, stamp_for(address, ud_address));
 	if (room)
 		memcpy(buffer, &sockaddr, weft_min(room, *length));
 	return room >= *length;
@@ -174,7 +176,8 @@ bool weft_address_copy_out_hinted(const struct weft_address *address, struct wef
 
 bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length)
 {
-	return weft_address_copy_out_hinted(address, (struct weft_hint){0}, buffer, length);
+	return weft_address_copy_out_with_ud_address(address, (struct weft_ud_address){0}, buffer,
+						     length);
 }
 
 /* getaddrinfo would cut a number down to 16 bits. */

@@ -6,12 +6,12 @@
 struct entry {
 	struct weft_list node;
 	struct weft_address address;
-	/* A name with a hint is the peer's own address, and so need not be kept. */
+	/* A name with a UD address is the peer's own address, and so need not be kept. */
 	union {
 		struct weft_address name;
 		struct {
 			uint16_t no_family;
-			struct weft_hint hint;
+			struct weft_ud_address ud_address;
 		};
 	};
 };
@@ -41,7 +41,8 @@ void weft_av_destroy(struct weft_av *av)
 }
 
 int weft_av_insert(struct weft_av *av, const struct weft_address *address,
-		   const struct weft_address *name, struct weft_hint hint, fi_addr_t *index)
+		   const struct weft_address *name, struct weft_ud_address ud_address,
+		   fi_addr_t *index)
 {
 	struct entry *entry = weft_pool_get(&av->entries);
 
@@ -49,9 +50,9 @@ int weft_av_insert(struct weft_av *av, const struct weft_address *address,
 		return -FI_ENOMEM;
 	entry->address = *address;
 	entry->name = *name;
-	if (hint.queue_pair && weft_address_equal(address, name)) {
+	if (ud_address.queue_pair && weft_address_equal(address, name)) {
 		entry->no_family = AF_UNSPEC;
-		entry->hint = hint;
+		entry->ud_address = ud_address;
 	}
 	weft_hash_insert(&av->by_address, &entry->node, hash_of(&av->by_address, &entry->node));
 	*index = weft_pool_index(entry);
@@ -84,11 +85,11 @@ const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t i
 	return entry->name.family ? &entry->name : &entry->address;
 }
 
-struct weft_hint weft_av_hint_at(const struct weft_av *av, fi_addr_t index)
+struct weft_ud_address weft_av_ud_address_at(const struct weft_av *av, fi_addr_t index)
 {
 	const struct entry *entry = weft_pool_at(&av->entries, index);
 
-	return entry && !entry->name.family ? entry->hint : (struct weft_hint){0};
+	return entry && !entry->name.family ? entry->ud_address : (struct weft_ud_address){0};
 }
 
 WEFT_NOINLINE fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address)

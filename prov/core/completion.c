@@ -35,9 +35,14 @@ const char *weft_cause_text(int cause)
 			"this host's own RDMA device has failed or was removed",
 		[WEFT_CAUSE_IN_DOUBT] =
 			"the connection broke under the write, which may or may not have landed",
-		[WEFT_CAUSE_NO_HINT] =
+		[WEFT_CAUSE_NO_UD_ADDRESS] =
 			"without rdma_cm, only a name from a peer that also connects over UD will do",
 		[WEFT_CAUSE_GPU] = "device memory could not be copied, here or at the peer",
+		[WEFT_CAUSE_GAP] =
+			"what was reported as sent between the two endpoints may be lost",
+		[WEFT_CAUSE_BEHIND_FAILURE] =
+			"the operation was ordered behind one that has failed",
+		[WEFT_CAUSE_QUEUE_FAILED] = "a queue of this host's own RDMA device has failed",
 	};
 
 	return cause >= 0 && (size_t)cause < WEFT_COUNT(texts) ? texts[cause]

@@ -87,6 +87,7 @@ bool weft_cq_pop_error(struct weft_cq *cq, struct weft_cq_entry *error)
 	if (!weft_cq_error_is_next(cq))
 		return false;
 	*error = cq->ring[cq->head];
+	cq->errors--;
 	drop_oldest(cq);
 	weft_cq_unreserve(cq);
 	return true;
@@ -96,5 +97,6 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_cq_entry *error)
 {
 	/* Later entries must queue behind this one. */
 	cq->direct.room = 0;
+	cq->errors++;
 	*weft_cq_append(cq) = *error;
 }

@@ -22,8 +22,10 @@ static const char *const advice[] = {
 	[WEFT_CAUSE_NOT_STARTED] = "check the operation's arguments",
 	[WEFT_CAUSE_PORT_DOWN] = "check its cable and switch; weft_info shows its state",
 	[WEFT_CAUSE_DEVICE_FAILED] = "see the driver's messages in dmesg",
+	[WEFT_CAUSE_QUEUE_FAILED] = "see the driver's messages in dmesg",
+	[WEFT_CAUSE_GAP] = "see whether the network has failed for long, or an adapter",
 	[WEFT_CAUSE_IN_DOUBT] = "set FI_WEFT_REPEAT_WRITES if a write may safely land twice",
-	[WEFT_CAUSE_NO_HINT] =
+	[WEFT_CAUSE_NO_UD_ADDRESS] =
 		"pass on what fi_getname gives, and set FI_WEFT_VERBS_UD_SETUP on all hosts",
 	[WEFT_CAUSE_GPU] =
 		"see the driver's error in that process's log, and check the buffer's length",

@@ -12,15 +12,15 @@ static uint32_t take_owed(struct weft_acks *acks)
 	return count;
 }
 
-static enum weft_progress send_acks(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress send_acks(struct weft_session *session, struct weft_pending *pending)
 {
 	uint32_t count = take_owed(WEFT_CONTAINER(pending, struct weft_acks, pending));
 
-	weft_conn_control(conn, &(struct weft_header){.type = WEFT_ACK, .word = count}, NULL);
+	weft_session_control(session, &(struct weft_header){.type = WEFT_ACK, .word = count}, NULL);
 	return WEFT_DONE;
 }
 
-static void drop_acks(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+static void drop_acks(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		      WEFT_UNUSED struct weft_failure failure)
 {
 	take_owed(WEFT_CONTAINER(pending, struct weft_acks, pending));
@@ -32,14 +32,14 @@ void weft_acks_init(struct weft_acks *acks)
 	weft_list_init(&acks->pending.node);
 }
 
-void weft_ack(struct weft_conn *conn, struct weft_acks *acks)
+void weft_ack(struct weft_session *session, struct weft_acks *acks)
 {
 	if (!acks->owed++)
-		weft_conn_enqueue(conn, WEFT_Q_ACK, &acks->pending);
-	weft_conn_schedule(conn);
+		weft_session_enqueue(session, WEFT_Q_ACK, &acks->pending);
+	weft_session_schedule(session);
 }
 
-void weft_reply(struct weft_conn *conn, struct weft_acks *acks, enum weft_cause cause,
+void weft_reply(struct weft_session *session, struct weft_acks *acks, enum weft_cause cause,
 		const void *result, size_t length)
 {
 	struct weft_header header = {.type = WEFT_REPLY,
@@ -47,18 +47,18 @@ void weft_reply(struct weft_conn *conn, struct weft_acks *acks, enum weft_cause 
 				     .word = take_owed(acks),
 				     .second = weft_wire_encode_refusal(cause)};
 
-	weft_conn_control(conn, &header, result);
+	weft_session_control(session, &header, result);
 }
 
-static struct weft_request *oldest_unacked(const struct weft_conn *conn)
+static struct weft_request *oldest_unacked(const struct weft_session *session)
 {
-	return weft_request_of(weft_conn_oldest(conn, WEFT_Q_UNACKED));
+	return weft_request_of(weft_session_oldest(session, WEFT_Q_UNACKED));
 }
 
-bool weft_on_ack(struct weft_conn *conn, uint32_t count)
+bool weft_on_ack(struct weft_session *session, uint32_t count)
 {
 	for (; count; count--) {
-		struct weft_request *request = oldest_unacked(conn);
+		struct weft_request *request = oldest_unacked(session);
 
 		if (!request || request->flags & FI_READ)
 			return false;
@@ -67,10 +67,11 @@ bool weft_on_ack(struct weft_conn *conn, uint32_t count)
 	return true;
 }
 
-bool weft_on_reply(struct weft_conn *conn, const struct weft_header *header, const void *payload)
+bool weft_on_reply(struct weft_session *session, const struct weft_header *header,
+		   const void *payload)
 {
 	struct weft_request *request =
-		weft_on_ack(conn, header->word) ? oldest_unacked(conn) : NULL;
+		weft_on_ack(session, header->word) ? oldest_unacked(session) : NULL;
 	struct weft_failure failure;
 
 	if (!request || !weft_wire_decode_refusal(header->second, &failure))
@@ -79,7 +80,7 @@ bool weft_on_reply(struct weft_conn *conn, const struct weft_header *header, con
 		if (!(request->flags & FI_READ) || header->length != request->buffer.length)
 			return false;
 		if (!request->orphaned)
-			failure = weft_buffer_write(weft_conn_ep(conn), &request->buffer, 0,
+			failure = weft_buffer_write(weft_session_ep(session), &request->buffer, 0,
 						    payload, header->length);
 	}
 	weft_complete(&request->completion, failure);

@@ -12,13 +12,13 @@ static struct weft_bulk_send *offer_of(const struct weft_request *request)
 /* For a request that has not left. Those behind it may now go. */
 static void withdraw(struct weft_request *request)
 {
-	struct weft_conn *conn = request->conn;
+	struct weft_session *session = request->session;
 
 	if (offer_of(request))
 		weft_bulk_drop(offer_of(request), WEFT_CANCELED);
 	else
 		weft_complete(&request->completion, WEFT_CANCELED);
-	weft_conn_schedule(conn);
+	weft_session_schedule(session);
 }
 
 /* An inject has been reported as sent by its return, whatever entry may follow. */
@@ -47,22 +47,22 @@ bool weft_request_cancel(struct weft_base_ep *ep, const void *context)
 	return false;
 }
 
-bool weft_on_cancel(struct weft_conn *conn, const struct weft_header *header)
+bool weft_on_cancel(struct weft_session *session, const struct weft_header *header)
 {
-	const struct weft_transport *ops = weft_lane_ops(conn->lane);
+	const struct weft_shared_memory_ops *ops = weft_session_iface(session)->ops->shared_memory;
 	struct weft_failure reason;
 
 	if (!weft_wire_decode_refusal(header->second, &reason))
 		return false;
-	if (!weft_message_give_back(conn, header->first, reason.error))
-		return weft_conn_out_of_memory(conn);
+	if (!weft_message_give_back(session, header->first, reason.error))
+		return weft_session_out_of_memory(session);
 	if (!reason.error)
 		return true;
-	struct weft_bulk_get *get = weft_bulk_find_get(conn, header->first);
+	struct weft_bulk_get *get = weft_bulk_find_get(session, header->first);
 	if (get)
 		weft_bulk_abort_get(get, reason);
-	if (ops->note_revocation)
-		ops->note_revocation(conn->lane);
+	if (ops)
+		ops->note_revocation(weft_session_lane(session));
 	return true;
 }
 
@@ -73,7 +73,7 @@ static struct weft_request *next(const struct weft_base_ep *ep, enum weft_pool_i
 	struct weft_request *request;
 
 	while ((request = weft_pool_next(&ep->pools->of[pool], index)))
-		if (weft_conn_ep(request->conn) == ep)
+		if (weft_session_ep(request->session) == ep)
 			break;
 	return request;
 }
@@ -82,29 +82,18 @@ static struct weft_request *next(const struct weft_base_ep *ep, enum weft_pool_i
 static void send_rest_from_copy(struct weft_request *request)
 {
 	if (weft_request_keep_copy(request, &request->buffer, 1))
-		weft_async_start(request->conn->local->cm->loop);
+		weft_session_summon_agent(request->session);
 	else
-		weft_conn_cut(request->conn, WEFT_CANCELED);
-}
-
-static void silence(struct weft_request *request)
-{
-	request->orphaned = true;
-	weft_index_remove(&request->by_context);
-	weft_report_nothing(weft_send_reporter(weft_conn_ep(request->conn), request->flags));
-}
-
-void weft_request_take_back(struct weft_request *request)
-{
-	silence(request);
-	withdraw(request);
+		weft_session_cut(request->session, WEFT_CANCELED);
 }
 
 static void orphan(struct weft_request *request)
 {
 	if (request->orphaned)
 		return;
-	silence(request);
+	request->orphaned = true;
+	weft_index_remove(&request->by_context);
+	weft_report_nothing(weft_send_reporter(weft_session_ep(request->session), request->flags));
 	if (is_inject(request))
 		return;
 	if (!request->left)
@@ -117,7 +106,7 @@ static bool uses_callers_buffer(const struct weft_completion *owner, const void 
 {
 	const struct weft_request *request = weft_request_owning(owner);
 
-	return request && weft_conn_ep(request->conn) == ep && !request->copy;
+	return request && weft_session_ep(request->session) == ep && !request->copy;
 }
 
 void weft_requests_discard(struct weft_base_ep *ep)
@@ -161,5 +150,5 @@ void weft_requests_cut(const struct weft_base_ep *ep)
 	struct weft_request *request;
 
 	for (size_t index = 0; (request = next_with_nic(ep, &index));)
-		weft_conn_cut(request->conn, WEFT_CANCELED);
+		weft_session_cut(request->session, WEFT_CANCELED);
 }

@@ -12,26 +12,27 @@ static struct weft_header next_header(const struct weft_send *send)
 		header.flags |= request->flags & FI_DELIVERY_COMPLETE ? WEFT_WANTS_ACK : 0;
 	}
 	header.length = (uint16_t)weft_min(request->buffer.length - send->sent,
-					   weft_conn_caps(request->conn)->segment_size);
+					   weft_session_caps(request->session)->segment_size);
 	return header;
 }
 
 enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *credit)
 {
 	struct weft_request *request = &send->request;
-	struct weft_conn *conn = request->conn;
+	struct weft_session *session = request->session;
 	uint64_t level = request->flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE);
-	bool awaits_nic = level == FI_TRANSMIT_COMPLETE && !weft_conn_caps(conn)->commit_delivers;
+	bool awaits_nic =
+		level == FI_TRANSMIT_COMPLETE && !weft_session_caps(session)->commit_delivers;
 	bool last;
 
-	if (!weft_conn_check_peer(conn, level))
+	if (!weft_session_check_peer(session, level))
 		return WEFT_WAIT;
 	do {
 		struct weft_header header = next_header(send);
 
 		last = send->sent + header.length == request->buffer.length;
-		if (!weft_conn_try_segment(conn, &header, &request->buffer, send->sent,
-					   last && awaits_nic ? &request->completion : NULL))
+		if (!weft_session_try_segment(session, &header, &request->buffer, send->sent,
+					      last && awaits_nic ? &request->completion : NULL))
 			return WEFT_NO_ROOM;
 		if (!send->sent)
 			credit->balance -= weft_wire_cost(request->buffer.length);
@@ -39,7 +40,7 @@ enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *c
 		request->left = true;
 	} while (!last);
 
-	weft_conn_count_sent(conn, FI_WEFT_EAGER, request->buffer.length);
+	weft_session_count_sent(session, FI_WEFT_EAGER, request->buffer.length);
 	if (level & FI_DELIVERY_COMPLETE)
 		weft_request_send_off(request, WEFT_Q_UNACKED);
 	else if (awaits_nic)
@@ -58,22 +59,22 @@ static void store(struct weft_reassembly *reassembly, const void *payload, size_
 	reassembly->received += length;
 }
 
-static void finish(struct weft_conn *conn, struct weft_reassembly *reassembly,
+static void finish(struct weft_session *session, struct weft_reassembly *reassembly,
 		   struct weft_acks *acks, struct weft_receive *late)
 {
 	reassembly->received = 0;
 	if (reassembly->receive)
-		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
+		weft_receive_finish(reassembly->receive, weft_session_source(session),
 				    &reassembly->envelope, WEFT_SUCCESS);
 	else if (late)
 		weft_message_deliver(reassembly->message, late);
 	else if (reassembly->message)
 		weft_message_keep(reassembly->message);
 	if (reassembly->wants_ack)
-		weft_ack(conn, acks);
+		weft_ack(session, acks);
 }
 
-bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reassembly,
+bool weft_eager_on_segment(struct weft_session *session, struct weft_reassembly *reassembly,
 			   struct weft_acks *acks, const void *payload, size_t length)
 {
 	size_t missing = reassembly->envelope.length - reassembly->received;
@@ -83,11 +84,11 @@ bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reass
 		return false;
 	/* A receive may have been posted while the segments were coming. */
 	if (length == missing && reassembly->received && reassembly->message &&
-	    !weft_receive_match(weft_conn_source(conn), &reassembly->envelope, &late))
-		return weft_conn_out_of_memory(conn);
+	    !weft_receive_match(weft_session_source(session), &reassembly->envelope, &late))
+		return weft_session_out_of_memory(session);
 	store(reassembly, payload, length);
 	if (length == missing)
-		finish(conn, reassembly, acks, late);
+		finish(session, reassembly, acks, late);
 	return true;
 }
 
@@ -95,7 +96,7 @@ bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reass
 static bool find_place(struct weft_source *source, struct weft_reassembly *reassembly,
 		       bool may_drop)
 {
-	const struct weft_budget *budget = weft_conn_ep(&source->conn)->budget;
+	const struct weft_budget *budget = weft_session_ep(&source->session)->budget;
 
 	reassembly->message = NULL;
 	if (!weft_receive_match(source, &reassembly->envelope, &reassembly->receive))
@@ -107,7 +108,7 @@ static bool find_place(struct weft_source *source, struct weft_reassembly *reass
 	return reassembly->message;
 }
 
-bool weft_eager_on_first(struct weft_conn *conn, struct weft_reassembly *reassembly,
+bool weft_eager_on_first(struct weft_session *session, struct weft_reassembly *reassembly,
 			 struct weft_credit *credit, struct weft_acks *acks,
 			 const struct weft_header *header, const void *payload)
 {
@@ -118,50 +119,75 @@ bool weft_eager_on_first(struct weft_conn *conn, struct weft_reassembly *reassem
 		return false;
 	reassembly->envelope = weft_envelope_of(header, length);
 	reassembly->wants_ack = header->flags & WEFT_WANTS_ACK;
-	if (!find_place(weft_conn_source(conn), reassembly, credit->unmetered))
-		return weft_conn_out_of_memory(conn);
-	weft_conn_charge(conn, credit, weft_wire_cost(length));
-	weft_conn_count_received(conn, FI_WEFT_EAGER, length);
-	return weft_eager_on_segment(conn, reassembly, acks, payload, header->length);
+	if (!find_place(weft_session_source(session), reassembly, credit->unmetered))
+		return weft_session_out_of_memory(session);
+	weft_session_charge(session, credit, weft_wire_cost(length));
+	weft_session_count_received(session, FI_WEFT_EAGER, length);
+	return weft_eager_on_segment(session, reassembly, acks, payload, header->length);
 }
 
-void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassembly,
+void weft_eager_on_down(struct weft_session *session, struct weft_reassembly *reassembly,
 			struct weft_failure failure)
 {
 	if (!reassembly->received)
 		return;
 	reassembly->received = 0;
 	if (reassembly->receive)
-		weft_receive_finish(reassembly->receive, weft_conn_source(conn),
+		weft_receive_finish(reassembly->receive, weft_session_source(session),
 				    &reassembly->envelope, failure);
 	else if (reassembly->message)
 		weft_message_free(reassembly->message);
 }
 
-void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly,
+void weft_eager_skip_rest(struct weft_session *session, struct weft_reassembly *reassembly,
 			  struct weft_failure failure)
 {
 	if (!reassembly->received || !reassembly->receive)
 		return;
-	weft_receive_finish(reassembly->receive, weft_conn_source(conn), &reassembly->envelope,
-			    failure);
+	weft_receive_finish(reassembly->receive, weft_session_source(session),
+			    &reassembly->envelope, failure);
 	reassembly->receive = NULL;
 }
 
-void weft_eager_on_lapse(struct weft_conn *conn, struct weft_reassembly *reassembly,
+/* A receive that cannot give its bytes back goes on waiting for the rest. */
+static void free_receive(struct weft_session *session, struct weft_reassembly *reassembly,
 			 struct weft_failure failure)
 {
-	weft_eager_skip_rest(conn, reassembly, failure);
-	reassembly->wants_ack = false;
+	const struct weft_iov *buffer = &reassembly->receive->buffer;
+
+	if (buffer->on_device || buffer->length < reassembly->received)
+		return;
+	reassembly->message =
+		weft_message_create(weft_session_source(session), &reassembly->envelope);
+	if (!reassembly->message)
+		return;
+	weft_iov_read(buffer, 0, reassembly->message->bytes, reassembly->received);
+	weft_eager_skip_rest(session, reassembly, failure);
 }
 
-/* It was paid for in its own era, and nobody awaits its acknowledgement any more. */
-bool weft_eager_on_stale(struct weft_conn *conn, struct weft_reassembly *reassembly,
+/* The send of a message that wants an acknowledgement fails now, so that must not be delivered. */
+void weft_eager_on_expiry(struct weft_session *session, struct weft_reassembly *reassembly,
+			  struct weft_failure failure)
+{
+	size_t received = reassembly->received;
+
+	if (received && reassembly->wants_ack) {
+		weft_eager_on_down(session, reassembly, failure);
+		*reassembly = (struct weft_reassembly){.envelope = reassembly->envelope,
+						       .received = received};
+	} else if (received && reassembly->receive) {
+		free_receive(session, reassembly, failure);
+	}
+}
+
+/* It was paid for in its own generation. */
+bool weft_eager_on_stale(struct weft_session *session, struct weft_reassembly *reassembly,
 			 const struct weft_header *header, const void *payload)
 {
-	struct weft_header plain = *header;
-
-	plain.flags &= (uint8_t)~WEFT_WANTS_ACK;
-	return weft_eager_on_first(conn, reassembly, &(struct weft_credit){.granted = INT32_MAX},
-				   NULL, &plain, payload);
+	if (!(header->flags & WEFT_WANTS_ACK))
+		return weft_eager_on_first(session, reassembly,
+					   &(struct weft_credit){.granted = INT32_MAX}, NULL,
+					   header, payload);
+	*reassembly = (struct weft_reassembly){.envelope = weft_envelope_of(header, header->word)};
+	return weft_eager_on_segment(session, reassembly, NULL, payload, header->length);
 }

@@ -35,14 +35,15 @@ static bool can_map(size_t size)
 }
 
 /* A stalled lane also holds up the peer's answers, and the application may be waiting for one. */
-static bool must_keep_moving(const struct weft_conn *conn)
+static bool must_keep_moving(const struct weft_session *session)
 {
-	return weft_conn_oldest(conn, WEFT_Q_OUTSTANDING) || weft_conn_oldest(conn, WEFT_Q_UNACKED);
+	return weft_session_oldest(session, WEFT_Q_OUTSTANDING) ||
+	       weft_session_oldest(session, WEFT_Q_UNACKED);
 }
 
-static WEFT_NOINLINE bool may_grow(const struct weft_conn *conn, const struct weft_pool *pool)
+static WEFT_NOINLINE bool may_grow(const struct weft_session *session, const struct weft_pool *pool)
 {
-	struct weft_budget *budget = weft_conn_ep(conn)->budget;
+	struct weft_budget *budget = weft_session_ep(session)->budget;
 	bool scarce = !can_map(SCARCE_HEADROOM);
 
 	if (scarce && !budget->scarce_at)
@@ -50,16 +51,16 @@ static WEFT_NOINLINE bool may_grow(const struct weft_conn *conn, const struct we
 			FI_LOG_EP_DATA,
 			"memory is short: senders must keep the messages that no receive has matched; check ulimit -v");
 	budget->scarce_at = scarce ? budget->held + 1 : 0;
-	return !scarce || !weft_pool_in_use(pool) || must_keep_moving(conn) ||
+	return !scarce || !weft_pool_in_use(pool) || must_keep_moving(session) ||
 	       can_map(LEAST_HEADROOM);
 }
 
-static struct weft_message *allocate(const struct weft_conn *conn, size_t size)
+static struct weft_message *allocate(const struct weft_session *session, size_t size)
 {
-	struct weft_pool *pool = weft_pool_set_choose(&weft_conn_ep(conn)->pools->buffers,
+	struct weft_pool *pool = weft_pool_set_choose(&weft_session_ep(session)->pools->buffers,
 						      sizeof(struct weft_message) + size);
 
-	return pool && (pool->free_count || pool->resting || may_grow(conn, pool))
+	return pool && (pool->free_count || pool->resting || may_grow(session, pool))
 		       ? weft_pool_get(pool)
 		       : NULL;
 }
@@ -81,14 +82,14 @@ static void charge(struct weft_base_ep *ep, int64_t cost)
 static void count_record(struct weft_source *source, int change)
 {
 	source->records.kept += (uint32_t)change;
-	weft_conn_ep(&source->conn)->budget->records += change;
+	weft_session_ep(&source->session)->budget->records += change;
 }
 
 /* `length` is the field's, and `size` that of the bytes. */
 static struct weft_message *create(struct weft_source *source, const struct weft_envelope *envelope,
 				   enum weft_message_kind kind, size_t length, size_t size)
 {
-	struct weft_message *message = allocate(&source->conn, size);
+	struct weft_message *message = allocate(&source->session, size);
 
 	if (!message)
 		return NULL;
@@ -96,12 +97,12 @@ static struct weft_message *create(struct weft_source *source, const struct weft
 		.unexpected = {.tag = envelope->tag, .source = weft_source_hold(source)},
 		.data = envelope->data,
 		.length = (uint32_t)length,
-		.epoch = source->conn.epoch & WEFT_MESSAGE_EPOCHS,
+		.epoch = weft_session_epoch(&source->session) & WEFT_MESSAGE_EPOCHS,
 		.kind = kind,
 		.is_tagged = !!(envelope->flags & FI_TAGGED),
 		.has_data = !!(envelope->flags & FI_REMOTE_CQ_DATA)};
 	source->messages++;
-	charge(weft_conn_ep(&source->conn), cost_of(message));
+	charge(weft_session_ep(&source->session), cost_of(message));
 	return message;
 }
 
@@ -114,7 +115,7 @@ struct weft_message *weft_message_create(struct weft_source *source,
 static bool may_describe(const struct weft_source *source, const struct weft_remote_buffer *remote,
 			 size_t size)
 {
-	const struct weft_budget *budget = weft_conn_ep(&source->conn)->budget;
+	const struct weft_budget *budget = weft_session_ep(&source->session)->budget;
 
 	return remote->length > UINT32_MAX ||
 	       (remote->pieces.count && source->records.kept < MOST_DESCRIBED &&
@@ -149,17 +150,17 @@ void weft_record_read(const struct weft_message *record, struct weft_remote_buff
 }
 
 /* The oldest, or with `record` that one's. */
-static struct offer *find_offer(const struct weft_conn *conn, weft_handle handle,
+static struct offer *find_offer(const struct weft_session *session, weft_handle handle,
 				const struct weft_message *record)
 {
-	struct weft_index *index = &weft_conn_ep(conn)->pools->announcements;
+	struct weft_index *index = &weft_session_ep(session)->pools->announcements;
 	struct weft_index_node *node = NULL;
 
-	while ((node = weft_index_find(index, weft_bulk_key(conn, handle), node))) {
+	while ((node = weft_index_find(index, weft_bulk_key(session, handle), node))) {
 		struct offer *offer = WEFT_CONTAINER(node, struct offer, node);
 
 		if (record ? offer->record == record
-			   : &offer->record->unexpected.source->conn == conn &&
+			   : &offer->record->unexpected.source->session == session &&
 				     !weft_record_is_void(offer->record))
 			return offer;
 	}
@@ -177,7 +178,7 @@ static bool index_message(struct weft_message *message)
 			return false;
 		offer->record = message;
 		weft_index_add(&ep->pools->announcements, &offer->node,
-			       weft_bulk_key(&message->unexpected.source->conn,
+			       weft_bulk_key(&message->unexpected.source->session,
 					     weft_record_handle(message)));
 		charge(ep, sizeof(*offer) + POOL_SHARE);
 	}
@@ -189,8 +190,8 @@ void weft_message_unindex(struct weft_message *message)
 {
 	if (!message->is_indexed || !weft_message_is_record(message))
 		return;
-	struct offer *offer =
-		find_offer(&message->unexpected.source->conn, weft_record_handle(message), message);
+	struct offer *offer = find_offer(&message->unexpected.source->session,
+					 weft_record_handle(message), message);
 	weft_index_remove(&offer->node);
 	free(offer);
 	charge(weft_message_ep(message), -(int64_t)(sizeof(*offer) + POOL_SHARE));
@@ -209,22 +210,22 @@ static bool index_queue(struct weft_list *queue)
 	return node == queue;
 }
 
-bool weft_record_find(const struct weft_conn *conn, weft_handle handle,
+bool weft_record_find(const struct weft_session *session, weft_handle handle,
 		      struct weft_message **record)
 {
-	struct weft_base_ep *queues = weft_conn_ep(conn)->queues;
+	struct weft_base_ep *queues = weft_session_ep(session)->queues;
 
 	for (size_t i = 0; i < WEFT_COUNT(queues->matchers); i++)
 		if (!index_queue(&queues->matchers[i].unexpected))
 			return false;
-	struct offer *offer = find_offer(conn, handle, NULL);
+	struct offer *offer = find_offer(session, handle, NULL);
 	*record = offer ? offer->record : NULL;
 	return true;
 }
 
 void weft_source_settle(struct weft_source *source, bool has_lane)
 {
-	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	struct weft_base_ep *ep = weft_session_ep(&source->session);
 	bool is_due = source->messages && !has_lane;
 
 	if (is_due != source->is_charged)

@@ -44,7 +44,7 @@ struct weft_receive *weft_posted_with_context(struct weft_base_ep *ep, const voi
 
 struct weft_receive *weft_posted_for_source(const struct weft_source *source)
 {
-	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	struct weft_base_ep *ep = weft_session_ep(&source->session);
 	struct weft_index_node *node = find(ep, &ep->receives_by_source, source);
 
 	return node ? WEFT_CONTAINER(node, struct weft_receive, by_source) : NULL;

@@ -112,7 +112,7 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_source *sourc
 					weft_source_index(source),
 					0,
 					failure,
-					source->identity->conn.address,
+					*weft_session_address(&source->identity->session),
 					false};
 	struct weft_receive *whole = receive->whole;
 
@@ -132,7 +132,7 @@ void weft_receive_finish(struct weft_receive *receive, struct weft_source *sourc
 		outcome.entry.buf = receive->buffer.iov[0].iov_base;
 	end(receive, &outcome);
 	if (whole) {
-		prefer(weft_conn_ep(&source->conn));
+		prefer(weft_session_ep(&source->session));
 		whole->open_parts--;
 		release_if_done(whole);
 	}
@@ -159,7 +159,7 @@ void weft_receive_get(struct weft_receive *receive, struct weft_source *source,
 	receive->matched.completion = (struct weft_completion){.count = 1, .done = on_got};
 	receive->matched.envelope = *envelope;
 	receive->matched.source = source;
-	weft_bulk_get(&source->conn, &source->bulk, &receive->buffer, &receive->descs, remote,
+	weft_bulk_get(&source->session, &source->bulk, &receive->buffer, &receive->descs, remote,
 		      &receive->matched.completion);
 }
 
@@ -172,7 +172,7 @@ void weft_receive_retire(struct weft_receive *receive, struct weft_failure failu
 					.failure = failure};
 
 	if (receive->posted.selector.source)
-		outcome.peer = receive->posted.selector.source->conn.address;
+		outcome.peer = *weft_session_address(&receive->posted.selector.source->session);
 	weft_receive_unpost(receive, weft_matcher_for(receive->ep, receive->flags));
 	if (receive->flags & FI_MULTI_RECV) {
 		receive->retired = true;
@@ -231,7 +231,7 @@ bool weft_receive_take_part(struct weft_receive *whole, struct weft_base_ep *ep,
 bool weft_receive_match(struct weft_source *source, const struct weft_envelope *envelope,
 			struct weft_receive **result)
 {
-	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	struct weft_base_ep *ep = weft_session_ep(&source->session);
 	struct weft_matcher *matcher = weft_matcher_for(ep, envelope->flags);
 	struct weft_posted *posted;
 

@@ -3,13 +3,35 @@
 
 #define LONG_WAIT_MS 5000
 
+/* Nothing is said of its success, and its error could not say which it was. */
+static bool is_anonymous(const struct weft_request *request)
+{
+	return !request->context && !(request->flags & FI_COMPLETION);
+}
+
+/* FI_ECONNABORTED is the one error after which an operation may still have taken effect. */
+static WEFT_NOINLINE struct weft_failure settle(const struct weft_request *request,
+						struct weft_failure failure)
+{
+	bool only_reads = (request->flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ);
+	bool is_by_session = failure.error == FI_EHOSTUNREACH || failure.error == FI_ECONNABORTED;
+
+	if (is_by_session && request->left && !only_reads)
+		failure.error = FI_ECONNABORTED;
+	if (is_by_session)
+		weft_request_strand_followers(request);
+	if ((is_by_session || failure.cause == WEFT_CAUSE_BEHIND_FAILURE) &&
+	    request->flags & FI_INJECT && is_anonymous(request))
+		weft_session_owe_gap(request->session);
+	return failure;
+}
+
 static void report(const struct weft_request *request, struct weft_failure failure)
 {
-	struct weft_base_ep *ep = weft_conn_ep(request->conn);
+	struct weft_base_ep *ep = weft_session_ep(request->session);
 	const struct weft_reporter *reporter = weft_send_reporter(ep, request->flags);
 	struct fi_cq_tagged_entry entry = weft_send_entry(request->flags, request->context);
-	const struct weft_source *peer = weft_conn_source(request->conn)->identity;
-	bool anonymous = !request->context && !(request->flags & FI_COMPLETION);
+	const struct weft_source *peer = weft_session_source(request->session)->identity;
 
 	ep->local.stats.operation_errors += failure.error && failure.cause != WEFT_CAUSE_CANCELED;
 	if (ep->local.closing & FI_SEND)
@@ -17,20 +39,21 @@ static void report(const struct weft_request *request, struct weft_failure failu
 	else if (failure.error)
 		weft_report_failure(reporter,
 				    &(struct weft_cq_entry){entry, FI_ADDR_NOTAVAIL, 0, failure,
-							    peer->conn.address, anonymous});
+							    *weft_session_address(&peer->session),
+							    is_anonymous(request)});
 	else
 		weft_report_success(reporter, request->flags, &entry, FI_ADDR_NOTAVAIL);
 }
 
 static void count_announced(struct weft_request *request, int change)
 {
-	const struct weft_pool *pools = weft_conn_ep(request->conn)->pools->of;
+	const struct weft_pool *pools = weft_session_ep(request->session)->pools->of;
 	int64_t cost =
 		(int64_t)(pools[WEFT_POOL_SENDS].stride + pools[WEFT_POOL_BULK_SENDS].stride) +
 		(request->copy ? weft_wire_cost(request->copy_length) : 0);
 
 	request->sendq->announced += (uint32_t)change;
-	weft_conn_ep(request->conn)->announced_bytes += change * cost;
+	weft_session_ep(request->session)->announced_bytes += change * cost;
 }
 
 void weft_request_announce(struct weft_request *request)
@@ -46,16 +69,21 @@ WEFT_INLINE void stop(struct weft_request *request)
 
 	sendq->started--;
 	sendq->reply_bytes -= request->reply_cost;
-	sendq->shared_barriers -= request->shares_barrier;
-	request->conn->barriers -= request->is_barrier;
+	if (request->is_barrier) {
+		sendq->barriers--;
+		sendq->shared_barriers -= request->shares_barrier;
+		weft_session_bar(request->session, -1);
+	}
 	if (sendq->fenced || request->is_barrier)
-		weft_conn_schedule(request->conn);
+		weft_session_schedule(request->session);
 }
 
 void weft_request_end(struct weft_request *request, struct weft_failure failure)
 {
-	struct weft_conn *conn = request->conn;
+	struct weft_session *session = request->session;
 
+	if (weft_unlikely(failure.error) && !request->orphaned)
+		failure = settle(request, failure);
 	if (!request->orphaned)
 		report(request, failure);
 	weft_index_remove(&request->by_context);
@@ -66,7 +94,7 @@ void weft_request_end(struct weft_request *request, struct weft_failure failure)
 		stop(request);
 	if (request->copy) {
 		weft_pool_put(request->copy);
-		weft_conn_add_unflushed(conn, -1);
+		weft_session_add_unflushed(session, -1);
 	}
 	weft_list_remove(&request->pending.node);
 	weft_pool_put(request);
@@ -84,7 +112,7 @@ const struct weft_request *weft_request_owning(const struct weft_completion *own
 				     : NULL;
 }
 
-static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+static void cancel(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	weft_complete(&weft_request_of(pending)->completion, failure);
@@ -93,12 +121,13 @@ static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pend
 /* It goes before all that is newer, unless that has started. Its fence has been passed. */
 void weft_request_requeue(struct weft_request *request)
 {
-	struct weft_list *queue = &request->conn->queues[WEFT_Q_ORDERED], *before = queue;
+	struct weft_list *queue = weft_session_queue(request->session, WEFT_Q_ORDERED),
+			 *before = queue;
 
 	stop(request);
 	weft_list_remove(&request->pending.node);
 	WEFT_FOREACH(struct weft_request, other, queue, pending.node) {
-		if (!other->started && !other->was_requeued) {
+		if (!other->started && (int32_t)(other->serial - request->serial) > 0) {
 			before = &other->pending.node;
 			break;
 		}
@@ -109,13 +138,13 @@ void weft_request_requeue(struct weft_request *request)
 	request->flags &= ~FI_FENCE;
 	request->started = request->left = request->sent_off = false;
 	request->was_requeued = true;
-	request->conn->fast_lane = NULL;
-	weft_conn_schedule(request->conn);
+	weft_session_bar(request->session, 0);
+	weft_session_schedule(request->session);
 }
 
-static int check(const struct weft_conn *conn, uint64_t flags, size_t length)
+static int check(const struct weft_session *session, uint64_t flags, size_t length)
 {
-	const struct weft_endpoint_attr *attr = &weft_conn_ep(conn)->attr;
+	const struct weft_endpoint_attr *attr = &weft_session_ep(session)->attr;
 
 	if (length > attr->max_message)
 		return weft_refuse(FI_EMSGSIZE, FI_LOG_EP_DATA,
@@ -128,35 +157,36 @@ static int check(const struct weft_conn *conn, uint64_t flags, size_t length)
 	if (attr->service == WEFT_DATAGRAM && flags & WEFT_PEER_LEVELS)
 		return weft_refuse(FI_EBADFLAGS, FI_LOG_EP_DATA,
 				   "a datagram cannot report its delivery");
-	if (conn->state == WEFT_CONN_FINISHED)
+	if (weft_session_is_closed(session))
 		return weft_refuse(FI_ENOTCONN, FI_LOG_EP_DATA, "the connection has ended");
 	return 0;
 }
 
-static WEFT_NOINLINE void name_limit(const struct weft_conn *conn, bool by_depth)
+static WEFT_NOINLINE void name_limit(const struct weft_session *session, bool by_depth)
 {
-	struct weft_base_ep *ep = weft_conn_ep(conn);
+	struct weft_base_ep *ep = weft_session_ep(session);
 
-	if (by_depth &&
-	    !(weft_conn_may_send(conn) && weft_source_lacks_records(weft_conn_source(conn)))) {
+	if (by_depth && !(weft_session_may_send(session) &&
+			  weft_source_lacks_records(weft_session_source(session)))) {
 		weft_warn(
 			FI_LOG_EP_DATA,
 			"sends to %s are held back: it takes nothing, and tx_attr->size lets %zu wait",
-			weft_address_text(&conn->address).text, ep->attr.send_depth);
+			weft_address_text(weft_session_address(session)).text, ep->attr.send_depth);
 	} else if (!ep->told_of_limit) {
 		weft_tell(
 			FI_LOG_WARN, FI_LOG_EP_DATA,
 			"sends to %s are held back: those that no receive has matched fill %s limit; raise FI_WEFT_UNEXPECTED_LIMIT",
-			weft_address_text(&conn->address).text, by_depth ? "its" : "our");
+			weft_address_text(weft_session_address(session)).text,
+			by_depth ? "its" : "our");
 		ep->told_of_limit = true;
 	}
 }
 
 /* A send that waits for its receive may do so until a later one has arrived, so it takes no slot.
  */
-static bool is_full(const struct weft_conn *conn, struct weft_sendq *sendq)
+static bool is_full(const struct weft_session *session, struct weft_sendq *sendq)
 {
-	const struct weft_base_ep *ep = weft_conn_ep(conn);
+	const struct weft_base_ep *ep = weft_session_ep(session);
 	bool by_depth = sendq->accepted - sendq->announced >= ep->attr.send_depth;
 
 	if (sendq->accepted < ep->attr.send_depth ||
@@ -169,28 +199,29 @@ static bool is_full(const struct weft_conn *conn, struct weft_sendq *sendq)
 		sendq->full_since_ms = now_ms;
 	} else if (now_ms >= sendq->full_since_ms &&
 		   now_ms - sendq->full_since_ms >=
-			   weft_min(LONG_WAIT_MS, conn->local->cm->settings->timeout_ms)) {
-		name_limit(conn, by_depth);
+			   weft_min(LONG_WAIT_MS,
+				    weft_session_local(session)->sessions->settings->timeout_ms)) {
+		name_limit(session, by_depth);
 		sendq->full_since_ms = WEFT_NEVER;
 	}
 	return true;
 }
 
-WEFT_HOT int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq,
+WEFT_HOT int weft_request_create(struct weft_session *session, struct weft_sendq *sendq,
 				 enum weft_pool_id pool, const struct weft_operation *operation,
 				 const struct weft_iov *buffer, struct weft_request **result)
 {
-	int status = check(conn, operation->flags, buffer->length);
+	int status = check(session, operation->flags, buffer->length);
 
-	if (status || is_full(conn, sendq))
+	if (status || is_full(session, sendq))
 		return status ? status : -FI_EAGAIN;
-	struct weft_request *request = weft_pool_get(weft_conn_pool(conn, pool));
+	struct weft_request *request = weft_pool_get(weft_session_pool(session, pool));
 	if (!request)
 		return -FI_ENOMEM;
 	weft_list_init(&request->pending.node);
 	request->pending.cancel = cancel;
 	request->completion = (struct weft_completion){.count = 1, .done = finish};
-	request->conn = conn;
+	request->session = session;
 	request->sendq = sendq;
 	request->flags = operation->flags;
 	request->data = operation->data;
@@ -202,6 +233,10 @@ WEFT_HOT int weft_request_create(struct weft_conn *conn, struct weft_sendq *send
 	request->started = request->left = request->announced = request->orphaned = false;
 	request->is_barrier = request->shares_barrier = request->was_requeued = false;
 	request->sent_off = false;
+	request->submission.promised = 0;
+	request->serial = sendq->serial++;
+	if (weft_unlikely(sendq->wreck.reach))
+		weft_request_join_wreck(request);
 	*result = request;
 	return 0;
 }
@@ -213,7 +248,8 @@ bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov 
 
 	for (size_t i = 0; i < count; i++)
 		length += parts[i].length;
-	request->copy = weft_pool_set_get(&weft_conn_ep(request->conn)->pools->buffers, length);
+	request->copy =
+		weft_pool_set_get(&weft_session_ep(request->session)->pools->buffers, length);
 	if (!request->copy)
 		return false;
 	request->copy_length = 0;
@@ -222,7 +258,7 @@ bool weft_request_keep_copy(struct weft_request *request, const struct weft_iov 
 	/* An atomic's buffer is for its results. */
 	if (!(request->flags & FI_ATOMIC))
 		weft_iov_single(&request->buffer, request->copy, length);
-	weft_conn_add_unflushed(request->conn, 1);
+	weft_session_add_unflushed(request->session, 1);
 	return true;
 }
 
@@ -230,10 +266,14 @@ WEFT_HOT int weft_request_accept(struct weft_request *request, const struct weft
 				 size_t count)
 {
 	const struct weft_reporter *reporter =
-		weft_send_reporter(weft_conn_ep(request->conn), request->flags);
+		weft_send_reporter(weft_session_ep(request->session), request->flags);
 	bool reserved = weft_report_reserve(reporter);
 
 	if (reserved && (!count || weft_request_keep_copy(request, to_copy, count))) {
+		if (request->flags & FI_INJECT && !(request->flags & FI_READ) &&
+		    is_anonymous(request))
+			request->submission.promised =
+				(uint32_t)(sizeof(struct weft_rma) + request->buffer.length);
 		weft_request_enrol(request);
 		return 0;
 	}
@@ -241,20 +281,4 @@ WEFT_HOT int weft_request_accept(struct weft_request *request, const struct weft
 		weft_report_nothing(reporter);
 	weft_pool_put(request);
 	return -FI_ENOMEM;
-}
-
-bool weft_request_start(struct weft_request *request, bool hold)
-{
-	struct weft_sendq *sendq = request->sendq;
-	struct weft_conn *conn = request->conn;
-
-	if (request->started)
-		return true;
-	sendq->fenced = hold ||
-			conn->barriers > (request->shares_barrier ? sendq->shared_barriers : 0) ||
-			(request->flags & FI_FENCE && sendq->started) ||
-			sendq->reply_bytes + request->reply_cost > WEFT_REPLY_WINDOW;
-	if (!sendq->fenced)
-		weft_request_count_start(request);
-	return !sendq->fenced;
 }

@@ -32,7 +32,7 @@ uint32_t weft_rma_reply_cost(const struct weft_rma *rma)
 static bool send_packet(struct weft_rma *rma, const struct weft_iov *parts, size_t count)
 {
 	uint64_t flags = rma->request.flags;
-	struct weft_lane *lane = rma->request.conn->lane;
+	struct weft_lane *lane = weft_session_lane(rma->request.session);
 	enum weft_packet_type type = flags & FI_ATOMIC ? WEFT_ATOMIC
 				     : flags & FI_READ ? WEFT_READ
 						       : WEFT_WRITE;
@@ -42,7 +42,7 @@ static bool send_packet(struct weft_rma *rma, const struct weft_iov *parts, size
 	for (size_t i = 0; i < count; i++)
 		length += parts[i].length;
 	struct weft_header header = header_for(rma, type, length);
-	if (!weft_lane_ops(lane)->reserve(lane, header.length, &packet))
+	if (!weft_lane_ops(lane)->packets.reserve(lane, header.length, &packet))
 		return false;
 	char *at = packet.payload;
 	if (count == 1)
@@ -51,7 +51,7 @@ static bool send_packet(struct weft_rma *rma, const struct weft_iov *parts, size
 		weft_iov_read(&parts[i], 0, at, parts[i].length);
 	memcpy((char *)packet.payload + length, rma->targets, targets_length(rma));
 	*packet.header = header;
-	weft_lane_ops(lane)->commit(lane, header.length, true, NULL);
+	weft_lane_ops(lane)->packets.commit(lane, header.length, true, NULL);
 	return true;
 }
 
@@ -72,8 +72,9 @@ WEFT_INLINE bool can_go_at_once(const struct weft_rma *rma)
 {
 	const struct weft_request *request = &rma->request;
 
-	return request->conn->fast_lane && weft_conn_caps(request->conn)->commit_delivers &&
-	       !weft_rma_is_long(rma) && !(request->flags & FI_FENCE) &&
+	return weft_session_fast_lane(request->session) &&
+	       weft_session_caps(request->session)->commit_delivers && !weft_rma_is_long(rma) &&
+	       !(request->flags & FI_FENCE) &&
 	       request->sendq->reply_bytes + weft_rma_reply_cost(rma) <= WEFT_REPLY_WINDOW;
 }
 
@@ -81,7 +82,7 @@ WEFT_HOT bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *p
 {
 	struct weft_request *request = &rma->request;
 	const struct weft_reporter *reporter =
-		weft_send_reporter(weft_conn_ep(request->conn), request->flags);
+		weft_send_reporter(weft_session_ep(request->session), request->flags);
 
 	if (!can_go_at_once(rma) || !weft_report_reserve(reporter))
 		return false;
@@ -102,14 +103,14 @@ static void send_long_read(struct weft_rma *rma)
 
 	header.first = weft_pool_handle(rma) | WEFT_READ_HANDLE;
 	rma->awaits_rts = true;
-	weft_conn_enqueue(rma->request.conn, WEFT_Q_OUTSTANDING, &rma->request.pending);
-	weft_conn_control(rma->request.conn, &header, rma->targets);
+	weft_session_enqueue(rma->request.session, WEFT_Q_OUTSTANDING, &rma->request.pending);
+	weft_session_control(rma->request.session, &header, rma->targets);
 }
 
 static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
 {
 	struct weft_request *request = &rma->request;
-	struct weft_bulk_send *send = weft_bulk_offer(request->conn, bulk, &request->buffer,
+	struct weft_bulk_send *send = weft_bulk_offer(request->session, bulk, &request->buffer,
 						      &request->descs, &request->completion);
 	char payload[sizeof(rma->targets) + sizeof(struct weft_wire_buffer)];
 	struct weft_wire_buffer description;
@@ -125,7 +126,7 @@ static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
 	memcpy(mempcpy(payload, &description, length), rma->targets, targets_length(rma));
 	/* From here on, the bulk transfer stands for the request. */
 	weft_list_remove(&request->pending.node);
-	weft_conn_control(request->conn, &header, payload);
+	weft_session_control(request->session, &header, payload);
 }
 
 void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk)
@@ -137,18 +138,18 @@ void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk)
 		send_long_write(rma, bulk);
 }
 
-static struct weft_rma *resolve_read(const struct weft_conn *conn, weft_handle handle)
+static struct weft_rma *resolve_read(const struct weft_session *session, weft_handle handle)
 {
-	struct weft_rma *rma =
-		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_RMAS), handle ^ WEFT_READ_HANDLE);
+	struct weft_rma *rma = weft_pool_resolve(weft_session_pool(session, WEFT_POOL_RMAS),
+						 handle ^ WEFT_READ_HANDLE);
 
-	return rma && rma->request.conn == conn && rma->awaits_rts ? rma : NULL;
+	return rma && rma->request.session == session && rma->awaits_rts ? rma : NULL;
 }
 
-bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,
+bool weft_rma_on_read_rts(struct weft_session *session, struct weft_bulk *bulk,
 			  const struct weft_header *header, const void *payload)
 {
-	struct weft_rma *rma = resolve_read(conn, header->first);
+	struct weft_rma *rma = resolve_read(session, header->first);
 	struct weft_remote_buffer remote;
 
 	if (!rma || !weft_wire_decode_buffer(payload, header->length, &remote) ||
@@ -157,18 +158,18 @@ bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,
 	rma->awaits_rts = false;
 	weft_list_remove(&rma->request.pending.node);
 	if (rma->request.orphaned) {
-		weft_bulk_send_ats(conn, remote.handle, WEFT_CAUSE_CANCELED);
+		weft_bulk_send_ats(session, remote.handle, WEFT_CAUSE_CANCELED);
 		weft_complete(&rma->request.completion, WEFT_CANCELED);
 	} else {
-		weft_bulk_get(conn, bulk, &rma->request.buffer, &rma->request.descs, &remote,
+		weft_bulk_get(session, bulk, &rma->request.buffer, &rma->request.descs, &remote,
 			      &rma->request.completion);
 	}
 	return true;
 }
 
-bool weft_rma_on_read_refusal(struct weft_conn *conn, const struct weft_header *header)
+bool weft_rma_on_read_refusal(struct weft_session *session, const struct weft_header *header)
 {
-	struct weft_rma *rma = resolve_read(conn, header->first);
+	struct weft_rma *rma = resolve_read(session, header->first);
 	struct weft_failure failure;
 
 	if (!rma || !weft_wire_decode_refusal(header->second, &failure) || !failure.error)

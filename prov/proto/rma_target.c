@@ -7,7 +7,7 @@
 
 /* A packet that starts an operation, taken apart. */
 struct incoming {
-	struct weft_conn *conn;
+	struct weft_session *session;
 	struct weft_acks *acks;
 	struct weft_bulk *bulk;
 	const struct weft_header *header;
@@ -43,7 +43,7 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 
 	if (!piece->length)
 		return WEFT_CAUSE_NONE;
-	const struct weft_base_ep *ep = weft_conn_ep(target->conn);
+	const struct weft_base_ep *ep = weft_session_ep(target->session);
 	struct weft_mr *mr = weft_keys_find(ep->keys, piece->key);
 	if (!mr)
 		return WEFT_CAUSE_WRONG_KEY;
@@ -76,12 +76,12 @@ static enum weft_cause reserve_entry(struct weft_base_ep *ep, struct weft_rma_ta
 static enum weft_cause admit(const struct incoming *in, uint64_t flags,
 			     struct weft_rma_target *target)
 {
-	struct weft_base_ep *ep = weft_conn_ep(in->conn);
+	struct weft_base_ep *ep = weft_session_ep(in->session);
 	uint64_t access = flags & (FI_REMOTE_READ | FI_REMOTE_WRITE);
 	enum weft_cause cause =
 		access & ~ep->attr.remote_access ? WEFT_CAUSE_NOT_PERMITTED : WEFT_CAUSE_NONE;
 
-	*target = (struct weft_rma_target){.conn = in->conn,
+	*target = (struct weft_rma_target){.session = in->session,
 					   .flags = flags,
 					   .data = in->header->second,
 					   .memory.length = in->length};
@@ -91,9 +91,10 @@ static enum weft_cause admit(const struct incoming *in, uint64_t flags,
 		cause = reserve_entry(ep, target);
 	if (cause)
 		weft_info(FI_LOG_EP_DATA, "refusing a one-sided operation from %s: %s",
-			  weft_address_text(&in->conn->address).text, weft_cause_text(cause));
+			  weft_address_text(weft_session_address(in->session)).text,
+			  weft_cause_text(cause));
 	else
-		weft_conn_count_received(in->conn, FI_WEFT_ONE_SIDED, in->length);
+		weft_session_count_received(in->session, FI_WEFT_ONE_SIDED, in->length);
 	return cause;
 }
 
@@ -103,7 +104,7 @@ static enum weft_cause admit(const struct incoming *in, uint64_t flags,
  */
 static void count(const struct weft_rma_target *target)
 {
-	const struct weft_reporters *bound = &weft_conn_ep(target->conn)->report;
+	const struct weft_reporters *bound = &weft_session_ep(target->session)->report;
 	bool wrote = target->flags & FI_REMOTE_WRITE;
 	struct weft_counter *counters[1 + WEFT_IOV_LIMIT] = {
 		target->flags & FI_REMOTE_READ ? bound->remote_reads : bound->remote_writes};
@@ -123,7 +124,7 @@ static void count(const struct weft_rma_target *target)
 /* The target hears only of what succeeded. */
 static void report(const struct weft_rma_target *target, bool succeeded)
 {
-	struct weft_base_ep *ep = weft_conn_ep(target->conn);
+	struct weft_base_ep *ep = weft_session_ep(target->session);
 	bool has_entry = target->flags & FI_REMOTE_CQ_DATA;
 	struct fi_cq_tagged_entry entry = {
 		.flags = target->flags, .len = target->memory.length, .data = target->data};
@@ -131,7 +132,7 @@ static void report(const struct weft_rma_target *target, bool succeeded)
 	ep->remote_entries -= has_entry;
 	if (has_entry && succeeded && ep->report.receive.cq)
 		weft_cq_push(ep->report.receive.cq, &entry,
-			     weft_source_index(weft_conn_source(target->conn)));
+			     weft_source_index(weft_session_source(target->session)));
 	else if (has_entry)
 		weft_report_nothing(&ep->report.receive);
 	if (succeeded)
@@ -145,9 +146,9 @@ static void answer(const struct incoming *in, const struct weft_rma_target *targ
 	if (!cause || cause == WEFT_CAUSE_GPU)
 		report(target, !cause);
 	if (cause || result)
-		weft_reply(in->conn, in->acks, cause, result, cause ? 0 : in->length);
+		weft_reply(in->session, in->acks, cause, result, cause ? 0 : in->length);
 	else
-		weft_ack(in->conn, in->acks);
+		weft_ack(in->session, in->acks);
 }
 
 static bool on_write(const struct incoming *in)
@@ -158,7 +159,7 @@ static bool on_write(const struct incoming *in)
 		return false;
 	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_WRITE, &target);
 	if (!cause)
-		cause = weft_buffer_write(weft_conn_ep(in->conn), &target.memory, 0, in->body,
+		cause = weft_buffer_write(weft_session_ep(in->session), &target.memory, 0, in->body,
 					  in->length)
 				.cause;
 	answer(in, &target, cause, NULL);
@@ -171,13 +172,14 @@ static bool on_read(const struct incoming *in)
 	const void *result = gathered;
 	struct weft_rma_target target;
 
-	if (in->body_length || in->length > weft_rma_short_limit(in->conn, FI_READ))
+	if (in->body_length || in->length > weft_rma_short_limit(in->session, FI_READ))
 		return false;
 	enum weft_cause cause = admit(in, FI_RMA | FI_REMOTE_READ, &target);
 	if (!cause && target.memory.count == 1 && in->length && !target.memory.on_device)
 		result = target.memory.iov->iov_base;
 	else if (!cause)
-		cause = weft_buffer_read(weft_conn_ep(in->conn), &target.memory, gathered).cause;
+		cause = weft_buffer_read(weft_session_ep(in->session), &target.memory, gathered)
+				.cause;
 	answer(in, &target, cause, result);
 	return true;
 }
@@ -218,7 +220,7 @@ static enum weft_cause apply(struct weft_atomic *atomic, const struct weft_rma_t
 	uint8_t gpu = target->memory.gpus[index];
 
 	if (weft_unlikely(gpu != WEFT_HOST))
-		return apply_on_device(weft_conn_ep(target->conn), atomic,
+		return apply_on_device(weft_session_ep(target->session), atomic,
 				       &(struct weft_iov){.length = piece.iov_len,
 							  .count = 1,
 							  .gpus = {gpu},
@@ -269,11 +271,11 @@ static void end_transfer(struct weft_completion *completion)
 static struct weft_rma_target *begin_transfer(const struct incoming *in, uint64_t access)
 {
 	struct weft_rma_target *target =
-		weft_pool_get(weft_conn_pool(in->conn, WEFT_POOL_RMA_TARGETS));
+		weft_pool_get(weft_session_pool(in->session, WEFT_POOL_RMA_TARGETS));
 	enum weft_cause cause = target ? admit(in, FI_RMA | access, target) : WEFT_CAUSE_RESOURCES;
 
 	if (cause) {
-		weft_bulk_send_ats(in->conn, in->header->first, cause);
+		weft_bulk_send_ats(in->session, in->header->first, cause);
 		if (target)
 			weft_pool_put(target);
 		return NULL;
@@ -292,27 +294,27 @@ static bool on_long_write(const struct incoming *in)
 		return false;
 	struct weft_rma_target *target = begin_transfer(in, FI_REMOTE_WRITE);
 	if (target)
-		weft_bulk_get(in->conn, in->bulk, &target->memory, &target->descs, &remote,
+		weft_bulk_get(in->session, in->bulk, &target->memory, &target->descs, &remote,
 			      &target->completion);
 	return true;
 }
 
 static void offer_memory(const struct incoming *in, struct weft_rma_target *target)
 {
-	struct weft_bulk_send *send = weft_bulk_offer(in->conn, in->bulk, &target->memory,
+	struct weft_bulk_send *send = weft_bulk_offer(in->session, in->bulk, &target->memory,
 						      &target->descs, &target->completion);
 	struct weft_header header = {.type = WEFT_READ_RTS, .first = in->header->first};
 	struct weft_wire_buffer description;
 
 	if (!send) {
-		weft_bulk_send_ats(in->conn, in->header->first, WEFT_CAUSE_RESOURCES);
+		weft_bulk_send_ats(in->session, in->header->first, WEFT_CAUSE_RESOURCES);
 		weft_complete(&target->completion, WEFT_NO_RESOURCES);
 		return;
 	}
 	send->revocable = true;
 	weft_bulk_push(send);
 	header.length = (uint16_t)weft_bulk_describe(send, &description);
-	weft_conn_control(in->conn, &header, &description);
+	weft_session_control(in->session, &header, &description);
 }
 
 static bool on_long_read(const struct incoming *in)
@@ -325,10 +327,11 @@ static bool on_long_read(const struct incoming *in)
 	return true;
 }
 
-bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct weft_bulk *bulk,
-			 const struct weft_header *header, const void *payload)
+bool weft_rma_on_request(struct weft_session *session, struct weft_acks *acks,
+			 struct weft_bulk *bulk, const struct weft_header *header,
+			 const void *payload)
 {
-	struct incoming in = {.conn = conn, .acks = acks, .bulk = bulk};
+	struct incoming in = {.session = session, .acks = acks, .bulk = bulk};
 
 	if (!parse(header, payload, &in))
 		return false;
@@ -346,10 +349,10 @@ bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct 
 	}
 }
 
-bool weft_rma_on_wrote(struct weft_conn *conn, const struct weft_header *header)
+bool weft_rma_on_wrote(struct weft_session *session, const struct weft_header *header)
 {
-	struct weft_base_ep *ep = weft_conn_ep(conn);
-	struct weft_rma_target target = {.conn = conn,
+	struct weft_base_ep *ep = weft_session_ep(session);
+	struct weft_rma_target target = {.session = session,
 					 .flags = FI_RMA | FI_REMOTE_WRITE,
 					 .data = header->second,
 					 .memory.length = header->first};
@@ -358,7 +361,7 @@ bool weft_rma_on_wrote(struct weft_conn *conn, const struct weft_header *header)
 		return false;
 	enum weft_cause cause = reserve_entry(ep, &target);
 	if (cause == WEFT_CAUSE_RESOURCES)
-		return weft_conn_out_of_memory(conn);
+		return weft_session_out_of_memory(session);
 	if (!cause)
 		report(&target, true);
 	return true;
@@ -385,5 +388,6 @@ bool weft_rma_reports_to(const struct weft_completion *owner, const void *ep)
 {
 	const struct weft_rma_target *target = target_owning(owner);
 
-	return target && target->flags & FI_REMOTE_CQ_DATA && weft_conn_ep(target->conn) == ep;
+	return target && target->flags & FI_REMOTE_CQ_DATA &&
+	       weft_session_ep(target->session) == ep;
 }

@@ -39,11 +39,11 @@ static struct weft_header describe(const struct weft_send *send, union payload *
 enum weft_progress weft_rndv_send(struct weft_send *send)
 {
 	struct weft_request *request = &send->request;
-	struct weft_source *peer = weft_conn_source(request->conn);
+	struct weft_source *peer = weft_session_source(request->session);
 	union payload payload;
 
 	if (!send->bulk)
-		send->bulk = weft_bulk_offer(request->conn, &peer->bulk, &request->buffer,
+		send->bulk = weft_bulk_offer(request->session, &peer->bulk, &request->buffer,
 					     request->buffer.length < MIN_DIRECT &&
 							     !request->buffer.on_device
 						     ? NULL
@@ -54,10 +54,10 @@ enum weft_progress weft_rndv_send(struct weft_send *send)
 		return WEFT_DONE;
 	}
 	struct weft_header header = describe(send, &payload);
-	if (!weft_conn_try_send(request->conn, &header, &payload, NULL))
+	if (!weft_session_try_send(request->session, &header, &payload, NULL))
 		return WEFT_NO_ROOM;
 	peer->records.balance--;
-	weft_conn_count_sent(request->conn, FI_WEFT_RENDEZVOUS, request->buffer.length);
+	weft_session_count_sent(request->session, FI_WEFT_RENDEZVOUS, request->buffer.length);
 	weft_request_announce(request);
 	return WEFT_DONE;
 }
@@ -65,12 +65,12 @@ enum weft_progress weft_rndv_send(struct weft_send *send)
 /* An RTS is also the chance to give a sender that was denied a window again. */
 static void charge(struct weft_source *source, size_t length)
 {
-	struct weft_conn *conn = &source->conn;
+	struct weft_session *session = &source->session;
 
-	weft_records_charge(&source->records, weft_conn_ep(conn)->budget);
-	weft_conn_charge(conn, &source->credit, 0);
+	weft_records_charge(&source->records, weft_session_ep(session)->budget);
+	weft_session_charge(session, &source->credit, 0);
 	weft_source_refill(source);
-	weft_conn_count_received(conn, FI_WEFT_RENDEZVOUS, length);
+	weft_session_count_received(session, FI_WEFT_RENDEZVOUS, length);
 }
 
 static bool keep_record(struct weft_source *source, const struct weft_envelope *envelope,
@@ -80,7 +80,7 @@ static bool keep_record(struct weft_source *source, const struct weft_envelope *
 		weft_message_create_record(source, envelope, remote, payload, length);
 
 	if (!record)
-		return weft_conn_out_of_memory(&source->conn);
+		return weft_session_out_of_memory(&source->session);
 	weft_message_keep(record);
 	charge(source, envelope->length);
 	return true;
@@ -97,7 +97,7 @@ bool weft_rndv_on_rts(struct weft_source *source, const struct weft_header *head
 		return false;
 	struct weft_envelope envelope = weft_envelope_of(header, remote.length);
 	if (!weft_receive_match(source, &envelope, &receive))
-		return weft_conn_out_of_memory(&source->conn);
+		return weft_session_out_of_memory(&source->session);
 	if (!receive)
 		return keep_record(source, &envelope, &remote, payload, header->length);
 	charge(source, envelope.length);
@@ -114,10 +114,11 @@ static bool take_enclosure(struct weft_source *source, const struct weft_envelop
 		weft_receive_finish(receive, source, envelope, WEFT_SUCCESS);
 		return true;
 	}
-	struct weft_message *message = weft_budget_has_spare(weft_conn_ep(&source->conn)->budget,
-							     weft_wire_cost(envelope->length))
-					       ? weft_message_create(source, envelope)
-					       : NULL;
+	struct weft_message *message =
+		weft_budget_has_spare(weft_session_ep(&source->session)->budget,
+				      weft_wire_cost(envelope->length))
+			? weft_message_create(source, envelope)
+			: NULL;
 	if (!message)
 		return false;
 	weft_copy(message->bytes, bytes, envelope->length);
@@ -136,11 +137,11 @@ bool weft_rndv_on_eager_rts(struct weft_source *source, const struct weft_header
 		return false;
 	memcpy(&remote.handle, payload, sizeof(remote.handle));
 	if (!weft_receive_match(source, &envelope, &receive))
-		return weft_conn_out_of_memory(&source->conn);
+		return weft_session_out_of_memory(&source->session);
 	if (!take_enclosure(source, &envelope, receive,
 			    (const char *)payload + sizeof(weft_handle)))
 		return keep_record(source, &envelope, &remote, payload, sizeof(weft_handle));
 	charge(source, envelope.length);
-	weft_bulk_send_ats(&source->conn, remote.handle, WEFT_CAUSE_NONE);
+	weft_bulk_send_ats(&source->session, remote.handle, WEFT_CAUSE_NONE);
 	return true;
 }

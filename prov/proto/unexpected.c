@@ -22,7 +22,7 @@ static void deliver_record(const struct weft_message *record, struct weft_receiv
 	if (!weft_record_is_void(record) && receive)
 		weft_receive_get(receive, source, envelope, &remote);
 	else if (!weft_record_is_void(record))
-		weft_bulk_send_ats(&source->conn, remote.handle, WEFT_CAUSE_NONE);
+		weft_bulk_send_ats(&source->session, remote.handle, WEFT_CAUSE_NONE);
 	else if (receive)
 		weft_receive_finish(receive, source, envelope,
 				    (struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_LOST});
@@ -54,7 +54,7 @@ static void discard(struct weft_message *message)
 }
 
 struct revocation {
-	struct weft_conn *conn;
+	struct weft_session *session;
 	weft_handle handle;
 };
 
@@ -63,26 +63,26 @@ static void revoke_claim(struct weft_index_node *claim, void *argument)
 	struct weft_message *message = WEFT_CONTAINER(claim, struct weft_message, claim);
 	const struct revocation *revocation = argument;
 
-	if (&message->unexpected.source->conn != revocation->conn ||
+	if (&message->unexpected.source->session != revocation->session ||
 	    !weft_message_is_record(message) || weft_record_is_void(message) ||
 	    weft_record_handle(message) != revocation->handle)
 		return;
-	weft_bulk_send_ats(revocation->conn, revocation->handle, WEFT_CAUSE_CANCELED);
+	weft_bulk_send_ats(revocation->session, revocation->handle, WEFT_CAUSE_CANCELED);
 	message->epoch--;
 }
 
-bool weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool revoked)
+bool weft_message_give_back(struct weft_session *session, weft_handle handle, bool revoked)
 {
 	struct weft_message *record;
 
-	if (!weft_record_find(conn, handle, &record))
+	if (!weft_record_find(session, handle, &record))
 		return false;
 	if (record) {
-		weft_bulk_send_ats(conn, handle, WEFT_CAUSE_CANCELED);
+		weft_bulk_send_ats(session, handle, WEFT_CAUSE_CANCELED);
 		discard(record);
 	} else if (revoked) {
-		weft_index_visit(&weft_conn_ep(conn)->queues->claimed, revoke_claim,
-				 &(struct revocation){conn, handle});
+		weft_index_visit(&weft_session_ep(session)->queues->claimed, revoke_claim,
+				 &(struct revocation){session, handle});
 	}
 	return true;
 }
@@ -105,7 +105,7 @@ static void discard_records(struct weft_source *source, struct weft_list *queue)
  */
 void weft_message_on_down(struct weft_source *source)
 {
-	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	struct weft_base_ep *ep = weft_session_ep(&source->session);
 
 	weft_source_settle(source, false);
 	if (weft_budget_is_exceeded(ep->budget))
@@ -129,8 +129,8 @@ static void refuse_claim(struct weft_index_node *claim, void *ep)
 	struct weft_message *message = WEFT_CONTAINER(claim, struct weft_message, claim);
 
 	if (weft_message_is_record(message) && !weft_record_is_void(message))
-		weft_bulk_send_ats(&message->unexpected.source->conn, weft_record_handle(message),
-				   WEFT_CAUSE_PEER_CLOSED);
+		weft_bulk_send_ats(&message->unexpected.source->session,
+				   weft_record_handle(message), WEFT_CAUSE_PEER_CLOSED);
 	discard_claim(claim, ep);
 }
 

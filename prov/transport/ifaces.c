@@ -59,44 +59,67 @@ void weft_nics_close(struct weft_nics *nics)
 		weft_verbs_close_md(nics->rails[--nics->count]);
 }
 
+void weft_ifaces_add(struct weft_ifaces *ifaces, struct weft_iface *iface)
+{
+	struct weft_iface **end = &ifaces->first;
+
+	while (*end)
+		end = &(*end)->next;
+	*end = iface;
+	ifaces->rail_count += iface->ops->nic != NULL;
+}
+
 int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop,
 		     const struct weft_nics *nics, const struct weft_settings *settings)
 {
 	int status = weft_shm_open(&ifaces->shm, loop, settings);
+	struct weft_iface *iface;
 
-	ifaces->all[FI_WEFT_SHM] = &ifaces->shm.iface;
-	ifaces->rail_count = nics->count;
-	for (unsigned rail = 0; !status && rail < nics->count; rail++)
-		status = weft_verbs_open(nics->rails[rail], &loop->poller, &loop->trimmer,
-					 &ifaces->all[FI_WEFT_VERBS + rail]);
+	weft_ifaces_add(ifaces, &ifaces->shm.iface);
+	for (unsigned rail = 0; !status && rail < nics->count; rail++) {
+		status = weft_verbs_open(nics->rails[rail], &loop->poller, &loop->trimmer, &iface);
+		if (!status)
+			weft_ifaces_add(ifaces, iface);
+	}
 	return status;
 }
 
-/* Runs the body for each open iface whose transport has the operation. */
-#define FOR_IFACES_WITH(operation, iface, ifaces)                                          \
-	for (struct weft_iface **at = (ifaces)->all, *iface;                               \
-	     at < (ifaces)->all + FI_WEFT_VERBS + weft_max((ifaces)->rail_count, 1); at++) \
-		if (iface = *at, iface && iface->ops->operation)
-
 void weft_ifaces_close(struct weft_ifaces *ifaces)
 {
-	FOR_IFACES_WITH(destroy, iface, ifaces)
+	while (ifaces->first) {
+		struct weft_iface *iface = ifaces->first;
+
+		ifaces->first = iface->next;
 		iface->ops->destroy(iface);
+	}
+}
+
+/* Runs the body for each iface whose transport has the group of operations. */
+#define FOR_IFACES_WITH(group, iface, ifaces) \
+	WEFT_FOR_IFACES(iface, ifaces)        \
+		if (iface->ops->group)
+
+struct weft_iface *weft_ifaces_rail(const struct weft_ifaces *ifaces, unsigned rail)
+{
+	FOR_IFACES_WITH(nic, iface, ifaces)
+		if (iface->rail == rail)
+			return iface;
+	return NULL;
 }
 
 WEFT_NOINLINE void weft_ifaces_flush(struct weft_ifaces *ifaces)
 {
 	ifaces->corked = false;
-	FOR_IFACES_WITH(flush, iface, ifaces)
-		iface->ops->flush(iface);
+	FOR_IFACES_WITH(nic, iface, ifaces)
+		iface->ops->nic->flush(iface);
 }
 
 bool weft_ifaces_arm(struct weft_ifaces *ifaces)
 {
 	bool armed = true;
 
-	FOR_IFACES_WITH(arm, iface, ifaces)
-		armed = armed && iface->ops->arm(iface);
+	WEFT_FOR_IFACES(iface, ifaces)
+		armed = armed && iface->ops->packets.arm(iface);
 	return armed;
 }
 
@@ -104,15 +127,15 @@ uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms)
 {
 	uint64_t next_ms = WEFT_NEVER;
 
-	FOR_IFACES_WITH(tidy, iface, ifaces)
-		next_ms = weft_min(next_ms, iface->ops->tidy(iface, now_ms));
+	FOR_IFACES_WITH(nic, iface, ifaces)
+		next_ms = weft_min(next_ms, iface->ops->nic->tidy(iface, now_ms));
 	return next_ms;
 }
 
 void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use)
 {
-	FOR_IFACES_WITH(add_use, iface, ifaces)
-		iface->ops->add_use(iface, use);
+	FOR_IFACES_WITH(nic, iface, ifaces)
+		iface->ops->nic->add_use(iface, use);
 }
 
 static bool is_on_this_host(const struct weft_address *from, const struct weft_address *to)
@@ -143,33 +166,34 @@ int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports, unsigne
 	if (params->service != WEFT_CONNECTED && weft_address_equal(params->from, params->to))
 		return weft_shm_loop(&ifaces->shm, params->owner, lane);
 	located.to_this_host = transports & WEFT_SHM && is_on_this_host(params->from, params->to);
-	for (; transports && (status == -FI_ECONNREFUSED || status == -FI_EACCES);
-	     transports &= transports - 1) {
-		struct weft_iface *iface = transports & WEFT_SHM ? ifaces->all[FI_WEFT_SHM]
-								 : weft_ifaces_rail(ifaces, rail);
-
-		status = iface->ops->connect(iface, &located, lane);
-	}
+	WEFT_FOR_IFACES(iface, ifaces)
+		if (transports & 1U << iface->transport &&
+		    (!iface->ops->nic || iface->rail == rail) &&
+		    (status == -FI_ECONNREFUSED || status == -FI_EACCES))
+			status = iface->ops->connections.connect(iface, &located, lane);
 	return status;
 }
 
+/* A transport's first iface takes what no other has been called for. */
 struct weft_iface *weft_ifaces_called(const struct weft_ifaces *ifaces,
 				      const struct weft_connreq *connreq)
 {
-	for (unsigned rail = 1; connreq->transport == FI_WEFT_VERBS && rail < ifaces->rail_count;
-	     rail++) {
-		struct weft_iface *iface = weft_ifaces_rail(ifaces, rail);
+	struct weft_iface *first = NULL;
 
-		if (iface->ops->is_called(iface, connreq))
+	WEFT_FOR_IFACES(iface, ifaces) {
+		if (iface->transport != connreq->transport)
+			continue;
+		if (first && iface->ops->nic->is_called(iface, connreq))
 			return iface;
+		first = first ? first : iface;
 	}
-	return ifaces->all[connreq->transport];
+	return first;
 }
 
 int weft_ifaces_open_ud(struct weft_ifaces *ifaces, void *owner, struct weft_lane **lane)
 {
-	FOR_IFACES_WITH(open_ud, iface, ifaces)
-		return iface->ops->open_ud(iface, owner, lane);
+	FOR_IFACES_WITH(datagrams, iface, ifaces)
+		return iface->ops->datagrams->open(iface, owner, lane);
 	return 0;
 }
 
@@ -193,9 +217,9 @@ enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct we
 				     unsigned transports, const struct weft_address *from,
 				     const struct weft_address *to)
 {
-	FOR_IFACES_WITH(diagnose, iface, ifaces)
+	FOR_IFACES_WITH(nic, iface, ifaces)
 		if (used ? used == iface : !(transports & WEFT_SHM) || !is_on_this_host(from, to))
-			return iface->ops->diagnose(iface);
+			return iface->ops->nic->diagnose(iface);
 	return WEFT_CAUSE_NONE;
 }
 

@@ -13,10 +13,10 @@ void weft_listeners_close(struct weft_listeners *listeners)
 {
 	for (size_t i = 0; i < WEFT_COUNT(table); i++)
 		if (listeners->all[i])
-			table[i]->unbind(listeners->all[i]);
+			table[i]->connections.unbind(listeners->all[i]);
 	for (size_t rail = 0; rail < WEFT_MAX_RAILS; rail++)
-		if (listeners->by_hint[rail])
-			listeners->hinted->unlisten_by_hint(listeners->by_hint[rail]);
+		if (listeners->by_ud_address[rail])
+			listeners->by_ud->ud_setup->unlisten(listeners->by_ud_address[rail]);
 	*listeners = (struct weft_listeners){0};
 }
 
@@ -28,7 +28,8 @@ static int bind_once(struct weft_listeners *listeners, unsigned transports,
 
 	for (size_t i = WEFT_COUNT(table); !status && i--;)
 		if (transports & 1U << i)
-			status = table[i]->bind(service, &listeners->address, &listeners->all[i]);
+			status = table[i]->connections.bind(service, &listeners->address,
+							    &listeners->all[i]);
 	if (status)
 		weft_listeners_close(listeners);
 	return status;
@@ -85,12 +86,13 @@ int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_a
 	return 0;
 }
 
-struct weft_iface *weft_ifaces_hinted(const struct weft_ifaces *ifaces, unsigned transports,
-				      enum weft_service service)
+struct weft_iface *weft_ifaces_with_ud_setup(const struct weft_ifaces *ifaces, unsigned transports,
+					     enum weft_service service)
 {
-	for (; transports && service == WEFT_RELIABLE; transports &= transports - 1)
-		if (ifaces->all[weft_lowest_bit(transports)]->hint.queue_pair)
-			return ifaces->all[weft_lowest_bit(transports)];
+	WEFT_FOR_IFACES(iface, ifaces)
+		if (service == WEFT_RELIABLE && transports & 1U << iface->transport &&
+		    iface->ud_address.queue_pair)
+			return iface;
 	return NULL;
 }
 
@@ -98,10 +100,10 @@ int weft_listeners_bind_on(struct weft_listeners *listeners, const struct weft_i
 			   unsigned transports, enum weft_service service,
 			   const struct weft_address *address)
 {
-	const struct weft_iface *hinted = weft_ifaces_hinted(ifaces, transports, service);
+	const struct weft_iface *by_ud = weft_ifaces_with_ud_setup(ifaces, transports, service);
 
 	return weft_listeners_bind(listeners,
-				   hinted && hinted->caps.needs_hints ? WEFT_SHM : transports,
+				   by_ud && by_ud->caps.needs_ud_address ? WEFT_SHM : transports,
 				   service, address);
 }
 
@@ -115,7 +117,7 @@ static int start(struct weft_listeners *listeners, unsigned transports, struct w
 		if (!listeners->all[i] || !(transports & 1U << i))
 			continue;
 		listeners->all[i]->owner = owner;
-		status = table[i]->listen(listeners->all[i], poller);
+		status = table[i]->connections.listen(listeners->all[i], poller);
 	}
 	return status;
 }
@@ -125,22 +127,23 @@ int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *p
 	return start(listeners, WEFT_SHM | WEFT_VERBS, poller, owner);
 }
 
-static int start_by_hint(struct weft_listeners *listeners, struct weft_iface *iface, void *owner)
+static int start_by_ud_address(struct weft_listeners *listeners, struct weft_iface *iface,
+			       void *owner)
 {
-	if (!iface || !iface->hint.queue_pair || listeners->by_hint[iface->rail])
+	if (!iface || !iface->ud_address.queue_pair || listeners->by_ud_address[iface->rail])
 		return 0;
-	listeners->hinted = iface->ops;
-	return iface->ops->listen_by_hint(iface, &listeners->address, owner,
-					  &listeners->by_hint[iface->rail]);
+	listeners->by_ud = iface->ops;
+	return iface->ops->ud_setup->listen(iface, &listeners->address, owner,
+					    &listeners->by_ud_address[iface->rail]);
 }
 
 int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
 			    unsigned transports, enum weft_service service, void *owner)
 {
-	struct weft_iface *hinted = weft_ifaces_hinted(ifaces, transports, service);
+	struct weft_iface *by_ud = weft_ifaces_with_ud_setup(ifaces, transports, service);
 	int status = start(listeners, transports, &ifaces->shm.loop->poller, owner);
 
-	return status ? status : start_by_hint(listeners, hinted, owner);
+	return status ? status : start_by_ud_address(listeners, by_ud, owner);
 }
 
 int weft_listeners_open_rails(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
@@ -149,7 +152,7 @@ int weft_listeners_open_rails(struct weft_listeners *listeners, const struct wef
 	struct weft_address any = {.family = name->family, .host = weft_host_digest()};
 	int status = 0;
 
-	if (weft_ifaces_rail(ifaces, 0)->caps.needs_hints) {
+	if (weft_ifaces_rail(ifaces, 0)->caps.needs_ud_address) {
 		any.port = name->port;
 		listeners->address = any;
 	} else {
@@ -158,7 +161,7 @@ int weft_listeners_open_rails(struct weft_listeners *listeners, const struct wef
 	if (!status)
 		status = start(listeners, WEFT_VERBS, &ifaces->shm.loop->poller, owner);
 	for (unsigned rail = 0; !status && rail < ifaces->rail_count; rail++)
-		status = start_by_hint(listeners, weft_ifaces_rail(ifaces, rail), owner);
+		status = start_by_ud_address(listeners, weft_ifaces_rail(ifaces, rail), owner);
 	if (status)
 		weft_listeners_close(listeners);
 	return status;
@@ -169,5 +172,5 @@ void weft_connreq_reject(struct weft_connreq *connreq, const struct weft_hello *
 	struct weft_private_data data;
 
 	weft_wire_encode_hello(reply, &data);
-	table[connreq->transport]->reject(connreq, &data);
+	table[connreq->transport]->connections.reject(connreq, &data);
 }

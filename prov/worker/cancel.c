@@ -95,7 +95,7 @@ static void abandon_receives(struct weft_endpoint *endpoint)
 		endpoint->worker->domain, {reports_to, &endpoint->base}, WEFT_PEER_CLOSED, 0, 0};
 
 	WEFT_FOR_PEERS(peer, endpoint)
-		weft_eager_skip_rest(&peer->source.conn, &peer->reassembly, WEFT_CANCELED);
+		weft_eager_skip_rest(&peer->source.session, &peer->reassembly, WEFT_CANCELED);
 	weft_message_refuse_claimed(&endpoint->base);
 	abort_all(&ending, WEFT_CANCELED);
 }

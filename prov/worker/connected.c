@@ -6,7 +6,7 @@ const struct weft_address *weft_connected_address(const struct weft_endpoint *en
 {
 	const struct weft_peer *peer = weft_peer_named(endpoint, 0);
 
-	return peer ? &peer->source.conn.address : NULL;
+	return peer ? weft_session_address(&peer->source.session) : NULL;
 }
 
 static int choose_peer(struct weft_endpoint *endpoint, const struct weft_address *address,
@@ -36,7 +36,7 @@ int weft_accept(struct weft_endpoint *endpoint, struct weft_connreq *connreq, co
 	struct weft_peer *peer;
 	unsigned events;
 	int status =
-		endpoint->worker->ifaces.all[connreq->transport]
+		weft_ifaces_called(&endpoint->worker->ifaces, connreq)
 			? choose_peer(endpoint, &connreq->from, data, length, &peer)
 			: weft_refuse(FI_EDOMAIN, FI_LOG_EP_CTRL,
 				      "the request came over %s, but this domain has no device",
@@ -46,7 +46,7 @@ int weft_accept(struct weft_endpoint *endpoint, struct weft_connreq *connreq, co
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
 		return status;
 	}
-	status = weft_conn_accept(weft_peer_review_terms(peer), connreq, &events);
+	status = weft_session_accept(weft_peer_review_terms(peer), connreq, &events);
 	weft_peer_on_events(peer, events);
 	return status;
 }

@@ -10,95 +10,91 @@ static bool on_credit(struct weft_peer *peer, const struct weft_header *header)
 		return false;
 	if (header->type == WEFT_CREDIT)
 		peer->rdma.vouched += (int64_t)header->first;
-	if (weft_conn_oldest(&peer->source.conn, WEFT_Q_ORDERED))
-		weft_conn_flush(&peer->source.conn);
+	if (weft_session_oldest(&peer->source.session, WEFT_Q_ORDERED))
+		weft_session_flush(&peer->source.session);
 	return true;
+}
+
+static bool on_gap(struct weft_peer *peer)
+{
+	return weft_source_report_gap(&peer->source, FI_RECV) ||
+	       weft_session_out_of_memory(&peer->source.session);
 }
 
 /* Returns false for a malformed packet. Only control packets may come amid a message's segments. */
 static bool on_reliable(struct weft_peer *peer, const struct weft_header *header,
 			const void *payload)
 {
-	struct weft_conn *conn = &peer->source.conn;
+	struct weft_session *session = &peer->source.session;
 	bool reassembling = peer->reassembly.received;
 
 	switch (header->type) {
 	case WEFT_EAGER:
 		return !reassembling &&
-		       weft_eager_on_first(conn, &peer->reassembly, &peer->source.credit,
+		       weft_eager_on_first(session, &peer->reassembly, &peer->source.credit,
 					   &peer->acks, header, payload);
 	case WEFT_SEGMENT:
-		return reassembling && weft_eager_on_segment(conn, &peer->reassembly, &peer->acks,
-							     payload, header->length);
+		return reassembling && weft_eager_on_segment(session, &peer->reassembly,
+							     &peer->acks, payload, header->length);
 	case WEFT_RTS:
 		return !reassembling && weft_rndv_on_rts(&peer->source, header, payload);
 	case WEFT_EAGER_RTS:
 		return !reassembling && weft_rndv_on_eager_rts(&peer->source, header, payload);
 	case WEFT_CTS:
-		return weft_bulk_on_cts(conn, header, payload);
+		return weft_bulk_on_cts(session, header, payload);
 	case WEFT_DATA:
 	case WEFT_PUSH:
-		return weft_bulk_on_data(conn, header, payload);
+		return weft_bulk_on_data(session, header, payload);
 	case WEFT_ATS:
-		return header->first & WEFT_READ_HANDLE ? weft_rma_on_read_refusal(conn, header)
-							: weft_bulk_on_ats(conn, header);
+		return header->first & WEFT_READ_HANDLE ? weft_rma_on_read_refusal(session, header)
+							: weft_bulk_on_ats(session, header);
 	case WEFT_CANCEL:
-		return weft_on_cancel(conn, header);
+		return weft_on_cancel(session, header);
 	case WEFT_WRITE:
 	case WEFT_READ:
 	case WEFT_ATOMIC:
 	case WEFT_LONG_WRITE:
 	case WEFT_LONG_READ:
-		return weft_rma_on_request(conn, &peer->acks, &peer->source.bulk, header, payload);
+		return weft_rma_on_request(session, &peer->acks, &peer->source.bulk, header,
+					   payload);
 	case WEFT_READ_RTS:
-		return weft_rma_on_read_rts(conn, &peer->source.bulk, header, payload);
+		return weft_rma_on_read_rts(session, &peer->source.bulk, header, payload);
 	case WEFT_KEY_TABLE:
 	case WEFT_FENCE:
-		return weft_rdma_on_packet(conn, &peer->rdma, header, payload);
+		return weft_rdma_on_packet(session, &peer->rdma, header, payload);
 	case WEFT_WROTE:
-		return weft_rma_on_wrote(conn, header);
-	case WEFT_RAILS:
-		return weft_conn_on_rails(conn, header, payload);
-	case WEFT_WANT_STRIPES:
-	case WEFT_STRIPE_DOWN:
-		return weft_conn_on_stripe_packet(conn, header);
+		return weft_rma_on_wrote(session, header);
+	case WEFT_GAP:
+		return on_gap(peer);
 	case WEFT_ACK:
-		return weft_on_ack(conn, header->word);
+		return weft_on_ack(session, header->word);
 	case WEFT_REPLY:
-		return weft_on_reply(conn, header, payload);
+		return weft_on_reply(session, header, payload);
 	case WEFT_CREDIT:
 	case WEFT_RTS_CREDIT:
 		return on_credit(peer, header);
-	case WEFT_PARK:
-		if (conn->session.id)
-			weft_conn_on_park(conn, header);
-		return conn->session.id;
-	case WEFT_RESUME_AT:
-		conn->session.port = (uint16_t)header->word;
-		return conn->local->service == WEFT_CONNECTED;
-	case WEFT_FIN:
-		conn->fin_received = true;
-		return true;
 	default:
-		return false;
+		return weft_session_on_packet(session, header, payload);
 	}
 }
 
-/* Before a lapse, only messages could have been reported as sent. All else has failed by now. */
+/* Before expiry, only messages could have been reported as sent. All else has failed by now. */
 static bool on_stale(struct weft_peer *peer, const struct weft_header *header, const void *payload)
 {
-	struct weft_conn *conn = &peer->source.conn;
+	struct weft_session *session = &peer->source.session;
 
 	switch (header->type) {
 	case WEFT_EAGER:
 		return !peer->reassembly.received &&
-		       weft_eager_on_stale(conn, &peer->reassembly, header, payload);
+		       weft_eager_on_stale(session, &peer->reassembly, header, payload);
 	case WEFT_SEGMENT:
+	case WEFT_GAP:
 		return on_reliable(peer, header, payload);
+	case WEFT_TOMBSTONE:
 	case WEFT_RESET:
-		weft_eager_on_down(conn, &peer->reassembly, WEFT_PEER_SILENT);
-		conn->session.rx_era = header->word;
-		return true;
+		weft_eager_on_down(session, &peer->reassembly, WEFT_PEER_SILENT);
+		return header->type == WEFT_TOMBSTONE ||
+		       weft_session_on_packet(session, header, payload);
 	default:
 		return true;
 	}
@@ -114,51 +110,48 @@ static bool on_datagram(struct weft_peer *peer, const struct weft_header *header
 
 static void handle(struct weft_peer *peer, const struct weft_header *header, const void *payload)
 {
-	struct weft_conn *conn = &peer->source.conn;
-	bool datagram = conn->local->service == WEFT_DATAGRAM;
-	bool stale = weft_session_is_stale(&conn->session);
+	struct weft_session *session = &peer->source.session;
+	bool datagram = weft_session_local(session)->service == WEFT_DATAGRAM;
+	bool stale = weft_session_is_stale(session);
 
 	if (payload && (datagram ? on_datagram
 			: stale	 ? on_stale
 				 : on_reliable)(peer, header, payload))
 		return;
 	weft_warn(FI_LOG_EP_DATA, "%s sent a malformed packet of type %u",
-		  weft_address_text(&conn->address).text, header->type);
-	weft_conn_disable_rx(conn, FI_EIO, WEFT_CAUSE_MALFORMED);
+		  weft_address_text(weft_session_address(session)).text, header->type);
+	weft_session_deafen(session, (struct weft_failure){FI_EIO, WEFT_CAUSE_MALFORMED});
 }
 
 WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
 				      const void *payload)
 {
-	struct weft_conn *conn = &peer->source.conn;
+	struct weft_session *session = &peer->source.session;
 
-	conn->stalled = false;
-	if (conn->rx_disabled)
+	if (!weft_session_receives(session))
 		return true;
-	/*
-	 * This may be our last poll for long, and the peer's reads and writes wait for the word.
-	 * After a lapse, that must not overtake the RESET.
-	 */
-	if (conn->provisional && !conn->failure.error && !conn->session.era)
-		weft_rdma_announce(conn, &peer->rdma);
+	/* This may be our last poll for long, and the peer's reads and writes wait for the word. */
+	if (weft_session_may_answer_early(session))
+		weft_rdma_announce(session, &peer->rdma);
 	if (!payload || peer->identified || weft_peer_identify(peer))
 		handle(peer, header, payload);
 	else
-		weft_conn_stall(conn);
-	peer->source.plain = !conn->rx_disabled && !conn->stalled && !peer->reassembly.received &&
-			     !weft_session_is_stale(&conn->session);
+		weft_session_stall(session);
+	peer->source.plain = weft_session_reception(session) == WEFT_RECEIVING &&
+			     !peer->reassembly.received && !weft_session_is_stale(session);
 	/* The rest of a long message is on its way. */
 	if ((peer->reassembly.received || peer->source.bulk.gets) &&
-	    weft_conn_caps(conn)->commit_delivers)
-		weft_ifaces_dwell(conn->local->cm->ifaces)->expects_answer = true;
-	return !conn->stalled;
+	    weft_session_caps(session)->commit_delivers)
+		weft_ifaces_dwell(weft_session_local(session)->sessions->ifaces)->expects_answer =
+			true;
+	return weft_session_reception(session) != WEFT_STALLED;
 }
 
 WEFT_INLINE bool on_packet(void *owner, enum fi_weft_transport transport,
 			   const struct weft_header *header, const void *payload)
 {
-	struct weft_peer *peer = weft_conn_peer(owner);
-	struct weft_local *local = peer->source.conn.local;
+	struct weft_peer *peer = weft_session_peer(owner);
+	struct weft_local *local = weft_session_local(&peer->source.session);
 
 	if (weft_likely(payload && peer->source.plain) &&
 	    weft_eager_on_short(&peer->source, &peer->source.credit, header, payload)) {
@@ -176,7 +169,7 @@ static WEFT_NOINLINE void from_lane(struct weft_lane *lane, size_t limit)
 
 static WEFT_NOINLINE void from_nic(weft_nic *nic)
 {
-	weft_nic_receive(nic, on_packet, weft_conn_on_lane_failure);
+	weft_nic_receive(nic, on_packet, weft_session_on_lane_failure);
 }
 
 WEFT_HOT bool weft_worker_poll(struct weft_worker *worker)
@@ -191,8 +184,13 @@ bool weft_worker_await(struct weft_worker *worker, uint64_t limit)
 				 (struct weft_receivers){from_lane, from_nic});
 }
 
-void weft_conn_take_arrivals(struct weft_conn *conn)
+void weft_session_take_arrivals(struct weft_session *session)
 {
-	weft_lane_drain(conn->local->cm->ifaces, conn->lane,
+	weft_lane_drain(weft_session_local(session)->sessions->ifaces, weft_session_lane(session),
 			(struct weft_receivers){from_lane, from_nic});
+}
+
+void weft_worker_drain_nics(struct weft_worker *worker)
+{
+	weft_nics_drain(&worker->ifaces, (struct weft_receivers){from_lane, from_nic});
 }

@@ -46,7 +46,7 @@ int weft_domain_start(struct weft_domain *domain, int mr_mode)
 void weft_domain_stop(struct weft_domain *domain)
 {
 	WEFT_FOR_WORKERS(worker, domain)
-		weft_async_stop(&worker->loop);
+		weft_agent_leave(&worker->loop);
 	WEFT_FOR_WORKERS(worker, domain)
 		weft_worker_close(worker);
 	weft_keys_destroy(&domain->keys);
@@ -106,8 +106,8 @@ void weft_domain_make_automatic(struct weft_domain *domain)
 {
 	domain->automatic = true;
 	WEFT_FOR_WORKERS(worker, domain) {
-		worker->loop.async.permanent = true;
-		weft_async_start(&worker->loop);
+		worker->loop.agency.is_permanent = true;
+		weft_agent_summon(&worker->loop);
 	}
 }
 

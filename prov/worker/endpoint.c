@@ -8,7 +8,7 @@ static void use_worker(struct weft_endpoint *endpoint, struct weft_worker *worke
 {
 	endpoint->worker = worker;
 	endpoint->base.pools = &worker->pools;
-	endpoint->base.local.cm = &worker->cm;
+	endpoint->base.local.sessions = &worker->sessions;
 }
 
 static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
@@ -35,7 +35,7 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 			  .job_key = attr->job_key,
 			  .incarnation = weft_unique_number(),
 			  .context = attr->context}};
-	weft_local_init_lists(&ep->local);
+	weft_local_init(&ep->local);
 	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
 		weft_matcher_init(&ep->matchers[i]);
 	weft_index_init(&ep->receives_by_context);
@@ -48,7 +48,7 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 
 static void destroy_base(struct weft_base_ep *ep)
 {
-	weft_list_remove(&ep->local.crowded_node);
+	weft_local_destroy(&ep->local);
 	for (size_t i = 0; i < WEFT_COUNT(ep->matchers); i++)
 		weft_matcher_destroy(&ep->matchers[i]);
 	weft_index_destroy(&ep->receives_by_context);
@@ -190,7 +190,7 @@ void weft_endpoint_close(struct weft_endpoint *endpoint)
 	weft_peer_forget_names(endpoint);
 	leave_shared_queues(endpoint, queues);
 	if (ep->local.ud)
-		weft_source_release(weft_conn_source(ep->local.ud));
+		weft_source_release(weft_session_source(ep->local.ud));
 	destroy_base(ep);
 	weft_standby_close(endpoint);
 	weft_index_destroy(&endpoint->triggers);
@@ -206,7 +206,7 @@ int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_
 	struct weft_listeners *listeners = &endpoint->listeners;
 	int status = local->service == WEFT_CONNECTED
 			     ? weft_listeners_reserve(listeners, address)
-			     : weft_listeners_bind_on(listeners, local->cm->ifaces,
+			     : weft_listeners_bind_on(listeners, local->sessions->ifaces,
 						      local->transports, local->service, address);
 
 	local->address = weft_address_identity(&listeners->address);
@@ -237,7 +237,7 @@ int weft_endpoint_set_transports(struct weft_endpoint *endpoint, unsigned transp
 static int open_ud(struct weft_endpoint *endpoint)
 {
 	struct weft_peer *anyone = weft_peer_obtain(endpoint, &(struct weft_address){0});
-	int status = anyone ? weft_conn_open_ud(&anyone->source.conn) : -FI_ENOMEM;
+	int status = anyone ? weft_session_open_ud(&anyone->source.session) : -FI_ENOMEM;
 
 	if (endpoint->base.local.ud)
 		weft_credit_open(&anyone->source.credit, endpoint->base.budget, WEFT_UNMETERED);
@@ -286,7 +286,7 @@ int weft_endpoint_enable(struct weft_endpoint *endpoint,
 	if (!status && local->service == WEFT_DATAGRAM && !local->ud)
 		status = open_ud(endpoint);
 	if (!status && local->service != WEFT_CONNECTED)
-		status = weft_listeners_start_on(&endpoint->listeners, local->cm->ifaces,
+		status = weft_listeners_start_on(&endpoint->listeners, local->sessions->ifaces,
 						 local->transports, local->service, local);
 	weft_loop_hurry(&endpoint->worker->loop);
 	return status;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Takes an endpoint's connections down in order, so that what was reported as sent arrives. */
+/* Takes an endpoint's sessions down in order, so that what was reported as sent arrives. */
 #include "internal.h"
 
 static bool drain_all(void *endpoint)
@@ -7,14 +7,14 @@ static bool drain_all(void *endpoint)
 	bool drained = true;
 
 	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
-		drained &= weft_conn_drain(&peer->source.conn);
+		drained &= weft_session_drain(&peer->source.session);
 	return drained;
 }
 
 static bool is_flushed(void *endpoint)
 {
 	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
-		if (peer->source.conn.unflushed || weft_conn_holds_lapsed_sends(&peer->source.conn))
+		if (!weft_session_is_flushed(&peer->source.session))
 			return false;
 	return true;
 }
@@ -40,7 +40,7 @@ void weft_endpoint_disconnect(struct weft_endpoint *endpoint)
 	weft_listeners_close(&endpoint->listeners);
 	weft_listeners_close(&endpoint->base.local.resumption);
 	WEFT_FOR_PEERS(peer, endpoint)
-		if (weft_conn_is_active(&peer->source.conn))
-			weft_conn_cut(&peer->source.conn, WEFT_CANCELED);
+		if (weft_session_is_active(&peer->source.session))
+			weft_session_cut(&peer->source.session, WEFT_CANCELED);
 	weft_worker_control(endpoint->worker);
 }

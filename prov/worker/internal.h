@@ -11,7 +11,7 @@
 #include "weft/proto/rndv.h"
 #include "weft/worker/endpoint.h"
 
-/* A connection, and each protocol's state for it. It lasts while it is referenced or active. */
+/* A session, and each protocol's state for it. It lasts while it is referenced or active. */
 struct weft_peer {
 	struct weft_source source;
 
@@ -29,13 +29,14 @@ struct weft_peer {
 	struct weft_list hash_node, endpoint_node;
 };
 
-_Static_assert(offsetof(struct weft_peer, source.conn.lane) <= WEFT_CACHE_LINE,
+_Static_assert(offsetof(struct weft_peer, source.session) + WEFT_SESSION_HOT_BYTES <=
+		       WEFT_CACHE_LINE,
 	       "a short message touches only the first cache line");
 
 _Static_assert(sizeof(struct weft_peer) + 4 * sizeof(void *) <= WEFT_PEER_SIZE,
 	       "a peer without a lane costs at most 1 KiB, with its share of the tables");
 
-#define weft_conn_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source.conn)
+#define weft_session_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source.session)
 #define weft_source_peer(pointer) WEFT_CONTAINER(pointer, struct weft_peer, source)
 #define weft_local_endpoint(pointer) WEFT_CONTAINER(pointer, struct weft_endpoint, base.local)
 
@@ -87,36 +88,30 @@ WEFT_INLINE int weft_peer_resolve(struct weft_endpoint *endpoint, fi_addr_t inde
 /* dispatch.c. These hand what has arrived to the protocols. A poll is true if anything came. */
 bool weft_worker_poll(struct weft_worker *worker);
 bool weft_worker_await(struct weft_worker *worker, uint64_t limit);
-void weft_conn_take_arrivals(struct weft_conn *conn);
+void weft_session_take_arrivals(struct weft_session *session);
+void weft_worker_drain_nics(struct weft_worker *worker);
 
-/* Any packet, checked in full. A malformed one fails the connection. False if it must wait. */
+/* Any packet, checked in full. A malformed one fails the session. False if it must wait. */
 bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
 			const void *payload);
 
 /* events.c */
 
 /* Precedes each hello, which says whether the peer gets a first window. */
-struct weft_conn *weft_peer_review_terms(struct weft_peer *peer);
+struct weft_session *weft_peer_review_terms(struct weft_peer *peer);
 void weft_peer_connect(struct weft_peer *peer);
 void weft_peer_connect_by(struct weft_peer *peer, uint64_t deadline_ms);
 void weft_peer_on_events(struct weft_peer *peer, unsigned events);
 void weft_worker_serve_descriptors(struct weft_worker *worker);
-void weft_worker_reap(struct weft_worker *worker);
 
-/* Tries again to reap the connections whose lanes had more to read. Returns when to do so next. */
-uint64_t weft_worker_reap_unread(struct weft_worker *worker, uint64_t now_ms);
+/* Advances the sessions that are ready. */
+void weft_worker_serve_sessions(struct weft_worker *worker);
 
 /* liveness.c */
 void weft_peer_on_directed_receive(struct weft_peer *peer);
 
-/* Calls at the absent peers whose time has come. Returns when the next one's will. */
-uint64_t weft_worker_call_absent(struct weft_worker *worker, uint64_t now_ms);
-
-/* Whether anything would wait for ever if the connection's peer fell silent. */
-bool weft_conn_is_awaited(struct weft_conn *conn);
-
-/* The same for a parked one, which also lasts for ever if nothing else refers to it. */
-bool weft_conn_must_be_checked(struct weft_conn *conn);
+/* Calls at the absent peers whose time has come. */
+void weft_worker_call_absent(struct weft_timer *timer);
 
 /* trigger.c */
 bool weft_trigger_cancel(struct weft_endpoint *endpoint, void *context);

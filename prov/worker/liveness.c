@@ -11,7 +11,7 @@
 /* Shared queues have no address, so a member calls for them. NULL if there is none that can. */
 static struct weft_endpoint *caller_for(const struct weft_peer *identity)
 {
-	struct weft_base_ep *ep = weft_conn_ep(&identity->source.conn);
+	struct weft_base_ep *ep = weft_session_ep(&identity->source.session);
 
 	if (!ep->local.address.family)
 		ep = WEFT_LIST_FIRST(&ep->members, struct weft_base_ep, member_node);
@@ -24,13 +24,15 @@ static void call(struct weft_peer *identity, uint64_t deadline_ms)
 {
 	struct weft_endpoint *caller = caller_for(identity);
 	struct weft_peer *peer =
-		caller ? weft_peer_obtain(caller, &identity->source.conn.address) : NULL;
+		caller ? weft_peer_obtain(caller, weft_session_address(&identity->source.session))
+		       : NULL;
 
-	if (peer && !peer->source.conn.hint.queue_pair)
-		weft_conn_take_hint(&peer->source.conn, identity->source.conn.hint);
+	if (peer && !weft_session_ud_address(&peer->source.session).queue_pair)
+		weft_session_take_ud_address(&peer->source.session,
+					     weft_session_ud_address(&identity->source.session));
 	if (!peer || (peer != identity && !weft_peer_identify(peer)))
 		weft_peer_expect(identity);
-	else if (peer->source.conn.state == WEFT_CONN_IDLE)
+	else if (weft_session_is_at_rest(&peer->source.session))
 		weft_peer_connect_by(peer, deadline_ms);
 	if (peer)
 		weft_source_release(&peer->source);
@@ -38,7 +40,8 @@ static void call(struct weft_peer *identity, uint64_t deadline_ms)
 
 void weft_peer_on_directed_receive(struct weft_peer *peer)
 {
-	if (peer->source.lanes || peer->source.conn.local->service != WEFT_RELIABLE)
+	if (peer->source.lanes ||
+	    weft_session_local(&peer->source.session)->service != WEFT_RELIABLE)
 		return;
 	/* One attempt shows whether a lost peer is back. */
 	if (peer->source.lost)
@@ -47,37 +50,22 @@ void weft_peer_on_directed_receive(struct weft_peer *peer)
 		weft_peer_expect(peer);
 }
 
-uint64_t weft_worker_call_absent(struct weft_worker *worker, uint64_t now_ms)
+void weft_worker_call_absent(struct weft_timer *timer)
 {
-	uint64_t timeout_ms = worker->cm.settings->timeout_ms;
+	struct weft_worker *worker = WEFT_CONTAINER(timer, struct weft_worker, absence_timer);
+	uint64_t timeout_ms = worker->sessions.settings->timeout_ms;
 	struct weft_peer *peer;
 
 	while ((peer = WEFT_LIST_FIRST(&worker->absent, struct weft_peer, absent_node))) {
 		uint64_t due_ms = peer->absent_since_ms + timeout_ms / PARTS_OF_TIMEOUT + 1;
 
-		if (now_ms < due_ms)
-			return due_ms;
+		if (weft_clock_ms() < due_ms) {
+			weft_loop_set(&worker->loop, timer, due_ms);
+			return;
+		}
 		weft_list_remove(&peer->absent_node);
 		if (!peer->source.lanes && weft_peer_is_referred_to(peer) &&
 		    weft_posted_for_source(&peer->source))
 			call(peer, peer->absent_since_ms + timeout_ms);
 	}
-	return WEFT_NEVER;
-}
-
-bool weft_conn_is_awaited(struct weft_conn *conn)
-{
-	const struct weft_peer *peer = weft_conn_peer(conn);
-
-	return peer->sendq.accepted || peer->reassembly.received || peer->source.bulk.gets ||
-	       peer->source.bulk.offers || conn->local->service == WEFT_CONNECTED ||
-	       weft_peer_is_referred_to(peer) ||
-	       weft_peer_is_referred_to(weft_source_peer(peer->source.identity));
-}
-
-bool weft_conn_must_be_checked(struct weft_conn *conn)
-{
-	const struct weft_peer *peer = weft_conn_peer(conn);
-
-	return weft_conn_is_awaited(conn) || !peer->source.references;
 }

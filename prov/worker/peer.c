@@ -13,18 +13,20 @@ static uint64_t hash_for(struct weft_address address)
 
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
-	return hash_for(WEFT_CONTAINER(node, struct weft_peer, hash_node)->source.conn.address);
+	return hash_for(*weft_session_address(
+		&WEFT_CONTAINER(node, struct weft_peer, hash_node)->source.session));
 }
 
 static void free_if_inactive(struct weft_source *source)
 {
-	struct weft_peer *peer = weft_conn_peer(&source->conn);
+	struct weft_peer *peer = weft_session_peer(&source->session);
 	struct weft_source *identity = source->identity;
 
-	if (weft_conn_is_active(&source->conn))
+	if (weft_session_is_active(&source->session))
 		return;
-	weft_hash_remove(&weft_local_endpoint(source->conn.local)->peers_by_address,
-			 &peer->hash_node);
+	weft_hash_remove(
+		&weft_local_endpoint(weft_session_local(&source->session))->peers_by_address,
+		&peer->hash_node);
 	weft_list_remove(&peer->endpoint_node);
 	weft_list_remove(&peer->absent_node);
 	weft_pool_put(peer);
@@ -50,7 +52,7 @@ static struct weft_peer *create(struct weft_endpoint *endpoint, const struct wef
 	*peer = (struct weft_peer){
 		.source = {.identity = &peer->source, .index = FI_ADDR_NOTAVAIL, .plain = true}};
 	weft_list_init(&peer->source.records.starved_node);
-	weft_conn_init(&peer->source.conn, &endpoint->base.local, address);
+	weft_session_init(&peer->source.session, &endpoint->base.local, address);
 	/* A receive that names such a peer has nothing to wait for. */
 	peer->source.lost =
 		endpoint->base.local.service != WEFT_CONNECTED &&
@@ -69,7 +71,7 @@ static struct weft_peer *find(struct weft_endpoint *endpoint, const struct weft_
 		weft_hash_bucket(&endpoint->peers_by_address, hash_for(*address));
 
 	WEFT_FOREACH(struct weft_peer, peer, bucket, hash_node)
-		if (weft_address_equal(&peer->source.conn.address, address))
+		if (weft_address_equal(weft_session_address(&peer->source.session), address))
 			return peer;
 	return NULL;
 }
@@ -94,7 +96,7 @@ static struct weft_peer *find_session(struct weft_endpoint *endpoint,
 		weft_hash_bucket(&endpoint->peers_by_address, hash_for(*address));
 
 	WEFT_FOREACH(struct weft_peer, peer, bucket, hash_node)
-		if (id && peer->source.conn.session.id == id)
+		if (id && weft_session_id(&peer->source.session) == id)
 			return peer;
 	return NULL;
 }
@@ -119,8 +121,9 @@ struct weft_peer *weft_peer_obtain_caller(struct weft_endpoint *endpoint,
 	if (known)
 		return weft_source_peer(weft_source_hold(&known->source));
 	other.host = (uint32_t)weft_address_hash(&connreq->to) | 1;
-	bool is_other = (first && !weft_conn_answers_at(&first->source.conn, &connreq->to)) ||
-			(find(endpoint, &other) && find(endpoint, &other)->source.conn.session.id);
+	bool is_other = (first && !weft_session_answers_at(&first->source.session, &connreq->to)) ||
+			(find(endpoint, &other) &&
+			 weft_session_id(&find(endpoint, &other)->source.session));
 	return weft_peer_obtain(endpoint, is_other ? &other : &connreq->from);
 }
 
@@ -135,14 +138,17 @@ static void depend_on(struct weft_peer *peer, struct weft_source *identity)
 bool weft_peer_identify(struct weft_peer *peer)
 {
 	struct weft_source *source = &peer->source;
-	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	struct weft_base_ep *ep = weft_session_ep(&source->session);
 	/* A connected endpoint's hello holds the application's data in this place. */
-	unsigned context = ep->attr.service == WEFT_RELIABLE ? source->conn.remote.context : 0;
-	struct weft_address first = weft_address_identity(&source->conn.address);
+	unsigned context = ep->attr.service == WEFT_RELIABLE
+				   ? weft_session_hello(&source->session)->context
+				   : 0;
+	struct weft_address first = weft_address_identity(weft_session_address(&source->session));
 
 	first.port = (uint16_t)(first.port - context);
 	if (!peer->identified &&
-	    (ep->queues != ep || !weft_address_equal(&first, &source->conn.address))) {
+	    (ep->queues != ep ||
+	     !weft_address_equal(&first, weft_session_address(&source->session)))) {
 		struct weft_peer *whole =
 			weft_peer_obtain(weft_local_endpoint(&ep->queues->local), &first);
 		if (!whole)
@@ -158,13 +164,14 @@ bool weft_peer_identify(struct weft_peer *peer)
 
 void weft_peer_expect(struct weft_peer *peer)
 {
-	struct weft_worker *worker = weft_local_endpoint(peer->source.conn.local)->worker;
+	struct weft_worker *worker =
+		weft_local_endpoint(weft_session_local(&peer->source.session))->worker;
 
 	if (weft_list_linked(&peer->absent_node))
 		return;
 	/* Only the oldest sets the timer. */
 	if (weft_list_empty(&worker->absent))
-		weft_loop_hurry(&worker->loop);
+		weft_loop_set(&worker->loop, &worker->absence_timer, weft_clock_ms() + 1);
 	peer->absent_since_ms = weft_clock_ms();
 	weft_list_append(&worker->absent, &peer->absent_node);
 }
@@ -205,7 +212,8 @@ static bool grow_names(struct weft_endpoint *endpoint, fi_addr_t index)
 
 int weft_peer_name(struct weft_peer *peer, fi_addr_t index)
 {
-	struct weft_endpoint *endpoint = weft_local_endpoint(peer->source.conn.local);
+	struct weft_endpoint *endpoint =
+		weft_local_endpoint(weft_session_local(&peer->source.session));
 
 	if (index >= endpoint->named_count && !grow_names(endpoint, index)) {
 		weft_source_release(&peer->source);
@@ -255,13 +263,13 @@ int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct we
 			     ? look_up_context(endpoint, *address,
 					       index >> weft_lowest_bit(~av->index_mask), peer)
 			     : look_up_whole(endpoint, address, index, peer);
-	if (!status && !((*peer)->source.conn.session.id && index & ~av->index_mask))
-		weft_conn_take_hint(&(*peer)->source.conn,
-				    weft_av_hint_at(av, index & av->index_mask));
+	if (!status && !(weft_session_id(&(*peer)->source.session) && index & ~av->index_mask))
+		weft_session_take_ud_address(&(*peer)->source.session,
+					     weft_av_ud_address_at(av, index & av->index_mask));
 	return status;
 }
 
-/* The lane stays: it may hold accepted sends, and the peer may go on sending over it. */
+/* A lane stays: it may hold accepted sends, and the peer may go on sending over it. */
 static void forget_index(struct weft_endpoint *endpoint, fi_addr_t index,
 			 const struct weft_address *address)
 {
@@ -270,7 +278,10 @@ static void forget_index(struct weft_endpoint *endpoint, fi_addr_t index,
 	if (!peer)
 		return;
 	peer->source.index = FI_ADDR_NOTAVAIL;
-	if (weft_peer_named(endpoint, index)) {
+	bool was_named = weft_peer_named(endpoint, index);
+	if (peer->names == was_named)
+		weft_session_forget(&peer->source.session);
+	if (was_named) {
 		endpoint->named[index] = NULL;
 		peer->names--;
 		weft_source_release(&peer->source);

@@ -7,55 +7,28 @@
 #define PASSES_PER_SLACK_CHECK 32
 #define READER_PATIENCE_NS 200000
 
-/* Returns when the next attempt is due. */
-static uint64_t retry_connections(struct weft_worker *worker, uint64_t now_ms)
-{
-	uint64_t next_ms = WEFT_NEVER;
-
-	/* One that fails again rejoins the list with a later time. */
-	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node) {
-		if (conn->retry_at_ms > now_ms)
-			continue;
-		weft_peer_connect(weft_conn_peer(conn));
-		/* It may now need one of the timers that have been served already. */
-		next_ms = now_ms + 1;
-	}
-	weft_worker_reap(worker);
-	WEFT_FOREACH(struct weft_conn, conn, &worker->cm.retrying, state_node)
-		next_ms = weft_min(next_ms, conn->retry_at_ms);
-	return next_ms;
-}
-
 static void serve_timers(struct weft_worker *worker)
 {
+	struct weft_loop *loop = &worker->loop;
 	uint64_t now_ms = weft_clock_ms();
-	uint64_t next_ms = weft_worker_call_absent(worker, now_ms);
 
-	next_ms = weft_min(next_ms, weft_cm_keepalive(&worker->cm, now_ms, weft_conn_is_awaited));
-	next_ms = weft_min(next_ms, weft_worker_reap_unread(worker, now_ms));
-	next_ms = weft_min(next_ms, weft_cm_heal(&worker->cm, now_ms));
-	next_ms = weft_min(next_ms,
-			   weft_cm_check_parked(&worker->cm, now_ms, weft_conn_must_be_checked));
-	next_ms = weft_min(next_ms,
-			   weft_cm_tend_stripes(&worker->cm, now_ms, weft_conn_take_arrivals));
-	next_ms = weft_min(next_ms, weft_cm_tend(&worker->cm, now_ms));
-	next_ms = weft_min(next_ms, retry_connections(worker, now_ms));
-	next_ms = weft_min(next_ms, weft_trimmer_run(&worker->loop.trimmer, now_ms));
+	weft_timers_run(&loop->timers, now_ms);
+	weft_worker_serve_sessions(worker);
+	uint64_t next_ms = weft_trimmer_run(&loop->trimmer, now_ms);
 	next_ms = weft_min(next_ms, weft_ifaces_tidy(&worker->ifaces, now_ms));
 	next_ms = weft_min(next_ms, weft_memory_trim(&worker->domain->memory, now_ms));
-	weft_loop_set_timer(&worker->loop, next_ms);
+	weft_loop_wake_at(loop, weft_min(next_ms, weft_timers_next(&loop->timers)));
 }
 
 static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
 {
-	weft_worker_reap(worker);
+	weft_worker_serve_sessions(worker);
 	weft_worker_serve_descriptors(worker);
 	weft_worker_fire_triggers(worker);
 	if (!worker->loop.control_interval)
 		serve_timers(worker);
 	if (weft_memory_needs_refresh(&worker->domain->memory))
 		weft_memory_refresh(&worker->domain->memory);
-	weft_async_tend(&worker->loop);
 }
 
 /*
@@ -96,8 +69,7 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 	if (weft_unlikely(!worker->passes_to_slack_check--))
 		look_for_slack(worker);
 	if (!loop->control_interval || weft_memory_needs_refresh(&worker->domain->memory) ||
-	    weft_async_needs_tending(&loop->async) || !weft_list_empty(&loop->due_counters) ||
-	    weft_poller_next(&loop->poller))
+	    !weft_list_empty(&loop->due_counters) || weft_poller_next(&loop->poller))
 		serve_all(worker);
 	weft_loop_end_control(loop);
 	if (worker->domain->worker_count > 1)
@@ -107,8 +79,8 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 
 WEFT_INLINE void end_round(struct weft_worker *worker, bool busy)
 {
-	if (weft_unlikely(!weft_list_empty(&worker->cm.due)))
-		weft_cm_flush(&worker->cm);
+	if (weft_unlikely(!weft_list_empty(&worker->sessions.due)))
+		weft_sessions_flush(&worker->sessions);
 	/* What a waiter armed has been used up. */
 	if (busy)
 		weft_subscriptions_notify(&worker->loop.waiters);
@@ -122,20 +94,12 @@ WEFT_HOT void weft_worker_progress(struct weft_worker *worker)
 	end_round(worker, weft_worker_poll(worker));
 }
 
-static bool has_backlog(const struct weft_cm *cm)
-{
-	WEFT_FOREACH(struct weft_conn, conn, &cm->due, due_node)
-		if (!conn->fast_lane)
-			return true;
-	return false;
-}
-
 /* Queued work would be held up, and so would another thread that wants the lock. */
 WEFT_INLINE bool may_dwell(struct weft_worker *worker, const struct weft_cq *cq)
 {
 	return weft_ifaces_dwell(&worker->ifaces)->expects_answer && cq->direct.room &&
 	       !cq->direct.filled && !worker->loop.lock.is_held_by_mutex &&
-	       !has_backlog(&worker->cm);
+	       !weft_sessions_have_backlog(&worker->sessions);
 }
 
 /* A target of one-sided operations answers without an entry, and then awaits the next. */
@@ -168,12 +132,24 @@ bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subsc
 {
 	look_for_slack(worker);
 	weft_worker_control(worker);
-	weft_cm_flush(&worker->cm);
-	if (weft_cm_await_room(&worker->cm) && weft_ifaces_arm(&worker->ifaces))
+	weft_sessions_flush(&worker->sessions);
+	if (weft_sessions_await_room(&worker->sessions) && weft_ifaces_arm(&worker->ifaces))
 		weft_list_include(&worker->loop.waiters, &subscription->node);
 	else
 		weft_subscriptions_notify(&worker->loop.waiters);
 	/* If this finds anything, it ends the subscription again. */
 	weft_worker_progress(worker);
 	return weft_list_linked(&subscription->node);
+}
+
+/* Unless work waits for it, the agent leaves what has arrived to the program's own polls. */
+bool weft_worker_attend(struct weft_loop *loop)
+{
+	struct weft_worker *worker = WEFT_CONTAINER(loop, struct weft_worker, loop);
+
+	if (!weft_agent_is_needed(loop) && loop->agency.is_vigilant) {
+		weft_worker_control(worker);
+		weft_sessions_flush(&worker->sessions);
+	}
+	return !weft_agent_is_needed(loop) || weft_worker_arm(worker, &loop->agency.subscription);
 }

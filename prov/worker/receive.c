@@ -23,7 +23,7 @@ static bool has_ended(const struct weft_endpoint *endpoint)
 {
 	const struct weft_peer *peer = weft_peer_named(endpoint, 0);
 
-	return peer && peer->source.conn.state == WEFT_CONN_FINISHED;
+	return peer && weft_session_is_closed(&peer->source.session);
 }
 
 static WEFT_NOINLINE ssize_t receive_with_care(struct weft_endpoint *endpoint,

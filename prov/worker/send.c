@@ -8,15 +8,15 @@
 /* In a burst, the sender's copies would take turns, where its receivers' own could overlap. */
 static size_t eager_limit(const struct weft_send *send)
 {
-	const struct weft_caps *caps = weft_conn_caps(send->request.conn);
+	const struct weft_caps *caps = weft_session_caps(send->request.session);
 
 	return weft_max(caps->eager_limit, send->is_lone ? caps->lone_eager_limit : 0);
 }
 
-static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress progress_send(struct weft_session *session, struct weft_pending *pending)
 {
 	struct weft_send *send = WEFT_CONTAINER(pending, struct weft_send, request.pending);
-	struct weft_peer *peer = weft_conn_peer(conn);
+	struct weft_peer *peer = weft_session_peer(session);
 	struct weft_credit *credit = &peer->source.credit;
 	bool eager = !send->bulk && !send->request.buffer.on_device &&
 		     !(send->request.flags & FI_MATCH_COMPLETE) &&
@@ -25,32 +25,44 @@ static enum weft_progress progress_send(struct weft_conn *conn, struct weft_pend
 	bool stalled =
 		eager && (paid_for || !credit->denied) ? !paid_for : !peer->source.records.balance;
 
+	if (weft_unlikely(peer->sendq.wreck.reach) && weft_request_end_if_stranded(&send->request))
+		return WEFT_DONE;
 	if (!weft_request_start(&send->request, false))
 		return WEFT_WAIT;
-	conn->local->stats.credit_stalls += stalled && !credit->stalled;
+	weft_session_local(session)->stats.credit_stalls += stalled && !credit->stalled;
 	credit->stalled = stalled;
 	if (stalled)
 		return WEFT_WAIT;
 	return eager && paid_for ? weft_eager_send(send, credit) : weft_rndv_send(send);
 }
 
+/* A send that has left is kept if its session expires, and a write is not. */
+static bool holds_sends_back(const struct weft_request *request)
+{
+	return weft_session_ep(request->session)->attr.orders_sends_after_writes &&
+	       weft_session_id(request->session) && request->flags & (FI_WRITE | FI_ATOMIC);
+}
+
 /* Packets keep their order, and a long transfer by the processors runs beside them. */
-static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress progress_rma(struct weft_session *session, struct weft_pending *pending)
 {
 	struct weft_rma *rma = WEFT_CONTAINER(pending, struct weft_rma, request.pending);
 	struct weft_request *request = &rma->request;
-	struct weft_peer *peer = weft_conn_peer(conn);
+	struct weft_peer *peer = weft_session_peer(session);
 	bool is_long = weft_rma_is_long(rma);
 	enum weft_progress progress;
 
+	if (weft_unlikely(peer->sendq.wreck.reach) && weft_request_end_if_stranded(request))
+		return WEFT_DONE;
 	if (weft_rdma_progress(rma, &peer->source.credit, &progress))
 		return progress;
 	if (!request->started) {
 		request->reply_cost = weft_rma_reply_cost(rma);
-		request->is_barrier = is_long && weft_conn_ep(conn)->attr.orders_rma;
-		request->shares_barrier = false;
+		request->shares_barrier = !is_long && holds_sends_back(request);
+		request->is_barrier = request->shares_barrier ||
+				      (is_long && weft_session_ep(session)->attr.orders_rma);
 	}
-	if (!weft_request_start(request, false))
+	if (!weft_request_start(request, request->shares_barrier && peer->sendq.direct))
 		return WEFT_WAIT;
 	if (!is_long)
 		return weft_rma_send_short(rma);
@@ -61,45 +73,44 @@ static enum weft_progress progress_rma(struct weft_conn *conn, struct weft_pendi
 /* Credit, and a NIC's free slots, come in by polling, which a caller that only sends never does. */
 static void look_for_relief(struct weft_peer *peer)
 {
-	struct weft_conn *conn = &peer->source.conn;
+	struct weft_session *session = &peer->source.session;
 
-	if (weft_conn_may_send(conn) &&
+	if (weft_session_may_send(session) &&
 	    (!weft_credit_available(&peer->source.credit) ||
 	     weft_source_lacks_records(&peer->source) ||
-	     (!weft_conn_caps(conn)->commit_delivers && weft_list_linked(&conn->due_node))))
-		weft_conn_take_arrivals(conn);
+	     (!weft_session_caps(session)->commit_delivers && weft_session_is_due(session))))
+		weft_session_take_arrivals(session);
 }
 
 static WEFT_NOINLINE int submit(struct weft_request *request)
 {
-	struct weft_conn *conn = request->conn;
+	struct weft_session *session = request->session;
 	const struct weft_pool *pool = weft_pool_region(request)->pool;
 	weft_handle inject = request->flags & FI_INJECT ? weft_pool_handle(request) : 0;
 
-	look_for_relief(weft_conn_peer(conn));
-	weft_conn_submit(conn, &request->pending);
-	if (request->flags & FI_RMA && weft_conn_oldest(conn, WEFT_Q_ORDERED) != &request->pending)
+	look_for_relief(weft_session_peer(session));
+	weft_session_submit(session, &request->submission);
+	if (request->flags & FI_RMA &&
+	    weft_session_oldest(session, WEFT_Q_ORDERED) != &request->pending)
 		weft_rdma_prefetch(WEFT_CONTAINER(request, struct weft_rma, request));
-	if (conn->state == WEFT_CONN_IDLE)
-		weft_peer_connect(weft_conn_peer(conn));
-	weft_conn_start(conn);
-	/* Nobody waits for an inject, so one that still needs a step from us gets the thread. */
-	if (!inject || !weft_pool_resolve(pool, inject) || request->sent_off ||
-	    weft_async_start(conn->local->cm->loop) || request->left)
-		return 0;
-	weft_request_take_back(request);
-	return -FI_EAGAIN;
+	if (weft_session_is_at_rest(session))
+		weft_peer_connect(weft_session_peer(session));
+	weft_session_start(session);
+	/* Nobody waits for an inject, so one that still needs a step from us gets the agent. */
+	if (inject && weft_pool_resolve(pool, inject) && !request->sent_off)
+		weft_session_summon_agent(session);
+	return 0;
 }
 
 /* The peer may have parked the lane while we did not poll, and a write to that is in doubt. */
-static void catch_up(struct weft_worker *worker, struct weft_conn *conn)
+static void catch_up(struct weft_worker *worker, struct weft_session *session)
 {
 	uint64_t now = weft_clock_ticks();
 
-	if (now - worker->loop.last_clock < LONG_ABSENCE_NS || !weft_conn_may_send(conn))
+	if (now - worker->loop.last_clock < LONG_ABSENCE_NS || !weft_session_may_send(session))
 		return;
 	worker->loop.last_clock = now;
-	weft_conn_take_arrivals(conn);
+	weft_session_take_arrivals(session);
 	weft_worker_serve_descriptors(worker);
 }
 
@@ -110,16 +121,16 @@ static void catch_up(struct weft_worker *worker, struct weft_conn *conn)
 static void notice_departure(struct weft_endpoint *endpoint, struct weft_peer *peer,
 			     bool newly_named, uint64_t flags)
 {
-	struct weft_conn *conn = &peer->source.conn;
+	struct weft_session *session = &peer->source.session;
 
 	if (flags & FI_WRITE && peer->rdma.access)
-		catch_up(endpoint->worker, conn);
-	if (newly_named && weft_conn_may_send(conn))
+		catch_up(endpoint->worker, session);
+	if (newly_named && weft_session_may_send(session))
 		weft_worker_serve_descriptors(endpoint->worker);
-	if (weft_conn_may_send(conn))
-		weft_conn_check_peer(conn, flags);
-	if (conn->failure.error)
-		weft_worker_reap(endpoint->worker);
+	if (weft_session_may_send(session))
+		weft_session_check_peer(session, flags);
+	if (weft_session_has_failed(session))
+		weft_worker_serve_sessions(endpoint->worker);
 }
 
 static WEFT_NOINLINE int find_peer(struct weft_endpoint *endpoint,
@@ -142,11 +153,11 @@ WEFT_INLINE int create(struct weft_endpoint *endpoint, const struct weft_operati
 {
 	struct weft_peer *peer = weft_peer_named(endpoint, operation->address);
 	bool is_ready = operation->flags & FI_READ && peer && peer->rdma.access &&
-			peer->source.conn.fast_lane;
+			weft_session_fast_lane(&peer->source.session);
 	int status = is_ready ? 0 : find_peer(endpoint, operation, &peer);
 
 	return status ? status
-		      : weft_request_create(&peer->source.conn, &peer->sendq, pool, operation,
+		      : weft_request_create(&peer->source.session, &peer->sendq, pool, operation,
 					    buffer, request);
 }
 
@@ -190,7 +201,7 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 			    const struct weft_operation *send)
 {
 	const struct weft_reporter *reporter = &endpoint->base.report.send;
-	struct weft_lane *lane = peer->source.conn.fast_lane;
+	struct weft_lane *lane = weft_session_fast_lane(&peer->source.session);
 	size_t length = send->iov->iov_len;
 	struct weft_header header = weft_eager_header(send->flags, send->tag, send->data, length);
 	bool reported = send->flags & FI_COMPLETION && reporter->cq;
@@ -300,7 +311,7 @@ WEFT_INLINE int post_rma(struct weft_rma *rma, const struct weft_iov *parts, siz
 	struct weft_request *request = &rma->request;
 
 	if (weft_rma_post_short(rma, parts, count)) {
-		weft_ifaces_uncork(request->conn->local->cm->ifaces);
+		weft_ifaces_uncork(weft_session_local(request->session)->sessions->ifaces);
 		return 0;
 	}
 	int status = weft_request_accept(request, parts,
@@ -325,7 +336,7 @@ WEFT_INLINE int request_rma(struct weft_endpoint *endpoint,
 					       (uint8_t)operation->datatype, (uint8_t)operation->op,
 					       !!(local->flags & FI_READ)};
 	memcpy(rma->targets, operation->targets, sizeof(rma->targets));
-	weft_rdma_prepare(rma, &weft_conn_peer(request->conn)->rdma);
+	weft_rdma_prepare(rma, &weft_session_peer(request->session)->rdma);
 	if (local->flags & FI_ATOMIC)
 		return post_rma(rma, operation->operands, 2);
 	return post_rma(rma, buffer, local->flags & FI_WRITE ? 1 : 0);

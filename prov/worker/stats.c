@@ -21,21 +21,15 @@ static struct weft_pool_use use_of_pools(struct weft_domain *domain)
 	return use;
 }
 
-static void count_connections(const struct weft_local *local, struct fi_weft_stats *stats)
-{
-	WEFT_FOREACH(struct weft_conn, conn, &local->lanes, lane_node)
-		stats->rails[conn->iface->rail].connections += conn->state == WEFT_CONN_CONNECTED;
-}
-
 static void describe_rails(const struct weft_local *local, struct fi_weft_stats *stats)
 {
-	const struct weft_ifaces *ifaces = local->cm->ifaces;
+	const struct weft_ifaces *ifaces = local->sessions->ifaces;
 
 	stats->rail_count = ifaces->rail_count;
 	for (unsigned rail = 0; rail < ifaces->rail_count; rail++)
 		snprintf(stats->rails[rail].name, sizeof(stats->rails[rail].name), "%s",
 			 weft_ifaces_rail(ifaces, rail)->port->name);
-	count_connections(local, stats);
+	weft_local_count_open(local, stats);
 }
 
 void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
@@ -90,7 +84,7 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 		stats->rails[rail].queue_pairs += own->rails[rail].queue_pairs;
 		stats->rails[rail].failures += own->rails[rail].failures;
 	}
-	count_connections(&endpoint->base.local, stats);
+	weft_local_count_open(&endpoint->base.local, stats);
 }
 
 static void log_traffic(const char *name, const struct fi_weft_stats *stats)

@@ -36,33 +36,31 @@ WEFT_NOINLINE void weft_worker_drop(struct weft_worker *worker)
 	weft_lock_drop(&worker->loop.lock);
 }
 
-static bool arm_for_async(struct weft_subscription *subscription)
-{
-	return weft_worker_arm(
-		WEFT_CONTAINER(subscription, struct weft_worker, loop.async.subscription),
-		subscription);
-}
-
 static int start(struct weft_worker *worker, struct weft_domain *domain)
 {
 	int status = weft_loop_open(&worker->loop, !domain->threaded && !domain->automatic);
 
 	worker->domain = domain;
-	worker->loop.async.arm = arm_for_async;
-	worker->cm = (struct weft_cm){.loop = &worker->loop,
-				      .ifaces = &worker->ifaces,
-				      .buffers = &worker->pools.buffers,
-				      .settings = &domain->settings};
-	weft_cm_init(&worker->cm);
+	worker->loop.agency.attend = weft_worker_attend;
+	worker->loop.agency.is_vigilant = domain->settings.agent;
+	worker->absence_timer.fire = weft_worker_call_absent;
+	worker->sessions = (struct weft_sessions){.loop = &worker->loop,
+						  .ifaces = &worker->ifaces,
+						  .buffers = &worker->pools.buffers,
+						  .settings = &domain->settings};
+	weft_sessions_init(&worker->sessions);
 	weft_list_init(&worker->absent);
 	init_pools(&worker->pools, domain->hmem, &worker->loop.trimmer);
 	weft_lock_acquire(&worker->loop.lock);
 	if (!status)
 		status = weft_ifaces_open(&worker->ifaces, &worker->loop, &domain->nics,
 					  &domain->settings);
-	worker->loop.async.permanent = domain->automatic;
-	return status || !domain->automatic || weft_async_start(&worker->loop) ? status
-									       : -FI_EAGAIN;
+	worker->loop.agency.is_permanent = domain->automatic;
+	if (!status)
+		status = weft_agent_join(&worker->loop);
+	if (!status && domain->automatic)
+		weft_agent_summon(&worker->loop);
+	return status;
 }
 
 int weft_worker_open(struct weft_domain *domain)
@@ -77,6 +75,7 @@ int weft_worker_open(struct weft_domain *domain)
 		weft_subscriptions_notify(&domain->workers[0]->loop.waiters);
 	} else if (worker) {
 		weft_worker_leave(worker);
+		weft_agent_leave(&worker->loop);
 		weft_worker_close(worker);
 	}
 	return status;

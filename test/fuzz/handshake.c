@@ -98,7 +98,7 @@ static bool is_connected(const struct victim *victim)
 {
 	const struct weft_peer *peer = weft_peer_named(victim->endpoint, 0);
 
-	return peer && peer->source.conn.state == WEFT_CONN_CONNECTED;
+	return peer && weft_session_may_send(&peer->source.session);
 }
 
 static void feed(struct victim *victim, const uint8_t *input, size_t length)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The input is what a connected peer sends: packets, framed as they are over verbs. */
+#include "session/internal.h"
 #include "victim.h"
 #include "weft/transport/fastpath.h"
 
@@ -16,22 +17,19 @@ static bool on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
 	       weft_peer_dispatch(peer, header, payload);
 }
 
-/* Shared memory has no sessions, so the connection is lent one for the time of the input. */
-static struct weft_session lent;
+/* A session over shared memory has no stream, so it is lent one for the time of the input. */
+static struct weft_stream lent;
 
-static void unpack_in_session(struct weft_peer *peer, const uint8_t *input, size_t length)
+static void unpack_in_stream(struct weft_peer *peer, const uint8_t *input, size_t length)
 {
-	struct weft_conn *conn = &peer->source.conn;
+	struct weft_session *session = &peer->source.session;
 
-	if (conn->local->service != WEFT_DATAGRAM) {
-		conn->session.id = lent.id;
-		conn->session.era = lent.era;
-	}
-	peer->source.plain = !weft_session_is_stale(&conn->session);
+	if (session->local->service != WEFT_DATAGRAM)
+		session->stream = lent;
+	peer->source.plain = !weft_session_is_stale(session);
 	weft_unpack(peer, (const char *)input, length, on_packet);
-	conn->session.id = conn->session.era = conn->session.rx_era = 0;
-	conn->parking = (struct weft_parking){0};
-	weft_list_remove(&conn->local->crowded_node);
+	session->stream = (struct weft_stream){0};
+	weft_session_reset_farewell(session, false);
 }
 
 static void feed(struct victim *victim, const uint8_t *input, size_t length)
@@ -40,15 +38,15 @@ static void feed(struct victim *victim, const uint8_t *input, size_t length)
 	struct weft_peer *peer = victim_call(victim, victim_address(victim, stand_in));
 
 	/* Control alone connects the two, and polls no ring, so the stand-in never answers. */
-	while (peer->source.conn.state != WEFT_CONN_CONNECTED) {
+	while (!weft_session_may_send(&peer->source.session)) {
 		victim_accept(victim, stand_in);
 		weft_worker_control(victim->worker);
 	}
-	unpack_in_session(peer, input, length);
-	weft_cm_flush(&victim->worker->cm);
+	unpack_in_stream(peer, input, length);
+	weft_sessions_flush(&victim->worker->sessions);
 
 	WEFT_FOR_PEERS(sender, stand_in) {
-		sender->source.conn.rx_disabled = true;
+		sender->source.session.reception = WEFT_DEAF;
 		sender->source.plain = false;
 	}
 	weft_endpoint_close(stand_in);
@@ -56,10 +54,11 @@ static void feed(struct victim *victim, const uint8_t *input, size_t length)
 
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length)
 {
-	static const struct weft_session sessions[] = {{.id = 0}, {.id = 1}, {.id = 1, .era = 1}};
+	static const struct weft_stream streams[] = {
+		{.id = 0}, {.id = 1}, {.id = 1, .generation = 1, .tx_generation = 1}};
 
-	for (size_t i = 0; i < WEFT_COUNT(sessions); i++) {
-		lent = sessions[i];
+	for (size_t i = 0; i < WEFT_COUNT(streams); i++) {
+		lent = streams[i];
 		for_each_service(feed, input, length);
 	}
 	return 0;

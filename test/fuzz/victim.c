@@ -55,8 +55,8 @@ static void start_domain(struct weft_domain *domain)
 	domain->settings =
 		(struct weft_settings){.transports = WEFT_SHM, .unexpected_limit = 256 * WEFT_KIB};
 	REQUIRE(!weft_domain_start(domain, 0));
-	/* The loop takes this for a progress thread, and starts none to race with the input. */
-	domain->workers[0]->loop.async.state = WEFT_ASYNC_RUNNING;
+	/* It would race with the input. */
+	weft_agent_leave(&domain->workers[0]->loop);
 }
 
 static void start_listening(struct victim *victim)
@@ -171,7 +171,7 @@ struct weft_peer *victim_call(struct victim *victim, const struct weft_address *
 	if (victim->service == WEFT_CONNECTED)
 		REQUIRE(!weft_connect(victim->endpoint, address, "hello", 5));
 	else
-		REQUIRE(!weft_av_insert(&victim->av, address, address, (struct weft_hint){0},
+		REQUIRE(!weft_av_insert(&victim->av, address, address, (struct weft_ud_address){0},
 					&index));
 	victim_start_work(victim);
 	return weft_peer_named(victim->endpoint, index);
@@ -252,7 +252,6 @@ static void close_victim(struct victim *victim)
 		stop_listening(victim);
 	weft_av_destroy(&victim->av);
 	free(victim->cq.ring);
-	victim->worker->loop.async.state = WEFT_ASYNC_ABSENT;
 	weft_domain_stop(&victim->domain);
 	for (size_t i = 0; i < victim->buffer_count; i++)
 		free(victim->buffers[i]);

@@ -23,18 +23,6 @@ enum pending {
 
 static const char *const ports[PENDING_COUNT] = {"7100", "7101", "7102", "7103", "7104"};
 
-/* Both sides lose all that they send. Were an interface set down, QEMU would only hold packets. */
-static void cut_network(void)
-{
-	shell(CUT(0));
-	meet("cut");
-}
-
-static void mend_network(void)
-{
-	shell(MEND(0));
-}
-
 static void open_far_ends(struct node ends[PENDING_COUNT])
 {
 	for (int i = 0; i < PENDING_COUNT; i++) {
@@ -147,6 +135,7 @@ Test(cut, a_silent_host_fails_what_is_pending_and_is_reached_again_after_a_resta
 {
 	setenv("FI_WEFT_TIMEOUT", this_host() ? "60s" : "2s", 1);
 	setenv("FI_WEFT_LINGER", "100ms", 1);
+	as_if_stopped();
 	if (this_host())
 		vanish_and_return();
 	else

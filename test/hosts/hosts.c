@@ -43,6 +43,17 @@ void shell(const char *command)
 	cr_assert(!system(command), "failed: %s", command);
 }
 
+void cut_network(void)
+{
+	shell(CUT(0));
+	meet("cut");
+}
+
+void mend_network(void)
+{
+	shell(MEND(0));
+}
+
 fi_addr_t other_host_at(struct node *node, const char *port)
 {
 	fi_addr_t address;
@@ -73,4 +84,19 @@ void swap_messages(struct node *node, size_t length)
 	AWAIT(device_packets() > packets);
 	cr_assert_not(ring_mappings());
 	expect_transport(node->ep);
+}
+
+struct window swap_windows(struct node *node, size_t length, const char *point)
+{
+	target = node;
+	struct window own = open_window(blank(length), length, READ_WRITE), peers;
+
+	OK(fi_trecv(node->ep, &peers, sizeof(peers), NULL, FI_ADDR_UNSPEC, SWAP_TAG, 0, NULL));
+	OK(fi_tinject(node->ep, &own, sizeof(own), node->peer, SWAP_TAG));
+	expect_entry(node->rx);
+	OK(fi_write(node->ep, blank(8), 8, NULL, node->peer, peers.address, peers.key, NULL));
+	expect_entry(node->tx);
+	cr_assert(stats_of(node->ep).direct_operations);
+	meet(point);
+	return (struct window){own.mr, own.bytes, peers.address, peers.key};
 }

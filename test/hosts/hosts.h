@@ -6,7 +6,7 @@
 #ifndef WEFT_TEST_HOSTS_H
 #define WEFT_TEST_HOSTS_H
 
-#include "../api/support/harness.h"
+#include "../api/support/window.h"
 
 #define HOSTS_SUITE(name) TestSuite(name, .init = hosts_start, .fini = harness_finish)
 
@@ -28,10 +28,20 @@ void shell(const char *command);
 #define CUT(rail) "tc qdisc replace dev eth" #rail " root netem loss 100%"
 #define MEND(rail) "tc qdisc replace dev eth" #rail " root netem loss 0%"
 
+/* Both hosts call the first. Were an interface set down, QEMU would only hold packets. */
+void cut_network(void);
+void mend_network(void);
+
 /* The address of a port on the other host, in the node's address vector. */
 fi_addr_t other_host_at(struct node *node, const char *port);
 
 /* Sends a message to the node's peer, and checks the one that the peer sends in the same way. */
 void swap_messages(struct node *node, size_t length);
+
+/*
+ * Opens a region, and writes to the one that the peer opens in the same way. The window has our
+ * bytes, and the peer's address and key. `point` names the swap.
+ */
+struct window swap_windows(struct node *node, size_t length, const char *point);
 
 #endif

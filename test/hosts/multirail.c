@@ -72,19 +72,6 @@ static void open_hosts(enum fi_ep_type type, int rail_of_host_1, uint64_t order)
 	accept_traffic(&traffic);
 }
 
-static struct window swap_windows(void)
-{
-	struct window own = {.bytes = blank(STRIPED_LENGTH)}, theirs;
-
-	own.address = (uintptr_t)own.bytes;
-	own.key = fi_mr_key(register_memory(&a, own.bytes, STRIPED_LENGTH, READ_WRITE));
-	OK(fi_inject(a.ep, &own, sizeof(own), a.peer));
-	OK(fi_recv(a.ep, &theirs, sizeof(theirs), NULL, FI_ADDR_UNSPEC, NULL));
-	expect_entry(a.rx);
-	theirs.bytes = own.bytes;
-	return theirs;
-}
-
 static void swap_long_messages(unsigned seed)
 {
 	static char out[STRIPED_LENGTH], in[STRIPED_LENGTH];
@@ -146,7 +133,7 @@ static void finish(void)
 
 static void expect_striping(void)
 {
-	struct window theirs = swap_windows();
+	struct window theirs = swap_windows(&a, STRIPED_LENGTH, "window");
 
 	expect_both_rails_in_use();
 	uint64_t first = bytes_on(0), second = bytes_on(1);
@@ -177,7 +164,7 @@ Test(multirail, a_host_with_one_rail_works_with_one_that_asks_for_more_than_it_h
 {
 	setenv("FI_WEFT_RAILS", this_host() ? "4" : "1", 1);
 	open_hosts(FI_EP_RDM, 1, FI_ORDER_RMA_RAW);
-	write_and_read(swap_windows(), 1);
+	write_and_read(swap_windows(&a, STRIPED_LENGTH, "window"), 1);
 	RUN_UNTIL(traffic.round > 1);
 	EXPECT_RESULT(stats_of(a.ep).rail_count, this_host() ? 2 : 1);
 	cr_assert(bytes_on(this_host()) && !bytes_on(!this_host()));
@@ -230,7 +217,7 @@ Test(multirail, writes_that_a_rail_has_lost_are_repeated_on_the_other)
 {
 	setenv("FI_WEFT_REPEAT_WRITES", "yes", 1);
 	open_hosts(FI_EP_RDM, 0, FI_ORDER_RMA_RAW);
-	struct window theirs = swap_windows();
+	struct window theirs = swap_windows(&a, STRIPED_LENGTH, "window");
 	expect_both_rails_in_use();
 	shell(CUT(1));
 	meet("cut");

@@ -1,5 +1,5 @@
 /*
- * Two endpoints connect to each other at any time (prov/conn/accept.c). Each request is a lane of
+ * Two endpoints connect to each other at any time (prov/session/accept.c). Each request is a lane of
  * its own, and its steps may be seen in any order against another's. No lane that is up may be torn
  * down, and both sides must end on the same one. Side 1 has the higher incarnation.
  * With -DNO_ATTEMPT_COUNT a late request is taken for a restart, and the search must find that.

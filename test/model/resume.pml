@@ -1,5 +1,5 @@
 /*
- * A session heals (prov/conn/resume.c). Side 0 sends numbered messages to side 1, over lanes that
+ * A session heals (prov/session/stream.c). Side 0 sends numbered messages to side 1, over lanes that
  * break at any time, also in mid-handshake. Both sides ask to resume, and requests may be stale or
  * cross; side 1 prevails. Each message must be taken once and in order, and no count may ask for
  * one that is no longer kept. The search must find the fault in each of these:

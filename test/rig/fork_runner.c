@@ -75,7 +75,7 @@ void criterion_abort_test(void)
 
 void criterion_skip_test(const char *reason, ...)
 {
-	fprintf(stderr, "%s\n", reason);
+	fprintf(stderr, "[SKIP] %s\n", reason);
 	_exit(SKIPPED);
 }
 

@@ -115,6 +115,8 @@ static void choose_settings(void)
 
 	snprintf(timeout, sizeof(timeout), "%ums", plan.timeout_ms);
 	setenv("FI_WEFT_TIMEOUT", timeout, 1);
+	/* The sleeper's agent would accept the send that is to be canceled. */
+	setenv("FI_WEFT_AGENT", plan.sleeper_is_greeted ? "no" : "yes", 1);
 	setenv("FI_WEFT_LINGER", below(2) ? "2ms" : "50ms", 1);
 	setenv("FI_WEFT_UNEXPECTED_LIMIT", roomy ? "64M" : "32K", 1);
 	setenv("FI_WEFT_SHM_DIRECT_COPY", below(3) ? "yes" : "no", 1);

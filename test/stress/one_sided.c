@@ -130,17 +130,9 @@ static void transfer(struct operation *access, struct remote_region region, size
 				      : fi_writemsg(access->ep, &msg, flags));
 }
 
-/* Our NIC breaks the connection of a peer that uses a region which we have closed. */
-static bool may_be_in_doubt(const struct fi_cq_err_entry *outcome)
-{
-	return plan.verbs && plan.provider_keys && ledger->cards[self.id].region != first_region &&
-	       outcome->err == FI_ECONNABORTED && outcome->flags == (FI_RMA | FI_WRITE);
-}
-
 static bool may_fail(const struct operation *access, const struct fi_cq_err_entry *outcome)
 {
-	return was_canceled(access, outcome) || !is_intact(&access->link) ||
-	       may_be_in_doubt(outcome);
+	return was_canceled(access, outcome) || !is_intact(&access->link);
 }
 
 static void on_region_accessed(struct operation *access, const struct fi_cq_err_entry *outcome)

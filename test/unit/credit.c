@@ -368,16 +368,16 @@ static void set_up(void)
 	mock_worker_open(&worker);
 	open_ep();
 	source = (struct weft_source){.identity = &source, .references = 1};
-	weft_conn_init(&source.conn, &ep.local, &address);
-	cr_assert(!weft_conn_accept(&source.conn, mock_connreq(&nothing), &events));
-	lane = mock_lane_of(source.conn.lane);
+	weft_session_init(&source.session, &ep.local, &address);
+	cr_assert(!weft_session_accept(&source.session, mock_connreq(&nothing), &events));
+	lane = mock_lane_of(weft_session_lane(&source.session));
 	weft_credit_open(&credit, ep.budget, WEFT_WITH_WINDOW);
 	weft_acks_init(&acks);
 }
 
 static void tear_down(void)
 {
-	mock_conn_close(&source.conn);
+	mock_session_close(&source.session);
 	weft_message_discard_all(&ep);
 	cr_assert_eq(ep.budget->held, 0);
 	for (size_t i = 0; i < WEFT_COUNT(ep.matchers); i++)
@@ -394,7 +394,7 @@ static bool arrive(uint8_t flags)
 	struct weft_header header = {.type = WEFT_EAGER, .flags = flags};
 	struct weft_reassembly reassembly = {0};
 
-	return weft_eager_on_first(&source.conn, &reassembly, &credit, &acks, &header, "");
+	return weft_eager_on_first(&source.session, &reassembly, &credit, &acks, &header, "");
 }
 
 Test(credit_on_a_lane, the_refill_waits_for_room_and_is_not_lost)
@@ -406,7 +406,7 @@ Test(credit_on_a_lane, the_refill_waits_for_room_and_is_not_lost)
 		cr_assert(arrive(0));
 	cr_assert_eq(ep.budget->held, spent);
 	lane->room = MOCK_PACKETS;
-	weft_cm_flush(&worker.cm);
+	weft_sessions_flush(&worker.sessions);
 	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_CREDIT);
 	cr_assert_eq(WEFT_FIRST_WINDOW - spent + (int64_t)lane->sent->header.first, credit.granted);
 }
@@ -441,7 +441,7 @@ Test(credit_on_a_lane, the_acks_of_a_round_share_a_packet_and_need_no_credit)
 	for (int i = 0; i < 3; i++)
 		cr_assert(arrive(WEFT_WANTS_ACK));
 	cr_assert_eq(lane->sent_count, 0);
-	weft_cm_flush(&worker.cm);
+	weft_sessions_flush(&worker.sessions);
 	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_ACK);
 	cr_assert(lane->sent->header.word == 3 && !acks.owed && !credit.balance);
 }
@@ -449,8 +449,8 @@ Test(credit_on_a_lane, the_acks_of_a_round_share_a_packet_and_need_no_credit)
 Test(credit_on_a_lane, a_reply_carries_the_acks_that_are_owed_before_it)
 {
 	cr_assert(arrive(WEFT_WANTS_ACK));
-	weft_reply(&source.conn, &acks, WEFT_CAUSE_NONE, "result", 7);
-	weft_cm_flush(&worker.cm);
+	weft_reply(&source.session, &acks, WEFT_CAUSE_NONE, "result", 7);
+	weft_sessions_flush(&worker.sessions);
 	cr_assert(lane->sent_count == 1 && lane->sent->header.type == WEFT_REPLY);
 	cr_assert_eq(lane->sent->header.word, 1);
 	cr_assert_str_eq(lane->sent->payload, "result");
@@ -459,6 +459,6 @@ Test(credit_on_a_lane, a_reply_carries_the_acks_that_are_owed_before_it)
 Test(credit_on_a_lane, acks_do_not_outlive_their_lane)
 {
 	cr_assert(arrive(WEFT_WANTS_ACK));
-	mock_conn_close(&source.conn);
-	cr_assert(!acks.owed && !weft_conn_oldest(&source.conn, WEFT_Q_ACK));
+	mock_session_close(&source.session);
+	cr_assert(!acks.owed && !weft_session_oldest(&source.session, WEFT_Q_ACK));
 }

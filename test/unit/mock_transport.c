@@ -26,10 +26,11 @@ static struct weft_lane *new_lane(struct mock_iface *iface, void *owner,
 	cr_assert_lt(iface->lane_count, MOCK_LANES);
 	struct mock_lane *lane = &iface->lanes[iface->lane_count++];
 
-	*lane = (struct mock_lane){
-		.lane = {.transport = iface->transport, .owner = owner, .iface = &iface->iface},
-		.private_data = *private_data,
-		.room = MOCK_PACKETS};
+	*lane = (struct mock_lane){.lane = {.transport = iface->iface.transport,
+					    .owner = owner,
+					    .iface = &iface->iface},
+				   .private_data = *private_data,
+				   .room = MOCK_PACKETS};
 	return &lane->lane;
 }
 
@@ -101,44 +102,63 @@ static bool mock_await_room(struct weft_lane *lane)
 	return !live(lane)->room;
 }
 
-static const struct weft_transport mock_transport = {
-	.connect = mock_connect,
-	.accept = mock_accept,
-	.close = mock_close,
-	.reserve = mock_reserve,
-	.commit = mock_commit,
-	.flush = mock_flush,
-	.keepalive = mock_keepalive,
-	.await_room = mock_await_room,
+static int mock_check_peer(WEFT_UNUSED struct weft_lane *lane, WEFT_UNUSED bool thorough)
+{
+	return 0;
+}
+
+static void mock_fill(WEFT_UNUSED struct weft_lane *lane, void *payload, const void *from,
+		      size_t length)
+{
+	memcpy(payload, from, length);
+}
+
+static void mock_hasten(struct weft_lane *lane)
+{
+	live(lane);
+}
+
+static enum weft_cause mock_diagnose(WEFT_UNUSED struct weft_iface *iface)
+{
+	return WEFT_CAUSE_NONE;
+}
+
+static const struct weft_transport like_shared_memory = {
+	.connections = {.connect = mock_connect, .accept = mock_accept, .close = mock_close},
+	.packets = {.reserve = mock_reserve, .commit = mock_commit},
+	.shared_memory = &(const struct weft_shared_memory_ops){mock_fill, mock_await_room,
+								.check_peer = mock_check_peer},
 };
 
-static void add_iface(struct weft_ifaces *ifaces, struct mock_iface *iface,
-		      enum fi_weft_transport transport, struct weft_caps caps)
-{
-	iface->iface = (struct weft_iface){.ops = &mock_transport, .caps = caps};
-	iface->transport = transport;
-	ifaces->all[transport] = &iface->iface;
-}
+static const struct weft_transport like_a_nic = {
+	.connections = {.connect = mock_connect, .accept = mock_accept, .close = mock_close},
+	.packets = {.reserve = mock_reserve, .commit = mock_commit},
+	.nic = &(const struct weft_nic_ops){.flush = mock_flush,
+					    .keepalive = mock_keepalive,
+					    .hasten = mock_hasten,
+					    .diagnose = mock_diagnose},
+};
 
 void mock_worker_open(struct mock_worker *worker)
 {
 	struct weft_pool_attr buffers = {.name = "mock buffers", .entry_size = WEFT_KIB};
 
-	*worker = (struct mock_worker){.cm = {.loop = &worker->loop,
-					      .ifaces = &worker->ifaces,
-					      .buffers = &worker->buffers,
-					      .settings = &worker->settings},
-				       .settings.timeout_ms = MOCK_TIMEOUT_MS};
-	weft_cm_init(&worker->cm);
-	weft_list_init(&worker->loop.waiters);
-	/* The loop takes this for a progress thread, and starts none to race with the test. */
-	worker->loop.async.state = WEFT_ASYNC_RUNNING;
+	*worker = (struct mock_worker){.sessions = {.loop = &worker->loop,
+						    .ifaces = &worker->ifaces,
+						    .buffers = &worker->buffers,
+						    .settings = &worker->settings},
+				       .settings.timeout_ms = MOCK_TIMEOUT_MS,
+				       .shm.iface = {.ops = &like_shared_memory,
+						     .transport = FI_WEFT_SHM,
+						     .caps.commit_delivers = true},
+				       .nic.iface = {.ops = &like_a_nic,
+						     .transport = FI_WEFT_VERBS,
+						     .caps.needs_keepalive = true}};
+	weft_sessions_init(&worker->sessions);
+	cr_assert(!weft_loop_open(&worker->loop, false));
 	weft_pool_set_init(&worker->buffers, &buffers, 128, 16 * WEFT_KIB);
-	worker->ifaces.rail_count = 1;
-	add_iface(&worker->ifaces, &worker->shm, FI_WEFT_SHM,
-		  (struct weft_caps){.commit_delivers = true});
-	add_iface(&worker->ifaces, &worker->nic, FI_WEFT_VERBS,
-		  (struct weft_caps){.needs_keepalive = true});
+	weft_ifaces_add(&worker->ifaces, &worker->shm.iface);
+	weft_ifaces_add(&worker->ifaces, &worker->nic.iface);
 }
 
 size_t mock_open_lanes(const struct mock_iface *iface)
@@ -152,13 +172,14 @@ size_t mock_open_lanes(const struct mock_iface *iface)
 
 void mock_worker_close(struct mock_worker *worker)
 {
-	const struct weft_cm *cm = &worker->cm;
+	const struct weft_sessions *sessions = &worker->sessions;
 
 	cr_assert_eq(mock_open_lanes(&worker->shm) + mock_open_lanes(&worker->nic), 0);
-	cr_assert(weft_list_empty(&cm->due) && weft_list_empty(&cm->retrying) &&
-		  weft_list_empty(&cm->failed) && weft_list_empty(&cm->monitored));
+	cr_assert(weft_list_empty(&sessions->due) && weft_list_empty(&sessions->ready) &&
+		  !worker->loop.timers.first);
 	cr_assert_eq(weft_gauge_read(&worker->loop.unflushed), 0);
 	cr_assert_eq(weft_pool_set_destroy(&worker->buffers), 0);
+	weft_loop_close(&worker->loop);
 	weft_fd_close(rejection_socket);
 	rejection_socket = -1;
 }
@@ -167,13 +188,13 @@ void mock_local_init(struct weft_local *local, struct mock_worker *worker, uint1
 		     uint64_t incarnation)
 {
 	*local = (struct weft_local){
-		.cm = &worker->cm,
+		.sessions = &worker->sessions,
 		.service = WEFT_RELIABLE,
 		.transports = WEFT_SHM | WEFT_VERBS,
 		.address = weft_address_loopback(AF_INET),
 		.hello = {.service = WEFT_RELIABLE, .port = port, .incarnation = incarnation}};
 	local->address.port = port;
-	weft_local_init_lists(local);
+	weft_local_init(local);
 }
 
 /*
@@ -211,13 +232,10 @@ struct weft_private_data mock_rejection(void)
 	return private_data;
 }
 
-void mock_conn_close(struct weft_conn *conn)
+void mock_session_close(struct weft_session *session)
 {
-	struct weft_failure failure;
-
-	if (!weft_conn_is_active(conn))
+	if (!weft_session_is_active(session))
 		return;
-	weft_conn_set_failed(conn, FI_ECANCELED, WEFT_CAUSE_CANCELED);
-	conn->failure = WEFT_CANCELED;
-	weft_conn_reap(conn, &failure);
+	weft_session_cut(session, WEFT_CANCELED);
+	weft_session_advance(session, WEFT_UNUSED_PEER);
 }

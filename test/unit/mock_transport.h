@@ -2,7 +2,7 @@
 /* A transport that records what it is asked, and answers as the test says. Nothing leaves it. */
 #pragma once
 
-#include "weft/conn/txq.h"
+#include "weft/session/txq.h"
 
 #define MOCK_PAYLOAD 16
 #define MOCK_PACKETS 32
@@ -31,16 +31,15 @@ struct mock_lane {
 
 struct mock_iface {
 	struct weft_iface iface;
-	enum fi_weft_transport transport;
 	int connect_status, accept_status;
 	unsigned connects, flushes;
 	struct mock_lane lanes[MOCK_LANES];
 	size_t lane_count;
 };
 
-/* What connections need of a worker. The first iface is like shared memory, the second a NIC. */
+/* What sessions need of a worker. The first iface is like shared memory, the second a NIC. */
 struct mock_worker {
-	struct weft_cm cm;
+	struct weft_sessions sessions;
 	struct weft_loop loop;
 	struct weft_ifaces ifaces;
 	struct weft_pool_set buffers;
@@ -65,8 +64,8 @@ struct weft_connreq *mock_connreq(const struct weft_private_data *private_data);
 /* Fails the test unless that request was rejected. */
 struct weft_private_data mock_rejection(void);
 
-/* Cancels whatever the connection has under way, as closing its endpoint would. */
-void mock_conn_close(struct weft_conn *conn);
+/* Cancels whatever the session has under way, as closing its endpoint would. */
+void mock_session_close(struct weft_session *session);
 
 static inline struct mock_lane *mock_lane_of(struct weft_lane *lane)
 {

@@ -8,10 +8,11 @@
 #include "weft/base/clock.h"
 #include "weft/base/lock.h"
 #include "weft/base/poller.h"
+#include "weft/base/timer.h"
 #include "weft/base/trim.h"
 #include "weft/base/waitq.h"
 
-/* A count that the lock guards, but that the progress thread also glances at without it. */
+/* A count that the lock guards, but that the agent also glances at without it. */
 struct weft_gauge {
 	_Atomic uint64_t value;
 };
@@ -27,23 +28,30 @@ WEFT_INLINE void weft_gauge_add(struct weft_gauge *gauge, int64_t amount)
 			      memory_order_relaxed);
 }
 
-enum weft_async_state {
-	WEFT_ASYNC_ABSENT,
-	WEFT_ASYNC_OWED, /* It could not be started, and each control pass tries again. */
-	WEFT_ASYNC_RUNNING,
-	WEFT_ASYNC_FINISHED, /* It has yet to be joined. */
+enum weft_agency_state {
+	WEFT_AGENCY_WATCHING, /* For any event. */
+	WEFT_AGENCY_NAPPING, /* It then serves the loop, unless the program has polled. */
+	WEFT_AGENCY_RESTING, /* The program polls, so only a summons is watched for. */
 };
 
-/* The progress thread. */
-struct weft_async {
-	/* Makes progress. Returns true if the thread may then sleep. */
-	bool (*arm)(struct weft_subscription *subscription);
-	enum weft_async_state state;
-	atomic_bool permanent, dismissed;
-	pthread_t id;
+struct weft_loop;
+
+/* A loop's standing with the agent; see agent.h. */
+struct weft_agency {
+	/* Serves the loop, under its lock. Returns true if the agent may then sleep. */
+	bool (*attend)(struct weft_loop *loop);
+	bool has_joined;
+	bool is_vigilant; /* It also comes for the events of connections. */
+	atomic_bool is_permanent, is_summoned;
 	struct weft_waitq waitq;
 	struct weft_waiter *waiter;
 	struct weft_subscription subscription;
+
+	/* The agent's own. */
+	enum weft_agency_state state;
+	struct weft_list node;
+	uint64_t due_ns, nap_ns, rounds;
+	unsigned calm_naps;
 };
 
 struct weft_loop {
@@ -58,11 +66,12 @@ struct weft_loop {
 	uint64_t last_clock, last_control, control_interval; /* In ticks. */
 
 	struct weft_poller poller;
+	struct weft_timers timers;
 	struct weft_watch timer;
 	uint64_t timer_due_ms;
 	struct weft_trimmer trimmer;
 	bool has_membarrier;
-	struct weft_async async;
+	struct weft_agency agency;
 };
 
 /* The loop starts zeroed. Close it also after a failure. */
@@ -71,28 +80,11 @@ void weft_loop_close(struct weft_loop *loop);
 
 /* Something has started that control must follow up soon, and that waiters have not armed for. */
 void weft_loop_hurry(struct weft_loop *loop);
-void weft_loop_set_timer(struct weft_loop *loop, uint64_t due_ms);
+
+/* Sets one of its timers. The second has a control pass come then, and none for a timer before. */
+void weft_loop_set(struct weft_loop *loop, struct weft_timer *timer, uint64_t due_ms);
+void weft_loop_wake_at(struct weft_loop *loop, uint64_t due_ms);
 
 /* Ends a round of progress, and says whether a control pass is due. */
 bool weft_loop_end_round(struct weft_loop *loop);
 void weft_loop_end_control(struct weft_loop *loop);
-
-/* async.c. What the thread will need is taken with the loop. Close it also after a failure. */
-int weft_async_open(struct weft_async *async);
-void weft_async_close(struct weft_async *async);
-
-/* Stopping is for good, and is the only one of these that is called without the lock. */
-bool weft_async_start(struct weft_loop *loop);
-void weft_async_tend(struct weft_loop *loop);
-void weft_async_stop(struct weft_loop *loop);
-
-static inline bool weft_async_is_needed(const struct weft_loop *loop)
-{
-	return !loop->async.dismissed &&
-	       (loop->async.permanent || weft_gauge_read(&loop->unflushed));
-}
-
-static inline bool weft_async_needs_tending(const struct weft_async *async)
-{
-	return async->state == WEFT_ASYNC_OWED || async->state == WEFT_ASYNC_FINISHED;
-}

@@ -23,8 +23,8 @@ struct weft_address {
  * Where an endpoint takes handshakes without rdma_cm. Its name carries that in place of a digest
  * and a mark. It is no part of its identity: a successor at the same address has another.
  */
-struct weft_hint {
-	uint32_t queue_pair; /* 0 if there is no hint. */
+struct weft_ud_address {
+	uint32_t queue_pair; /* 0 if there is no UD address. */
 	uint32_t lid;
 };
 
@@ -59,11 +59,13 @@ int weft_address_import_marked(struct weft_address *address, unsigned *mark, con
 			       size_t length);
 
 /* The address is the one that was imported from the socket address. */
-struct weft_hint weft_address_read_hint(const struct weft_address *address, const void *sockaddr);
+struct weft_ud_address weft_address_read_ud_address(const struct weft_address *address,
+						    const void *sockaddr);
 
-/* As weft_address_copy_out, with the hint if there is one. */
-bool weft_address_copy_out_hinted(const struct weft_address *address, struct weft_hint hint,
-				  void *buffer, size_t *length);
+/* As weft_address_copy_out, with the UD address if there is one. */
+bool weft_address_copy_out_with_ud_address(const struct weft_address *address,
+					   struct weft_ud_address ud_address, void *buffer,
+					   size_t *length);
 
 /* Copies as much as fits in *length, stores the full length there, and says whether all fitted. */
 bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length);

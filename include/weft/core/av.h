@@ -25,13 +25,14 @@ void weft_av_destroy(struct weft_av *av);
 
 /* Takes the lowest free index, and opens no connection. `name` is the application's word for it. */
 int weft_av_insert(struct weft_av *av, const struct weft_address *address,
-		   const struct weft_address *name, struct weft_hint hint, fi_addr_t *index);
+		   const struct weft_address *name, struct weft_ud_address ud_address,
+		   fi_addr_t *index);
 void weft_av_remove(struct weft_av *av, fi_addr_t index);
 
 /* The peer's own address, and the name that it was inserted by. NULL for an unused index. */
 const struct weft_address *weft_av_at(const struct weft_av *av, fi_addr_t index);
 const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t index);
-struct weft_hint weft_av_hint_at(const struct weft_av *av, fi_addr_t index);
+struct weft_ud_address weft_av_ud_address_at(const struct weft_av *av, fi_addr_t index);
 
 /* The index of a peer's own address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address);

@@ -28,8 +28,11 @@ enum weft_cause {
 	WEFT_CAUSE_PORT_DOWN,
 	WEFT_CAUSE_DEVICE_FAILED,
 	WEFT_CAUSE_IN_DOUBT,
-	WEFT_CAUSE_NO_HINT,
+	WEFT_CAUSE_NO_UD_ADDRESS,
 	WEFT_CAUSE_GPU,
+	WEFT_CAUSE_GAP,
+	WEFT_CAUSE_BEHIND_FAILURE,
+	WEFT_CAUSE_QUEUE_FAILED,
 };
 
 /* Takes any number, since it comes back from the application. */
@@ -43,7 +46,7 @@ struct weft_failure {
 #define WEFT_SUCCESS ((struct weft_failure){0})
 #define WEFT_CANCELED ((struct weft_failure){FI_ECANCELED, WEFT_CAUSE_CANCELED})
 #define WEFT_PEER_CLOSED ((struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_CLOSED})
-#define WEFT_PEER_SILENT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_PEER_LOST})
+#define WEFT_PEER_SILENT ((struct weft_failure){FI_EHOSTUNREACH, WEFT_CAUSE_PEER_LOST})
 #define WEFT_GPU_FAILED ((struct weft_failure){FI_EIO, WEFT_CAUSE_GPU})
 #define WEFT_NO_RESOURCES ((struct weft_failure){FI_ENOMEM, WEFT_CAUSE_RESOURCES})
 

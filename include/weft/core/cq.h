@@ -40,6 +40,7 @@ struct weft_cq {
 
 	struct weft_cq_entry *ring;
 	size_t head, count, capacity;
+	size_t errors; /* Among those that are queued. */
 	struct weft_trimmable trimmable; /* With its home's trimmer while the ring is large. */
 	size_t limit; /* It stops growing once it has this capacity. 0 for never. */
 

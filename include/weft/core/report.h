@@ -40,6 +40,15 @@ WEFT_INLINE void weft_report_success(const struct weft_reporter *reporter, uint6
 	weft_report_count(reporter);
 }
 
+/* Whether the application has yet to learn of an error, by either of its means. */
+static inline bool weft_report_has_unread_error(const struct weft_reporter *reporter)
+{
+	const struct weft_counter *counter = reporter->counter;
+
+	return (reporter->cq ? reporter->cq->errors != 0 : counter != NULL) &&
+	       (!counter || counter->errors != counter->errors_seen);
+}
+
 /* Logs a fault at any log level, once a minute for each cause. Expected outcomes are left out. */
 void weft_report_to_user(struct weft_failure failure, const struct weft_address *peer);
 

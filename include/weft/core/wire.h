@@ -32,6 +32,15 @@ struct weft_header {
 	uint64_t first, second;
 };
 
+/* Packets that travel in one send each start at a multiple of this. */
+#define WEFT_PACKET_ALIGNMENT 8
+
+static inline struct weft_header *weft_packet_after(struct weft_header *header)
+{
+	return (void *)((char *)(header + 1) +
+			weft_align_up(header->length, WEFT_PACKET_ALIGNMENT));
+}
+
 /* Each kind of endpoint has its own ports, and talks only to its own kind. */
 enum weft_service {
 	WEFT_RELIABLE = 1,
@@ -95,9 +104,12 @@ struct weft_hello {
 				};
 				struct {
 					uint64_t session;
-					uint32_t callee; /* The low half of its incarnation. */
+					uint16_t callee; /* The low bits of its incarnation. */
+					uint16_t stopped_lane; /* The last that was used. */
 					uint32_t attempts; /* Or a stripe's number. */
-					uint32_t taken, era;
+					uint32_t taken;
+					uint32_t stopped_psn : 24; /* What was next there. */
+					uint32_t generation : 8;
 				} resume;
 			};
 			uint8_t own_ip[16]; /* That of its name, if it calls from another. */
@@ -129,18 +141,20 @@ enum weft_packet_type {
 	WEFT_LONG_READ, /* RMA header, handle, -; RMA iov */
 	WEFT_REPLY, /* as an ACK, -, the refusal of the request after those; its result */
 	WEFT_CANCEL, /* -, the sender's handle, why it has revoked the buffer or 0 to ask; none */
-	WEFT_RESET, /* the era that starts here, -, -; none */
+	WEFT_RESET, /* the generation that starts here, -, -; none */
 	WEFT_RESUME_AT, /* the port at which a connected endpoint resumes its session, -, -; none */
 	WEFT_PARK, /* the number of the lane, the sends taken in the session, -; none */
 	WEFT_WROTE, /* -, the length of a write by the NIC, CQ data; none */
 	WEFT_FENCE, /* 0 to ask or 1 to answer, -, -; none */
 	WEFT_RAILS, /* the port at which they take calls, -, -; a struct weft_wire_rail for each */
 	WEFT_WANT_STRIPES, /* -, -, -; none */
-	WEFT_STRIPE_DOWN, /* the stripe's number, whether it wants the same in answer, -; none */
+	WEFT_STRIPE_DOWN, /* its number, whether it wants an answer, the next PSN; none */
 	WEFT_PUSH, /* -, the sender's handle, offset; bytes of a buffer that is pushed */
 	WEFT_EAGER_RTS, /* -, tag, CQ data; the sender's handle, then the message, which it keeps
 			   too */
 	WEFT_RTS_CREDIT, /* -, how many more RTSs may be sent, -; none */
+	WEFT_TOMBSTONE, /* In place of the last packet of a message whose send has failed. */
+	WEFT_GAP, /* -, -, -; none. Something that was reported as sent is lost. */
 };
 
 enum weft_packet_flags {
@@ -164,7 +178,7 @@ struct weft_nic_address {
 
 struct weft_wire_rail {
 	uint8_t ip[16];
-	struct weft_hint hint;
+	struct weft_ud_address ud_address;
 };
 
 /* No two regions of a key table ever have NIC addresses in the same block of this size. */

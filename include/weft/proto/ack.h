@@ -13,10 +13,11 @@ struct weft_acks {
 void weft_acks_init(struct weft_acks *acks);
 
 /* Both answer the peer's oldest request: with success, or with a refusal or a result. */
-void weft_ack(struct weft_conn *conn, struct weft_acks *acks);
-void weft_reply(struct weft_conn *conn, struct weft_acks *acks, enum weft_cause cause,
+void weft_ack(struct weft_session *session, struct weft_acks *acks);
+void weft_reply(struct weft_session *session, struct weft_acks *acks, enum weft_cause cause,
 		const void *result, size_t length);
 
 /* Like all handlers of packets, these return false for a malformed one. */
-bool weft_on_ack(struct weft_conn *conn, uint32_t count);
-bool weft_on_reply(struct weft_conn *conn, const struct weft_header *header, const void *payload);
+bool weft_on_ack(struct weft_session *session, uint32_t count);
+bool weft_on_reply(struct weft_session *session, const struct weft_header *header,
+		   const void *payload);

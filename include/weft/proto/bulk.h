@@ -12,7 +12,7 @@
 
 struct weft_bulk_send {
 	struct weft_pending pending;
-	struct weft_conn *conn;
+	struct weft_session *session;
 	struct weft_bulk *bulk;
 	struct weft_completion *owner; /* NULL once the buffer is revoked. */
 	const struct weft_iov *buffer;
@@ -27,7 +27,7 @@ struct weft_bulk_send {
 struct weft_bulk_get {
 	struct weft_pending pending;
 	struct weft_completion completion;
-	struct weft_conn *conn;
+	struct weft_session *session;
 	struct weft_bulk *bulk;
 	struct weft_completion *owner;
 	const struct weft_iov *buffer;
@@ -41,7 +41,7 @@ struct weft_bulk_get {
 };
 
 /* send.c. Without descriptors, the peer is given no direct access. NULL without memory. */
-struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk *bulk,
+struct weft_bulk_send *weft_bulk_offer(struct weft_session *session, struct weft_bulk *bulk,
 				       const struct weft_iov *buffer,
 				       const struct weft_descs *descs,
 				       struct weft_completion *completion);
@@ -64,25 +64,25 @@ void weft_bulk_drop(struct weft_bulk_send *send, struct weft_failure failure);
 /* Ends one that it has, at once and without harm to the lane. The peer's half fails likewise. */
 void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure);
 
-bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header,
+bool weft_bulk_on_cts(struct weft_session *session, const struct weft_header *header,
 		      const void *payload);
-bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header);
+bool weft_bulk_on_ats(struct weft_session *session, const struct weft_header *header);
 
 /* get.c. Gets as much as fits. It may complete before it returns. */
-void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct weft_iov *buffer,
-		   const struct weft_descs *descs, const struct weft_remote_buffer *remote,
-		   struct weft_completion *completion);
+void weft_bulk_get(struct weft_session *session, struct weft_bulk *bulk,
+		   const struct weft_iov *buffer, const struct weft_descs *descs,
+		   const struct weft_remote_buffer *remote, struct weft_completion *completion);
 
 /* Fails a get and the peer's half: now, or when the NIC has let go of the buffer. */
 void weft_bulk_abort_get(struct weft_bulk_get *get, struct weft_failure failure);
 
 /* The get of the peer's offer with this handle, or NULL. */
-struct weft_bulk_get *weft_bulk_find_get(const struct weft_conn *conn, weft_handle handle);
+struct weft_bulk_get *weft_bulk_find_get(const struct weft_session *session, weft_handle handle);
 
 /* Ends the peer's transfer with this handle, or refuses it. */
-void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_cause cause);
+void weft_bulk_send_ats(struct weft_session *session, weft_handle handle, enum weft_cause cause);
 
-bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
+bool weft_bulk_on_data(struct weft_session *session, const struct weft_header *header,
 		       const void *payload);
 
 /* abort.c: for an object that closes while transfers use it. A filter picks them by owner. */
@@ -103,16 +103,16 @@ void weft_bulk_cut(struct weft_pools *pools, struct weft_bulk_filter filter,
 		   struct weft_failure failure);
 
 /* Handles are each peer's own. */
-static inline uint64_t weft_bulk_key(const struct weft_conn *conn, weft_handle handle)
+static inline uint64_t weft_bulk_key(const struct weft_session *session, weft_handle handle)
 {
-	return weft_hash_mix((uintptr_t)conn) ^ handle;
+	return weft_hash_mix((uintptr_t)session) ^ handle;
 }
 
-static inline int weft_bulk_open_pipeline(const struct weft_conn *conn,
+static inline int weft_bulk_open_pipeline(const struct weft_session *session,
 					  struct weft_pipeline *pipeline,
 					  const struct weft_iov *buffer, size_t length)
 {
-	struct weft_pools *pools = weft_conn_ep(conn)->pools;
+	struct weft_pools *pools = weft_session_ep(session)->pools;
 
 	return pipeline->stage ? 0
 			       : weft_pipeline_open(pipeline, &pools->of[WEFT_POOL_STAGES],

@@ -16,7 +16,4 @@ void weft_requests_discard(struct weft_base_ep *ep);
 bool weft_requests_are_with_nic(const struct weft_base_ep *ep);
 void weft_requests_cut(const struct weft_base_ep *ep);
 
-bool weft_on_cancel(struct weft_conn *conn, const struct weft_header *header);
-
-/* Undoes the acceptance of a request that has not left, as if its call had been refused. */
-void weft_request_take_back(struct weft_request *request);
+bool weft_on_cancel(struct weft_session *session, const struct weft_header *header);

@@ -4,12 +4,12 @@
 
 #include "weft/base/index.h"
 #include "weft/base/log.h"
-#include "weft/conn/txq.h"
 #include "weft/core/av.h"
 #include "weft/core/keys.h"
 #include "weft/core/match.h"
 #include "weft/core/report.h"
 #include "weft/proto/credit.h"
+#include "weft/session/txq.h"
 
 enum weft_pool_id {
 	WEFT_POOL_RECEIVES,
@@ -38,6 +38,7 @@ struct weft_endpoint_attr {
 	bool directed; /* Receives heed their source address. */
 	bool reports_source;
 	bool orders_rma; /* Nothing overtakes a one-sided operation, nor does it overtake. */
+	bool orders_sends_after_writes;
 	bool is_scalable; /* Its halves come and go by themselves. */
 	bool counts_remote; /* It may be given counters of what peers do. */
 	uint8_t traffic_class;
@@ -109,19 +110,21 @@ struct weft_source {
 	struct weft_credit credit;
 	uint32_t messages : 31; /* The unexpected ones that are kept, records included. */
 	uint32_t is_charged : 1; /* To the budget, as it has no lane and those keep it. */
-	struct weft_conn conn;
+	struct weft_session session;
 	struct weft_records records;
 	struct weft_bulk bulk;
 };
 
 _Static_assert(offsetof(struct weft_source, identity) == 0, "weft_identity reads the first member");
 
-#define weft_conn_ep(pointer) WEFT_CONTAINER((pointer)->local, struct weft_base_ep, local)
-#define weft_conn_source(pointer) WEFT_CONTAINER(pointer, struct weft_source, conn)
+#define weft_session_ep(pointer) \
+	WEFT_CONTAINER(weft_session_local(pointer), struct weft_base_ep, local)
+#define weft_session_source(pointer) WEFT_CONTAINER(pointer, struct weft_source, session)
 
-WEFT_INLINE struct weft_pool *weft_conn_pool(const struct weft_conn *conn, enum weft_pool_id id)
+WEFT_INLINE struct weft_pool *weft_session_pool(const struct weft_session *session,
+						enum weft_pool_id id)
 {
-	return &weft_conn_ep(conn)->pools->of[id];
+	return &weft_session_ep(session)->pools->of[id];
 }
 
 WEFT_INLINE struct weft_matcher *weft_matcher_for(const struct weft_base_ep *ep, uint64_t flags)
@@ -138,31 +141,32 @@ WEFT_INLINE struct weft_source *weft_source_hold(struct weft_source *source)
 WEFT_INLINE void weft_source_release(struct weft_source *source)
 {
 	if (weft_unlikely(!--source->references))
-		weft_conn_ep(&source->conn)->on_unreferenced(source);
+		weft_session_ep(&source->session)->on_unreferenced(source);
 }
 
 /* What fi_cq_readfrom reports. A peer may be inserted after its message has come. */
 WEFT_INLINE fi_addr_t weft_source_index(struct weft_source *source)
 {
-	const struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	const struct weft_base_ep *ep = weft_session_ep(&source->session);
 
 	if (!ep->attr.reports_source)
 		return FI_ADDR_NOTAVAIL;
 	source = source->identity;
 	if (source->index == FI_ADDR_NOTAVAIL)
-		source->index = weft_av_find(ep->av, &source->conn.address);
+		source->index = weft_av_find(ep->av, weft_session_address(&source->session));
 	return source->index;
 }
 
 /* Charges the peer for a message that has come, and sends it the credit that it is due. */
-static inline void weft_conn_charge(struct weft_conn *conn, struct weft_credit *credit,
-				    int32_t cost)
+static inline void weft_session_charge(struct weft_session *session, struct weft_credit *credit,
+				       int32_t cost)
 {
 	int32_t amount;
 
-	if (weft_credit_charge(credit, weft_conn_ep(conn)->budget, cost, &amount))
-		weft_conn_control(
-			conn, &(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount},
+	if (weft_credit_charge(credit, weft_session_ep(session)->budget, cost, &amount))
+		weft_session_control(
+			session,
+			&(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount},
 			NULL);
 }
 
@@ -174,18 +178,38 @@ static inline bool weft_source_lacks_records(const struct weft_source *source)
 /* Sends the peer the credit for RTSs that it is due. */
 static inline void weft_source_refill(struct weft_source *source)
 {
-	uint16_t amount = weft_records_refill(&source->records, weft_conn_ep(&source->conn)->budget,
-					      source->credit.window);
+	uint16_t amount = weft_records_refill(
+		&source->records, weft_session_ep(&source->session)->budget, source->credit.window);
 
 	if (amount)
-		weft_conn_control(&source->conn,
-				  &(struct weft_header){.type = WEFT_RTS_CREDIT, .first = amount},
-				  NULL);
+		weft_session_control(
+			&source->session,
+			&(struct weft_header){.type = WEFT_RTS_CREDIT, .first = amount}, NULL);
+}
+
+/* Tells the application, on the side of FI_SEND or FI_RECV, that messages may be lost. */
+static inline bool weft_source_report_gap(const struct weft_source *source, uint64_t side)
+{
+	const struct weft_base_ep *ep = weft_session_ep(&source->session);
+	const struct weft_reporter *reporter =
+		side == FI_SEND ? &ep->report.send : &ep->report.receive;
+	struct weft_cq_entry gap = {.entry.flags = side,
+				    .source = FI_ADDR_NOTAVAIL,
+				    .failure = {FI_ECONNABORTED, WEFT_CAUSE_GAP},
+				    .peer = *weft_session_address(&source->identity->session),
+				    .anonymous = true};
+
+	if (ep->local.closing & side)
+		return true;
+	if (!weft_report_reserve(reporter))
+		return false;
+	weft_report_failure(reporter, &gap);
+	return true;
 }
 
 /* For a packet's handler. It returns true, since the packet was not malformed. */
-static inline bool weft_conn_out_of_memory(struct weft_conn *conn)
+static inline bool weft_session_out_of_memory(struct weft_session *session)
 {
-	weft_conn_stall(conn);
+	weft_session_stall(session);
 	return true;
 }

@@ -16,26 +16,26 @@ struct weft_reassembly {
 
 enum weft_progress weft_eager_send(struct weft_send *send, struct weft_credit *credit);
 
-bool weft_eager_on_first(struct weft_conn *conn, struct weft_reassembly *reassembly,
+bool weft_eager_on_first(struct weft_session *session, struct weft_reassembly *reassembly,
 			 struct weft_credit *credit, struct weft_acks *acks,
 			 const struct weft_header *header, const void *payload);
-bool weft_eager_on_segment(struct weft_conn *conn, struct weft_reassembly *reassembly,
+bool weft_eager_on_segment(struct weft_session *session, struct weft_reassembly *reassembly,
 			   struct weft_acks *acks, const void *payload, size_t length);
 
 /* Ends the message that was coming in when its lane went down. */
-void weft_eager_on_down(struct weft_conn *conn, struct weft_reassembly *reassembly,
+void weft_eager_on_down(struct weft_session *session, struct weft_reassembly *reassembly,
 			struct weft_failure failure);
 
 /* Fails the receive that is being filled, if there is one, and drops the rest of its message. */
-void weft_eager_skip_rest(struct weft_conn *conn, struct weft_reassembly *reassembly,
+void weft_eager_skip_rest(struct weft_session *session, struct weft_reassembly *reassembly,
 			  struct weft_failure failure);
 
-/* The rest of a message may come after a lapse, but no receive waits for it that long. */
-void weft_eager_on_lapse(struct weft_conn *conn, struct weft_reassembly *reassembly,
-			 struct weft_failure failure);
+/* The rest of a message may come after expiry, but no receive need wait for it that long. */
+void weft_eager_on_expiry(struct weft_session *session, struct weft_reassembly *reassembly,
+			  struct weft_failure failure);
 
-/* As weft_eager_on_first, for a message that was sent before a lapse. */
-bool weft_eager_on_stale(struct weft_conn *conn, struct weft_reassembly *reassembly,
+/* As weft_eager_on_first, for a message that was sent before expiry. */
+bool weft_eager_on_stale(struct weft_session *session, struct weft_reassembly *reassembly,
 			 const struct weft_header *header, const void *payload);
 
 WEFT_INLINE struct weft_header weft_eager_header(uint64_t flags, uint64_t tag, uint64_t data,
@@ -53,7 +53,7 @@ WEFT_INLINE struct weft_header weft_eager_header(uint64_t flags, uint64_t tag, u
 WEFT_INLINE bool weft_eager_on_short(struct weft_source *source, struct weft_credit *credit,
 				     const struct weft_header *header, const void *payload)
 {
-	struct weft_base_ep *ep = weft_conn_ep(&source->conn);
+	struct weft_base_ep *ep = weft_session_ep(&source->session);
 	struct weft_envelope envelope = weft_envelope_of(header, header->length);
 	struct weft_matcher *matcher = weft_matcher_for(ep, envelope.flags);
 	int32_t granted = credit->granted - weft_wire_cost(envelope.length);

@@ -22,13 +22,13 @@ struct weft_rdma_peer {
 
 void weft_rdma_init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer);
 void weft_rdma_init(struct weft_rdma_peer *peer);
-void weft_rdma_on_down(struct weft_conn *conn, struct weft_rdma_peer *peer);
+void weft_rdma_on_down(struct weft_session *session, struct weft_rdma_peer *peer);
 
 /* Tells a new peer of our key table, once. Its first packet shows that it can hear us. */
-void weft_rdma_announce(struct weft_conn *conn, struct weft_rdma_peer *peer);
+void weft_rdma_announce(struct weft_session *session, struct weft_rdma_peer *peer);
 
 /* Takes KEY_TABLE and FENCE. */
-bool weft_rdma_on_packet(struct weft_conn *conn, struct weft_rdma_peer *peer,
+bool weft_rdma_on_packet(struct weft_session *session, struct weft_rdma_peer *peer,
 			 const struct weft_header *header, const void *payload);
 
 /* For an operation that is being posted. */

@@ -122,7 +122,7 @@ void weft_message_free(struct weft_message *message);
 void weft_record_read(const struct weft_message *record, struct weft_remote_buffer *remote);
 
 /* The queued record of the peer's offer with this handle, or NULL. False without memory. */
-bool weft_record_find(const struct weft_conn *conn, weft_handle handle,
+bool weft_record_find(const struct weft_session *session, weft_handle handle,
 		      struct weft_message **record);
 void weft_message_unindex(struct weft_message *message);
 
@@ -142,7 +142,7 @@ void weft_message_claim(struct weft_base_ep *ep, struct weft_message *message, v
  * Gives back the peer's RTS with this handle, if we keep it. One that was claimed is given back
  * only if its buffer is revoked, and its receive will then fail. False without memory.
  */
-bool weft_message_give_back(struct weft_conn *conn, weft_handle handle, bool revoked);
+bool weft_message_give_back(struct weft_session *session, weft_handle handle, bool revoked);
 
 /* Hands a message that is in no queue to a receive, or to nobody if that is NULL, and frees it. */
 void weft_message_deliver(struct weft_message *message, struct weft_receive *receive);
@@ -223,7 +223,7 @@ static inline struct weft_message *weft_message_of(struct weft_unexpected *unexp
 /* The endpoint that the message came to, which may be a member of the queues that hold it. */
 static inline struct weft_base_ep *weft_message_ep(const struct weft_message *message)
 {
-	return weft_conn_ep(&message->unexpected.source->conn);
+	return weft_session_ep(&message->unexpected.source->session);
 }
 
 static inline struct weft_message *weft_message_at(struct weft_list *node)
@@ -238,7 +238,8 @@ static inline bool weft_message_is_record(const struct weft_message *message)
 
 static inline bool weft_record_is_void(const struct weft_message *record)
 {
-	return record->epoch != (record->unexpected.source->conn.epoch & WEFT_MESSAGE_EPOCHS);
+	return record->epoch !=
+	       (weft_session_epoch(&record->unexpected.source->session) & WEFT_MESSAGE_EPOCHS);
 }
 
 static inline weft_handle weft_record_handle(const struct weft_message *record)

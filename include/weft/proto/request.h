@@ -10,23 +10,44 @@
 /* These completions wait for word from the peer. */
 #define WEFT_PEER_LEVELS (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 
-/* The count of a connection's requests. */
+enum weft_wreck_reach {
+	WEFT_STRANDS_NONE,
+	WEFT_STRANDS_FENCED,
+	WEFT_STRANDS_ALL,
+};
+
+/*
+ * A request that its session has failed *strands* those that are ordered behind it, and that were
+ * posted before the application could know. All numbers are serials, and all bounds are exclusive.
+ */
+struct weft_wreck {
+	const struct weft_reporter *reporter; /* It grows while that has the error. */
+	uint32_t after, all_after, before;
+	enum weft_wreck_reach reach;
+};
+
+/* The count of a session's requests. */
 struct weft_sendq {
 	uint32_t accepted, started;
-	uint32_t
-		announced; /* Those whose RTS has left, and that may wait for a receive for long. */
+	uint32_t announced; /* Their RTS has left, and they may wait long for a receive. */
 	uint32_t reply_bytes; /* What the started ones have used of WEFT_REPLY_WINDOW. */
 	uint32_t direct; /* The started ones that a NIC carries out. */
-	uint32_t shared_barriers; /* Among the connection's. */
-	uint64_t full_since_ms; /* 0 unless the last one was refused. */
+	uint32_t barriers, shared_barriers; /* The second are among the first. */
+	uint32_t serial; /* The next one's. */
+	bool shares_reading; /* The shared barriers are reads, and not writes. */
 	bool fenced; /* The oldest queued one waits for started ones to end. */
+	uint64_t full_since_ms; /* 0 unless the last one was refused. */
+	struct weft_wreck wreck;
 };
 
 /* The first member of a pool's entry. Its completion reports it and frees it. */
 struct weft_request {
-	struct weft_pending pending;
+	union {
+		struct weft_submission submission;
+		struct weft_pending pending; /* The former's. */
+	};
 	struct weft_completion completion;
-	struct weft_conn *conn;
+	struct weft_session *session;
 	struct weft_sendq *sendq;
 
 	uint64_t flags, data;
@@ -36,7 +57,7 @@ struct weft_request {
 	char *copy; /* Of an inject's bytes, or an atomic's operands. */
 	size_t copy_length;
 	struct weft_index_node by_context;
-	uint32_t reply_cost;
+	uint32_t reply_cost, serial;
 
 	bool started;
 	bool left; /* The peer may have heard of it. */
@@ -76,15 +97,23 @@ struct weft_rma {
 };
 
 /* Checks an operation, and makes a request of it that the caller fills in and submits. */
-int weft_request_create(struct weft_conn *conn, struct weft_sendq *sendq, enum weft_pool_id pool,
-			const struct weft_operation *operation, const struct weft_iov *buffer,
-			struct weft_request **request);
+int weft_request_create(struct weft_session *session, struct weft_sendq *sendq,
+			enum weft_pool_id pool, const struct weft_operation *operation,
+			const struct weft_iov *buffer, struct weft_request **request);
 
 /* Reserves its entry, and copies the buffers that the caller may reuse. A failure frees it. */
 int weft_request_accept(struct weft_request *request, const struct weft_iov *to_copy, size_t count);
 
-/* Returns false while a fence, a barrier, the reply window or `hold` keeps the request back. */
+/* order.c. False while a fence, a barrier, the reply window or `hold` keeps the request back. */
 bool weft_request_start(struct weft_request *request, bool hold);
+
+/* For one that has failed; and if there is a wreck, for a new one and for the oldest queued. */
+void weft_request_strand_followers(const struct weft_request *failed);
+void weft_request_join_wreck(const struct weft_request *request);
+bool weft_request_end_if_stranded(struct weft_request *request);
+
+/* Ends them all now, so that the application reads their errors with that of their cause. */
+void weft_sendq_end_stranded(struct weft_session *session, const struct weft_sendq *sendq);
 
 /* Both are for one whose completion and cancelling were taken over. The second starts it anew. */
 void weft_request_end(struct weft_request *request, struct weft_failure failure);
@@ -104,7 +133,7 @@ const struct weft_request *weft_request_owning(const struct weft_completion *own
 WEFT_INLINE void weft_request_enrol(struct weft_request *request)
 {
 	request->sendq->accepted++;
-	weft_index_add(&weft_conn_ep(request->conn)->requests, &request->by_context,
+	weft_index_add(&weft_session_ep(request->session)->requests, &request->by_context,
 		       (uintptr_t)request->context);
 }
 
@@ -116,17 +145,32 @@ WEFT_INLINE void weft_request_count_start(struct weft_request *request)
 	request->started = true;
 	sendq->started++;
 	sendq->reply_bytes += request->reply_cost;
-	sendq->shared_barriers += request->shares_barrier;
-	request->conn->barriers += request->is_barrier;
+	if (request->is_barrier) {
+		sendq->barriers++;
+		sendq->shared_barriers += request->shares_barrier;
+		sendq->shares_reading = request->flags & FI_READ;
+		weft_session_bar(request->session, 1);
+	}
 	if (request->flags & (FI_RMA | FI_ATOMIC) && !request->was_requeued)
-		weft_conn_count_sent(request->conn, FI_WEFT_ONE_SIDED, request->buffer.length);
+		weft_session_count_sent(request->session, FI_WEFT_ONE_SIDED,
+					request->buffer.length);
+}
+
+/* Whether an older request has been put back behind this one. */
+static inline bool weft_request_would_overtake(struct weft_request *request)
+{
+	const struct weft_list *next = request->pending.node.next;
+
+	return next != weft_session_queue(request->session, WEFT_Q_ORDERED) &&
+	       (int32_t)(WEFT_CONTAINER(next, struct weft_request, pending.node)->serial -
+			 request->serial) < 0;
 }
 
 /* Leaves the request to the NIC or to the peer's answer. */
 static inline void weft_request_send_off(struct weft_request *request, enum weft_queue queue)
 {
 	request->left = request->sent_off = true;
-	weft_conn_enqueue(request->conn, queue, &request->pending);
+	weft_session_enqueue(request->session, queue, &request->pending);
 }
 
 static inline struct weft_request *weft_request_of(struct weft_pending *pending)

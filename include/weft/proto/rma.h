@@ -15,7 +15,7 @@
 /* A peer's operation that has been checked against the regions that it names. */
 struct weft_rma_target {
 	struct weft_completion completion; /* Of a long one. */
-	struct weft_conn *conn;
+	struct weft_session *session;
 	uint64_t flags, data; /* Those of a completion entry at the target. */
 	struct weft_iov memory;
 	struct weft_descs descs;
@@ -23,15 +23,16 @@ struct weft_rma_target {
 };
 
 /* The longest read or write that is one packet each way on the connection's lane. */
-static inline size_t weft_rma_short_limit(const struct weft_conn *conn, uint64_t flags)
+static inline size_t weft_rma_short_limit(const struct weft_session *session, uint64_t flags)
 {
-	return weft_max(WEFT_SHORT_RMA, flags & FI_READ ? weft_conn_caps(conn)->max_reply : 0);
+	return weft_max(WEFT_SHORT_RMA,
+			flags & FI_READ ? weft_session_caps(session)->max_reply : 0);
 }
 
 static inline bool weft_rma_is_long(const struct weft_rma *rma)
 {
 	return rma->request.buffer.length >
-	       weft_rma_short_limit(rma->request.conn, rma->request.flags);
+	       weft_rma_short_limit(rma->request.session, rma->request.flags);
 }
 
 /* rma.c: the initiator. */
@@ -46,16 +47,17 @@ void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk);
 bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *parts, size_t count);
 
 /* The two answers to a long read. */
-bool weft_rma_on_read_rts(struct weft_conn *conn, struct weft_bulk *bulk,
+bool weft_rma_on_read_rts(struct weft_session *session, struct weft_bulk *bulk,
 			  const struct weft_header *header, const void *payload);
-bool weft_rma_on_read_refusal(struct weft_conn *conn, const struct weft_header *header);
+bool weft_rma_on_read_refusal(struct weft_session *session, const struct weft_header *header);
 
 /* rma_target.c. Takes any of the packets that start an operation. */
-bool weft_rma_on_request(struct weft_conn *conn, struct weft_acks *acks, struct weft_bulk *bulk,
-			 const struct weft_header *header, const void *payload);
+bool weft_rma_on_request(struct weft_session *session, struct weft_acks *acks,
+			 struct weft_bulk *bulk, const struct weft_header *header,
+			 const void *payload);
 
 /* Reports the CQ data of a write that a NIC has done. */
-bool weft_rma_on_wrote(struct weft_conn *conn, const struct weft_header *header);
+bool weft_rma_on_wrote(struct weft_session *session, const struct weft_header *header);
 
 /* Filters of bulk transfers: those that use a region, and those that owe an endpoint an entry. */
 bool weft_rma_uses_region(const struct weft_completion *owner, const void *mr);

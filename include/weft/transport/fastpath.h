@@ -118,7 +118,7 @@ WEFT_INLINE const void *weft_unpack(void *owner, const char *bytes, size_t lengt
 				    weft_packet_fn *on_packet)
 {
 	for (size_t offset = 0; offset < length;
-	     offset = weft_align_up(offset, WEFT_VERBS_PACKET_ALIGNMENT)) {
+	     offset = weft_align_up(offset, WEFT_PACKET_ALIGNMENT)) {
 		const struct weft_header *header = (const void *)(bytes + offset);
 
 		offset += sizeof(*header);
@@ -248,14 +248,9 @@ WEFT_INLINE bool weft_ifaces_await(struct weft_ifaces *ifaces, uint64_t limit,
 	return false;
 }
 
-/* Takes all that a lane has received so far, and all that has completed on any rail. */
-WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *lane,
-				 struct weft_receivers take)
+/* Takes all that has completed on any rail. */
+WEFT_INLINE void weft_nics_drain(struct weft_ifaces *ifaces, struct weft_receivers take)
 {
-	if (lane->transport == FI_WEFT_SHM) {
-		weft_ring_poll(weft_shm_lane(lane), WEFT_RING_SLOTS, take);
-		return;
-	}
 	for (struct weft_verbs **nic = ifaces->polled; *nic; nic++) {
 		for (size_t polls = weft_verbs_polls_to_drain(*nic); polls; polls--) {
 			weft_nic_poll(*nic, take);
@@ -263,6 +258,16 @@ WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *l
 				break;
 		}
 	}
+}
+
+/* Takes all that a lane has received so far. */
+WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *lane,
+				 struct weft_receivers take)
+{
+	if (lane->transport == FI_WEFT_SHM)
+		weft_ring_poll(weft_shm_lane(lane), WEFT_RING_SLOTS, take);
+	else
+		weft_nics_drain(ifaces, take);
 }
 
 /* Now and then, stops polling the lanes that have fallen idle. */

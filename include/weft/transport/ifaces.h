@@ -5,21 +5,21 @@
 #include "weft/transport/shm.h"
 #include "weft/transport/verbs.h"
 
-/* The last transport has an iface for each rail. */
-#define WEFT_MAX_IFACES (FI_WEFT_VERBS + WEFT_MAX_RAILS)
-
 struct weft_ifaces {
 	struct weft_shm shm; /* Always open: it also carries packets from an endpoint to itself. */
 	struct weft_verbs *polled[WEFT_MAX_RAILS + 1]; /* Those that have had a lane, and NULL. */
 	bool corked; /* A packet sent with FI_MORE is waiting for company. */
 	unsigned rail_count;
-	struct weft_iface *all[WEFT_MAX_IFACES]; /* NULL for one that is not in use. */
+	struct weft_iface *first; /* The list has them in the order in which calls try them. */
 };
 
-static inline struct weft_iface *weft_ifaces_rail(const struct weft_ifaces *ifaces, unsigned rail)
-{
-	return ifaces->all[FI_WEFT_VERBS + rail];
-}
+#define WEFT_FOR_IFACES(iface, ifaces) \
+	for (struct weft_iface *iface = (ifaces)->first; iface; iface = iface->next)
+
+void weft_ifaces_add(struct weft_ifaces *ifaces, struct weft_iface *iface);
+
+/* The one of a port, or NULL. */
+struct weft_iface *weft_ifaces_rail(const struct weft_ifaces *ifaces, unsigned rail);
 
 /* The transports that a port and the settings allow between endpoints. */
 unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings);
@@ -50,7 +50,7 @@ void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use);
 int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports, unsigned rail,
 			const struct weft_connect_params *params, struct weft_lane **lane);
 
-/* The one that can accept a request, if any can. */
+/* The one that can accept a request, or NULL. */
 struct weft_iface *weft_ifaces_called(const struct weft_ifaces *ifaces,
 				      const struct weft_connreq *connreq);
 
@@ -79,8 +79,8 @@ void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
 /* One address, claimed on each transport in use. */
 struct weft_listeners {
 	struct weft_listener *all[FI_WEFT_TRANSPORT_COUNT];
-	struct weft_listener *by_hint[WEFT_MAX_RAILS];
-	const struct weft_transport *hinted; /* The former's. */
+	struct weft_listener *by_ud_address[WEFT_MAX_RAILS];
+	const struct weft_transport *by_ud; /* The former's. */
 	struct weft_address address; /* It has no family while nothing is claimed. */
 };
 
@@ -93,7 +93,7 @@ int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_a
 
 int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner);
 
-/* For an endpoint with ifaces. One that needs hints claims its address by shared memory's name. */
+/* For an endpoint with ifaces. Without rdma_cm, shared memory's name claims the address. */
 int weft_listeners_bind_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
 			   unsigned transports, enum weft_service service,
 			   const struct weft_address *address);
@@ -104,9 +104,9 @@ int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_
 int weft_listeners_open_rails(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
 			      const struct weft_address *name, void *owner);
 
-/* The iface among these transports that connects by hints, or NULL. */
-struct weft_iface *weft_ifaces_hinted(const struct weft_ifaces *ifaces, unsigned transports,
-				      enum weft_service service);
+/* The iface among these transports that connects by UD addresses, or NULL. */
+struct weft_iface *weft_ifaces_with_ud_setup(const struct weft_ifaces *ifaces, unsigned transports,
+					     enum weft_service service);
 
 /* Does nothing to zeroed or closed ones. */
 void weft_listeners_close(struct weft_listeners *listeners);

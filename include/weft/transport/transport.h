@@ -27,11 +27,10 @@ struct weft_caps {
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
 	bool has_get;
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
-	bool survives_refusal; /* It tells which request a NIC has refused, and salvages the rest.
-				*/
+	bool survives_refusal; /* It tells which request was refused, and salvages the rest. */
 	size_t max_transfer; /* Of one request to a NIC. */
 	size_t affordable_lanes; /* For one that salvages: an endpoint's, unless a setting says. */
-	bool needs_hints; /* It cannot listen at or call a plain address. */
+	bool needs_ud_address; /* It cannot listen at or call a plain address. */
 	/* What reads and writes need memory registered with. Without one, our own processor copies.
 	 */
 	const struct weft_backend *backend;
@@ -39,11 +38,13 @@ struct weft_caps {
 
 struct weft_iface {
 	const struct weft_transport *ops;
+	struct weft_iface *next; /* Of its worker's. */
+	enum fi_weft_transport transport;
 	struct weft_caps caps;
 	const struct weft_port *port; /* NULL for shared memory. */
 	uint8_t rail; /* Its number among those of its transport. */
 	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
-	struct weft_hint hint; /* Unless it is empty, the iface also connects by hints. */
+	struct weft_ud_address ud_address; /* Empty unless it also connects by those. */
 };
 
 /* The methods of a lane's copy_tuner. Copying comes first, since its cost is known at once. */
@@ -60,11 +61,10 @@ struct weft_lane {
 	uint64_t advanced_at_ms; /* When connecting last took a step, which takes a poll. */
 	struct weft_bucket_tuner *copy_tuner; /* Where the processor gets: its user's timings. */
 
-	/* For a NIC. Its owner sets the first two. Reading the landmark confirms earlier writes. */
+	/* For a NIC. The owner sets the first two. A read of the second confirms earlier writes. */
 	uint8_t remote_rail;
-	const struct weft_nic_address *landmark;
-	size_t in_flight,
-		moved; /* The bytes of reads and writes. The owner may reduce the second. */
+	const struct weft_nic_address *flush_address;
+	size_t in_flight, moved; /* In bytes. The owner may reduce the second. */
 };
 
 /* One transport's claim on an address. It belongs to no domain. */
@@ -78,7 +78,7 @@ struct weft_connreq {
 	enum fi_weft_transport transport;
 	struct weft_address from; /* Only the IP is meaningful. */
 	struct weft_address to; /* Which of the listener's addresses the peer has called. */
-	struct weft_hint hint; /* The caller's, if it has called by ours. */
+	struct weft_ud_address ud_address; /* The caller's, if it has called by ours. */
 	struct weft_private_data private_data;
 	bool exceeds_mtu; /* The peer has chosen packets that are too large for our port. */
 	bool is_patient; /* Set by whoever accepts it; see weft_connect_params. */
@@ -88,7 +88,7 @@ struct weft_connect_params {
 	enum weft_service service;
 	const struct weft_address *from, *to;
 	const struct weft_address *from_rail; /* In place of the first on a NIC, or NULL. */
-	struct weft_hint hint;
+	struct weft_ud_address ud_address;
 	bool to_this_host; /* Then a listener on the wildcard address will do. */
 	const struct weft_private_data *private_data;
 	void *owner;
@@ -101,6 +101,7 @@ enum weft_lane_event_type {
 	WEFT_LANE_CONNREQ, /* `connreq` has come to the listener of `owner`. */
 	WEFT_LANE_UP, /* The lane may send. The active side gets the reply in `private_data`. */
 	WEFT_LANE_DOWN, /* The lane is over, or was rejected, perhaps with `private_data`. */
+	WEFT_LANES_WOKEN, /* A poll may find what cannot wait, such as a break. It has no owner. */
 };
 
 /* What the watches of a transport's descriptors fill in. */
@@ -129,26 +130,29 @@ struct weft_rdma {
 	struct weft_hmem *hmem; /* If the peer's is device memory. */
 };
 
-enum weft_kept_type {
-	WEFT_KEPT_SEND, /* One or more packets, which arrive together or not at all. */
-	WEFT_KEPT_READ,
-	WEFT_KEPT_WRITE,
+enum weft_wr_type {
+	WEFT_WR_SEND, /* One or more packets, which arrive together or not at all. */
+	WEFT_WR_READ,
+	WEFT_WR_WRITE,
+	WEFT_WR_TYPES,
 };
 
 /* What is known of a read or a write whose lane has broken. */
-enum weft_kept_fate {
-	WEFT_KEPT_IN_DOUBT,
-	WEFT_KEPT_LANDED, /* It is in the peer's memory once that side has stopped too. */
-	WEFT_KEPT_REFUSED, /* By the peer's NIC, which broke the lane for it. */
-	WEFT_KEPT_NOT_DONE, /* It came after one that was. */
+enum weft_wr_outcome {
+	WEFT_WR_IN_DOUBT,
+	WEFT_WR_LANDED, /* It is in the peer's memory once that side has stopped too. */
+	WEFT_WR_REFUSED, /* By the peer's NIC, which broke the lane for it. */
+	WEFT_WR_NOT_DONE, /* It has not reached the peer's memory, and never will. */
 };
 
-/* A request to a NIC, as it can be made on any rail. What it points to lasts as its completion. */
-struct weft_kept {
-	enum weft_kept_type type : 8;
-	enum weft_kept_fate fate : 8;
+/* A work request, as it can be made on any rail. What it points to lasts as its completion. */
+struct weft_wr {
+	enum weft_wr_type type : 8;
+	enum weft_wr_outcome outcome : 8;
 	bool more; /* Another write follows at once. */
-	uint32_t length, packets;
+	bool keeps_order; /* It must not be repeated behind a request that has failed. */
+	uint32_t length;
+	uint32_t psn; /* That of its first packet, if it is a write that was salvaged. */
 	void *bytes; /* NULL for a read whose data is not wanted. */
 	struct weft_region *region; /* Without one, at most WEFT_SHORT_RMA bytes are copied. */
 	uint64_t remote_address;
@@ -156,16 +160,35 @@ struct weft_kept {
 	struct weft_completion *completion; /* Only a send may lack one. */
 };
 
+/* A NIC numbers the packets of a lane, so what the peer's expects next shows which have landed. */
+#define WEFT_PSN_MASK 0xffffffU
+#define WEFT_UNKNOWN_PSN UINT32_MAX
+
+struct weft_psn_window {
+	uint32_t oldest, size; /* Of the packets that may not have arrived. */
+	uint32_t mtu; /* 0 if their numbers are not known. */
+};
+
+static inline uint32_t weft_psn_distance(uint32_t from, uint32_t to)
+{
+	return (to - from) & WEFT_PSN_MASK;
+}
+
+/* It starts zeroed. */
+struct weft_salvage_cursor {
+	uint32_t done;
+};
+
 /* A lane's sends, of either side. */
-struct weft_tally {
+struct weft_lane_counters {
 	uint32_t sent, taken;
 	bool has_delivered;
 	bool has_timed_out; /* It broke because nothing was acknowledged. */
 	uint64_t last_use; /* It only orders the lanes of one iface. */
+	struct weft_psn_window window; /* Once it has stopped. */
 };
 
-/* Polling is not here: fastpath.h inlines it. Those marked ? may be NULL. */
-struct weft_transport {
+struct weft_connection_ops {
 	/*
 	 * Claims an address, or with a host's digest that port of every IP, and fills in a port of
 	 * 0. Requests are refused until `listen`.
@@ -174,18 +197,11 @@ struct weft_transport {
 		    struct weft_listener **listener);
 	int (*listen)(struct weft_listener *listener, struct weft_poller *poller);
 	void (*unbind)(struct weft_listener *listener);
-	/* ? Also takes requests that come by the iface's hint, for an address that is claimed. */
-	int (*listen_by_hint)(struct weft_iface *iface, const struct weft_address *address,
-			      void *owner, struct weft_listener **listener);
-	void (*unlisten_by_hint)(struct weft_listener *listener);
-	/* ? Whether a request has come in on the iface's port. */
-	bool (*is_called)(const struct weft_iface *iface, const struct weft_connreq *connreq);
 	void (*reject)(struct weft_connreq *connreq, const struct weft_private_data *reply);
-
 	/*
 	 * Starts a lane; an event follows. -FI_ECONNREFUSED and -FI_EACCES leave the peer to the
-	 * next transport, and -FI_EAGAIN says that its listener has too many requests waiting.
-	 * -EDESTADDRREQ says that it takes a hint.
+	 * next transport, and -FI_EAGAIN asks for a later try. -EDESTADDRREQ says that it takes a
+	 * UD address.
 	 */
 	int (*connect)(struct weft_iface *iface, const struct weft_connect_params *params,
 		       struct weft_lane **lane);
@@ -194,66 +210,107 @@ struct weft_transport {
 		      const struct weft_private_data *reply, void *owner, struct weft_lane **lane);
 	/* Afterwards the lane touches no buffer and no completion. */
 	void (*close)(struct weft_lane *lane);
+};
 
-	/* ? All datagrams arrive on one UD lane, and the lanes to peers send through it. */
-	int (*open_ud)(struct weft_iface *iface, void *owner, struct weft_lane **lane);
-	void (*accept_ud)(struct weft_connreq *connreq, struct weft_lane *ud_lane,
-			  const struct weft_private_data *reply);
-
+/* Polling is not here: fastpath.h inlines it. */
+struct weft_packet_ops {
 	/* Finds room for a packet, which the caller must then fill and commit. */
 	bool (*reserve)(struct weft_lane *lane, size_t length, struct weft_packet *packet);
-	/* ? Copies a whole payload into that room faster than memcpy would. */
-	void (*fill)(struct weft_lane *lane, void *payload, const void *from, size_t length);
 	/*
 	 * With `more`, the packet may wait for company until a flush. Without commit_delivers, a
 	 * completion may be given, which ends when the peer's NIC has the packet.
 	 */
 	void (*commit)(struct weft_lane *lane, size_t length, bool more,
 		       struct weft_completion *completion);
-	void (*flush)(struct weft_iface *iface); /* ? */
+	/* Has the next packet wake the poller. False if it has come. */
+	bool (*arm)(struct weft_iface *iface);
+};
 
-	/* ? Without a back end: copies from the offset on. After an error, use packets. */
+/* Where the two processors do all the work. */
+struct weft_shared_memory_ops {
+	/* Copies a whole payload into a packet's room faster than memcpy would. */
+	void (*fill)(struct weft_lane *lane, void *payload, const void *from, size_t length);
+	/* Has room on a full lane wake the poller. False if it has come. */
+	bool (*await_room)(struct weft_lane *lane);
+	/*
+	 * The error that an event will bring if the peer has left, or 0. Only a thorough look,
+	 * which may take a system call, finds one that was killed.
+	 */
+	int (*check_peer)(struct weft_lane *lane, bool thorough);
+	/* Copies from the offset on. After an error, use packets. */
 	int (*get)(struct weft_lane *lane, const struct weft_rdma *rdma, size_t offset);
 	/*
-	 * ? With one: hands the NIC a request, which ends a part of its completion once it is
-	 * delivered. Returns -FI_EAGAIN without room, and -FI_ENOKEY if this rail cannot do it.
-	 */
-	int (*post)(struct weft_lane *lane, const struct weft_kept *kept);
-	/*
-	 * ? For a transport whose processor copies. From a revocation on, the peer's gets fail
-	 * until it has been told which buffer was meant, and has called the second.
+	 * From a revocation on, the peer's gets fail until it has been told which buffer was meant,
+	 * and has called the second.
 	 */
 	void (*revoke)(struct weft_lane *lane);
 	void (*note_revocation)(struct weft_lane *lane);
-	/*
-	 * ? Where committing delivers: the error that an event will bring if the peer has left, or
-	 * 0. Only a thorough look, which may take a system call, finds one that was killed.
-	 */
-	int (*check_peer)(struct weft_lane *lane, bool thorough);
-	/*
-	 * ? For one that salvages. The first ends all traffic, and is true once polling can find
-	 * all that has arrived. The second may be asked at any time. After the first, the third
-	 * gives, oldest first, what may not have. Its cursor starts at 0, and its bytes go with the
-	 * lane.
-	 */
-	bool (*stop)(struct weft_lane *lane);
-	struct weft_tally (*tally)(const struct weft_lane *lane);
-	bool (*salvage)(const struct weft_lane *lane, size_t *cursor, struct weft_kept *kept);
-	/* ? Lets a lane that is about to close send what the peer's NIC will take without a poll.
-	 */
-	void (*overdraw)(struct weft_lane *lane);
-	/* ? Has the peer's NIC acknowledge something. If it does not, the lane fails. */
-	void (*keepalive)(struct weft_lane *lane);
-	/* ? What is wrong on our own side, if anything. It may take a system call. */
-	enum weft_cause (*diagnose)(struct weft_iface *iface);
+};
 
-	/* Have the next packet, or (?) room on a full lane, wake the poller. False if it came. */
-	bool (*arm)(struct weft_iface *iface);
-	bool (*await_room)(struct weft_lane *lane);
-	/* ? Frees what closed lanes have left. Returns when it next wants to be called. */
+/* Where a device carries the packets, and each port has an iface. */
+struct weft_nic_ops {
+	/* Whether a request has come in on the iface's port. */
+	bool (*is_called)(const struct weft_iface *iface, const struct weft_connreq *connreq);
+	void (*flush)(struct weft_iface *iface);
+	/* Has the peer's NIC acknowledge something. If it does not, the lane fails. */
+	void (*keepalive)(struct weft_lane *lane);
+	/* For a lane that is about to close: what it sends from now on wakes the peer's agent. */
+	void (*hasten)(struct weft_lane *lane);
+	/* What is wrong on our own side, if anything. It may take a system call. */
+	enum weft_cause (*diagnose)(struct weft_iface *iface);
+	/* Frees what closed lanes have left. Returns when it next wants to be called. */
 	uint64_t (*tidy)(struct weft_iface *iface, uint64_t now_ms);
-	void (*add_use)(struct weft_iface *iface, struct weft_pool_use *use); /* ? */
+	void (*add_use)(struct weft_iface *iface, struct weft_pool_use *use);
+};
+
+struct weft_rma_ops {
+	/*
+	 * Hands the NIC a request, which ends a part of its completion once it is delivered.
+	 * Returns -FI_EAGAIN without room, and -FI_ENOKEY if this rail cannot do it.
+	 */
+	int (*post)(struct weft_lane *lane, const struct weft_wr *wr);
+};
+
+/* Where a lane can break while both ends live. */
+struct weft_salvage_ops {
+	struct weft_lane_counters (*counters)(const struct weft_lane *lane);
+	/* Whether the peer has read or written since we last asked. That then counts as a use. */
+	bool (*was_accessed)(struct weft_lane *lane);
+	/* Ends all traffic. True once polling can find all that has arrived. */
+	bool (*stop)(struct weft_lane *lane);
+	/* Gives, oldest first, what may not have arrived. Its bytes go with the lane. */
+	bool (*next)(const struct weft_lane *lane, struct weft_salvage_cursor *cursor,
+		     struct weft_wr *wr);
+	/* The number of the packet that a stopped lane would have taken next, if that is known. */
+	uint32_t (*expected_psn)(struct weft_lane *lane);
+};
+
+/* All datagrams arrive on one UD lane, and the lanes to peers send through it. */
+struct weft_datagram_ops {
+	int (*open)(struct weft_iface *iface, void *owner, struct weft_lane **lane);
+	void (*accept)(struct weft_connreq *connreq, struct weft_lane *ud_lane,
+		       const struct weft_private_data *reply);
+};
+
+/* Takes the requests that come to the iface's UD address, for an address that is claimed. */
+struct weft_ud_setup_ops {
+	int (*listen)(struct weft_iface *iface, const struct weft_address *address, void *owner,
+		      struct weft_listener **listener);
+	void (*unlisten)(struct weft_listener *listener);
+};
+
+/* A transport has each of the groups behind a pointer wholly, or not at all. */
+struct weft_transport {
+	struct weft_connection_ops connections;
+	struct weft_packet_ops packets;
 	void (*destroy)(struct weft_iface *iface);
+
+	const struct weft_shared_memory_ops *shared_memory;
+	const struct weft_nic_ops *nic;
+	const struct weft_rma_ops *rma;
+	const struct weft_salvage_ops *salvage;
+	const struct weft_datagram_ops *datagrams;
+	const struct weft_ud_setup_ops *ud_setup;
 };
 
 static inline const struct weft_caps *weft_lane_caps(const struct weft_lane *lane)
@@ -270,18 +327,36 @@ static inline const struct weft_transport *weft_lane_ops(const struct weft_lane 
 WEFT_INLINE void weft_lane_fill(struct weft_lane *lane, void *payload,
 				const struct weft_iov *buffer, size_t offset, size_t length)
 {
-	if (buffer->count == 1 && weft_lane_ops(lane)->fill)
-		weft_lane_ops(lane)->fill(lane, payload, (char *)buffer->iov->iov_base + offset,
-					  length);
+	const struct weft_shared_memory_ops *ops = weft_lane_ops(lane)->shared_memory;
+
+	if (buffer->count == 1 && ops)
+		ops->fill(lane, payload, (char *)buffer->iov->iov_base + offset, length);
 	else
 		weft_iov_read(buffer, offset, payload, length);
+}
+
+/* Sends a packet now or not at all. Its payload is the part of the buffer from `offset` on. */
+WEFT_INLINE bool weft_lane_send(struct weft_lane *lane, const struct weft_header *header,
+				const struct weft_iov *buffer, size_t offset, bool more,
+				struct weft_completion *completion)
+{
+	const struct weft_packet_ops *ops = &weft_lane_ops(lane)->packets;
+	struct weft_packet packet;
+
+	if (!ops->reserve(lane, header->length, &packet))
+		return false;
+	if (buffer->length)
+		weft_lane_fill(lane, packet.payload, buffer, offset, header->length);
+	*packet.header = *header;
+	ops->commit(lane, header->length, more, completion);
+	return true;
 }
 
 /* For a transport: hands over a lane that was set up well, and disposes of any other. */
 static inline int weft_lane_hand_over(struct weft_lane *lane, int status, struct weft_lane **result)
 {
 	if (status)
-		weft_lane_ops(lane)->close(lane);
+		weft_lane_ops(lane)->connections.close(lane);
 	else
 		*result = lane;
 	return status;

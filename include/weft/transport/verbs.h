@@ -8,9 +8,6 @@
 /* The largest payload of a packet on a connection. It is part of the wire protocol. */
 #define WEFT_VERBS_MAX_PAYLOAD (8 * WEFT_KIB)
 
-/* Packets that travel in one send each start at a multiple of this. */
-#define WEFT_VERBS_PACKET_ALIGNMENT 8
-
 extern const struct weft_transport weft_verbs_transport;
 
 /* A domain's memory domain is a back end of its memory, and is closed after that. */

@@ -9,7 +9,7 @@
 
 #include "weft/worker/worker.h"
 
-/* Who has lately read a worker's queues. It is only a hint, so updates may race. */
+/* Who has lately read a worker's queues. It is only a UD address, so updates may race. */
 struct weft_reader {
 	_Atomic uintptr_t thread; /* 0 for nobody. */
 	_Atomic uint64_t doubted_since; /* In ticks. 0 if it has read since the last doubt. */

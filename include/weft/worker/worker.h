@@ -12,9 +12,10 @@ struct weft_worker {
 	uint8_t passes_to_slack_check;
 	bool starved; /* The caller spins, and its last poll found nothing. */
 	struct weft_loop loop;
-	struct weft_cm cm;
+	struct weft_sessions sessions;
 	struct weft_pools pools;
 	struct weft_list absent; /* Peers that receives name, but no lane reaches. Oldest first. */
+	struct weft_timer absence_timer;
 	struct weft_domain *domain;
 	size_t endpoints;
 	uint64_t round_of_last_send; /* That needed a request. */
@@ -37,6 +38,9 @@ void weft_worker_control(struct weft_worker *worker);
  * readable, and anything that another thread does meanwhile wakes the subscription.
  */
 bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subscription);
+
+/* What the agent does for a program that does not poll. */
+bool weft_worker_attend(struct weft_loop *loop);
 
 /* trigger.c. Starts the operations whose counters have reached their thresholds. */
 void weft_worker_fire_triggers(struct weft_worker *worker);

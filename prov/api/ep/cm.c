@@ -43,11 +43,11 @@ static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 
 	weft_domain_lock(ep->domain);
 	int status = weft_ep_claim_address(ep);
-	struct weft_hint hint = weft_local_hint(&ep->endpoint->base.local);
-	if (!status && !weft_address_copy_out_hinted(weft_endpoint_address(ep->endpoint), hint,
-						     buffer, length))
+	struct weft_ud_address ud_address = weft_local_ud_address(&ep->endpoint->base.local);
+	if (!status && !weft_address_copy_out_with_ud_address(weft_endpoint_address(ep->endpoint),
+							      ud_address, buffer, length))
 		status = -FI_ETOOSMALL;
-	if (!status && !hint.queue_pair && weft_quirk_marks_name(ep))
+	if (!status && !ud_address.queue_pair && weft_quirk_marks_name(ep))
 		mark_job(ep, buffer);
 	weft_domain_unlock(ep->domain);
 	return status;

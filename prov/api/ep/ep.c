@@ -164,6 +164,8 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.directed = ep->caps & FI_DIRECTED_RECV,
 		.reports_source = ep->caps & FI_SOURCE,
 		.orders_rma = info->tx_attr && info->tx_attr->msg_order & WEFT_COSTLY_ORDERS,
+		.orders_sends_after_writes =
+			info->tx_attr && info->tx_attr->msg_order & FI_ORDER_SAW,
 		.is_scalable = ep->fid.fid.fclass == FI_CLASS_SEP,
 		.counts_remote = ep->caps & FI_RMA_EVENT,
 		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)};

@@ -64,5 +64,5 @@ void weft_bulk_cut(struct weft_pools *pools, struct weft_bulk_filter filter,
 	struct weft_bulk_get *get;
 
 	for (size_t index = 0; (get = next_get(pools, filter, &index));)
-		weft_conn_cut(get->conn, failure);
+		weft_session_cut(get->session, failure);
 }

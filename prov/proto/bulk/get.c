@@ -5,8 +5,8 @@
  * and slower between others. So both are timed. If the sender is slow to stream, because it is not
  * polling, we copy the rest after all. Wherever direct access fails, it must stream.
  */
-#include "weft/conn/transfer.h"
 #include "weft/proto/bulk.h"
+#include "weft/session/transfer.h"
 
 /* We wait for the sender about as long as copying the rest would take. */
 #define COPY_BYTES_PER_NS 8
@@ -15,19 +15,19 @@
 
 #define get_of(pointer) WEFT_CONTAINER(pointer, struct weft_bulk_get, pending)
 
-void weft_bulk_send_ats(struct weft_conn *conn, weft_handle handle, enum weft_cause cause)
+void weft_bulk_send_ats(struct weft_session *session, weft_handle handle, enum weft_cause cause)
 {
 	struct weft_header header = {
 		.type = WEFT_ATS, .first = handle, .second = weft_wire_encode_refusal(cause)};
 
-	weft_conn_control(conn, &header, NULL);
+	weft_session_control(session, &header, NULL);
 }
 
 /* A kernel that starts after a successful end sees all the bytes. */
 static WEFT_NOINLINE struct weft_failure leave_device(struct weft_bulk_get *get,
 						      struct weft_failure failure)
 {
-	struct weft_base_ep *ep = weft_conn_ep(get->conn);
+	struct weft_base_ep *ep = weft_session_ep(get->session);
 	bool was_staged = get->pipeline.stage;
 	int status = weft_pipeline_close(&get->pipeline);
 
@@ -39,16 +39,16 @@ static WEFT_NOINLINE struct weft_failure leave_device(struct weft_bulk_get *get,
 	return WEFT_SUCCESS;
 }
 
-static void finish(struct weft_conn *conn, struct weft_pending *pending,
+static void finish(struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	struct weft_bulk_get *get = get_of(pending);
 
 	if (weft_unlikely(get->buffer->on_device))
 		failure = leave_device(get, failure);
-	weft_bulk_send_ats(conn, get->remote.handle, failure.cause);
+	weft_bulk_send_ats(session, get->remote.handle, failure.cause);
 	if (!failure.error && get->timed_from)
-		weft_bucket_tuner_record(get->conn->lane->copy_tuner,
+		weft_bucket_tuner_record(weft_session_lane(get->session)->copy_tuner,
 					 get->streaming ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
 					 get->length, get->timed_from, weft_clock_ticks());
 	weft_mrs_release(&get->mrs);
@@ -67,7 +67,7 @@ static void send_cts(struct weft_bulk_get *get, uint64_t wanted)
 				     .second = weft_pool_handle(get)};
 
 	get->streaming = true;
-	weft_conn_control(get->conn, &header, &wanted);
+	weft_session_control(get->session, &header, &wanted);
 }
 
 /* A NIC reads a revoked buffer as well as any. An empty stream shows that it was still valid. */
@@ -83,7 +83,7 @@ static void on_read(struct weft_completion *completion)
 	} else if (get->remote.revocable && !completion->status.error) {
 		send_cts(get, 0);
 	} else {
-		finish(get->conn, &get->pending, completion->status);
+		finish(get->session, &get->pending, completion->status);
 	}
 }
 
@@ -92,57 +92,58 @@ void weft_bulk_abort_get(struct weft_bulk_get *get, struct weft_failure failure)
 	if (get->moved && !get->streaming)
 		get->completion.status = failure;
 	else
-		finish(get->conn, &get->pending, failure);
+		finish(get->session, &get->pending, failure);
 }
 
-struct weft_bulk_get *weft_bulk_find_get(const struct weft_conn *conn, weft_handle handle)
+struct weft_bulk_get *weft_bulk_find_get(const struct weft_session *session, weft_handle handle)
 {
-	struct weft_index *index = &weft_conn_ep(conn)->pools->gets;
+	struct weft_index *index = &weft_session_ep(session)->pools->gets;
 	struct weft_index_node *node = NULL;
 
-	while ((node = weft_index_find(index, weft_bulk_key(conn, handle), node))) {
+	while ((node = weft_index_find(index, weft_bulk_key(session, handle), node))) {
 		struct weft_bulk_get *get = WEFT_CONTAINER(node, struct weft_bulk_get, by_offer);
 
-		if (get->conn == conn)
+		if (get->session == session)
 			return get;
 	}
 	return NULL;
 }
 
-static enum weft_progress read_rest(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress read_rest(struct weft_session *session, struct weft_pending *pending)
 {
 	struct weft_bulk_get *get = get_of(pending);
 	struct weft_transfer transfer = {
 		.rdma = {get->buffer, &get->mrs, &get->remote, get->length, NULL},
-		.type = WEFT_KEPT_READ,
-		.is_striped = weft_conn_stripes_for(conn, get->length),
+		.type = WEFT_WR_READ,
+		.is_striped = weft_session_stripes_for(session, get->length),
 		.posted = &get->moved,
 		.completion = &get->completion};
-	enum weft_progress progress = weft_conn_transfer(conn, &transfer);
+	enum weft_progress progress = weft_session_transfer(session, &transfer);
 
 	if (progress != WEFT_DONE)
 		return progress;
-	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, pending);
+	weft_session_enqueue(session, WEFT_Q_OUTSTANDING, pending);
 	weft_complete(&get->completion, WEFT_SUCCESS);
 	return WEFT_DONE;
 }
 
 static void copy_rest(struct weft_bulk_get *get)
 {
-	struct weft_conn *conn = get->conn;
+	struct weft_session *session = get->session;
 	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length,
-				 weft_conn_ep(conn)->hmem};
-	int status = weft_lane_ops(conn->lane)->get(conn->lane, &rdma, get->moved);
+				 weft_session_ep(session)->hmem};
+	int status = weft_lane_ops(weft_session_lane(session))
+			     ->shared_memory->get(weft_session_lane(session), &rdma, get->moved);
 
-	weft_conn_enqueue(conn, WEFT_Q_OUTSTANDING, &get->pending);
+	weft_session_enqueue(session, WEFT_Q_OUTSTANDING, &get->pending);
 	if (!status)
-		finish(conn, &get->pending, WEFT_SUCCESS);
+		finish(session, &get->pending, WEFT_SUCCESS);
 	else if (!get->streaming)
 		send_cts(get, get->length);
 }
 
 /* One copy in a round is enough: the sender may be back by the next. */
-static enum weft_progress await_stream(WEFT_UNUSED struct weft_conn *conn,
+static enum weft_progress await_stream(WEFT_UNUSED struct weft_session *session,
 				       struct weft_pending *pending)
 {
 	struct weft_bulk_get *get = get_of(pending);
@@ -161,10 +162,10 @@ static enum weft_progress await_stream(WEFT_UNUSED struct weft_conn *conn,
 
 static void watch_stream(struct weft_bulk_get *get)
 {
-	get->bulk->data_seen |= !weft_conn_oldest(get->conn, WEFT_Q_POLLED);
+	get->bulk->data_seen |= !weft_session_oldest(get->session, WEFT_Q_POLLED);
 	get->pending.progress = await_stream;
-	weft_conn_enqueue(get->conn, WEFT_Q_POLLED, &get->pending);
-	weft_conn_schedule(get->conn);
+	weft_session_enqueue(get->session, WEFT_Q_POLLED, &get->pending);
+	weft_session_schedule(get->session);
 }
 
 static void copy_or_invite(struct weft_bulk_get *get)
@@ -173,7 +174,8 @@ static void copy_or_invite(struct weft_bulk_get *get)
 
 	if (get->remote.will_stream && !get->remote.is_ipc) {
 		get->timed_from = weft_clock_ticks();
-		method = weft_bucket_tuner_choose(get->conn->lane->copy_tuner, get->length);
+		method = weft_bucket_tuner_choose(weft_session_lane(get->session)->copy_tuner,
+						  get->length);
 	}
 	if (method == WEFT_GET_BY_STREAM) {
 		send_cts(get, get->length);
@@ -186,8 +188,8 @@ static void copy_or_invite(struct weft_bulk_get *get)
 /* The kernel copies only between host memory, and a GPU's driver only where both sides have one. */
 static bool can_get_directly(const struct weft_bulk_get *get)
 {
-	const struct weft_base_ep *ep = weft_conn_ep(get->conn);
-	const struct weft_caps *caps = weft_conn_caps(get->conn);
+	const struct weft_base_ep *ep = weft_session_ep(get->session);
+	const struct weft_caps *caps = weft_session_caps(get->session);
 	bool on_device = get->buffer->on_device;
 
 	if (!get->remote.pieces.count || !caps->has_get ||
@@ -201,12 +203,12 @@ static bool can_get_directly(const struct weft_bulk_get *get)
 
 static void choose_method(struct weft_bulk_get *get, const struct weft_descs *descs)
 {
-	struct weft_conn *conn = get->conn;
-	const struct weft_caps *caps = weft_conn_caps(conn);
+	struct weft_session *session = get->session;
+	const struct weft_caps *caps = weft_session_caps(session);
 	bool direct = can_get_directly(get);
 
 	if (!get->length) {
-		finish(conn, &get->pending, WEFT_SUCCESS);
+		finish(session, &get->pending, WEFT_SUCCESS);
 	} else if (get->remote.is_pushed) {
 		get->streaming = true;
 		if (direct && !caps->backend)
@@ -215,36 +217,36 @@ static void choose_method(struct weft_bulk_get *get, const struct weft_descs *de
 		copy_or_invite(get);
 	} else if (direct && weft_mrs_acquire(&get->mrs, caps->backend, get->buffer, get->length,
 					      descs, WEFT_ACCESS_LOCAL_WRITE, WEFT_STAGE)) {
-		weft_conn_enqueue(conn, WEFT_Q_GET, &get->pending);
-		weft_conn_start(conn);
+		weft_session_enqueue(session, WEFT_Q_GET, &get->pending);
+		weft_session_start(session);
 	} else {
 		send_cts(get, get->length);
 	}
 }
 
-void weft_bulk_get(struct weft_conn *conn, struct weft_bulk *bulk, const struct weft_iov *buffer,
-		   const struct weft_descs *descs, const struct weft_remote_buffer *remote,
-		   struct weft_completion *completion)
+void weft_bulk_get(struct weft_session *session, struct weft_bulk *bulk,
+		   const struct weft_iov *buffer, const struct weft_descs *descs,
+		   const struct weft_remote_buffer *remote, struct weft_completion *completion)
 {
-	struct weft_bulk_get *get = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_BULK_GETS));
+	struct weft_bulk_get *get = weft_pool_get(weft_session_pool(session, WEFT_POOL_BULK_GETS));
 
 	if (!get) {
-		weft_bulk_send_ats(conn, remote->handle, WEFT_CAUSE_RESOURCES);
+		weft_bulk_send_ats(session, remote->handle, WEFT_CAUSE_RESOURCES);
 		weft_complete(completion, WEFT_NO_RESOURCES);
 		return;
 	}
 	*get = (struct weft_bulk_get){.pending = {.progress = read_rest, .cancel = finish},
 				      .completion = {.count = 1, .done = on_read},
-				      .conn = conn,
+				      .session = session,
 				      .bulk = bulk,
 				      .owner = completion,
 				      .buffer = buffer,
 				      .remote = *remote,
 				      .length = weft_min(remote->length, buffer->length)};
 	bulk->gets++;
-	weft_index_add(&weft_conn_ep(conn)->pools->gets, &get->by_offer,
-		       weft_bulk_key(conn, remote->handle));
-	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &get->pending.node);
+	weft_index_add(&weft_session_ep(session)->pools->gets, &get->by_offer,
+		       weft_bulk_key(session, remote->handle));
+	weft_list_append(weft_session_queue(session, WEFT_Q_OUTSTANDING), &get->pending.node);
 	choose_method(get, descs);
 }
 
@@ -254,23 +256,24 @@ static int store(struct weft_bulk_get *get, const void *payload, size_t length)
 		weft_iov_write(get->buffer, get->moved, payload, length);
 		return 0;
 	}
-	int status = weft_bulk_open_pipeline(get->conn, &get->pipeline, get->buffer, get->length);
+	int status =
+		weft_bulk_open_pipeline(get->session, &get->pipeline, get->buffer, get->length);
 	return status ? status : weft_pipeline_store(&get->pipeline, get->moved, payload, length);
 }
 
-bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
+bool weft_bulk_on_data(struct weft_session *session, const struct weft_header *header,
 		       const void *payload)
 {
 	struct weft_bulk_get *get =
 		header->type == WEFT_PUSH
-			? weft_bulk_find_get(conn, header->first)
-			: weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_GETS),
+			? weft_bulk_find_get(session, header->first)
+			: weft_pool_resolve(weft_session_pool(session, WEFT_POOL_BULK_GETS),
 					    header->first);
 
 	/* We may have copied the rest, or given up, while this was on its way. */
 	if (!get)
 		return true;
-	if (get->conn != conn || !get->streaming ||
+	if (get->session != session || !get->streaming ||
 	    (header->length && header->second != get->moved) ||
 	    header->length > get->length - get->moved)
 		return false;
@@ -279,6 +282,6 @@ bool weft_bulk_on_data(struct weft_conn *conn, const struct weft_header *header,
 	int status = store(get, payload, header->length);
 	get->moved += header->length;
 	if (status || get->moved == get->length)
-		finish(conn, &get->pending, weft_gpu_outcome(status));
+		finish(session, &get->pending, weft_gpu_outcome(status));
 	return true;
 }

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The sender's half of a bulk transfer: opens a buffer, and serves the receiver until its ATS. */
-#include "weft/conn/transfer.h"
 #include "weft/proto/bulk.h"
+#include "weft/session/transfer.h"
 
 #define send_of(pointer) WEFT_CONTAINER(pointer, struct weft_bulk_send, pending)
 
 static void count_open(struct weft_bulk_send *send, int change)
 {
 	send->bulk->open_buffers += (uint32_t)change;
-	weft_conn_ep(send->conn)->pools->open_buffers += (size_t)change;
+	weft_session_ep(send->session)->pools->open_buffers += (size_t)change;
 }
 
-static void finish(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+static void finish(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	struct weft_bulk_send *send = send_of(pending);
@@ -28,7 +28,7 @@ static void finish(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pend
 
 void weft_bulk_drop(struct weft_bulk_send *send, struct weft_failure failure)
 {
-	finish(send->conn, &send->pending, failure);
+	finish(send->session, &send->pending, failure);
 }
 
 static void send_cancel(struct weft_bulk_send *send, enum weft_cause cause)
@@ -37,7 +37,7 @@ static void send_cancel(struct weft_bulk_send *send, enum weft_cause cause)
 				     .first = weft_pool_handle(send),
 				     .second = weft_wire_encode_refusal(cause)};
 
-	weft_conn_control(send->conn, &header, NULL);
+	weft_session_control(send->session, &header, NULL);
 }
 
 void weft_bulk_ask_back(struct weft_bulk_send *send)
@@ -49,15 +49,16 @@ void weft_bulk_ask_back(struct weft_bulk_send *send)
 void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 {
 	struct weft_completion *owner = send->owner;
-	const struct weft_transport *ops = send->conn->iface->ops;
+	const struct weft_shared_memory_ops *ops =
+		weft_session_iface(send->session)->ops->shared_memory;
 
-	if (ops->revoke)
-		ops->revoke(send->conn->lane);
+	if (ops)
+		ops->revoke(weft_session_lane(send->session));
 	weft_pipeline_close(&send->pipeline);
 	count_open(send, -send->is_open);
 	send->is_open = send->streaming = false;
 	send->owner = NULL;
-	weft_conn_enqueue(send->conn, WEFT_Q_OUTSTANDING, &send->pending);
+	weft_session_enqueue(send->session, WEFT_Q_OUTSTANDING, &send->pending);
 	send_cancel(send, failure.cause);
 	weft_complete(owner, failure);
 }
@@ -65,7 +66,7 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 /* Sends what fits a packet, of bytes in host memory that continue the stream from the offset on. */
 static bool send_next(struct weft_bulk_send *send, const struct weft_iov *bytes, size_t offset)
 {
-	const struct weft_caps *caps = weft_conn_caps(send->conn);
+	const struct weft_caps *caps = weft_session_caps(send->session);
 	size_t most = send->is_pushed && send->wanted <= WEFT_EAGER_MAX ? caps->segment_size
 									: caps->max_payload;
 	size_t length = weft_min(weft_min(send->wanted - send->sent, bytes->length - offset), most);
@@ -74,7 +75,7 @@ static bool send_next(struct weft_bulk_send *send, const struct weft_iov *bytes,
 				   .first = send->receiver,
 				   .second = send->sent};
 
-	if (!weft_conn_try_segment(send->conn, &data, bytes, offset, NULL))
+	if (!weft_session_try_segment(send->session, &data, bytes, offset, NULL))
 		return false;
 	send->sent += length;
 	return true;
@@ -83,11 +84,12 @@ static bool send_next(struct weft_bulk_send *send, const struct weft_iov *bytes,
 static enum weft_progress end_stream(struct weft_bulk_send *send)
 {
 	send->streaming = false;
-	weft_conn_enqueue(send->conn, WEFT_Q_OUTSTANDING, &send->pending);
+	weft_session_enqueue(send->session, WEFT_Q_OUTSTANDING, &send->pending);
 	return WEFT_DONE;
 }
 
-static enum weft_progress stream(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress stream(WEFT_UNUSED struct weft_session *session,
+				 struct weft_pending *pending)
 {
 	struct weft_bulk_send *send = send_of(pending);
 
@@ -97,10 +99,11 @@ static enum weft_progress stream(WEFT_UNUSED struct weft_conn *conn, struct weft
 	return end_stream(send);
 }
 
-static enum weft_progress stream_from_device(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress stream_from_device(struct weft_session *session,
+					     struct weft_pending *pending)
 {
 	struct weft_bulk_send *send = send_of(pending);
-	int status = weft_bulk_open_pipeline(conn, &send->pipeline, send->buffer, send->wanted);
+	int status = weft_bulk_open_pipeline(session, &send->pipeline, send->buffer, send->wanted);
 
 	while (!status && send->sent < send->wanted) {
 		struct weft_iov staged;
@@ -117,41 +120,43 @@ static enum weft_progress stream_from_device(struct weft_conn *conn, struct weft
 	return end_stream(send);
 }
 
-struct weft_bulk_send *weft_bulk_offer(struct weft_conn *conn, struct weft_bulk *bulk,
+struct weft_bulk_send *weft_bulk_offer(struct weft_session *session, struct weft_bulk *bulk,
 				       const struct weft_iov *buffer,
 				       const struct weft_descs *descs,
 				       struct weft_completion *completion)
 {
-	struct weft_bulk_send *send = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_BULK_SENDS));
-	const struct weft_caps *caps = weft_conn_caps(conn);
-	bool direct =
-		descs && caps->has_get && weft_buffer_may_be_shared(weft_conn_ep(conn), buffer);
+	struct weft_bulk_send *send =
+		weft_pool_get(weft_session_pool(session, WEFT_POOL_BULK_SENDS));
+	const struct weft_caps *caps = weft_session_caps(session);
+	bool direct = descs && caps->has_get &&
+		      weft_buffer_may_be_shared(weft_session_ep(session), buffer);
 
 	if (!send)
 		return NULL;
 	*send = (struct weft_bulk_send){
 		.pending = {.progress = buffer->on_device ? stream_from_device : stream,
 			    .cancel = finish},
-		.conn = conn,
+		.session = session,
 		.bulk = bulk,
 		.owner = completion,
 		.buffer = buffer,
 		.is_open = direct && !caps->backend,
-		.revocable = weft_conn_ep(conn)->attr.is_scalable};
+		.revocable = weft_session_ep(session)->attr.is_scalable};
 	if (direct && caps->backend)
 		weft_mrs_acquire(&send->mrs, caps->backend, buffer, buffer->length, descs,
 				 WEFT_ACCESS_REMOTE_READ, WEFT_STAGE);
 	count_open(send, send->is_open);
 	bulk->offers++;
-	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &send->pending.node);
+	weft_list_append(weft_session_queue(session, WEFT_Q_OUTSTANDING), &send->pending.node);
 	return send;
 }
 
 /* One core cannot stream to several peers as fast as they can all copy for themselves. */
 static bool will_stream(const struct weft_bulk_send *send)
 {
-	return send->is_open && !send->conn->lane->is_loop && !send->buffer->on_device &&
-	       weft_conn_ep(send->conn)->pools->open_buffers == send->bulk->open_buffers;
+	return send->is_open && !weft_session_lane(send->session)->is_loop &&
+	       !send->buffer->on_device &&
+	       weft_session_ep(send->session)->pools->open_buffers == send->bulk->open_buffers;
 }
 
 size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_buffer *description)
@@ -164,25 +169,26 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 
 	bool on_device = send->buffer->on_device;
 
-	offer.is_ipc = send->is_open && on_device &&
-		       weft_ipc_export(weft_conn_ep(send->conn)->hmem, send->buffer, &offer.ipc);
+	offer.is_ipc =
+		send->is_open && on_device &&
+		weft_ipc_export(weft_session_ep(send->session)->hmem, send->buffer, &offer.ipc);
 	if (offer.is_ipc || (send->is_open && !on_device) || send->mrs.count)
 		offer.pieces = *send->buffer;
 	/* If the lane moves to another rail meanwhile, the peer asks for a stream. */
 	if (send->mrs.count)
 		weft_mrs_share(&send->mrs,
-			       1U << send->conn->iface->rail |
-				       weft_conn_stripes_for(send->conn, offer.length),
+			       1U << weft_session_iface(send->session)->rail |
+				       weft_session_stripes_for(send->session, offer.length),
 			       offer.keys);
 	return weft_wire_encode_buffer(&offer, description);
 }
 
-static struct weft_bulk_send *resolve(const struct weft_conn *conn, weft_handle handle)
+static struct weft_bulk_send *resolve(const struct weft_session *session, weft_handle handle)
 {
 	struct weft_bulk_send *send =
-		weft_pool_resolve(weft_conn_pool(conn, WEFT_POOL_BULK_SENDS), handle);
+		weft_pool_resolve(weft_session_pool(session, WEFT_POOL_BULK_SENDS), handle);
 
-	if (!send || send->conn != conn)
+	if (!send || send->session != session)
 		return NULL;
 	send->bulk->unresponsive = false;
 	return send;
@@ -195,21 +201,22 @@ static void start_stream(struct weft_bulk_send *send, weft_handle receiver, size
 	send->wanted = wanted;
 	send->sent = 0;
 	send->receiver = receiver;
-	weft_conn_enqueue(send->conn, WEFT_Q_BULK, &send->pending);
-	weft_conn_schedule(send->conn);
+	weft_session_enqueue(send->session, WEFT_Q_BULK, &send->pending);
+	weft_session_schedule(send->session);
 }
 
 void weft_bulk_push(struct weft_bulk_send *send)
 {
 	send->is_pushed = !send->buffer->on_device &&
-			  send->buffer->length <= weft_conn_caps(send->conn)->push_limit;
+			  send->buffer->length <= weft_session_caps(send->session)->push_limit;
 	if (send->is_pushed)
 		start_stream(send, weft_pool_handle(send), send->buffer->length);
 }
 
-bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, const void *payload)
+bool weft_bulk_on_cts(struct weft_session *session, const struct weft_header *header,
+		      const void *payload)
 {
-	struct weft_bulk_send *send = resolve(conn, header->first);
+	struct weft_bulk_send *send = resolve(session, header->first);
 	uint64_t wanted;
 
 	if (!send || send->streaming || send->is_pushed || header->length != sizeof(wanted))
@@ -223,37 +230,37 @@ bool weft_bulk_on_cts(struct weft_conn *conn, const struct weft_header *header, 
 	if (wanted)
 		start_stream(send, header->second, wanted);
 	else
-		weft_conn_control(conn,
-				  &(struct weft_header){.type = WEFT_DATA, .first = header->second},
-				  NULL);
+		weft_session_control(
+			session, &(struct weft_header){.type = WEFT_DATA, .first = header->second},
+			NULL);
 	return true;
 }
 
 static void note_path(const struct weft_bulk_send *send)
 {
-	struct weft_conn *conn = send->conn;
+	struct weft_session *session = send->session;
 
 	if (send->buffer->on_device)
-		weft_buffer_count(weft_conn_ep(conn),
+		weft_buffer_count(weft_session_ep(session),
 				  send->wanted	  ? FI_WEFT_DEVICE_STAGED
 				  : send->is_open ? FI_WEFT_DEVICE_IPC
 						  : FI_WEFT_DEVICE_NIC,
 				  send->wanted ? send->wanted : send->buffer->length);
 	else if (send->is_open && !send->is_pushed)
-		weft_bucket_tuner_observe(conn->lane->copy_tuner,
+		weft_bucket_tuner_observe(weft_session_lane(session)->copy_tuner,
 					  send->wanted ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
 					  send->buffer->length);
 }
 
-bool weft_bulk_on_ats(struct weft_conn *conn, const struct weft_header *header)
+bool weft_bulk_on_ats(struct weft_session *session, const struct weft_header *header)
 {
-	struct weft_bulk_send *send = resolve(conn, header->first);
+	struct weft_bulk_send *send = resolve(session, header->first);
 	struct weft_failure failure;
 
 	if (!send || !weft_wire_decode_refusal(header->second, &failure))
 		return false;
 	if (send->owner && !failure.error && (send->wanted || send->is_open || send->mrs.count))
 		note_path(send);
-	finish(conn, &send->pending, failure);
+	finish(session, &send->pending, failure);
 	return true;
 }

@@ -2,9 +2,9 @@
 /* What the files of direct RMA share. */
 #pragma once
 
-#include "weft/conn/transfer.h"
 #include "weft/proto/buffer.h"
 #include "weft/proto/rdma.h"
+#include "weft/session/transfer.h"
 
 enum weft_verdict {
 	WEFT_BY_NIC,
@@ -22,7 +22,8 @@ static inline uint64_t weft_rma_access(const struct weft_rma *rma)
 enum weft_verdict weft_rdma_resolve(struct weft_rma *rma, enum weft_cause *cause);
 
 /* The entry of a key, if that is known and needs no new look; otherwise NULL. */
-const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_conn *conn, uint64_t key);
+const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_session *session,
+						     uint64_t key);
 
 static inline bool weft_key_entry_covers(const struct weft_key_entry *entry,
 					 const struct weft_rma_iov *span)
@@ -43,5 +44,5 @@ void weft_rdma_forget_keys(struct weft_rdma_peer *peer);
 
 /* peer.c. Whether the peer's processor has taken all our messages. If not, it is asked to say so.
  */
-bool weft_rdma_messages_have_arrived(struct weft_conn *conn, struct weft_rdma_peer *peer,
+bool weft_rdma_messages_have_arrived(struct weft_session *session, struct weft_rdma_peer *peer,
 				     const struct weft_credit *credit);

@@ -15,7 +15,7 @@ enum state {
 
 struct known_key {
 	struct weft_list hash_node;
-	struct weft_conn *conn;
+	struct weft_session *session;
 	uint32_t index;
 	enum state state;
 	uint64_t key;
@@ -29,21 +29,21 @@ struct known_key {
 	uint64_t read_at; /* In ticks. */
 };
 
-static uint64_t hash_for(const struct weft_conn *conn, uint32_t index)
+static uint64_t hash_for(const struct weft_session *session, uint32_t index)
 {
-	return weft_hash_mix((uintptr_t)conn) + index;
+	return weft_hash_mix((uintptr_t)session) + index;
 }
 
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
 	const struct known_key *known = WEFT_CONTAINER(node, struct known_key, hash_node);
 
-	return hash_for(known->conn, known->index);
+	return hash_for(known->session, known->index);
 }
 
-static struct weft_hash *table_of(const struct weft_conn *conn)
+static struct weft_hash *table_of(const struct weft_session *session)
 {
-	return &weft_conn_ep(conn)->pools->known_keys;
+	return &weft_session_ep(session)->pools->known_keys;
 }
 
 void weft_rdma_init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer)
@@ -52,20 +52,20 @@ void weft_rdma_init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer
 	weft_hash_init(&pools->known_keys, hash_of);
 }
 
-WEFT_INLINE struct known_key *find(const struct weft_conn *conn, uint64_t key)
+WEFT_INLINE struct known_key *find(const struct weft_session *session, uint64_t key)
 {
 	uint32_t index = weft_wire_key_index(key);
 
 	WEFT_FOREACH(struct known_key, known,
-		     weft_hash_bucket(table_of(conn), hash_for(conn, index)), hash_node)
-		if (known->conn == conn && known->index == index)
+		     weft_hash_bucket(table_of(session), hash_for(session, index)), hash_node)
+		if (known->session == session && known->index == index)
 			return known;
 	return NULL;
 }
 
 static void forget(struct known_key *known)
 {
-	weft_hash_remove(table_of(known->conn), &known->hash_node);
+	weft_hash_remove(table_of(known->session), &known->hash_node);
 	weft_list_remove(&known->peer_node);
 	weft_list_remove(&known->pending.node);
 	weft_pool_put(known);
@@ -80,7 +80,7 @@ void weft_rdma_forget_keys(struct weft_rdma_peer *peer)
 static void conclude(struct known_key *known, enum state state)
 {
 	known->state = state;
-	weft_conn_schedule(known->conn);
+	weft_session_schedule(known->session);
 }
 
 static void on_entry(struct weft_completion *completion)
@@ -98,52 +98,53 @@ static void on_chunk(struct weft_completion *completion)
 		on_entry(completion);
 		return;
 	}
-	weft_conn_enqueue(known->conn, WEFT_Q_LOOKUP, &known->pending);
-	weft_conn_schedule(known->conn);
+	weft_session_enqueue(known->session, WEFT_Q_LOOKUP, &known->pending);
+	weft_session_schedule(known->session);
 }
 
-static struct weft_kept next_read(struct known_key *known)
+static struct weft_wr next_read(struct known_key *known)
 {
-	const struct weft_nic_address *head = &known->conn->landmark;
+	const struct weft_nic_address *head = weft_session_flush_address(known->session);
 	unsigned chunk = weft_wire_key_chunk(known->index);
 	size_t offset = (known->index - weft_wire_chunk_start(chunk)) * sizeof(known->entry);
 
 	if (chunk && !known->chunk.address)
-		return (struct weft_kept){.length = sizeof(known->chunk),
-					  .bytes = &known->chunk,
-					  .remote_address = head->address + chunk * sizeof(*head),
-					  .remote_keys = head->keys};
+		return (struct weft_wr){.length = sizeof(known->chunk),
+					.bytes = &known->chunk,
+					.remote_address = head->address + chunk * sizeof(*head),
+					.remote_keys = head->keys};
 	if (!chunk)
 		offset += offsetof(struct weft_key_table_head, entries);
 	const struct weft_nic_address *start = chunk ? &known->chunk : head;
-	return (struct weft_kept){.length = sizeof(known->entry),
-				  .bytes = &known->entry,
-				  .remote_address = start->address + offset,
-				  .remote_keys = start->keys};
+	return (struct weft_wr){.length = sizeof(known->entry),
+				.bytes = &known->entry,
+				.remote_address = start->address + offset,
+				.remote_keys = start->keys};
 }
 
-static enum weft_progress read_table(struct weft_conn *conn, struct weft_pending *pending)
+static enum weft_progress read_table(struct weft_session *session, struct weft_pending *pending)
 {
 	struct known_key *known = WEFT_CONTAINER(pending, struct known_key, pending);
-	struct weft_kept read = next_read(known);
+	struct weft_wr read = next_read(known);
 
-	read.type = WEFT_KEPT_READ;
+	read.type = WEFT_WR_READ;
 	read.completion = &known->completion;
 	known->completion = (struct weft_completion){
 		.count = 1, .done = read.bytes == &known->chunk ? on_chunk : on_entry};
-	int status = weft_lane_ops(conn->lane)->post(conn->lane, &read);
+	int status = weft_lane_ops(weft_session_lane(session))
+			     ->rma->post(weft_session_lane(session), &read);
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
 	weft_list_remove(&pending->node);
 	known->read_at = weft_clock_ticks();
-	conn->local->stats.key_lookups += !status;
+	weft_session_local(session)->stats.key_lookups += !status;
 	/* Within a flush, only a full lane keeps the connection due. */
 	if (status)
 		known->state = UNREADABLE;
 	return status ? WEFT_NO_ROOM : WEFT_DONE;
 }
 
-static void leave_queue(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+static void leave_queue(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 			WEFT_UNUSED struct weft_failure failure)
 {
 	weft_list_remove(&pending->node);
@@ -154,23 +155,23 @@ static void ask(struct known_key *known, struct weft_rdma_peer *peer)
 	known->state = ASKED;
 	known->serial = ++peer->lookups;
 	known->entry.key_digest = 0;
-	weft_conn_enqueue(known->conn, WEFT_Q_LOOKUP, &known->pending);
+	weft_session_enqueue(known->session, WEFT_Q_LOOKUP, &known->pending);
 }
 
 /* NULL without memory. */
 static struct known_key *create(const struct weft_rma *rma, uint64_t key)
 {
-	struct weft_conn *conn = rma->request.conn;
-	struct known_key *known = weft_pool_get(weft_conn_pool(conn, WEFT_POOL_KNOWN_KEYS));
+	struct weft_session *session = rma->request.session;
+	struct known_key *known = weft_pool_get(weft_session_pool(session, WEFT_POOL_KNOWN_KEYS));
 
 	if (!known)
 		return NULL;
-	*known = (struct known_key){.conn = conn,
+	*known = (struct known_key){.session = session,
 				    .index = weft_wire_key_index(key),
 				    .pending = {.progress = read_table, .cancel = leave_queue}};
 	weft_list_init(&known->pending.node);
 	weft_list_append(&rma->direct.peer->known_keys, &known->peer_node);
-	weft_hash_insert(table_of(conn), &known->hash_node, hash_for(conn, known->index));
+	weft_hash_insert(table_of(session), &known->hash_node, hash_for(session, known->index));
 	ask(known, rma->direct.peer);
 	return known;
 }
@@ -186,7 +187,7 @@ void weft_rdma_prefetch(const struct weft_rma *rma)
 		return;
 	for (const struct weft_rma_iov *span = rma->targets;
 	     span < rma->targets + rma->header.iov_count; span++)
-		if (span->length && is_listed(span) && !find(rma->request.conn, span->key))
+		if (span->length && is_listed(span) && !find(rma->request.session, span->key))
 			create(rma, span->key);
 }
 
@@ -227,7 +228,7 @@ static enum weft_verdict examine(struct known_key *known, struct weft_rma *rma, 
 		return WEFT_NOT_KNOWN_YET;
 	unveil(known, key);
 	bool matches = known->state == UNVEILED && known->key == key;
-	if (matches ? !weft_conn_caps(known->conn)->survives_refusal && is_too_old(known, rma)
+	if (matches ? !weft_session_caps(known->session)->survives_refusal && is_too_old(known, rma)
 		    : !is_newer(known, rma)) {
 		ask(known, rma->direct.peer);
 		return WEFT_NOT_KNOWN_YET;
@@ -240,13 +241,13 @@ static enum weft_verdict examine(struct known_key *known, struct weft_rma *rma, 
 	return WEFT_REFUSED;
 }
 
-WEFT_HOT const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_conn *conn,
+WEFT_HOT const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_session *session,
 							      uint64_t key)
 {
-	const struct known_key *known = find(conn, key);
+	const struct known_key *known = find(session, key);
 
 	return known && known->state == UNVEILED && known->key == key &&
-			       weft_conn_caps(conn)->survives_refusal
+			       weft_session_caps(session)->survives_refusal
 		       ? &known->entry
 		       : NULL;
 }
@@ -255,7 +256,7 @@ static enum weft_verdict resolve_span(struct weft_rma *rma, size_t i, enum weft_
 {
 	const struct weft_rma_iov *span = &rma->targets[i];
 	struct weft_remote_buffer *remote = &rma->direct.remote;
-	struct known_key *known = find(rma->request.conn, span->key);
+	struct known_key *known = find(rma->request.session, span->key);
 	enum weft_verdict verdict = examine(known, rma, span->key);
 
 	*cause = WEFT_CAUSE_WRONG_KEY;
@@ -292,7 +293,7 @@ void weft_rdma_distrust_keys(struct weft_rma *rma)
 {
 	rma->direct.lookups_before = rma->direct.peer->lookups;
 	for (size_t i = 0; i < rma->header.iov_count; i++) {
-		struct known_key *known = find(rma->request.conn, rma->targets[i].key);
+		struct known_key *known = find(rma->request.session, rma->targets[i].key);
 
 		if (known && known->state != ASKED)
 			forget(known);

@@ -4,7 +4,7 @@
  *
  * A NIC keeps the order of one lane, except that anything may overtake a read. So where order was
  * asked for, reads are barriers that they share with each other, and a striped operation is one
- * by itself.
+ * by itself. Writes share one too, since a packet could not be held back behind one that fails.
  */
 #include "internal.h"
 
@@ -20,7 +20,7 @@ static void deactivate(struct weft_rma *rma)
 	rma->request.sendq->direct--;
 }
 
-static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pending,
+static void cancel(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	deactivate(rma_of(pending, pending));
@@ -31,12 +31,15 @@ static void cancel(WEFT_UNUSED struct weft_conn *conn, struct weft_pending *pend
 static WEFT_NOINLINE bool try_again(struct weft_rma *rma, struct weft_failure failure)
 {
 	bool was_refused = failure.cause == WEFT_CAUSE_REGION_CLOSED;
+	bool would_overtake = failure.error == WEFT_OVERTAKING.error;
 
-	if ((!was_refused && failure.error != FI_ENOKEY) ||
+	if ((!was_refused && !would_overtake && failure.error != FI_ENOKEY) ||
 	    (rma->request.orphaned && !rma->request.copy))
 		return false;
-	weft_rdma_distrust_keys(rma);
-	rma->direct.is_ruled_out = !was_refused || ++rma->direct.refusals == MOST_REFUSALS;
+	if (!would_overtake) {
+		weft_rdma_distrust_keys(rma);
+		rma->direct.is_ruled_out = !was_refused || ++rma->direct.refusals == MOST_REFUSALS;
+	}
 	weft_request_requeue(&rma->request);
 	return true;
 }
@@ -50,11 +53,11 @@ static void on_done(struct weft_completion *completion)
 	    weft_mrs_predate_fork(&rma->direct.mrs))
 		status = WEFT_NO_KEY;
 	if (weft_unlikely(rma->request.buffer.on_device) && !status.error)
-		status = weft_buffer_after_nic(weft_conn_ep(rma->request.conn),
+		status = weft_buffer_after_nic(weft_session_ep(rma->request.session),
 					       &rma->request.buffer, rma->request.buffer.length,
 					       rma->request.flags & FI_READ);
 	deactivate(rma);
-	rma->request.conn->local->stats.direct_operations += !status.error;
+	weft_session_local(rma->request.session)->stats.direct_operations += !status.error;
 	if (weft_likely(!status.error) || !try_again(rma, status))
 		weft_request_end(&rma->request, status);
 }
@@ -64,7 +67,7 @@ WEFT_INLINE void activate(struct weft_rma *rma)
 	struct weft_request *request = &rma->request;
 
 	rma->direct.is_active = request->left = true;
-	rma->direct.posted = 0;
+	rma->direct.posted = request->submission.promised = 0;
 	request->sendq->direct++;
 	request->completion.done = on_done;
 	request->pending.cancel = cancel;
@@ -73,46 +76,45 @@ WEFT_INLINE void activate(struct weft_rma *rma)
 WEFT_INLINE bool can_go_at_once(const struct weft_rma *rma)
 {
 	const struct weft_request *request = &rma->request;
-	const struct weft_conn *conn = request->conn;
+	const struct weft_session *session = request->session;
 
-	return conn->fast_lane && !(request->flags & (FI_ATOMIC | FI_FENCE | FI_REMOTE_CQ_DATA)) &&
+	return weft_session_fast_lane(session) &&
+	       !(request->flags & (FI_ATOMIC | FI_FENCE | FI_REMOTE_CQ_DATA)) &&
 	       request->buffer.length - 1 < WEFT_SHORT_RMA && request->buffer.count == 1 &&
 	       !request->buffer.on_device && rma->header.iov_count == 1 &&
-	       !conn->parking.peer_parks &&
-	       !(weft_conn_ep(conn)->attr.orders_rma && weft_conn_oldest(conn, WEFT_Q_UNACKED));
+	       !weft_session_peer_parks(session) &&
+	       !(weft_session_ep(session)->attr.orders_rma &&
+		 weft_session_oldest(session, WEFT_Q_UNACKED));
 }
 
 WEFT_HOT bool weft_rdma_post_short(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
-	struct weft_conn *conn = request->conn;
+	struct weft_session *session = request->session;
 	uint64_t access = weft_rma_access(rma) & rma->direct.peer->access;
 	const struct weft_key_entry *entry =
-		access && can_go_at_once(rma) ? weft_rdma_trusted_entry(conn, rma->targets->key)
+		access && can_go_at_once(rma) ? weft_rdma_trusted_entry(session, rma->targets->key)
 					      : NULL;
 
 	if (!entry || !entry->is_direct || !(entry->access & access) ||
 	    !weft_key_entry_covers(entry, rma->targets))
 		return false;
-	struct weft_kept kept = {.type = request->flags & FI_READ ? WEFT_KEPT_READ
-								  : WEFT_KEPT_WRITE,
-				 .more = request->flags & FI_MORE,
-				 .length = (uint32_t)request->buffer.length,
-				 .bytes = request->buffer.iov->iov_base,
-				 .remote_address = weft_key_entry_alias(entry, rma->targets),
-				 .remote_keys = memcpy(rma->direct.remote.keys, entry->start.keys,
-						       sizeof(entry->start.keys)),
-				 .completion = &request->completion};
-	if (weft_conn_post(conn, conn->lane, &kept))
+	struct weft_wr wr = {.type = request->flags & FI_READ ? WEFT_WR_READ : WEFT_WR_WRITE,
+			     .more = request->flags & FI_MORE,
+			     .keeps_order = weft_session_ep(session)->attr.orders_rma,
+			     .length = (uint32_t)request->buffer.length,
+			     .bytes = request->buffer.iov->iov_base,
+			     .remote_address = weft_key_entry_alias(entry, rma->targets),
+			     .remote_keys = memcpy(rma->direct.remote.keys, entry->start.keys,
+						   sizeof(entry->start.keys)),
+			     .completion = &request->completion};
+	if (weft_session_post(session, weft_session_lane(session), &wr))
 		return false;
-	if (request->flags & FI_READ && weft_conn_ep(conn)->attr.orders_rma) {
-		request->is_barrier = request->shares_barrier = true;
-		conn->fast_lane = NULL;
-	}
+	request->is_barrier = request->shares_barrier = wr.keeps_order;
 	weft_request_count_start(request);
 	activate(rma);
 	request->sent_off = true;
-	weft_list_append(&conn->queues[WEFT_Q_OUTSTANDING], &request->pending.node);
+	weft_list_append(weft_session_queue(session, WEFT_Q_OUTSTANDING), &request->pending.node);
 	return true;
 }
 
@@ -120,7 +122,7 @@ static bool register_buffer(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
 
-	return weft_mrs_acquire(&rma->direct.mrs, weft_conn_caps(request->conn)->backend,
+	return weft_mrs_acquire(&rma->direct.mrs, weft_session_caps(request->session)->backend,
 				&request->buffer, request->buffer.length, &request->descs,
 				request->flags & FI_READ ? WEFT_ACCESS_LOCAL_WRITE : 0, WEFT_STAGE);
 }
@@ -128,17 +130,18 @@ static bool register_buffer(struct weft_rma *rma)
 static bool start(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
-	struct weft_conn *conn = request->conn;
-	bool is_ordered = weft_conn_ep(conn)->attr.orders_rma;
+	struct weft_session *session = request->session;
+	bool is_ordered = weft_session_ep(session)->attr.orders_rma;
 	bool is_striped = request->buffer.length >= WEFT_MIN_STRIPED &&
-			  weft_conn_stripes_for(conn, request->buffer.length);
+			  weft_session_stripes_for(session, request->buffer.length);
 
 	rma->direct.is_striped = is_striped;
 	request->reply_cost = 0;
-	request->is_barrier = is_ordered && (is_striped || request->flags & FI_READ);
+	request->is_barrier = is_ordered;
 	request->shares_barrier = request->is_barrier && !is_striped;
-	if (!weft_request_start(request, is_ordered && (weft_conn_oldest(conn, WEFT_Q_UNACKED) ||
-							(is_striped && request->sendq->direct)))) {
+	if (!weft_request_start(request,
+				is_ordered && (weft_session_oldest(session, WEFT_Q_UNACKED) ||
+					       (is_striped && request->sendq->direct)))) {
 		weft_mrs_release(&rma->direct.mrs);
 		return false;
 	}
@@ -165,7 +168,7 @@ static enum weft_progress refuse(struct weft_rma *rma, enum weft_cause cause)
 static enum weft_progress post_nothing(struct weft_rma *rma)
 {
 	struct weft_completion *completion = &rma->request.completion;
-	int status = rma->direct.posted ? 0 : weft_conn_touch(rma->request.conn, completion);
+	int status = rma->direct.posted ? 0 : weft_session_touch(rma->request.session, completion);
 
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
@@ -182,14 +185,15 @@ static enum weft_progress post_data(struct weft_rma *rma)
 	struct weft_direct *direct = &rma->direct;
 	struct weft_transfer transfer = {.rdma = {&request->buffer, &direct->mrs, &direct->remote,
 						  request->buffer.length, NULL},
-					 .type = request->flags & FI_READ ? WEFT_KEPT_READ
-									  : WEFT_KEPT_WRITE,
+					 .type = request->flags & FI_READ ? WEFT_WR_READ
+									  : WEFT_WR_WRITE,
 					 .is_striped = direct->is_striped,
 					 .more = request->flags & FI_MORE,
+					 .keeps_order = request->is_barrier,
 					 .posted = &direct->posted,
 					 .completion = &request->completion};
 
-	return weft_conn_transfer(request->conn, &transfer);
+	return weft_session_transfer(request->session, &transfer);
 }
 
 /* On one lane the notice simply follows the data. The replay needs it as a send of its own. */
@@ -203,8 +207,8 @@ static enum weft_progress notify(struct weft_rma *rma)
 		return WEFT_BUSY;
 	if (request->completion.status.error)
 		return WEFT_DONE;
-	weft_ifaces_flush(request->conn->local->cm->ifaces);
-	if (!weft_conn_try_send(request->conn, &header, NULL, &request->completion))
+	weft_ifaces_flush(weft_session_local(request->session)->sessions->ifaces);
+	if (!weft_session_try_send(request->session, &header, NULL, &request->completion))
 		return WEFT_NO_ROOM;
 	request->completion.count++;
 	return WEFT_DONE;
@@ -213,10 +217,15 @@ static enum weft_progress notify(struct weft_rma *rma)
 static enum weft_progress post(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
-	enum weft_progress progress = request->buffer.length ? post_data(rma) : post_nothing(rma);
 
+	if (request->is_barrier && !request->completion.status.error &&
+	    weft_request_would_overtake(request))
+		request->completion.status = WEFT_OVERTAKING;
+	enum weft_progress progress = request->buffer.length ? post_data(rma) : post_nothing(rma);
 	if (progress == WEFT_DONE && request->flags & FI_REMOTE_CQ_DATA)
 		progress = notify(rma);
+	/* One that has posted nothing can still be stranded, or canceled. */
+	request->left = rma->direct.posted || request->completion.count > 1;
 	if (progress != WEFT_DONE)
 		return progress;
 	/* It may be tried in another way, and nothing must pass it until then. */
@@ -227,27 +236,28 @@ static enum weft_progress post(struct weft_rma *rma)
 	return WEFT_DONE;
 }
 
-static bool awaits_key_table(const struct weft_conn *conn, const struct weft_rdma_peer *peer)
+static bool awaits_key_table(const struct weft_session *session, const struct weft_rdma_peer *peer)
 {
-	return conn->remote.has_key_table && !peer->has_told && weft_lane_ops(conn->lane)->post &&
-	       conn->local->cm->settings->verbs_direct_rma;
+	return weft_session_hello(session)->has_key_table && !peer->has_told &&
+	       weft_lane_ops(weft_session_lane(session))->rma &&
+	       weft_session_local(session)->sessions->settings->verbs_direct_rma;
 }
 
 static enum weft_verdict choose_way(struct weft_rma *rma, const struct weft_credit *credit,
 				    enum weft_cause *cause)
 {
-	struct weft_conn *conn = rma->request.conn;
+	struct weft_session *session = rma->request.session;
 	struct weft_rdma_peer *peer = rma->direct.peer;
 
 	if (!(peer->access & weft_rma_access(rma)))
-		return awaits_key_table(conn, peer) ? WEFT_NOT_KNOWN_YET : WEFT_BY_PROCESSOR;
+		return awaits_key_table(session, peer) ? WEFT_NOT_KNOWN_YET : WEFT_BY_PROCESSOR;
 	enum weft_verdict verdict = weft_rdma_resolve(rma, cause);
 	if (verdict == WEFT_BY_NIC && rma->request.flags & FI_FENCE &&
-	    !weft_rdma_messages_have_arrived(conn, peer, credit))
+	    !weft_rdma_messages_have_arrived(session, peer, credit))
 		return WEFT_NOT_KNOWN_YET;
 	/* Device memory that our NIC cannot reach takes packets, or a stream. */
 	if (verdict == WEFT_BY_NIC && rma->request.buffer.on_device &&
-	    !(weft_allows_p2p(weft_conn_ep(conn)) && register_buffer(rma)))
+	    !(weft_allows_p2p(weft_session_ep(session)) && register_buffer(rma)))
 		return WEFT_BY_PROCESSOR;
 	return verdict;
 }

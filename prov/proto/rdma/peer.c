@@ -13,12 +13,12 @@ void weft_rdma_init(struct weft_rdma_peer *peer)
 	weft_list_init(&peer->known_keys);
 }
 
-void weft_rdma_on_down(struct weft_conn *conn, struct weft_rdma_peer *peer)
+void weft_rdma_on_down(struct weft_session *session, struct weft_rdma_peer *peer)
 {
 	weft_rdma_forget_keys(peer);
-	weft_hash_trim(&weft_conn_ep(conn)->pools->known_keys);
+	weft_hash_trim(&weft_session_ep(session)->pools->known_keys);
 	weft_rdma_init(peer);
-	conn->landmark = (struct weft_nic_address){0};
+	*weft_session_flush_address(session) = (struct weft_nic_address){0};
 }
 
 /* An endpoint that counts what peers do, or forbids some of it, must see every operation. */
@@ -31,64 +31,66 @@ static const struct weft_nic_address *table_for(const struct weft_base_ep *ep)
 	return weft_key_table_publish(&ep->keys->table);
 }
 
-void weft_rdma_announce(struct weft_conn *conn, struct weft_rdma_peer *peer)
+void weft_rdma_announce(struct weft_session *session, struct weft_rdma_peer *peer)
 {
 	static const struct weft_nic_address nowhere;
-	const struct weft_base_ep *ep = weft_conn_ep(conn);
+	const struct weft_base_ep *ep = weft_session_ep(session);
 
-	if (peer->was_told || !ep->local.hello.has_key_table || !weft_lane_ops(conn->lane)->post)
+	if (peer->was_told || !ep->local.hello.has_key_table ||
+	    !weft_lane_ops(weft_session_lane(session))->rma)
 		return;
 	const struct weft_nic_address *table = table_for(ep);
 	struct weft_header header = {.type = WEFT_KEY_TABLE,
 				     .length = sizeof(*table),
 				     .first = table ? ep->attr.remote_access : 0};
 	peer->was_told = true;
-	if (conn->state == WEFT_CONN_ACCEPTING)
-		peer->was_told = weft_conn_try_send(conn, &header, table ? table : &nowhere, NULL);
+	if (weft_session_may_answer_early(session))
+		peer->was_told =
+			weft_session_try_send(session, &header, table ? table : &nowhere, NULL);
 	else
-		weft_conn_control(conn, &header, table ? table : &nowhere);
+		weft_session_control(session, &header, table ? table : &nowhere);
 }
 
-static bool on_key_table(struct weft_conn *conn, struct weft_rdma_peer *peer,
+static bool on_key_table(struct weft_session *session, struct weft_rdma_peer *peer,
 			 const struct weft_header *header, const void *payload)
 {
-	if (header->length != sizeof(conn->landmark) || peer->has_told)
+	if (header->length != sizeof(struct weft_nic_address) || peer->has_told)
 		return false;
-	memcpy(&conn->landmark, payload, sizeof(conn->landmark));
+	memcpy(weft_session_flush_address(session), payload, header->length);
 	peer->has_told = true;
-	if (conn->local->cm->settings->verbs_direct_rma)
+	if (weft_session_local(session)->sessions->settings->verbs_direct_rma)
 		peer->access = header->first & (FI_REMOTE_READ | FI_REMOTE_WRITE);
 	return true;
 }
 
-bool weft_rdma_on_packet(struct weft_conn *conn, struct weft_rdma_peer *peer,
+bool weft_rdma_on_packet(struct weft_session *session, struct weft_rdma_peer *peer,
 			 const struct weft_header *header, const void *payload)
 {
-	if (!weft_lane_ops(conn->lane)->post)
+	if (!weft_lane_ops(weft_session_lane(session))->rma)
 		return false;
-	if (weft_conn_oldest(conn, WEFT_Q_ORDERED))
-		weft_conn_schedule(conn);
+	if (weft_session_oldest(session, WEFT_Q_ORDERED))
+		weft_session_schedule(session);
 	if (header->type == WEFT_KEY_TABLE)
-		return on_key_table(conn, peer, header, payload);
+		return on_key_table(session, peer, header, payload);
 	if (header->word == FENCE_QUESTION)
-		weft_conn_control(conn,
-				  &(struct weft_header){.type = WEFT_FENCE, .word = FENCE_ANSWER},
-				  NULL);
+		weft_session_control(
+			session, &(struct weft_header){.type = WEFT_FENCE, .word = FENCE_ANSWER},
+			NULL);
 	else
 		peer->is_fencing = false;
 	return true;
 }
 
 /* Every eager message takes credit, so the balance shows whether there have been any. */
-bool weft_rdma_messages_have_arrived(struct weft_conn *conn, struct weft_rdma_peer *peer,
+bool weft_rdma_messages_have_arrived(struct weft_session *session, struct weft_rdma_peer *peer,
 				     const struct weft_credit *credit)
 {
 	if (!peer->is_fencing && peer->vouched != credit->balance) {
 		peer->vouched = credit->balance;
 		peer->is_fencing = true;
-		weft_conn_control(conn,
-				  &(struct weft_header){.type = WEFT_FENCE, .word = FENCE_QUESTION},
-				  NULL);
+		weft_session_control(
+			session, &(struct weft_header){.type = WEFT_FENCE, .word = FENCE_QUESTION},
+			NULL);
 	}
 	return !peer->is_fencing;
 }

@@ -102,22 +102,24 @@ static bool await_room(struct weft_lane *lane)
 	return weft_ring_await_room(&weft_shm_lane(lane)->out);
 }
 
-const struct weft_transport weft_shm_transport = {
-	.bind = weft_shm_bind,
-	.listen = weft_shm_listen,
-	.unbind = weft_shm_unbind,
-	.reject = weft_shm_reject,
-	.connect = weft_shm_connect,
-	.accept = weft_shm_accept,
-	.close = weft_shm_close,
-	.reserve = reserve,
+static const struct weft_shared_memory_ops shared_memory_ops = {
 	.fill = fill,
-	.commit = commit,
+	.await_room = await_room,
+	.check_peer = weft_shm_check_peer,
 	.get = weft_shm_get,
 	.revoke = weft_shm_revoke,
 	.note_revocation = weft_shm_note_revocation,
-	.check_peer = weft_shm_check_peer,
-	.arm = weft_shm_arm,
-	.await_room = await_room,
+};
+
+const struct weft_transport weft_shm_transport = {
+	.connections = {.bind = weft_shm_bind,
+			.listen = weft_shm_listen,
+			.unbind = weft_shm_unbind,
+			.reject = weft_shm_reject,
+			.connect = weft_shm_connect,
+			.accept = weft_shm_accept,
+			.close = weft_shm_close},
+	.packets = {.reserve = reserve, .commit = commit, .arm = weft_shm_arm},
 	.destroy = destroy,
+	.shared_memory = &shared_memory_ops,
 };

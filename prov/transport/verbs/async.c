@@ -137,7 +137,7 @@ static void take_notes(struct weft_verbs *verbs)
 	verbs->noted_cq_error = false;
 }
 
-static bool serve_notices(struct weft_watch *watch, WEFT_UNUSED void *result)
+static bool serve_notices(struct weft_watch *watch, void *event)
 {
 	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, notice_watch);
 
@@ -145,13 +145,14 @@ static bool serve_notices(struct weft_watch *watch, WEFT_UNUSED void *result)
 	pthread_mutex_lock(&verbs->md->event_mutex);
 	take_notes(verbs);
 	pthread_mutex_unlock(&verbs->md->event_mutex);
+	*(struct weft_lane_event *)event = (struct weft_lane_event){.type = WEFT_LANES_WOKEN};
 	if (!verbs->md->fault)
-		return false;
+		return !weft_list_empty(&verbs->failed_qps);
 	fail_iface(verbs, verbs->md->fault);
 	/* A removed device's descriptors are ready for good. */
 	weft_watch_stop(&verbs->event_watch);
 	weft_watch_stop(&verbs->completion_watch);
-	return false;
+	return true;
 }
 
 int weft_verbs_watch_events(struct weft_verbs *verbs, struct weft_poller *poller)
@@ -191,8 +192,10 @@ enum weft_cause weft_verbs_diagnose(struct weft_iface *iface)
 	const struct weft_verbs *verbs = weft_verbs_of(iface);
 	struct ibv_port_attr port;
 
-	if (verbs->fault || verbs->md->fault)
+	if (verbs->md->fault)
 		return WEFT_CAUSE_DEVICE_FAILED;
+	if (verbs->fault)
+		return WEFT_CAUSE_QUEUE_FAILED;
 	if (!ibv_query_port(verbs->md->context, verbs->md->port.number, &port) &&
 	    port.state != IBV_PORT_ACTIVE)
 		return WEFT_CAUSE_PORT_DOWN;

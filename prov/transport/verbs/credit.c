@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The notes that move credits between the two ends of a lane, when no packet carries them. */
+/* The messages that move credits between the two ends of a lane, when no packet carries them. */
 #include "internal.h"
 
 #define OVERDRAFT 32
@@ -13,22 +13,24 @@ static void on_release(struct weft_qp *qp, uint32_t amount)
 	window->recalled = false;
 	window->owed += (uint32_t)weft_min(amount, window->size);
 	weft_window_shrink(qp, WEFT_VERBS_ALLOWANCE);
-	weft_qp_schedule_notes(qp);
+	weft_qp_schedule_credit_messages(qp);
 }
 
-WEFT_NOINLINE bool weft_qp_on_note(struct weft_qp *qp, const struct weft_note *note)
+WEFT_NOINLINE bool weft_qp_on_credit_message(struct weft_qp *qp,
+					     const struct weft_credit_message *message)
 {
 	qp->must_not_start = false;
-	switch (note->type) {
-	case WEFT_NOTE_GRANT:
-		qp->credits += note->amount;
+	qp->psns.extra_taken++;
+	switch (message->type) {
+	case WEFT_CREDIT_GRANT:
+		qp->credits += message->amount;
 		return true;
-	case WEFT_NOTE_RECALL:
+	case WEFT_CREDIT_RECALL:
 		qp->release_due = true;
-		weft_qp_schedule_notes(qp);
+		weft_qp_schedule_credit_messages(qp);
 		return true;
-	case WEFT_NOTE_RELEASE:
-		on_release(qp, note->amount);
+	case WEFT_CREDIT_RELEASE:
+		on_release(qp, message->amount);
 		return true;
 	default:
 		return false;
@@ -42,7 +44,7 @@ static void release(struct weft_qp *qp)
 
 	qp->release_due = false;
 	qp->credits -= surplus;
-	weft_qp_send_note(qp, WEFT_NOTE_RELEASE, (uint32_t)surplus);
+	weft_qp_send_credit_message(qp, WEFT_CREDIT_RELEASE, (uint32_t)surplus);
 }
 
 static void grant(struct weft_qp *qp)
@@ -51,7 +53,7 @@ static void grant(struct weft_qp *qp)
 		weft_window_adapt(qp);
 	if (qp->window.owed < qp->window.due_at)
 		return;
-	weft_qp_send_note(qp, WEFT_NOTE_GRANT, qp->window.owed);
+	weft_qp_send_credit_message(qp, WEFT_CREDIT_GRANT, qp->window.owed);
 	qp->window.owed = 0;
 }
 
@@ -62,22 +64,22 @@ static bool grant_is_due(const struct weft_qp *qp)
 	       weft_list_empty(&qp->held);
 }
 
-static void send_next_note(struct weft_qp *qp)
+static void send_next(struct weft_qp *qp)
 {
 	if (qp->release_due) {
 		release(qp);
 	} else if (qp->window.recall_due) {
 		qp->window.recall_due = false;
-		weft_qp_send_note(qp, WEFT_NOTE_RECALL, 0);
+		weft_qp_send_credit_message(qp, WEFT_CREDIT_RECALL, 0);
 	} else if (qp->fillers_due) {
 		qp->fillers_due--;
-		weft_qp_send_note(qp, WEFT_NOTE_GRANT, 0);
+		weft_qp_send_credit_message(qp, WEFT_CREDIT_GRANT, 0);
 	} else {
 		grant(qp);
 	}
 }
 
-static bool send_notes(struct weft_qp *qp)
+static bool send_credit_messages(struct weft_qp *qp)
 {
 	if (qp->unconfirmed && !qp->failed) {
 		weft_verbs_flush(&qp->lane->verbs->iface);
@@ -86,30 +88,41 @@ static bool send_notes(struct weft_qp *qp)
 	}
 	while (!qp->failed &&
 	       (qp->release_due || qp->window.recall_due || qp->fillers_due || grant_is_due(qp))) {
-		if (!weft_qp_has_room_for_note(qp))
+		if (!weft_qp_has_room_for_credit_message(qp))
 			return false;
-		send_next_note(qp);
+		send_next(qp);
 	}
 	return true;
 }
 
-void weft_verbs_send_notes(struct weft_verbs *verbs)
+void weft_verbs_send_credit_messages(struct weft_verbs *verbs)
 {
 	WEFT_FOREACH(struct weft_qp, qp, &verbs->due_qps, due_node)
-		if (send_notes(qp))
+		if (send_credit_messages(qp))
 			weft_list_remove(&qp->due_node);
 }
 
-/* A peer that computes returns no credits, but its SRQ very likely has buffers to spare. */
-void weft_verbs_overdraw(struct weft_lane *lane)
+/*
+ * A peer that computes returns no credits, but its SRQ very likely has buffers to spare. Without
+ * one, only a credit message can still wake its agent.
+ */
+void weft_verbs_hasten(struct weft_lane *lane)
 {
 	struct weft_qp *qp = weft_verbs_lane(lane)->qp;
+	bool must_wake = !qp->solicits && qp->credits <= 0 && !qp->must_not_start;
 
-	if (qp->may_overdraw && qp->credits <= 0)
+	qp->solicits = true;
+	if (qp->may_overdraw && qp->credits <= 0) {
 		qp->credits = OVERDRAFT;
+	} else if (must_wake) {
+		qp->fillers_due++;
+		weft_qp_schedule_credit_messages(qp);
+	}
 }
 
-/* On iWARP the active side must send first, so one without an SRQ hands over its window in a note.
+/*
+ * On iWARP the active side must send first, so one without an SRQ hands over its window in a credit
+ * message.
  */
 void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq)
 {
@@ -122,7 +135,7 @@ void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq)
 	}
 	if (is_active && qp->rq.size) {
 		qp->window.owed = WEFT_VERBS_OWN_WINDOW;
-		weft_qp_schedule_notes(qp);
-		weft_verbs_send_notes(qp->lane->verbs);
+		weft_qp_schedule_credit_messages(qp);
+		weft_verbs_send_credit_messages(qp->lane->verbs);
 	}
 }

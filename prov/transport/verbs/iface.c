@@ -50,18 +50,23 @@ static void init_pools(struct weft_verbs *verbs, struct weft_trimmer *trimmer)
 	registered.region_entries = 64;
 	registered.entry_added = prepare_rq_buffer;
 	weft_pool_init(&verbs->rq_buffers, &registered);
-	WEFT_POOL_INIT_FOR(&verbs->signals, struct weft_signal, trimmer);
+	WEFT_POOL_INIT_FOR(&verbs->send_contexts, struct weft_send_context, trimmer);
 }
 
-static bool serve_completion_channel(struct weft_watch *watch, WEFT_UNUSED void *event)
+/* Any event uses up the arming for the agent too. The poll that follows closes the gap. */
+static bool serve_completion_channel(struct weft_watch *watch, void *event)
 {
 	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, completion_watch);
 	struct ibv_cq *cq;
 	void *context;
 
-	if (!ibv_get_cq_event(verbs->completion_channel, &cq, &context))
-		ibv_ack_cq_events(cq, 1);
-	return false;
+	if (ibv_get_cq_event(verbs->completion_channel, &cq, &context))
+		return false;
+	ibv_ack_cq_events(cq, 1);
+	if (verbs->has_cq && weft_verbs_arm_for_agent(verbs))
+		weft_verbs_lose_cq(verbs, "its completion queue cannot be armed");
+	*(struct weft_lane_event *)event = (struct weft_lane_event){.type = WEFT_LANES_WOKEN};
+	return true;
 }
 
 static int open_connection_channels(struct weft_verbs *verbs, struct weft_poller *poller)
@@ -106,7 +111,7 @@ static void destroy(struct weft_iface *iface)
 		weft_pool_put(verbs->sink);
 	weft_pool_destroy(&verbs->staging_buffers);
 	weft_pool_destroy(&verbs->rq_buffers);
-	weft_pool_destroy(&verbs->signals);
+	weft_pool_destroy(&verbs->send_contexts);
 	weft_hash_destroy(&verbs->qps);
 	weft_watch_stop(&verbs->completion_watch);
 	weft_watch_stop(&verbs->connection_watch);
@@ -127,6 +132,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		return -FI_ENOMEM;
 	verbs->md = WEFT_CONTAINER(md, struct weft_verbs_md, backend);
 	verbs->iface.ops = &weft_verbs_transport;
+	verbs->iface.transport = FI_WEFT_VERBS;
 	verbs->iface.port = &verbs->md->port;
 	verbs->iface.rail = (uint8_t)md->slot;
 	verbs->iface.caps = (struct weft_caps){
@@ -139,7 +145,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.survives_refusal = verbs->md->reconnects && !verbs->md->is_iwarp,
 		.max_transfer = verbs->md->max_transfer,
 		.affordable_lanes = affordable_lanes(verbs->md),
-		.needs_hints = verbs->md->port.lacks_rdma_cm,
+		.needs_ud_address = verbs->md->port.lacks_rdma_cm,
 		.backend = md};
 	weft_hash_init(&verbs->qps, weft_qp_hash);
 	weft_list_init(&verbs->due_rqs);
@@ -186,34 +192,54 @@ static void add_use(struct weft_iface *iface, struct weft_pool_use *use)
 {
 	weft_pool_add_use(&weft_verbs_of(iface)->staging_buffers, use);
 	weft_pool_add_use(&weft_verbs_of(iface)->rq_buffers, use);
-	weft_pool_add_use(&weft_verbs_of(iface)->signals, use);
+	weft_pool_add_use(&weft_verbs_of(iface)->send_contexts, use);
 }
 
-const struct weft_transport weft_verbs_transport = {
-	.bind = weft_verbs_bind,
-	.listen = weft_verbs_listen,
-	.unbind = weft_verbs_unbind,
-	.listen_by_hint = weft_ud_open_listener,
-	.unlisten_by_hint = weft_ud_close_listener,
+static const struct weft_nic_ops nic_ops = {
 	.is_called = weft_verbs_is_called,
-	.reject = weft_verbs_reject,
-	.connect = weft_verbs_connect,
-	.accept = weft_verbs_accept,
-	.close = weft_verbs_close,
-	.open_ud = weft_verbs_open_ud,
-	.accept_ud = weft_verbs_accept_ud,
-	.reserve = weft_verbs_reserve,
-	.commit = weft_verbs_commit,
 	.flush = weft_verbs_flush,
-	.post = weft_verbs_post,
-	.stop = weft_verbs_stop_lane,
-	.tally = weft_verbs_tally,
-	.salvage = weft_verbs_salvage,
-	.overdraw = weft_verbs_overdraw,
 	.keepalive = weft_verbs_keepalive,
+	.hasten = weft_verbs_hasten,
 	.diagnose = weft_verbs_diagnose,
-	.arm = arm,
 	.tidy = weft_verbs_tidy,
 	.add_use = add_use,
+};
+
+static const struct weft_rma_ops rma_ops = {
+	.post = weft_verbs_post,
+};
+
+static const struct weft_salvage_ops salvage_ops = {
+	.counters = weft_verbs_counters,
+	.was_accessed = weft_verbs_was_accessed,
+	.stop = weft_verbs_stop_lane,
+	.next = weft_verbs_salvage,
+	.expected_psn = weft_verbs_expected_psn,
+};
+
+static const struct weft_datagram_ops datagrams_ops = {
+	.open = weft_verbs_open_ud,
+	.accept = weft_verbs_accept_ud,
+};
+
+static const struct weft_ud_setup_ops ud_setup_ops = {
+	.listen = weft_ud_open_listener,
+	.unlisten = weft_ud_close_listener,
+};
+
+const struct weft_transport weft_verbs_transport = {
+	.connections = {.bind = weft_verbs_bind,
+			.listen = weft_verbs_listen,
+			.unbind = weft_verbs_unbind,
+			.reject = weft_verbs_reject,
+			.connect = weft_verbs_connect,
+			.accept = weft_verbs_accept,
+			.close = weft_verbs_close},
+	.packets = {.reserve = weft_verbs_reserve, .commit = weft_verbs_commit, .arm = arm},
 	.destroy = destroy,
+	.nic = &nic_ops,
+	.rma = &rma_ops,
+	.salvage = &salvage_ops,
+	.datagrams = &datagrams_ops,
+	.ud_setup = &ud_setup_ops,
 };

@@ -19,19 +19,19 @@
 
 /*
  * The sends that a receiver takes on trust: one with an SRQ, and one with a queue for each lane.
- * These two numbers and the notes are part of the wire protocol.
+ * These two numbers and the credit messages are part of the wire protocol.
  */
 #define WEFT_VERBS_ALLOWANCE 4
 #define WEFT_VERBS_OWN_WINDOW 32
 
-enum weft_note_type {
-	WEFT_NOTE_GRANT = 1, /* So many more sends may be made. */
-	WEFT_NOTE_RECALL, /* Asks for the credits beyond the allowance. */
-	WEFT_NOTE_RELEASE, /* Gives up so many, in answer. */
+enum weft_credit_message_type {
+	WEFT_CREDIT_GRANT = 1, /* So many more sends may be made. */
+	WEFT_CREDIT_RECALL, /* Asks for the credits beyond the allowance. */
+	WEFT_CREDIT_RELEASE, /* Gives up so many, in answer. */
 };
 
 /* A send about credits, which needs none. Its length tells it from a packet. */
-struct weft_note {
+struct weft_credit_message {
 	uint32_t type, amount;
 };
 
@@ -79,7 +79,7 @@ struct weft_window {
 			  */
 	uint32_t carried; /* A mask for those that a packet may carry. */
 	uint32_t size;
-	uint64_t taken, taken_at_trim; /* Sends, but for notes. */
+	uint64_t taken, taken_at_trim; /* Sends, but for credit messages. */
 	bool recall_due, recalled;
 	struct weft_list raised_node;
 };
@@ -87,7 +87,16 @@ struct weft_window {
 /* The copy of a send that went inline. Other requests leave their entry as it was. */
 struct weft_logged {
 	uint32_t length;
-	_Alignas(WEFT_VERBS_PACKET_ALIGNMENT) char bytes[];
+	_Alignas(WEFT_PACKET_ALIGNMENT) char bytes[];
+};
+
+/* What tells a queue pair's packet sequence numbers from its counts of requests. */
+struct weft_psns {
+	uint32_t mtu; /* UINT32_MAX while the numbers are not known. */
+	uint32_t first_sent, first_expected;
+	uint32_t extra_sent; /* The packets of each request after its first. */
+	uint32_t extra_taken; /* The same for the sends that we have taken, and credit messages. */
+	uint32_t accesses; /* The peer's other packets, when we last asked. */
 };
 
 /* A queue pair and its accounts. */
@@ -101,7 +110,7 @@ struct weft_qp {
 	uint32_t max_inline;
 	uint32_t staged; /* Staging buffers in flight. */
 	uint32_t signal_count;
-	struct weft_list signals;
+	struct weft_list send_contexts;
 
 	struct weft_list writes; /* Their records, until a later read completes. */
 	uint32_t reads; /* In flight. */
@@ -109,7 +118,8 @@ struct weft_qp {
 	bool has_timed_out, was_refused;
 	uint32_t refused_at;
 
-	uint32_t sent; /* But for notes. */
+	uint32_t sent; /* But for credit messages. */
+	struct weft_psns psns;
 	uint64_t last_use;
 	uint32_t log_mask, log_stride;
 	char *log; /* An entry for each slot, or NULL if the lane is not to be salvaged. */
@@ -118,8 +128,9 @@ struct weft_qp {
 	struct weft_window window;
 	bool may_overdraw; /* The peer has an SRQ, so its NIC has us repeat what finds no buffer. */
 	bool release_due;
+	bool solicits; /* Its sends wake the peer's agent. */
 	bool must_not_start; /* On iWARP, the passive side may not be the first to send. */
-	size_t fillers_due; /* Notes that only use up a buffer. */
+	size_t fillers_due; /* Credit messages that only use up a buffer. */
 	bool failed, is_roomy, is_datagram;
 
 	struct weft_rq rq; /* Empty if the shared one serves. */
@@ -134,14 +145,14 @@ struct weft_qp {
 };
 
 /* The record of a work request that asked for a completion, or of a write. */
-struct weft_signal {
+struct weft_send_context {
 	struct weft_list node;
 	struct weft_qp *qp;
 	uint32_t posted; /* The queue pair's count after this request. */
 	void *staging;
 	struct weft_completion *completion; /* NULL if there is none, or its lane has closed. */
 	const struct weft_verbs_lane *lane;
-	struct weft_kept request; /* A send has no bytes here if it went inline. */
+	struct weft_wr request; /* A send has no bytes here if it went inline. */
 };
 
 struct weft_verbs_lane {
@@ -197,6 +208,7 @@ struct weft_verbs_md {
 	/* Guards what events leave for the ifaces, and keeps a queue alive while one is read. */
 	pthread_mutex_t event_mutex;
 	struct weft_list ifaces;
+	atomic_bool tells_psn; /* A stopped queue pair has been seen to. */
 	const char *_Atomic fault; /* Once the device has failed, which is for good. */
 };
 
@@ -240,7 +252,7 @@ struct weft_verbs {
 
 	struct weft_rq srq;
 	struct weft_demand demand;
-	struct weft_pool rq_buffers, staging_buffers, signals;
+	struct weft_pool rq_buffers, staging_buffers, send_contexts;
 
 	struct weft_verbs_md *md;
 	struct rdma_event_channel *connection_channel;
@@ -286,6 +298,17 @@ static inline uint8_t weft_verbs_reads(int most_by_device)
 	return (uint8_t)weft_min(WEFT_VERBS_MAX_READS, (size_t)most_by_device);
 }
 
+/* For a request of this length. */
+static inline uint32_t weft_extra_packets(const struct weft_psns *psns, size_t length)
+{
+	return weft_likely(length <= psns->mtu) ? 0 : (uint32_t)(length - 1) / psns->mtu;
+}
+
+static inline uint32_t weft_qp_next_psn(const struct weft_qp *qp)
+{
+	return qp->psns.first_sent + qp->posted + qp->psns.extra_sent;
+}
+
 /* Has a buffer posted again after this poll. */
 WEFT_INLINE void weft_rq_spend(struct weft_verbs *verbs, struct weft_rq_buffer *buffer)
 {
@@ -299,8 +322,8 @@ WEFT_INLINE void weft_rq_spend(struct weft_verbs *verbs, struct weft_rq_buffer *
 	}
 }
 
-/* Has the queue pair's notes sent after this poll. */
-static inline void weft_qp_schedule_notes(struct weft_qp *qp)
+/* Has the queue pair's credit messages sent after this poll. */
+static inline void weft_qp_schedule_credit_messages(struct weft_qp *qp)
 {
 	weft_list_include(&qp->lane->verbs->due_qps, &qp->due_node);
 	qp->lane->verbs->has_due = true;
@@ -328,6 +351,7 @@ void weft_qp_destroy(struct weft_qp *qp);
 /* rq.c. Starting creates the queues that all lanes share, unless they exist and are well. */
 int weft_verbs_start(struct weft_verbs *verbs);
 void weft_verbs_stop(struct weft_verbs *verbs);
+int weft_verbs_arm_for_agent(struct weft_verbs *verbs);
 void weft_verbs_reserve_sends(struct weft_verbs *verbs);
 int weft_rq_fill(struct weft_verbs *verbs, struct weft_rq *rq, size_t size, size_t refill_at);
 bool weft_rq_post_spent(struct weft_verbs *verbs, struct weft_rq *rq);
@@ -354,7 +378,7 @@ int weft_qp_start(struct weft_qp *qp, struct ibv_qp_attr *attr);
 void weft_qp_stop(struct weft_qp *qp);
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
-void weft_signal_release(struct weft_signal *signal);
+void weft_send_context_release(struct weft_send_context *context);
 
 /* async.c */
 int weft_verbs_watch_events(struct weft_verbs *verbs, struct weft_poller *poller);
@@ -363,30 +387,39 @@ void weft_verbs_lose_cq(struct weft_verbs *verbs, const char *fault);
 void weft_verbs_lose_device(struct weft_verbs_md *md);
 enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 
-/* send.c. A note may be sent only just after the first has said so. */
-bool weft_qp_has_room_for_note(struct weft_qp *qp);
-void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t amount);
+/* send.c. A credit message may be sent only just after the first has said so. */
+bool weft_qp_has_room_for_credit_message(struct weft_qp *qp);
+void weft_qp_send_credit_message(struct weft_qp *qp, enum weft_credit_message_type type,
+				 uint32_t amount);
 void weft_verbs_flush(struct weft_iface *iface);
-int weft_verbs_post(struct weft_lane *lane, const struct weft_kept *kept);
+int weft_verbs_post(struct weft_lane *lane, const struct weft_wr *wr);
 void weft_verbs_keepalive(struct weft_lane *lane);
 
 /* rdma.c. No packet may be corked. Confirming is false without room. */
-int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *kept);
+int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_wr *wr);
 bool weft_qp_confirm_writes(struct weft_qp *qp);
 
 /* For a completion that is not a send's. */
-struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs, struct weft_signal *signal);
+struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs,
+					   struct weft_send_context *context);
+
+/* psn.c. The first is for a queue pair that has just become ready to send. */
+void weft_qp_learn_psns(struct weft_qp *qp);
+struct weft_psn_window weft_qp_psn_window(const struct weft_qp *qp, uint32_t last_done);
+bool weft_verbs_was_accessed(struct weft_lane *lane);
+uint32_t weft_verbs_expected_psn(struct weft_lane *lane);
 
 /* salvage.c */
 bool weft_verbs_stop_lane(struct weft_lane *lane);
-struct weft_tally weft_verbs_tally(const struct weft_lane *lane);
-bool weft_verbs_salvage(const struct weft_lane *lane, size_t *cursor, struct weft_kept *kept);
+struct weft_lane_counters weft_verbs_counters(const struct weft_lane *lane);
+bool weft_verbs_salvage(const struct weft_lane *lane, struct weft_salvage_cursor *cursor,
+			struct weft_wr *wr);
 
-/* credit.c. The first is false for an unknown note. The second leaves those without room due. */
-bool weft_qp_on_note(struct weft_qp *qp, const struct weft_note *note);
-void weft_verbs_send_notes(struct weft_verbs *verbs);
+/* credit.c. The first is false for an unknown message. The second leaves those without room due. */
+bool weft_qp_on_credit_message(struct weft_qp *qp, const struct weft_credit_message *message);
+void weft_verbs_send_credit_messages(struct weft_verbs *verbs);
 void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq);
-void weft_verbs_overdraw(struct weft_lane *lane);
+void weft_verbs_hasten(struct weft_lane *lane);
 
 /* stall.c. The first holds the work that was just received behind what is held already. */
 void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);

@@ -34,13 +34,13 @@ int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane *
 		      : weft_lane_hand_over(&lane->lane, weft_qp_open_datagram(lane), result);
 }
 
-/* Datagram lanes share a queue pair, so not all of its signals are this lane's. */
+/* Datagram lanes share a queue pair, so not all of its send contexts are this lane's. */
 static void abandon_completions(struct weft_verbs_lane *lane)
 {
-	WEFT_FOREACH(struct weft_signal, signal, &lane->qp->signals, node)
-		if (signal->lane == lane)
-			signal->completion = NULL;
-	WEFT_FOREACH(struct weft_signal, write, &lane->qp->writes, node)
+	WEFT_FOREACH(struct weft_send_context, context, &lane->qp->send_contexts, node)
+		if (context->lane == lane)
+			context->completion = NULL;
+	WEFT_FOREACH(struct weft_send_context, write, &lane->qp->writes, node)
 		write->completion = NULL;
 }
 

@@ -20,15 +20,18 @@ WEFT_INLINE struct weft_rq_buffer *spend_buffer(struct weft_verbs *verbs, const 
 	return buffer;
 }
 
-/* Returns false for a note, which is the transport's own. */
+/* Returns false for a credit message, which is the transport's own. */
 WEFT_INLINE bool settle_credits(struct weft_qp *qp, const void *bytes, size_t length)
 {
-	if (weft_unlikely(length == sizeof(struct weft_note)) && weft_qp_on_note(qp, bytes))
+	if (weft_unlikely(length == sizeof(struct weft_credit_message)) &&
+	    weft_qp_on_credit_message(qp, bytes))
 		return false;
 	qp->credits += ((const struct weft_header *)bytes)->flags >> WEFT_HEADER_CREDIT_SHIFT;
 	qp->window.taken++;
+	if (weft_unlikely(length > qp->psns.mtu))
+		qp->psns.extra_taken += weft_extra_packets(&qp->psns, length);
 	if (weft_unlikely(++qp->window.owed >= qp->window.due_at))
-		weft_qp_schedule_notes(qp);
+		weft_qp_schedule_credit_messages(qp);
 	return true;
 }
 
@@ -55,39 +58,39 @@ WEFT_INLINE bool on_receive(struct weft_verbs *verbs, const struct ibv_wc *wc,
 	return false;
 }
 
-WEFT_INLINE bool on_signal(struct weft_verbs *verbs, const struct ibv_wc *wc,
-			   struct weft_work *work)
+WEFT_INLINE bool on_send_completion(struct weft_verbs *verbs, const struct ibv_wc *wc,
+				    struct weft_work *work)
 {
-	struct weft_signal *signal = weft_pool_resolve(&verbs->signals, wc->wr_id);
+	struct weft_send_context *context = weft_pool_resolve(&verbs->send_contexts, wc->wr_id);
 
-	if (!signal)
+	if (!context)
 		return false;
-	struct weft_qp *qp = signal->qp;
-	verbs->sends_unreaped -= signal->posted - qp->reaped;
-	qp->reaped = signal->posted;
+	struct weft_qp *qp = context->qp;
+	verbs->sends_unreaped -= context->posted - qp->reaped;
+	qp->reaped = context->posted;
 	work->type = WEFT_WORK_DONE;
-	if (signal->request.type != WEFT_KEPT_SEND) {
-		work->completion = weft_verbs_on_rdma(verbs, signal);
+	if (context->request.type != WEFT_WR_SEND) {
+		work->completion = weft_verbs_on_rdma(verbs, context);
 	} else {
-		work->completion = signal->completion;
-		weft_signal_release(signal);
+		work->completion = context->completion;
+		weft_send_context_release(context);
 	}
 	return work->completion;
 }
 
-/* Only the id, the status and the queue number mean anything here. Signals go with the queue. */
+/* Only the id, status and queue number mean anything here. Send contexts go with the queue. */
 static WEFT_NOINLINE void on_error(struct weft_verbs *verbs, const struct ibv_wc *wc)
 {
 	struct weft_qp *qp = qp_of(verbs, wc);
-	struct weft_signal *signal = NULL;
+	struct weft_send_context *context = NULL;
 
 	if (wc->wr_id & WEFT_WR_RECEIVE)
 		spend_buffer(verbs, wc);
 	else if (wc->status == IBV_WC_REM_ACCESS_ERR)
-		signal = weft_pool_resolve(&verbs->signals, wc->wr_id);
-	if (signal && signal->request.type != WEFT_KEPT_SEND && !signal->qp->was_refused) {
-		signal->qp->was_refused = true;
-		signal->qp->refused_at = signal->posted;
+		context = weft_pool_resolve(&verbs->send_contexts, wc->wr_id);
+	if (context && context->request.type != WEFT_WR_SEND && !context->qp->was_refused) {
+		context->qp->was_refused = true;
+		context->qp->refused_at = context->posted;
 	}
 	if (!qp)
 		return;
@@ -125,7 +128,7 @@ WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *w
 		if (weft_unlikely(wc->status != IBV_WC_SUCCESS))
 			on_error(verbs, wc);
 		else if (wc->wr_id & WEFT_WR_RECEIVE ? on_receive(verbs, wc, work)
-						     : on_signal(verbs, wc, work))
+						     : on_send_completion(verbs, wc, work))
 			return true;
 	}
 	if (take_failure(verbs, work) || (weft_unlikely(!weft_list_empty(&verbs->stalled_qps)) &&
@@ -162,7 +165,7 @@ static WEFT_NOINLINE void serve_due(struct weft_verbs *verbs)
 	WEFT_FOREACH(struct weft_rq, rq, &verbs->due_rqs, due_node)
 		if (refill(verbs, rq))
 			weft_list_remove(&rq->due_node);
-	weft_verbs_send_notes(verbs);
+	weft_verbs_send_credit_messages(verbs);
 	verbs->has_due = !weft_list_empty(&verbs->due_rqs) || !weft_list_empty(&verbs->due_qps);
 }
 

@@ -29,10 +29,11 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	struct weft_qp *qp = &lane->own_qp;
 
 	if (verbs->fault || !verbs->has_cq)
-		return -FI_EIO;
+		return verbs->md->fault ? -FI_EIO : -FI_EAGAIN;
 	*qp = (struct weft_qp){.lane = lane,
 			       .credits = type == IBV_QPT_UD ? INT64_MAX / 2 : WEFT_VERBS_ALLOWANCE,
 			       .last_use = ++verbs->uses,
+			       .psns.mtu = UINT32_MAX,
 			       .is_datagram = type == IBV_QPT_UD,
 			       .rq.qp = qp};
 	weft_list_init(&qp->event_node);
@@ -40,7 +41,7 @@ static int open_qp(struct weft_verbs_lane *lane, enum ibv_qp_type type, uint32_t
 	if (status)
 		return status;
 	qp->number = qp->ibv->qp_num;
-	weft_list_init(&qp->signals);
+	weft_list_init(&qp->send_contexts);
 	weft_list_init(&qp->writes);
 	weft_list_init(&qp->held);
 	weft_window_open(qp, rq_size);
@@ -105,7 +106,7 @@ static int open_log(struct weft_qp *qp)
 {
 	qp->log_mask = (1U << weft_log2_ceil(qp->depth)) - 1;
 	qp->log_stride = (uint32_t)weft_align_up(sizeof(struct weft_logged) + qp->max_inline,
-						 WEFT_VERBS_PACKET_ALIGNMENT);
+						 WEFT_PACKET_ALIGNMENT);
 	qp->log = calloc(qp->log_mask + 1, qp->log_stride);
 	return qp->log ? 0 : -FI_ENOMEM;
 }
@@ -218,25 +219,25 @@ void weft_qp_stop(struct weft_qp *qp)
 	move_to(qp->ibv, IBV_QPS_ERR, 0);
 }
 
-void weft_signal_release(struct weft_signal *signal)
+void weft_send_context_release(struct weft_send_context *context)
 {
-	if (signal->staging) {
-		signal->qp->staged--;
-		weft_pool_put(signal->staging);
+	if (context->staging) {
+		context->qp->staged--;
+		weft_pool_put(context->staging);
 	}
-	signal->qp->signal_count -= signal->request.type != WEFT_KEPT_WRITE;
-	weft_list_remove(&signal->node);
-	weft_pool_put(signal);
+	context->qp->signal_count -= context->request.type != WEFT_WR_WRITE;
+	weft_list_remove(&context->node);
+	weft_pool_put(context);
 }
 
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp)
 {
 	weft_qp_destroy(qp);
 	free(qp->log);
-	WEFT_FOREACH(struct weft_signal, signal, &qp->signals, node)
-		weft_signal_release(signal);
-	WEFT_FOREACH(struct weft_signal, write, &qp->writes, node)
-		weft_signal_release(write);
+	WEFT_FOREACH(struct weft_send_context, context, &qp->send_contexts, node)
+		weft_send_context_release(context);
+	WEFT_FOREACH(struct weft_send_context, write, &qp->writes, node)
+		weft_send_context_release(write);
 	verbs->sends_unreaped -= qp->posted - qp->reaped;
 	weft_rq_empty(verbs, &qp->rq);
 	weft_list_remove(&qp->due_node);

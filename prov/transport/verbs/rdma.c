@@ -2,7 +2,7 @@
 /*
  * Posts reads and writes. A write's own completion says only that the peer's NIC has the data. That
  * of any later read says that its memory has, so a write ends with the next read, and asks for no
- * completion. Where no read would follow, one of the lane's landmark does.
+ * completion. Where no read would follow, one of the lane's flush address does.
  */
 #include "room.h"
 
@@ -11,43 +11,45 @@ struct request {
 	struct ibv_sge piece;
 };
 
-static uint32_t landmark_key(const struct weft_lane *lane)
+static uint32_t flush_key(const struct weft_lane *lane)
 {
-	return lane->landmark->keys[lane->remote_rail];
+	return lane->flush_address->keys[lane->remote_rail];
 }
 
 /* Fills in all but the local side. The caller has checked has_slot. */
-WEFT_INLINE struct weft_signal *prepare(struct weft_verbs_lane *lane, const struct weft_kept *kept,
-					struct request *request)
+WEFT_INLINE struct weft_send_context *prepare(struct weft_verbs_lane *lane,
+					      const struct weft_wr *wr, struct request *request)
 {
-	struct weft_signal *signal = weft_pool_get(&lane->verbs->signals);
-	bool is_read = kept->type == WEFT_KEPT_READ;
+	struct weft_send_context *context = weft_pool_get(&lane->verbs->send_contexts);
+	bool is_read = wr->type == WEFT_WR_READ;
 	struct weft_qp *qp = lane->qp;
 
 	lane->verbs->sends_unreaped++;
-	signal->qp = qp;
-	signal->posted = ++qp->posted;
-	signal->staging = NULL;
-	signal->completion = kept->completion;
-	signal->lane = lane;
-	signal->request = *kept;
-	weft_list_append(is_read ? &qp->signals : &qp->writes, &signal->node);
+	context->qp = qp;
+	context->request = *wr;
+	context->request.psn = weft_qp_next_psn(qp);
+	qp->psns.extra_sent += weft_extra_packets(&qp->psns, wr->length);
+	context->posted = ++qp->posted;
+	context->staging = NULL;
+	context->completion = wr->completion;
+	context->lane = lane;
+	weft_list_append(is_read ? &qp->send_contexts : &qp->writes, &context->node);
 	qp->unconfirmed = !is_read;
 	if (is_read) {
 		qp->reads++;
 		qp->signal_count++;
 		qp->last_signalled = qp->posted;
 	}
-	request->piece.length = kept->length;
-	request->wr.wr_id = weft_pool_handle(signal);
+	request->piece.length = wr->length;
+	request->wr.wr_id = weft_pool_handle(context);
 	request->wr.next = NULL;
 	request->wr.sg_list = &request->piece;
 	request->wr.num_sge = 1;
 	request->wr.opcode = is_read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
 	request->wr.send_flags = is_read ? IBV_SEND_SIGNALED : 0;
-	request->wr.wr.rdma.remote_addr = kept->remote_address;
-	request->wr.wr.rdma.rkey = kept->remote_keys[lane->lane.remote_rail];
-	return signal;
+	request->wr.wr.rdma.remote_addr = wr->remote_address;
+	request->wr.wr.rdma.rkey = wr->remote_keys[lane->lane.remote_rail];
+	return context;
 }
 
 WEFT_INLINE void use_own_buffer(struct request *request, void *buffer)
@@ -58,13 +60,13 @@ WEFT_INLINE void use_own_buffer(struct request *request, void *buffer)
 
 static void prepare_confirmation(struct weft_verbs_lane *lane, struct request *request)
 {
-	const struct weft_nic_address *landmark = lane->lane.landmark;
+	const struct weft_nic_address *flush_address = lane->lane.flush_address;
 
 	prepare(lane,
-		&(struct weft_kept){.type = WEFT_KEPT_READ,
-				    .length = 1,
-				    .remote_address = landmark->address,
-				    .remote_keys = landmark->keys},
+		&(struct weft_wr){.type = WEFT_WR_READ,
+				  .length = 1,
+				  .remote_address = flush_address->address,
+				  .remote_keys = flush_address->keys},
 		request);
 	use_own_buffer(request, lane->verbs->sink);
 }
@@ -94,19 +96,18 @@ bool weft_qp_confirm_writes(struct weft_qp *qp)
  * The first short write takes its confirmation along. Those that follow while it is out share the
  * one that the next poll posts, and nobody could have seen them complete before that.
  */
-static void ring_for_write(struct weft_verbs_lane *lane, const struct weft_kept *kept,
+static void ring_for_write(struct weft_verbs_lane *lane, const struct weft_wr *wr,
 			   struct request *write)
 {
 	struct weft_qp *qp = lane->qp;
 	bool is_due = signal_due(lane->verbs, qp);
 	struct request read;
 
-	if ((is_due || (!kept->more && (kept->region || !qp->reads))) &&
-	    has_slot(lane->verbs, qp)) {
+	if ((is_due || (!wr->more && (wr->region || !qp->reads))) && has_slot(lane->verbs, qp)) {
 		prepare_confirmation(lane, &read);
 		write->wr.next = &read.wr;
 	} else {
-		weft_qp_schedule_notes(qp);
+		weft_qp_schedule_credit_messages(qp);
 	}
 	/* Only a completion brings room for the confirmation. */
 	if (is_due && !write->wr.next) {
@@ -116,70 +117,73 @@ static void ring_for_write(struct weft_verbs_lane *lane, const struct weft_kept 
 	ring(lane, write);
 }
 
-WEFT_INLINE void stage(struct weft_signal *signal, struct request *request)
+WEFT_INLINE void stage(struct weft_send_context *context, struct request *request)
 {
-	signal->staging = weft_pool_get(&signal->lane->verbs->staging_buffers);
-	signal->qp->staged++;
-	use_own_buffer(request, signal->staging);
-	if (signal->request.type == WEFT_KEPT_WRITE)
-		memcpy(signal->staging, signal->request.bytes, signal->request.length);
+	context->staging = weft_pool_get(&context->lane->verbs->staging_buffers);
+	context->qp->staged++;
+	use_own_buffer(request, context->staging);
+	if (context->request.type == WEFT_WR_WRITE)
+		memcpy(context->staging, context->request.bytes, context->request.length);
 }
 
-WEFT_HOT int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_kept *kept)
+WEFT_HOT int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_wr *wr)
 {
 	struct weft_verbs *verbs = lane->verbs;
 	struct weft_qp *qp = lane->qp;
-	bool is_write = kept->type == WEFT_KEPT_WRITE;
-	bool is_inline = is_write && !kept->region && kept->length <= qp->max_inline;
-	bool is_staged = !kept->region && kept->bytes && !is_inline;
+	bool is_write = wr->type == WEFT_WR_WRITE;
+	bool is_inline = is_write && !wr->region && wr->length <= qp->max_inline;
+	bool is_staged = !wr->region && wr->bytes && !is_inline;
 	struct request request;
 
-	if (!kept->remote_keys[lane->lane.remote_rail] ||
-	    kept->length > weft_lane_caps(&lane->lane)->max_transfer ||
-	    (is_write && !landmark_key(&lane->lane)))
+	if (!wr->remote_keys[lane->lane.remote_rail] ||
+	    wr->length > weft_lane_caps(&lane->lane)->max_transfer ||
+	    (is_write && !flush_key(&lane->lane)))
 		return -FI_ENOKEY;
 	if (!has_slot(verbs, qp) || qp->must_not_start || (is_staged && !can_stage(verbs, qp)))
 		return -FI_EAGAIN;
-	request.piece = (struct ibv_sge){.addr = (uintptr_t)kept->bytes};
-	if (kept->region &&
-	    !weft_region_local_key(kept->region, &verbs->md->backend, &request.piece.lkey))
+	request.piece = (struct ibv_sge){.addr = (uintptr_t)wr->bytes};
+	if (wr->region &&
+	    !weft_region_local_key(wr->region, &verbs->md->backend, &request.piece.lkey))
 		return -FI_ENOKEY;
-	struct weft_signal *signal = prepare(lane, kept, &request);
+	struct weft_send_context *context = prepare(lane, wr, &request);
 	if (is_staged)
-		stage(signal, &request);
+		stage(context, &request);
 	else if (is_inline)
 		request.wr.send_flags |= IBV_SEND_INLINE;
-	else if (!kept->bytes)
+	else if (!wr->bytes)
 		use_own_buffer(&request, verbs->sink);
 	qp->last_use = ++verbs->uses;
-	lane->lane.in_flight += kept->length;
+	lane->lane.in_flight += wr->length;
 	if (is_write)
-		ring_for_write(lane, kept, &request);
+		ring_for_write(lane, wr, &request);
 	else
 		ring(lane, &request);
 	return 0;
 }
 
 /* The read's entry is taken again for each write that it confirms. */
-struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs, struct weft_signal *signal)
+struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs,
+					   struct weft_send_context *context)
 {
-	struct weft_qp *qp = signal->qp;
-	struct weft_signal *write = WEFT_LIST_FIRST(&qp->writes, struct weft_signal, node);
+	struct weft_qp *qp = context->qp;
+	struct weft_send_context *write =
+		WEFT_LIST_FIRST(&qp->writes, struct weft_send_context, node);
 
-	if (signal->request.type == WEFT_KEPT_WRITE)
+	if (context->request.type == WEFT_WR_WRITE)
 		return NULL;
-	if (write && (int32_t)(signal->posted - write->posted) > 0) {
+	if (write && (int32_t)(context->posted - write->posted) > 0) {
 		verbs->taken--;
-		signal = write;
+		context = write;
 	} else {
 		qp->reads--;
-		if (signal->staging && signal->completion)
-			weft_copy(signal->request.bytes, signal->staging, signal->request.length);
+		if (context->staging && context->completion)
+			weft_copy(context->request.bytes, context->staging,
+				  context->request.length);
 	}
-	struct weft_completion *completion = signal->completion;
-	size_t length = completion ? signal->request.length : 0;
+	struct weft_completion *completion = context->completion;
+	size_t length = completion ? context->request.length : 0;
 	qp->lane->lane.in_flight -= length;
 	qp->lane->lane.moved += length;
-	weft_signal_release(signal);
+	weft_send_context_release(context);
 	return completion;
 }

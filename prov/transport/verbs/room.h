@@ -27,7 +27,7 @@ WEFT_INLINE bool has_slot(struct weft_verbs *verbs, const struct weft_qp *qp)
 	return qp->posted - qp->reaped < qp->depth &&
 	       (weft_likely(verbs->sends_unreaped < verbs->send_budget) ||
 		has_reserve(verbs, qp)) &&
-	       !qp->failed && can_get(&verbs->signals);
+	       !qp->failed && can_get(&verbs->send_contexts);
 }
 
 static WEFT_NOINLINE bool can_stage(struct weft_verbs *verbs, struct weft_qp *qp)

@@ -198,6 +198,13 @@ static int open_srq(struct weft_verbs *verbs)
 	return weft_rq_fill(verbs, &verbs->srq, WEFT_SRQ_BASE, WEFT_SRQ_REFILL);
 }
 
+/* Failures count as solicited. A sleeper's arming for all completions is not undone by this. */
+int weft_verbs_arm_for_agent(struct weft_verbs *verbs)
+{
+	errno = ibv_req_notify_cq(verbs->cq, 1);
+	return errno ? weft_failed(FI_LOG_EP_CTRL, "ibv_req_notify_cq") : 0;
+}
+
 static int open_queues(struct weft_verbs *verbs)
 {
 	size_t size = weft_min(CQ_SIZE, (size_t)verbs->md->device.max_cqe);
@@ -217,14 +224,17 @@ static int open_queues(struct weft_verbs *verbs)
 		verbs->sink = weft_pool_get(&verbs->staging_buffers);
 	if (!verbs->sink)
 		return -FI_ENOMEM;
-	return verbs->md->wants_srq ? open_srq(verbs) : 0;
+	int status = weft_verbs_arm_for_agent(verbs);
+	return !status && verbs->md->wants_srq ? open_srq(verbs) : status;
 }
 
 /* Broken queues are replaced once the lanes that failed with them have been freed. */
 int weft_verbs_start(struct weft_verbs *verbs)
 {
-	if (verbs->md->fault || (verbs->fault && verbs->qps.count))
+	if (verbs->md->fault)
 		return weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "%s has failed", verbs->md->port.name);
+	if (verbs->fault && verbs->qps.count)
+		return -FI_EAGAIN;
 	if (verbs->fault)
 		weft_verbs_stop(verbs);
 	if (verbs->cq)

@@ -2,25 +2,25 @@
 /* Posts packets, inline where they fit. */
 #include "room.h"
 
-static WEFT_NOINLINE void add_signal(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
-				     struct ibv_send_wr *request, void *staging,
-				     struct weft_completion *completion)
+static WEFT_NOINLINE void add_send_context(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
+					   struct ibv_send_wr *request, void *staging,
+					   struct weft_completion *completion)
 {
-	struct weft_signal *signal = weft_pool_get(&verbs->signals);
+	struct weft_send_context *context = weft_pool_get(&verbs->send_contexts);
 	struct weft_qp *qp = lane->qp;
 
-	*signal = (struct weft_signal){
+	*context = (struct weft_send_context){
 		.qp = qp,
 		.posted = qp->posted,
 		.staging = staging,
 		.completion = completion,
 		.lane = lane,
 		.request = {.bytes = staging, .length = staging ? request->sg_list->length : 0}};
-	weft_list_append(&qp->signals, &signal->node);
+	weft_list_append(&qp->send_contexts, &context->node);
 	qp->signal_count++;
 	qp->last_signalled = qp->posted;
 	qp->staged += staging != NULL;
-	request->wr_id = weft_pool_handle(signal);
+	request->wr_id = weft_pool_handle(context);
 	request->send_flags |= IBV_SEND_SIGNALED;
 }
 
@@ -35,7 +35,7 @@ WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
 	qp->posted++;
 	verbs->sends_unreaped++;
 	if (staging || completion || signal_due(verbs, qp))
-		add_signal(verbs, lane, request, staging, completion);
+		add_send_context(verbs, lane, request, staging, completion);
 	int error = ibv_post_send(qp->ibv, request, &refused);
 	if (weft_unlikely(error))
 		weft_qp_fail(verbs, qp, strerror(error));
@@ -59,7 +59,9 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 	lane->piece.addr = (uintptr_t)verbs->staging;
 	lane->piece.length = (uint32_t)size;
 	lane->send.wr_id = 0;
-	lane->send.send_flags = fits_inline ? IBV_SEND_INLINE : 0;
+	lane->send.send_flags =
+		(fits_inline ? IBV_SEND_INLINE : 0) | (lane->qp->solicits ? IBV_SEND_SOLICITED : 0);
+	lane->qp->psns.extra_sent += weft_extra_packets(&lane->qp->psns, size);
 	post(verbs, lane, &lane->send, fits_inline ? NULL : give_up_staging(verbs, lane),
 	     completion);
 	/* The packet is on its way already, so this adds no latency. */
@@ -71,7 +73,7 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 	}
 }
 
-/* The first packet takes along the credits that we owe, so an answered peer needs no note. */
+/* The first packet carries the credits that we owe, which spares a credit message. */
 WEFT_INLINE void count_send(struct weft_verbs *verbs, struct weft_qp *qp, struct weft_header *first)
 {
 	uint32_t carried = qp->window.owed & qp->window.carried;
@@ -130,7 +132,7 @@ WEFT_NOINLINE void weft_verbs_flush(struct weft_iface *iface)
 
 static size_t next_offset(const struct weft_verbs *verbs)
 {
-	return weft_align_up(verbs->staged, WEFT_VERBS_PACKET_ALIGNMENT);
+	return weft_align_up(verbs->staged, WEFT_PACKET_ALIGNMENT);
 }
 
 static bool can_join(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size)
@@ -176,47 +178,48 @@ WEFT_HOT void weft_verbs_commit(struct weft_lane *generic, size_t length, bool m
 	verbs->corked = lane;
 }
 
-bool weft_qp_has_room_for_note(struct weft_qp *qp)
+bool weft_qp_has_room_for_credit_message(struct weft_qp *qp)
 {
 	struct weft_verbs *verbs = qp->lane->verbs;
 
 	weft_verbs_flush(&verbs->iface);
 	return has_slot(verbs, qp) &&
-	       (sizeof(struct weft_note) <= qp->max_inline || can_stage(verbs, qp));
+	       (sizeof(struct weft_credit_message) <= qp->max_inline || can_stage(verbs, qp));
 }
 
-void weft_qp_send_note(struct weft_qp *qp, enum weft_note_type type, uint32_t amount)
+void weft_qp_send_credit_message(struct weft_qp *qp, enum weft_credit_message_type type,
+				 uint32_t amount)
 {
 	struct weft_verbs *verbs = qp->lane->verbs;
-	struct weft_note note = {type, amount};
+	struct weft_credit_message message = {type, amount};
 
-	memcpy(verbs->staging, &note, sizeof(note));
-	post_send(verbs, qp->lane, sizeof(note), NULL);
+	memcpy(verbs->staging, &message, sizeof(message));
+	post_send(verbs, qp->lane, sizeof(message), NULL);
 }
 
-static WEFT_NOINLINE bool repeat_send(struct weft_lane *lane, const struct weft_kept *kept)
+static WEFT_NOINLINE bool repeat_send(struct weft_lane *lane, const struct weft_wr *wr)
 {
-	size_t length = kept->length - sizeof(struct weft_header);
+	size_t length = wr->length - sizeof(struct weft_header);
 	struct weft_packet packet;
 
 	if (!weft_verbs_reserve(lane, length, &packet))
 		return false;
-	memcpy(packet.header, kept->bytes, kept->length);
+	memcpy(packet.header, wr->bytes, wr->length);
 	/* The credits that it carried were the old lane's. */
 	packet.header->flags &= (1U << WEFT_HEADER_CREDIT_SHIFT) - 1;
-	weft_verbs_commit(lane, length, false, kept->completion);
+	weft_verbs_commit(lane, length, false, wr->completion);
 	return true;
 }
 
-int weft_verbs_post(struct weft_lane *generic, const struct weft_kept *kept)
+int weft_verbs_post(struct weft_lane *generic, const struct weft_wr *wr)
 {
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 
-	if (kept->type == WEFT_KEPT_SEND)
-		return repeat_send(generic, kept) ? 0 : -FI_EAGAIN;
+	if (wr->type == WEFT_WR_SEND)
+		return repeat_send(generic, wr) ? 0 : -FI_EAGAIN;
 	if (weft_unlikely(lane->verbs->corked))
 		weft_verbs_flush(generic->iface);
-	return weft_verbs_post_rdma(lane, kept);
+	return weft_verbs_post_rdma(lane, wr);
 }
 
 /*

@@ -44,7 +44,7 @@ static struct weft_rq_buffer *release_oldest(struct weft_qp *qp)
 	if (weft_list_empty(&qp->held)) {
 		weft_list_remove(&qp->stalled_node);
 		qp->window.carried = qp->rq.size ? 0 : WEFT_HEADER_MAX_CREDITS;
-		weft_qp_schedule_notes(qp);
+		weft_qp_schedule_credit_messages(qp);
 	}
 	weft_rq_spend(qp->lane->verbs, buffer);
 	return buffer;

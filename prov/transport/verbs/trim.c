@@ -14,7 +14,7 @@ static void recall_if_idle(struct weft_qp *qp)
 
 	if (window->taken == window->taken_at_trim && !window->recalled) {
 		window->recall_due = window->recalled = true;
-		weft_qp_schedule_notes(qp);
+		weft_qp_schedule_credit_messages(qp);
 	}
 	window->taken_at_trim = window->taken;
 }
@@ -38,7 +38,7 @@ static void flush_srq(struct weft_verbs *verbs)
 		return;
 	}
 	demand->loopback->qp->fillers_due = verbs->receives_posted + WEFT_SRQ_REFILL;
-	weft_qp_schedule_notes(demand->loopback->qp);
+	weft_qp_schedule_credit_messages(demand->loopback->qp);
 }
 
 static void tend_loopback(struct weft_verbs *verbs)
@@ -71,7 +71,7 @@ static void trim(struct weft_trimmable *member)
 		demand->limit = demand->depth;
 		weft_list_remove(&member->node);
 	}
-	weft_verbs_send_notes(verbs);
+	weft_verbs_send_credit_messages(verbs);
 }
 
 /* A peer that does not poll keeps its credits, and must not keep us awake. */

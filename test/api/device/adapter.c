@@ -43,6 +43,7 @@ static bool can_sleep(struct node *node)
 static void suffer(enum weft_strict_fault fault, const char *cause)
 {
 	setenv("FI_WEFT_TIMEOUT", "0", 1);
+	as_if_stopped();
 	open_pair(directed);
 	a.paused = true;
 	OK(fi_recv(b.ep, NULL, 0, NULL, b.peer, NULL));
@@ -57,6 +58,7 @@ static void suffer(enum weft_strict_fault fault, const char *cause)
 
 static void suffer_and_recover(enum weft_strict_fault fault, const char *cause)
 {
+	setenv("FI_WEFT_RECONNECT", "no", 1);
 	STRICT(fail)(NULL, 0);
 	suffer(fault, cause);
 	unsigned long destroyed = STRICT(uses)("ibv_destroy_qp");
@@ -72,19 +74,61 @@ Test(adapter, a_fatal_error_fails_what_is_pending_and_all_that_follows)
 	expect_cause(b.tx, "own RDMA device");
 }
 
-Test(adapter, a_broken_completion_queue_fails_its_lanes_and_is_replaced)
+Test(adapter, without_healing_a_broken_completion_queue_fails_its_lanes_and_is_replaced)
 {
-	suffer_and_recover(WEFT_STRICT_CQ_ERROR, "own RDMA device");
+	suffer_and_recover(WEFT_STRICT_CQ_ERROR, "queue");
 }
 
 Test(adapter, polls_that_fail_are_an_error_and_not_work)
 {
-	suffer_and_recover(WEFT_STRICT_POLL_ERROR, "own RDMA device");
+	suffer_and_recover(WEFT_STRICT_POLL_ERROR, "queue");
 }
 
-Test(adapter, a_broken_shared_receive_queue_fails_its_lanes_and_is_replaced)
+Test(adapter, without_healing_a_broken_shared_receive_queue_fails_its_lanes_and_is_replaced)
 {
-	suffer_and_recover(WEFT_STRICT_SRQ_ERROR, "own RDMA device");
+	suffer_and_recover(WEFT_STRICT_SRQ_ERROR, "queue");
+}
+
+Test(adapter, a_broken_queue_that_has_lost_nothing_fails_nothing)
+{
+	static const enum weft_strict_fault faults[] = {
+		WEFT_STRICT_CQ_ERROR, WEFT_STRICT_POLL_ERROR, WEFT_STRICT_SRQ_ERROR};
+
+	for (size_t i = 0; i < COUNT(faults); i++, close_all()) {
+		char *in = blank(MIB);
+
+		open_pair(directed);
+		OK(fi_tsend(b.ep, patterned(MIB, 1), MIB, NULL, b.peer, 7, NULL));
+		await_arrival(&b, &a);
+		drive_for_ms(100);
+		STRICT(raise)(faults[i]);
+		AWAIT(stats_of(b.ep).reconnections);
+		OK(fi_trecv(a.ep, in, MIB, NULL, a.peer, 7, 0, NULL));
+		expect_entry(a.rx);
+		expect_entry(b.tx);
+		expect_pattern(in, MIB, 1);
+		expect_connections(b.ep, 1);
+	}
+}
+
+/* The sender's NIC has been told that they have arrived, so it has kept no copies. */
+Test(adapter, a_broken_queue_that_has_lost_messages_has_both_ends_told_before_later_ones)
+{
+	unsigned number = 0;
+
+	as_if_stopped();
+	open_pair(directed);
+	b.paused = true;
+	OK(fi_inject(a.ep, &number, sizeof(number), a.peer));
+	expect_marker_next(a.ep, a.peer, a.tx, FI_TRANSMIT_COMPLETE);
+	STRICT(raise)(WEFT_STRICT_CQ_ERROR);
+	b.paused = false;
+	expect_cause(a.tx, "may be lost");
+	OK(fi_recv(b.ep, &number, sizeof(number), NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_inject(a.ep, &(unsigned){1}, sizeof(number), a.peer));
+	expect_cause(b.rx, "may be lost");
+	expect_entry(b.rx);
+	EXPECT_RESULT(number, 1);
 }
 
 Test(adapter, a_broken_queue_pair_is_replaced)
@@ -98,7 +142,6 @@ Test(adapter, a_broken_queue_pair_is_replaced)
 
 Test(adapter, a_broken_queue_pair_fails_its_lane_without_reconnection)
 {
-	setenv("FI_WEFT_RECONNECT", "no", 1);
 	suffer_and_recover(WEFT_STRICT_QP_FATAL, "was lost");
 }
 
@@ -117,6 +160,7 @@ static uint64_t close_b_and_await_destruction(void)
 
 Test(adapter, a_queue_pair_is_destroyed_after_its_last_wqe_event_or_a_bounded_wait)
 {
+	as_if_stopped();
 	open_pair((struct options){0});
 	close_b_and_await_destruction();
 	cr_assert(STRICT(uses)("ibv_get_async_event"));

@@ -84,6 +84,7 @@ Test(handshake, a_caller_that_is_killed_before_it_is_accepted_holds_nothing_up_f
 {
 	struct remote victim = fork_remote(NULL);
 
+	as_if_stopped();
 	setenv("FI_WEFT_TIMEOUT", "1s", 1);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&victim, NULL);

@@ -113,8 +113,14 @@ static unsigned break_under_writes(struct options options)
 	return in_doubt;
 }
 
-Test(healing, a_write_by_the_nic_that_may_have_landed_fails_and_nothing_else_does)
+Test(healing, a_write_by_the_nic_is_in_no_doubt_where_the_device_counts_packets)
 {
+	EXPECT_RESULT(break_under_writes((struct options){0}) != 0, over_iwarp());
+}
+
+Test(healing, elsewhere_one_that_may_have_landed_fails_and_nothing_else_does)
+{
+	STRICT(hide_psns)();
 	/* Not every rank of a job is an MPI's. */
 	setenv("PMI_RANK", "0", 1);
 	cr_assert(break_under_writes((struct options){0}) && LOGGED("FI_WEFT_REPEAT_WRITES"));
@@ -122,6 +128,7 @@ Test(healing, a_write_by_the_nic_that_may_have_landed_fails_and_nothing_else_doe
 
 Test(healing, an_mpis_write_is_repeated_unless_the_user_says_no)
 {
+	STRICT(hide_psns)();
 	OK(break_under_writes((struct options){.as_mpi = true}));
 	cr_assert(LOGGED("quirk: ", "repeated"));
 	setenv("FI_WEFT_REPEAT_WRITES", "no", 1);
@@ -192,6 +199,30 @@ Test(healing, after_a_longer_outage_what_was_reported_as_sent_still_comes_first)
 	expect_no_gap_after(true);
 	expect_no_gap_after(false);
 	exchange_with_b(MIB);
+}
+
+Test(healing, a_message_that_is_half_placed_when_its_receiver_gives_up_goes_to_the_next_receive)
+{
+	const size_t length = 12000;
+	char *in = blank(length);
+
+	setenv("FI_WEFT_TIMEOUT", "500ms", 1);
+	open_pair((struct options){0});
+	/* This earns a window, so that both segments can leave at once. */
+	for (int i = 0; i < 8; i++)
+		exchange_with_b(length);
+	OK(fi_trecv(b.ep, in, length, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
+	b.paused = true;
+	STRICT(break_at)(2, WEFT_STRICT_BEFORE); /* Its second segment. */
+	send_numbered(&a, 1, length);
+	STRICT(set_port_down)(true);
+	b.paused = false;
+	expect_entry(a.tx);
+	expect_error(b.rx, FI_EHOSTUNREACH);
+	expect_pattern(in, KIB, 1);
+	wipe(in, length);
+	STRICT(set_port_down)(false);
+	expect_numbered(&b, 1, length);
 }
 
 Test(healing, closing_after_a_longer_outage_still_tries_to_deliver)

@@ -193,7 +193,6 @@ static void expect_injects(size_t count)
 Test(scarcity, nor_do_injects_that_must_leave_without_another_call)
 {
 	open_pair((struct options){0});
-	AWAIT(!threads_named("weft-progress", NULL));
 	drive_for_ms(50);
 	take_all_descriptors();
 	EXPECT_RESULT(inject_to_a_paused_peer(), 100);
@@ -206,16 +205,24 @@ static int have_no_thread(void)
 	return EAGAIN;
 }
 
-Test(scarcity, an_inject_that_would_need_a_thread_is_refused_while_there_is_none)
+Test(scarcity, a_domain_that_cannot_start_the_agent_says_so_and_can_be_opened_later)
 {
+	struct fid_fabric *fabric;
+	struct fid_domain *domain;
+
+	open_node(&a, (struct options){0});
+	struct fi_info *info = fi_dupinfo(a.info);
+	close_all();
+	OK(fi_fabric(info->fabric_attr, &fabric, NULL));
+	void *real = redirect("pthread_create", have_no_thread);
+	EXPECT_RESULT(fi_domain(fabric, info, &domain, NULL), -FI_EAGAIN);
+	cr_assert(LOGGED("cannot start the thread"));
+	redirect("pthread_create", real);
+	OK(fi_close(&fabric->fid));
+	fi_freeinfo(info);
 	open_pair((struct options){0});
-	AWAIT(!threads_named("weft-progress", NULL));
-	redirect("pthread_create", have_no_thread);
-	size_t accepted = inject_to_a_paused_peer();
-	cr_assert(accepted < 100 && LOGGED("cannot start the thread"));
-	expect_injects(accepted);
-	a.paused = false;
-	expect_rx_silence(&a, &b);
+	EXPECT_RESULT(inject_to_a_paused_peer(), 100);
+	expect_injects(100);
 }
 
 Test(scarcity, over_verbs_the_cache_starts_once_there_are_descriptors_again)

@@ -115,6 +115,7 @@ static void cancel_newest(size_t count, bool sends)
 {
 	char *contexts = blank(count);
 
+	as_if_stopped();
 	open_strangers((struct options){0});
 	for (size_t i = 0; i < count; i++)
 		OK(sends ? fi_tsend(a.ep, NULL, 0, NULL, a.peer, i, contexts + i)

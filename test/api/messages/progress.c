@@ -4,7 +4,7 @@
 
 SUITE(progress);
 
-#define THREAD "weft-progress"
+#define THREAD "weft-agent"
 
 Test(progress, automatic_serves_a_target_that_makes_no_calls)
 {
@@ -20,7 +20,7 @@ Test(progress, automatic_serves_a_target_that_makes_no_calls)
 				   window.key, FI_UINT64, FI_SUM, NULL));
 		expect_entry(a.tx);
 		expect_pattern(&before, sizeof(before), 2);
-		EXPECT_RESULT(threads_named(THREAD, NULL), 2);
+		EXPECT_RESULT(threads_named(THREAD, NULL), 1);
 	}
 	AWAIT(!threads_named(THREAD, NULL));
 }
@@ -45,14 +45,45 @@ Test(progress, the_automatic_thread_sleeps_until_a_new_peer_connects)
 	expect_transport(a.ep);
 }
 
-Test(progress, manual_needs_no_thread_for_operations_that_are_awaited)
+static void await_sleep_of_agent(void)
+{
+	pid_t thread = 0;
+
+	EXPECT_RESULT(threads_named(THREAD, &thread), 1);
+	AWAIT(stays_asleep(thread));
+}
+
+Test(progress, the_agent_sleeps_while_the_program_polls_and_ends_with_the_last_domain)
 {
 	open_strangers((struct options){.caps = ONE_SIDED_CAPS});
 	target = &b;
 	expect_round_trip(open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE), LONG_LENGTH, 1);
+	await_sleep_of_agent();
+	close_node(&a);
+	await_sleep_of_agent();
+	close_all();
 	AWAIT(!threads_named(THREAD, NULL));
-	expect_round_trip(open_window(blank(8), 8, READ_WRITE), 8, 1);
-	EXPECT_RESULT(threads_named(THREAD, NULL), 0);
+}
+
+Test(progress, a_peer_that_has_never_polled_accepts_a_call)
+{
+	open_strangers((struct options){0});
+	b.paused = true;
+	OK(fi_send(a.ep, "sent", 5, NULL, a.peer, NULL));
+	expect_entry(a.tx);
+	expect_transport(a.ep);
+}
+
+Test(progress, unless_the_agent_is_switched_off)
+{
+	setenv("FI_WEFT_AGENT", "No", 1);
+	open_strangers((struct options){0});
+	b.paused = true;
+	OK(fi_send(a.ep, "sent", 5, NULL, a.peer, NULL));
+	drive_for_ms(300);
+	EXPECT_RESULT(fi_cq_read(a.tx, NULL, 0), -FI_EAGAIN);
+	b.paused = false;
+	expect_entry(a.tx);
 }
 
 Test(progress, injects_at_first_contact_arrive_without_another_call)
@@ -70,7 +101,7 @@ Test(progress, injects_at_first_contact_arrive_without_another_call)
 	expect_entry(b.rx);
 	cr_assert_str_eq(in, "sent");
 	cr_assert_str_eq(window.bytes, "written");
-	AWAIT(!threads_named(THREAD, NULL));
+	await_sleep_of_agent();
 	expect_transport(b.ep);
 }
 
@@ -81,29 +112,27 @@ static void inject_past_a_full_lane(void)
 		INJECTS = 200
 	};
 	char buffer[SHORT_LENGTH];
-	pid_t thread = 0;
 
 	a.paused = b.paused = true;
 	for (unsigned i = 0; i < INJECTS; i++) {
 		fill(buffer, sizeof(buffer), i);
 		OK(fi_inject(a.ep, buffer, sizeof(buffer), a.peer));
 	}
-	EXPECT_RESULT(threads_named(THREAD, &thread), 1);
-	AWAIT(stays_asleep(thread));
+	await_sleep_of_agent();
 	b.paused = false;
 	for (unsigned i = 0; i < INJECTS; i++) {
 		OK(fi_recv(b.ep, buffer, sizeof(buffer), NULL, FI_ADDR_UNSPEC, NULL));
 		expect_entry(b.rx);
 		expect_pattern(buffer, sizeof(buffer), i);
 	}
-	AWAIT(!threads_named(THREAD, NULL));
+	await_sleep_of_agent();
 	a.paused = false;
 }
 
 Test(progress, injects_behind_a_full_lane_arrive_without_another_call)
 {
 	FOR_RELIABLE_PAIRS() {
-		AWAIT(!threads_named(THREAD, NULL));
+		await_sleep_of_agent();
 		inject_past_a_full_lane();
 		await_arrival(&b, &a);
 	}
@@ -132,5 +161,5 @@ Test(progress, a_target_that_stops_calling_still_sends_the_replies_that_it_owes)
 	expect_entries(a.tx, served);
 	for (size_t i = 0; i < served; i++)
 		expect_pattern(in + i * SHORT_LENGTH, SHORT_LENGTH, 1);
-	AWAIT(!threads_named(THREAD, NULL));
+	await_sleep_of_agent();
 }

@@ -177,7 +177,7 @@ static struct remote open_another_users_remote(void)
 	struct remote stranger;
 
 	if (geteuid())
-		cr_skip_test("SKIP: only root can become another user");
+		cr_skip_test("only root can become another user");
 	stranger = fork_remote(become_nobody);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&stranger, NULL);

@@ -321,8 +321,8 @@ static void open_as_on_an_old_kernel(void)
 static void await_posting(struct node *node, uint64_t bytes_before)
 {
 	node->paused = true;
-	AWAIT((fi_cq_read(node->tx, NULL, 0),
-	       stats_of(node->ep).rails[0].rdma_bytes > bytes_before));
+	AWAIT(stats_of(node->ep).rails[0].rdma_bytes > bytes_before ||
+	      (fi_cq_read(node->tx, NULL, 0), false));
 }
 
 static void start_receiving(char *in, size_t length)

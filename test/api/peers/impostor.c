@@ -124,6 +124,12 @@ __attribute__((no_sanitize_address)) static size_t spoil_packets(void)
 	return spoiled;
 }
 
+static void expect_word_of_gap(struct fid_cq *senders, struct fid_cq *receivers)
+{
+	cr_assert_null(expect_error(senders, FI_ECONNABORTED).op_context);
+	cr_assert_null(expect_error(receivers, FI_ECONNABORTED).op_context);
+}
+
 Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 {
 	redirect("mmap", remembered_mmap);
@@ -141,9 +147,16 @@ Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 	a.paused = false;
 	cr_assert_eq(expect_error(a.rx, FI_EIO).op_context, &b);
 	EXPECT_RESULT(LOGGED("malformed", "type 99"), 1);
-	await_arrival(&honest, &a);
-	cr_assert_eq(expect_error(b.tx, FI_ECONNRESET).op_context, &a);
+	/* Over verbs, b also learns that a lives, and so may have matched it. */
+	cr_assert_eq(expect_error(b.tx, over_verbs() ? FI_ECONNABORTED : FI_ECONNRESET).op_context,
+		     &a);
 	EXPECT_RESULT(stats_of(a.ep).connection_errors, 1);
+	if (over_verbs()) {
+		expect_word_of_gap(b.tx, a.rx);
+		/* Nor does a know whether its own last messages have arrived. */
+		expect_word_of_gap(a.tx, b.rx);
+	}
+	await_arrival(&honest, &a);
 	expect_connections(honest.ep, 1);
 	exchange_with_b(8);
 }

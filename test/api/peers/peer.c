@@ -160,6 +160,7 @@ Test(peer, injects_outlive_a_sender_that_closes_at_once)
 Test(peer, closing_gives_up_on_one_that_never_answers)
 {
 	setenv("FI_WEFT_LINGER", "100ms", 1);
+	as_if_stopped();
 	open_strangers((struct options){0});
 	OK(fi_inject(a.ep, NULL, 0, a.peer));
 	close_node(&a);

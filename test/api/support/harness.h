@@ -65,6 +65,12 @@
 	     options_.type && (open_pair(options_), true);               \
 	     close_all(), options_.type = options_.type == FI_EP_RDM ? FI_EP_MSG : FI_EP_UNSPEC)
 
+/* From here on, a node that is not driven answers no call, as if its process were stopped. */
+static inline void as_if_stopped(void)
+{
+	setenv("FI_WEFT_AGENT", "no", 1);
+}
+
 #define MAX_REGIONS 16
 
 /* FI_MR_BASIC and FI_MR_SCALABLE, at whose names the headers of libfabric 2 warn. */

@@ -2,8 +2,12 @@
 /* Breaks queue pairs: at random, when a test says so, and while the port is down. */
 #include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "strict.h"
+
+/* Before a planned break, earlier posts get this long to arrive. */
+#define SETTLING_US 20000
 
 #define LATE_MS 30
 
@@ -62,8 +66,10 @@ enum weft_strict_break strict_next_break(const struct strict_qp *qp)
 		return WEFT_STRICT_WHOLE;
 	if (port_is_down || one_in == 1)
 		return WEFT_STRICT_BEFORE;
-	if (countdown && !--countdown)
+	if (countdown && !--countdown) {
+		usleep(SETTLING_US);
 		return planned;
+	}
 	if (!one_in || !by_chance(one_in))
 		return WEFT_STRICT_WHOLE;
 	if (by_chance(8))

@@ -40,6 +40,9 @@ void weft_strict_hide_last_wqe(void);
 void weft_strict_lack_copy_on_fork(void);
 void weft_strict_use_second_partition(void);
 
+/* From now on, a query does not show which packet a queue pair expects next. */
+void weft_strict_hide_psns(void);
+
 enum weft_strict_break {
 	WEFT_STRICT_WHOLE,
 	WEFT_STRICT_BEFORE, /* The request is lost. */

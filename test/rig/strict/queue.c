@@ -127,6 +127,13 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 	return 0;
 }
 
+static bool hides_psns;
+
+void weft_strict_hide_psns(void)
+{
+	hides_psns = true;
+}
+
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields,
 		 struct ibv_qp_init_attr *init_attr)
 {
@@ -138,6 +145,7 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields,
 	if (error)
 		return error;
 	attr->cap = init_attr->cap = record->cap;
+	attr->rq_psn = hides_psns ? 0 : attr->rq_psn;
 	strict_ib_hide_path(&attr->ah_attr);
 	return 0;
 }

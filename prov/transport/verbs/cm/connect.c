@@ -78,7 +78,8 @@ static int start_resolving(struct weft_verbs_lane *lane, const struct weft_conne
 /* A peer on this host may yet turn up on shared memory. */
 static int start_calling(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
 {
-	if (lane->verbs->md->ud_cm && params->hint.queue_pair && params->service == WEFT_RELIABLE)
+	if (lane->verbs->md->ud_cm && params->ud_address.queue_pair &&
+	    params->service == WEFT_RELIABLE)
 		return weft_ud_connect(lane, params);
 	if (lane->verbs->connection_channel)
 		return start_resolving(lane, params);
@@ -127,6 +128,7 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 	param.initiator_depth = (uint8_t)weft_min(param.initiator_depth, peer->initiator_depth);
 	if (rdma_accept(lane->id, &param))
 		return weft_negative(errno == EINVAL ? -FI_ECONNRESET : -errno);
+	weft_qp_learn_psns(lane->qp);
 	shorten_not_ready_wait(lane->qp);
 	return 0;
 }
@@ -203,6 +205,7 @@ static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *ev
 		return -FI_ECONNRESET;
 	if (!lane->is_active)
 		return 0;
+	weft_qp_learn_psns(qp);
 	shorten_not_ready_wait(qp);
 	weft_qp_agree_on_credits(qp, event->param.conn.srq);
 	return 0;

@@ -107,7 +107,7 @@ int weft_ud_cm_open(struct ibv_pd *pd, struct weft_ud_route *route, struct weft_
 	int status = cm->wake_fd < 0 ? weft_failed(FI_LOG_DOMAIN, "eventfd")
 				     : weft_ud_socket_open(&cm->socket, pd, route);
 	if (!status) {
-		route->hint.queue_pair = cm->socket.qp->qp_num;
+		route->ud_address.queue_pair = cm->socket.qp->qp_num;
 		status = weft_thread_start(&cm->thread, "weft-handshakes", run, cm);
 	}
 	if (status) {

@@ -22,7 +22,7 @@ struct weft_ud_terms {
 
 struct weft_ud_place {
 	struct weft_address address;
-	struct weft_hint hint;
+	struct weft_ud_address ud_address;
 };
 
 /* All that one side tells the other. */
@@ -41,7 +41,7 @@ struct weft_ud_route {
 	uint8_t traffic_class; /* The site's default. */
 	uint16_t pkey_index;
 	enum ibv_mtu mtu;
-	struct weft_hint hint;
+	struct weft_ud_address ud_address;
 };
 
 struct weft_ud_cm;
@@ -83,7 +83,7 @@ int weft_ud_route_find(struct ibv_context *context, const struct weft_port *port
 struct ibv_ah_attr weft_ud_path(const struct weft_ud_route *route, const struct weft_ud_place *to,
 				uint8_t traffic_class);
 
-/* cm.c. Opening fills in the queue pair of the route's hint. */
+/* cm.c. Opening fills in the queue pair of the route's UD address. */
 int weft_ud_cm_open(struct ibv_pd *pd, struct weft_ud_route *route, struct weft_ud_cm **cm);
 void weft_ud_cm_close(struct weft_ud_cm *cm);
 

@@ -4,8 +4,6 @@
 
 #include "../internal.h"
 
-#define PSN_MASK 0xffffff
-
 static struct weft_ud_offer offer_of(const struct weft_verbs_lane *lane,
 				     const struct weft_address *from, const struct weft_address *to,
 				     const struct weft_private_data *private_data)
@@ -30,7 +28,7 @@ static struct weft_ud_offer offer_of(const struct weft_verbs_lane *lane,
 /* A random start keeps a late packet of an earlier lane with the same numbers out. */
 static int open_qp(struct weft_verbs_lane *lane)
 {
-	lane->first_psn = weft_unique_number() & PSN_MASK;
+	lane->first_psn = weft_unique_number() & WEFT_PSN_MASK;
 	return weft_qp_open_connected(lane);
 }
 
@@ -52,6 +50,7 @@ static int start_qp(struct weft_verbs_lane *lane, const struct weft_ud_offer *pe
 	if (weft_qp_start(lane->qp, &attr))
 		return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL, "%s finds no path to %s",
 				   md->port.name, weft_address_text(&peer->from.address).text);
+	weft_qp_learn_psns(lane->qp);
 	return 0;
 }
 
@@ -64,9 +63,9 @@ int weft_ud_connect(struct weft_verbs_lane *lane, const struct weft_connect_para
 		return status;
 	struct weft_ud_offer offer =
 		offer_of(lane, weft_verbs_source(params), params->to, params->private_data);
-	lane->ud_id =
-		weft_ud_request(&lane->verbs->ud_channel,
-				&(struct weft_ud_place){*params->to, params->hint}, &offer, lane);
+	lane->ud_id = weft_ud_request(&lane->verbs->ud_channel,
+				      &(struct weft_ud_place){*params->to, params->ud_address},
+				      &offer, lane);
 	return lane->ud_id ? 0 : -FI_ENOMEM;
 }
 
@@ -108,7 +107,7 @@ static bool on_request(const struct weft_ud_event *request, struct weft_lane_eve
 		.connreq = {.transport = FI_WEFT_VERBS,
 			    .from = request->peer.from.address,
 			    .to = request->peer.to,
-			    .hint = request->peer.from.hint,
+			    .ud_address = request->peer.from.ud_address,
 			    .private_data = private_data_of(&request->peer)},
 		.ud_channel = listener->channel,
 		.ud_id = request->id,
@@ -177,7 +176,7 @@ int weft_ud_open_channel(struct weft_verbs *verbs, struct weft_poller *poller)
 	if (channel->fd < 0)
 		return weft_failed(FI_LOG_DOMAIN, "eventfd");
 	channel->cm = verbs->md->ud_cm;
-	verbs->iface.hint = verbs->md->route.hint;
+	verbs->iface.ud_address = verbs->md->route.ud_address;
 	return weft_watch_start(&verbs->ud_watch, poller, serve, channel->fd);
 }
 

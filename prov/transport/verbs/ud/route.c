@@ -72,7 +72,7 @@ int weft_ud_route_find(struct ibv_context *context, const struct weft_port *port
 					.gid_index = (uint8_t)gid_index,
 					.pkey_index = (uint16_t)pkey_index,
 					.mtu = attr.active_mtu,
-					.hint.lid = by_lid ? attr.lid : 0};
+					.ud_address.lid = by_lid ? attr.lid : 0};
 	if (by_lid && route->is_global && !port->is_named_by_gid) {
 		weft_tell(
 			FI_LOG_WARN, FI_LOG_DOMAIN,
@@ -86,7 +86,7 @@ int weft_ud_route_find(struct ibv_context *context, const struct weft_port *port
 struct ibv_ah_attr weft_ud_path(const struct weft_ud_route *route, const struct weft_ud_place *to,
 				uint8_t traffic_class)
 {
-	struct ibv_ah_attr path = {.dlid = (uint16_t)to->hint.lid,
+	struct ibv_ah_attr path = {.dlid = (uint16_t)to->ud_address.lid,
 				   .sl = route->service_level,
 				   .is_global = route->is_global,
 				   .port_num = route->port};

@@ -198,13 +198,13 @@ bool weft_ud_socket_send(struct weft_ud_socket *socket, const struct weft_ud_pla
 						.num_sge = 1,
 						.opcode = IBV_WR_SEND,
 						.send_flags = IBV_SEND_SIGNALED,
-						.wr.ud = {handle, to->hint.queue_pair, QKEY}};
+						.wr.ud = {handle, to->ud_address.queue_pair, QKEY}};
 
 	if (!handle)
 		return false;
 	*copy = *message;
 	copy->magic = WEFT_UD_MAGIC;
-	copy->offer.from.hint = socket->route->hint;
+	copy->offer.from.ud_address = socket->route->ud_address;
 	if (ibv_post_send(socket->qp, &request, &refused)) {
 		ibv_destroy_ah(handle);
 		return false;

@@ -1,0 +1,288 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "weft/base/agent.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+
+#include "weft/base/log.h"
+#include "weft/base/thread.h"
+
+/* An event is the program's for this long. */
+#define GRACE_NS 2000000
+
+/* While the program polls, the agent keeps out of its way for ever longer, and then rests. */
+#define SHORTEST_NAP_NS 50000
+#define CALM_NAPS 10
+#define REST_NS 100000000
+
+#define EVENTS_PER_WAKE_UP 16
+
+static struct agent {
+	pthread_mutex_t life_mutex; /* Held to start or end the thread, which never takes it. */
+	pthread_t thread;
+
+	pthread_mutex_t mutex; /* Guards the rest. No loop's lock is taken under it. */
+	struct weft_list agencies;
+	struct weft_loop *attended;
+	pthread_cond_t has_attended;
+	int epoll, bell;
+	bool is_dismissed;
+} agent;
+
+static struct weft_loop *loop_of(struct weft_agency *agency)
+{
+	return WEFT_CONTAINER(agency, struct weft_loop, agency);
+}
+
+static int arm(int operation, int fd, struct weft_agency *agency)
+{
+	struct epoll_event event = {.events = EPOLLIN | EPOLLONESHOT, .data.ptr = agency};
+
+	return epoll_ctl(agent.epoll, operation, fd, &event);
+}
+
+static void enter(struct weft_agency *agency, enum weft_agency_state state, uint64_t duration_ns)
+{
+	struct weft_loop *loop = loop_of(agency);
+
+	agency->state = state;
+	agency->due_ns = state == WEFT_AGENCY_WATCHING ? WEFT_NEVER : weft_clock_ns() + duration_ns;
+	if (state != WEFT_AGENCY_NAPPING)
+		arm(EPOLL_CTL_MOD, agency->waiter->fd, agency);
+	if (state == WEFT_AGENCY_WATCHING && (agency->is_vigilant || agency->is_summoned))
+		arm(EPOLL_CTL_MOD, loop->poller.fd, agency);
+}
+
+static void nap(struct weft_agency *agency, uint64_t duration_ns)
+{
+	agency->rounds = weft_gauge_read(&loop_of(agency)->rounds);
+	agency->nap_ns = duration_ns;
+	enter(agency, WEFT_AGENCY_NAPPING, duration_ns);
+}
+
+/* A program that has not polled since the agent last did gets no grace, if work waits. */
+static void on_event(struct weft_agency *agency)
+{
+	struct weft_loop *loop = loop_of(agency);
+
+	if (agency->state == WEFT_AGENCY_NAPPING)
+		return;
+	bool has_polled = agency->rounds != weft_gauge_read(&loop->rounds);
+	agency->calm_naps = 0;
+	nap(agency, !weft_agent_is_needed(loop) ? GRACE_NS : has_polled ? SHORTEST_NAP_NS : 0);
+}
+
+/* Returns false if there is more to do at once. Without `serves`, it only takes its leave. */
+static bool visit(struct weft_agency *agency, bool serves)
+{
+	struct weft_loop *loop = agent.attended = loop_of(agency);
+
+	pthread_mutex_unlock(&agent.mutex);
+	weft_lock_take(&loop->lock);
+	weft_list_remove(&agency->subscription.node);
+	weft_waitq_add(&agency->waitq, agency->waiter);
+	bool is_idle = serves ? agency->attend(loop) : !weft_agent_is_needed(loop);
+	agency->is_summoned = weft_agent_is_needed(loop);
+	uint64_t rounds = weft_gauge_read(&loop->rounds);
+	weft_lock_release(&loop->lock);
+	pthread_mutex_lock(&agent.mutex);
+	agency->rounds = rounds;
+	agent.attended = NULL;
+	pthread_cond_broadcast(&agent.has_attended);
+	return is_idle;
+}
+
+static void stand_by(struct weft_agency *agency)
+{
+	bool is_called = agency->is_summoned || !weft_waitq_has(&agency->waitq, agency->waiter);
+
+	agency->calm_naps = weft_agent_is_needed(loop_of(agency)) ? 0 : agency->calm_naps + 1;
+	if (!is_called || (agency->calm_naps >= CALM_NAPS && visit(agency, false)))
+		enter(agency, WEFT_AGENCY_RESTING, REST_NS);
+	else
+		nap(agency, weft_min(2 * agency->nap_ns + SHORTEST_NAP_NS, GRACE_NS));
+}
+
+static void on_time(struct weft_agency *agency)
+{
+	bool has_rested = agency->state == WEFT_AGENCY_RESTING;
+
+	if (!has_rested && agency->rounds != weft_gauge_read(&loop_of(agency)->rounds))
+		stand_by(agency);
+	else if (has_rested || visit(agency, true))
+		enter(agency, WEFT_AGENCY_WATCHING, 0);
+	else
+		nap(agency, 0);
+}
+
+static struct weft_agency *earliest(void)
+{
+	struct weft_agency *found = NULL;
+
+	WEFT_FOREACH(struct weft_agency, agency, &agent.agencies, node)
+		if (agency->due_ns < (found ? found->due_ns : WEFT_NEVER))
+			found = agency;
+	return found;
+}
+
+/* Events are taken under the mutex, so none is of a loop that has left. */
+static void await_events(uint64_t due_ns)
+{
+	uint64_t left_ns = due_ns - weft_min(weft_clock_ns(), due_ns);
+	struct timespec limit = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
+	struct epoll_event events[EVENTS_PER_WAKE_UP];
+
+	pthread_mutex_unlock(&agent.mutex);
+	/* A mutex is not fair, so even a busy agent steps aside. */
+	if (left_ns)
+		ppoll(&(struct pollfd){.fd = agent.epoll, .events = POLLIN}, 1,
+		      due_ns == WEFT_NEVER ? NULL : &limit, NULL);
+	else
+		sched_yield();
+	pthread_mutex_lock(&agent.mutex);
+	for (int i = epoll_wait(agent.epoll, events, EVENTS_PER_WAKE_UP, 0); i > 0; i--)
+		if (events[i - 1].data.ptr)
+			on_event(events[i - 1].data.ptr);
+}
+
+static void *run(void *unused)
+{
+	pthread_mutex_lock(&agent.mutex);
+	while (!agent.is_dismissed) {
+		struct weft_agency *next = earliest();
+
+		await_events(next ? next->due_ns : WEFT_NEVER);
+		next = earliest();
+		if (!agent.is_dismissed && next && next->due_ns <= weft_clock_ns())
+			on_time(next);
+	}
+	pthread_mutex_unlock(&agent.mutex);
+	return unused;
+}
+
+static void close_descriptors(void)
+{
+	weft_fd_close(agent.epoll);
+	weft_fd_close(agent.bell);
+	agent.epoll = agent.bell = -1;
+}
+
+static int start(void)
+{
+	agent.is_dismissed = false;
+	agent.epoll = epoll_create1(EPOLL_CLOEXEC);
+	agent.bell = agent.epoll < 0 ? -1 : eventfd(0, EFD_CLOEXEC);
+	int status = agent.bell < 0 || arm(EPOLL_CTL_ADD, agent.bell, NULL)
+			     ? weft_failed(FI_LOG_DOMAIN, "making the agent's descriptors")
+			     : weft_thread_start(&agent.thread, "weft-agent", run, NULL);
+	if (status)
+		close_descriptors();
+	return status;
+}
+
+static void dismiss(void)
+{
+	pthread_mutex_lock(&agent.mutex);
+	agent.is_dismissed = true;
+	eventfd_write(agent.bell, 1);
+	pthread_mutex_unlock(&agent.mutex);
+}
+
+static int enrol(struct weft_agency *agency)
+{
+	int status = 0;
+
+	pthread_mutex_lock(&agent.mutex);
+	agency->has_joined = true;
+	agency->due_ns = WEFT_NEVER;
+	weft_list_append(&agent.agencies, &agency->node);
+	if (arm(EPOLL_CTL_ADD, agency->waiter->fd, agency) ||
+	    arm(EPOLL_CTL_ADD, loop_of(agency)->poller.fd, agency))
+		status = weft_failed(FI_LOG_DOMAIN, "epoll_ctl");
+	pthread_mutex_unlock(&agent.mutex);
+	return status;
+}
+
+int weft_agent_join(struct weft_loop *loop)
+{
+	pthread_mutex_lock(&agent.life_mutex);
+	int status = agent.epoll < 0 ? start() : 0;
+	if (!status)
+		status = enrol(&loop->agency);
+	pthread_mutex_unlock(&agent.life_mutex);
+	return status;
+}
+
+static void strike_off(struct weft_loop *loop)
+{
+	int state;
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+	pthread_mutex_lock(&agent.mutex);
+	while (agent.attended == loop)
+		pthread_cond_wait(&agent.has_attended, &agent.mutex);
+	weft_list_remove(&loop->agency.node);
+	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->agency.waiter->fd, NULL);
+	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->poller.fd, NULL);
+	pthread_mutex_unlock(&agent.mutex);
+	pthread_setcancelstate(state, NULL);
+}
+
+void weft_agent_leave(struct weft_loop *loop)
+{
+	if (!loop->agency.has_joined)
+		return;
+	strike_off(loop);
+	loop->agency.has_joined = false;
+	pthread_mutex_lock(&agent.life_mutex);
+	pthread_mutex_lock(&agent.mutex);
+	bool was_last = weft_list_empty(&agent.agencies) && agent.epoll >= 0;
+	pthread_mutex_unlock(&agent.mutex);
+	if (was_last) {
+		dismiss();
+		pthread_join(agent.thread, NULL);
+		close_descriptors();
+	}
+	pthread_mutex_unlock(&agent.life_mutex);
+}
+
+static void reset(void)
+{
+	agent = (struct agent){.life_mutex = PTHREAD_MUTEX_INITIALIZER,
+			       .mutex = PTHREAD_MUTEX_INITIALIZER,
+			       .has_attended = PTHREAD_COND_INITIALIZER,
+			       .epoll = -1,
+			       .bell = -1};
+	weft_list_init(&agent.agencies);
+}
+
+static void after_fork_in_child(void)
+{
+	close_descriptors();
+	reset();
+}
+
+__attribute__((constructor)) static void set_up(void)
+{
+	reset();
+	pthread_atfork(NULL, NULL, after_fork_in_child);
+}
+
+/*
+ * A program may exit with a domain open, and the libraries that the agent calls end after us. The
+ * wait is bounded, since the thread that exits may hold a lock that the agent wants.
+ */
+__attribute__((destructor)) static void end_at_exit(void)
+{
+	struct timespec limit = {.tv_sec = time(NULL) + 2};
+	int error = 0;
+
+	if (agent.epoll < 0)
+		return;
+	dismiss();
+	pthread_mutex_lock(&agent.mutex);
+	while (agent.attended && !error)
+		error = pthread_cond_timedwait(&agent.has_attended, &agent.mutex, &limit);
+	pthread_mutex_unlock(&agent.mutex);
+}

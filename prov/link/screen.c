@@ -1,0 +1,81 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Decides which callers get a hearing at all. */
+#include "weft/base/log.h"
+#include "weft/link/link.h"
+
+void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason reason,
+			 const void *data, size_t length)
+{
+	struct weft_hello reply = {.reason = reason};
+
+	weft_hello_set_data(&reply, data, length);
+	weft_connreq_reject(connreq, &reply);
+}
+
+static enum weft_reject_reason object(const struct weft_connreq *connreq,
+				      enum weft_reject_reason reason, const char *objection)
+{
+	weft_warn(FI_LOG_EP_CTRL, "refusing a request from %s%s",
+		  weft_address_ip_text(&connreq->from).text, objection);
+	return reason;
+}
+
+static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigned services,
+				     uint64_t job_key, struct weft_hello *hello)
+{
+	if (!weft_wire_decode_hello(&connreq->private_data, hello) ||
+	    !weft_sockaddr_size(connreq->from.family))
+		return object(connreq, WEFT_REJECT_VERSION, " that does not speak weft's protocol");
+	if (hello->version != WEFT_WIRE_VERSION) {
+		weft_alert(FI_LOG_EP_CTRL,
+			   "refusing a request from %s: it speaks wire version %u, and we speak %u",
+			   weft_address_ip_text(&connreq->from).text, hello->version,
+			   WEFT_WIRE_VERSION);
+		return WEFT_REJECT_VERSION;
+	}
+	if (hello->job_key != job_key) {
+		weft_alert(FI_LOG_EP_CTRL,
+			   "refusing a request from %s: its job key is not ours; "
+			   "give every process the same FI_WEFT_JOB_KEY or auth_key",
+			   weft_address_ip_text(&connreq->from).text);
+		return WEFT_REJECT_JOB_KEY;
+	}
+	if (hello->service > WEFT_STRIPE || !(services & WEFT_SERVICE_BIT(hello->service)))
+		return object(connreq, WEFT_REJECT_REFUSED, ": it is another type of endpoint");
+	/* Other types of endpoint connect back. */
+	if (connreq->exceeds_mtu && hello->service == WEFT_CONNECTED)
+		return object(connreq, WEFT_REJECT_REFUSED, ": its MTU is larger than ours");
+	return WEFT_REJECT_NONE;
+}
+
+bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, uint64_t job_key,
+			 struct weft_hello *hello)
+{
+	static const uint8_t none[sizeof(hello->own_ip)];
+	enum weft_reject_reason reason = judge(connreq, services, job_key, hello);
+
+	if (reason) {
+		weft_connreq_refuse(connreq, reason, NULL, 0);
+		return false;
+	}
+	connreq->from.port = hello->port;
+	if (hello->service != WEFT_CONNECTED && memcmp(hello->own_ip, none, sizeof(none)) != 0) {
+		memcpy(connreq->from.ip, hello->own_ip, sizeof(none));
+		/* It is that of the rail, and not of the name. */
+		connreq->ud_address = (struct weft_ud_address){0};
+	}
+	return true;
+}
+
+struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_key,
+				       struct weft_hello *hello)
+{
+	struct weft_watch *watch = weft_poller_next(poller);
+	struct weft_lane_event event;
+
+	if (!watch || !watch->serve(watch, &event))
+		return NULL;
+	return weft_connreq_screen(event.connreq, WEFT_SERVICE_BIT(WEFT_CONNECTED), job_key, hello)
+		       ? event.connreq
+		       : NULL;
+}

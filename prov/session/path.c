@@ -1,0 +1,242 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Learns the peer's rails, pairs them with ours, and calls over the path whose turn it is. */
+#include "internal.h"
+
+static const struct weft_iface *own_rail(const struct weft_session *session, unsigned rail)
+{
+	return weft_ifaces_rail(session->local->sessions->ifaces, rail);
+}
+
+static unsigned rail_count(const struct weft_session *session)
+{
+	return session->local->sessions->ifaces->rail_count;
+}
+
+/* An endpoint's name is on one rail, so one with several listens on all at another port. */
+static uint16_t port_for_calls(struct weft_local *local)
+{
+	struct weft_listeners *listeners = &local->resumption;
+
+	if (local->service == WEFT_CONNECTED)
+		return listeners->address.port;
+	if (local->sessions->ifaces->rail_count == 1)
+		return local->address.port;
+	if (!listeners->address.port)
+		weft_listeners_open_rails(listeners, local->sessions->ifaces, &local->address,
+					  local);
+	return listeners->address.port;
+}
+
+void weft_session_announce_rails(struct weft_session *session)
+{
+	struct weft_wire_rail rails[WEFT_MAX_RAILS];
+	unsigned count = rail_count(session);
+
+	if (!session->stream.id || (count == 1 && !session->rails))
+		return;
+	for (unsigned rail = 0; rail < count; rail++) {
+		const struct weft_iface *iface = own_rail(session, rail);
+
+		memcpy(rails[rail].ip,
+		       rail == session->remote.called_rail ? weft_session_own_address(session)->ip
+							   : iface->port->address.ip,
+		       sizeof(rails[rail].ip));
+		rails[rail].ud_address = iface->ud_address;
+	}
+	struct weft_header header = {.type = WEFT_RAILS,
+				     .length = (uint16_t)(count * sizeof(*rails)),
+				     .word = port_for_calls(session->local)};
+	if (header.word)
+		weft_session_control(session, &header, rails);
+}
+
+bool weft_session_on_rails(struct weft_session *session, const struct weft_header *header,
+			   const void *payload)
+{
+	size_t count = header->length / sizeof(struct weft_wire_rail);
+
+	if (!session->stream.id || !count || count > WEFT_MAX_RAILS ||
+	    header->length % sizeof(struct weft_wire_rail))
+		return false;
+	if (session->rails)
+		return true;
+	session->rails =
+		weft_pool_set_get(session->local->sessions->buffers, sizeof(*session->rails));
+	if (!session->rails) {
+		weft_session_stall(session);
+		return true;
+	}
+	*session->rails = (struct weft_rails){.port = (uint16_t)header->word,
+					      .remote_count = (uint8_t)count,
+					      .paths = {session->link.path},
+					      .last_up = session->link.path};
+	memcpy(session->rails->remote, payload, header->length);
+	/* One that is not up yet will do so then. */
+	if (rail_count(session) == 1 && !session->remote.is_provisional)
+		weft_session_announce_rails(session);
+	return true;
+}
+
+static struct weft_address remote_address(const struct weft_session *session, unsigned rail)
+{
+	struct weft_address address = {.family = session->remote.address.family,
+				       .port = session->rails->port};
+
+	memcpy(address.ip, session->rails->remote[rail].ip, sizeof(address.ip));
+	return address;
+}
+
+/* 0 for a path that adds nothing. Two rails without a path are best, and then a common subnet. */
+static unsigned merit(const struct weft_session *session, struct weft_path path)
+{
+	const struct weft_rails *rails = session->rails;
+	struct weft_address remote = remote_address(session, path.remote);
+	bool own_is_new = true, remote_is_new = true;
+
+	for (unsigned i = 0; i < rails->path_count; i++) {
+		own_is_new &= rails->paths[i].own != path.own;
+		remote_is_new &= rails->paths[i].remote != path.remote;
+	}
+	if (!own_is_new && !remote_is_new)
+		return 0;
+	enum weft_reach reach = weft_port_reach(own_rail(session, path.own)->port, &remote);
+	return reach ? reach + WEFT_REACH_SUBNET * (own_is_new && remote_is_new) : 0;
+}
+
+static bool add_best_path(struct weft_session *session)
+{
+	struct weft_rails *rails = session->rails;
+	unsigned best = 0;
+
+	for (uint8_t own = 0; own < (uint8_t)rail_count(session); own++) {
+		for (uint8_t remote = 0; remote < rails->remote_count; remote++) {
+			unsigned candidate = merit(session, (struct weft_path){own, remote});
+
+			if (candidate > best)
+				rails->paths[rails->path_count] = (struct weft_path){own, remote};
+			best = (unsigned)weft_max(best, candidate);
+		}
+	}
+	rails->path_count += best != 0;
+	return best;
+}
+
+/* A port that is down reaches nobody, so unused rails are tried again each time. */
+unsigned weft_session_count_paths(struct weft_session *session)
+{
+	struct weft_rails *rails = session->rails;
+
+	if (!rails)
+		return 1;
+	rails->path_count += !rails->path_count;
+	while (rails->path_count < WEFT_MAX_RAILS && add_best_path(session))
+		continue;
+	return rails->path_count;
+}
+
+/* The first lane goes to the peer's name, from whichever rail reaches that best. */
+static uint8_t first_rail(const struct weft_session *session)
+{
+	enum weft_reach best = WEFT_REACH_NONE;
+	unsigned chosen = session->remote.called_rail, count = rail_count(session);
+
+	/* Other hellos have no room to say who calls. */
+	if (count < 2 || session->local->service != WEFT_RELIABLE)
+		return (uint8_t)chosen;
+	for (unsigned i = 0; i < count && best != WEFT_REACH_SUBNET; i++) {
+		unsigned rail = (session->turn + i) % count;
+		enum weft_reach reach =
+			weft_port_reach(own_rail(session, rail)->port, &session->remote.address);
+
+		chosen = reach > best ? rail : chosen;
+		best = reach > best ? reach : best;
+	}
+	return (uint8_t)chosen;
+}
+
+bool weft_session_change_path(struct weft_session *session)
+{
+	struct weft_path old = session->link.path;
+	unsigned count = weft_session_count_paths(session);
+
+	if (!session->stream.id) {
+		session->turn = (uint8_t)(old.own + 1);
+		session->link.path.own = first_rail(session);
+	}
+	for (unsigned i = 0;
+	     session->rails && i < count && weft_path_equal(session->link.path, old); i++) {
+		session->turn %= count;
+		session->link.path = session->rails->paths[session->turn++];
+	}
+	if (weft_path_equal(session->link.path, old))
+		return false;
+	weft_watchdog_drop_probes(&session->watchdog);
+	return true;
+}
+
+/* Separate fabrics may use the same private addresses. */
+bool weft_session_trusts_path(const struct weft_session *session)
+{
+	return !session->rails || weft_path_equal(session->link.path, session->rails->paths[0]) ||
+	       weft_path_equal(session->link.path, session->rails->last_up);
+}
+
+static struct weft_connect_params prepare(struct weft_session *session, unsigned rail,
+					  struct weft_hello *hello)
+{
+	const struct weft_local *local = session->local;
+	const struct weft_address *own = weft_session_own_address(session);
+	const struct weft_address *from_rail = rail == session->remote.called_rail
+						       ? NULL
+						       : &own_rail(session, rail)->port->address;
+
+	if (hello) {
+		hello->rail = rail % WEFT_MAX_RAILS;
+		hello->job_key = local->hello.job_key;
+		if (from_rail)
+			memcpy(hello->own_ip, own->ip, sizeof(own->ip));
+	}
+	return (struct weft_connect_params){.service = local->service,
+					    .from = own,
+					    .from_rail = from_rail,
+					    .to = &session->remote.address,
+					    .ud_address = session->remote.ud_address,
+					    .owner = session,
+					    .traffic_class = local->traffic_class,
+					    .is_patient = local->is_patient,
+					    .ud_lane = local->ud ? local->ud->link.lane : NULL};
+}
+
+int weft_session_call_first(struct weft_session *session, unsigned transports)
+{
+	struct weft_link *link = &session->link;
+	struct weft_hello hello = session->local->hello;
+
+	hello.withholds_window = session->remote.lacks_window = session->local->withholds_window;
+	link->path = (struct weft_path){first_rail(session), 0};
+	return weft_link_call(link, weft_session_ifaces(session), transports,
+			      prepare(session, link->path.own, &hello), &hello);
+}
+
+/* Nobody can listen on port 0, so a living kernel refuses a probe. */
+int weft_session_call_on(struct weft_session *session, struct weft_link *link,
+			 struct weft_hello *hello)
+{
+	const struct weft_iface *iface = own_rail(session, link->path.own);
+	struct weft_connect_params params = prepare(session, link->path.own, hello);
+	struct weft_address callee = session->remote.address;
+
+	callee.port = session->stream.port;
+	if (session->rails) {
+		callee = remote_address(session, link->path.remote);
+		if (session->remote.ud_address.queue_pair || iface->caps.needs_ud_address)
+			params.ud_address = session->rails->remote[link->path.remote].ud_address;
+	}
+	if (!hello)
+		callee.port = 0;
+	else if (!callee.port)
+		return -FI_EHOSTUNREACH;
+	params.to = &callee;
+	return weft_link_call(link, weft_session_ifaces(session), 1U << iface->transport, params,
+			      hello);
+}

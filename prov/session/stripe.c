@@ -1,0 +1,344 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Opens stripes, and takes broken ones down. Only the side that prevails calls, so requests never
+ * cross. A write that a stripe has lost could still land, so it waits for the peer's word that its
+ * end has stopped too.
+ */
+#include "internal.h"
+
+#define LONGEST_RETRY_MS 2000
+#define FAILURES_AT_FIRST 3
+#define STOPPING_INTERVAL_MS 2
+
+static struct weft_stripes *obtain(struct weft_session *session)
+{
+	struct weft_stripes *stripes = session->rails->stripes;
+
+	weft_session_wake(session);
+	if (stripes ||
+	    !(stripes = weft_pool_set_get(session->local->sessions->buffers, sizeof(*stripes))))
+		return stripes;
+	*stripes = (struct weft_stripes){0};
+	for (size_t place = 0; place < WEFT_MAX_RAILS; place++) {
+		stripes->of[place].link.failures = FAILURES_AT_FIRST;
+		weft_list_init(&stripes->of[place].lost);
+	}
+	return session->rails->stripes = stripes;
+}
+
+void weft_stripes_want(struct weft_session *session)
+{
+	struct weft_stripes *stripes = weft_session_stripes(session);
+
+	if (!session->rails || (stripes && stripes->are_wanted) || !session->link.lane ||
+	    !(stripes = obtain(session)))
+		return;
+	stripes->are_wanted = true;
+	if (!session->stream.prevails)
+		weft_session_control(session, &(struct weft_header){.type = WEFT_WANT_STRIPES},
+				     NULL);
+}
+
+void weft_stripes_seek_primary(struct weft_session *session)
+{
+	if (!session->rails || weft_path_equal(session->link.path, session->rails->paths[0]))
+		return;
+	weft_warn(FI_LOG_EP_CTRL, "the connection to %s has moved to %s, and the peer's rail %u",
+		  weft_peer_text(session), session->iface->port->name, session->link.path.remote);
+	if (session->stream.prevails)
+		obtain(session);
+}
+
+static void rest(struct weft_session *session, struct weft_stripe *stripe)
+{
+	weft_session_wake_by(session, weft_link_back_off(&stripe->link, LONGEST_RETRY_MS));
+}
+
+/* Even one that we have only accepted may be in use by the peer. */
+static void fail(struct weft_session *session, struct weft_stripe *stripe)
+{
+	if (stripe->link.state == WEFT_LINK_CALLING)
+		rest(session, stripe);
+	weft_link_fail(&stripe->link);
+	weft_session_wake(session);
+}
+
+static struct weft_hello hello_for(const struct weft_session *session,
+				   const struct weft_stripe *stripe)
+{
+	return (struct weft_hello){.service = WEFT_STRIPE,
+				   .port = session->local->hello.port,
+				   .resume = {.session = session->stream.id,
+					      .attempts = stripe->number,
+					      .taken = weft_session_lane_number(session)}};
+}
+
+static void renumber(struct weft_stripe *stripe, uint32_t number)
+{
+	stripe->number = number;
+	stripe->stopped_psn = stripe->peers_psn = WEFT_UNKNOWN_PSN;
+}
+
+static void call(struct weft_session *session, struct weft_stripe *stripe, unsigned place)
+{
+	renumber(stripe, ++session->rails->stripes_opened * WEFT_MAX_RAILS + place);
+	struct weft_hello hello = hello_for(session, stripe);
+
+	stripe->link.path = session->rails->paths[place];
+	if (weft_session_call_on(session, &stripe->link, &hello))
+		rest(session, stripe);
+	else
+		weft_link_join(&stripe->link, stripe->link.path.remote, &session->flush_address);
+}
+
+static bool is_expected(const struct weft_session *session, const struct weft_hello *hello)
+{
+	return session->rails && !session->stream.prevails && weft_session_may_send(session) &&
+	       hello->resume.session == session->stream.id &&
+	       hello->resume.taken == weft_session_lane_number(session);
+}
+
+static bool is_free(const struct weft_stripe *stripe)
+{
+	return !stripe->link.lane && weft_list_empty(&stripe->lost);
+}
+
+/* A later request shows that the peer has closed its end of the earlier stripe. */
+static struct weft_stripe *make_way(struct weft_session *session, uint32_t number)
+{
+	struct weft_stripes *stripes = obtain(session);
+	struct weft_stripe *stripe = stripes ? &stripes->of[number % WEFT_MAX_RAILS] : NULL;
+
+	if (!stripe || number <= stripe->number)
+		return NULL;
+	fail(session, stripe);
+	return is_free(stripe) ? stripe : NULL;
+}
+
+void weft_stripes_on_connreq(struct weft_session *session, struct weft_connreq *connreq,
+			     const struct weft_hello *hello)
+{
+	struct weft_ifaces *ifaces = weft_session_ifaces(session);
+	bool suits = weft_ifaces_called(ifaces, connreq)->caps.salvages && !connreq->exceeds_mtu;
+	struct weft_stripe *stripe = suits && is_expected(session, hello)
+					     ? make_way(session, hello->resume.attempts)
+					     : NULL;
+
+	if (!stripe) {
+		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
+		return;
+	}
+	renumber(stripe, hello->resume.attempts);
+	if (weft_link_accept(&stripe->link, ifaces, connreq, hello_for(session, stripe), session) ==
+	    -FI_EINPROGRESS)
+		weft_link_join(&stripe->link, hello->rail, &session->flush_address);
+}
+
+/* A stripe on the primary path shows that it works again. Parking lets the session move there. */
+static void go_up(struct weft_session *session, struct weft_stripe *stripe)
+{
+	const struct weft_lane *lane = stripe->link.lane;
+
+	weft_link_go_up(&stripe->link);
+	weft_lane_stats(session, lane)->queue_pairs++;
+	weft_info(FI_LOG_EP_CTRL, "%s also reaches %s, at its rail %u", lane->iface->port->name,
+		  weft_peer_text(session), lane->remote_rail);
+	weft_session_schedule(session);
+	if (stripe != session->rails->stripes->of)
+		return;
+	session->link.path = stripe->link.path;
+	if (session->stream.prevails)
+		weft_session_start_parking(session);
+}
+
+static struct weft_stripe *find(const struct weft_session *session, const struct weft_lane *lane)
+{
+	WEFT_FOR_STRIPES(stripe, session)
+		if (stripe->link.lane == lane)
+			return stripe;
+	return NULL;
+}
+
+static bool has_come_up(const struct weft_session *session, const struct weft_link *link,
+			const struct weft_lane_event *event)
+{
+	struct weft_hello reply;
+
+	if (link->state != WEFT_LINK_CALLING)
+		return link->state == WEFT_LINK_ACCEPTING && event->type == WEFT_LANE_UP;
+	return weft_link_answer(event, &reply) == WEFT_ANSWER_ACCEPTED &&
+	       reply.service == WEFT_STRIPE && reply.resume.session == session->stream.id &&
+	       reply.rail == link->path.remote;
+}
+
+bool weft_stripes_on_event(struct weft_session *session, const struct weft_lane_event *event)
+{
+	struct weft_stripe *stripe = find(session, event->lane);
+
+	if (stripe && has_come_up(session, &stripe->link, event))
+		go_up(session, stripe);
+	else if (stripe)
+		fail(session, stripe);
+	return stripe;
+}
+
+bool weft_stripes_on_failure(struct weft_session *session, const struct weft_lane *lane)
+{
+	struct weft_stripe *stripe = find(session, lane);
+
+	/* A poll is under way, so the lane must stay for now. */
+	if (stripe && stripe->link.state != WEFT_LINK_CALLING)
+		fail(session, stripe);
+	return stripe;
+}
+
+static void tell_peer(struct weft_session *session, uint32_t number, bool wants_answer,
+		      uint32_t psn)
+{
+	struct weft_header header = {
+		.type = WEFT_STRIPE_DOWN, .word = number, .first = wants_answer, .second = psn};
+
+	weft_session_control(session, &header, NULL);
+}
+
+/* A lane that is closing takes no more work, and leaves that to its successor. */
+static void release(struct weft_session *session, struct weft_stripe *stripe)
+{
+	weft_replay_remove_doubt(&stripe->lost, 0, stripe->peers_psn);
+	if (!weft_session_may_send(session))
+		return;
+	rest(session, stripe);
+	weft_replay_release(session, &stripe->lost, true);
+	weft_session_schedule(session);
+}
+
+static void on_stripe_down(struct weft_session *session, const struct weft_header *header)
+{
+	struct weft_stripes *stripes = weft_session_stripes(session);
+	struct weft_stripe *stripe = stripes ? &stripes->of[header->word % WEFT_MAX_RAILS] : NULL;
+	bool is_current = stripe && stripe->number == header->word;
+
+	if (is_current)
+		stripe->peers_psn = (uint32_t)header->second;
+	if (is_current && weft_link_may_have_traffic(&stripe->link)) {
+		stripe->owes_answer = header->first;
+		fail(session, stripe);
+		return;
+	}
+	if (is_current && !weft_list_empty(&stripe->lost))
+		release(session, stripe);
+	else if (is_current)
+		fail(session, stripe);
+	if (header->first)
+		tell_peer(session, header->word, false,
+			  is_current ? stripe->stopped_psn : WEFT_UNKNOWN_PSN);
+}
+
+void weft_stripes_on_packet(struct weft_session *session, const struct weft_header *header)
+{
+	if (header->type == WEFT_STRIPE_DOWN)
+		on_stripe_down(session, header);
+	else if (session->stream.prevails)
+		weft_stripes_want(session);
+}
+
+static void take_down(struct weft_session *session, struct weft_stripe *stripe)
+{
+	struct weft_lane *lane = stripe->link.lane;
+	struct weft_lane_counters counters = weft_link_counters(&stripe->link);
+	bool peer_has_stopped = stripe->owes_answer, has_writes = false;
+
+	weft_log(counters.has_timed_out ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_EP_CTRL,
+		 "%s no longer reaches %s", lane->iface->port->name, weft_peer_text(session));
+	if (counters.has_delivered)
+		stripe->link.failures = FAILURES_AT_FIRST;
+	if (!weft_replay_salvage_stripe(session, stripe, &has_writes))
+		weft_session_fail(session, WEFT_NO_RESOURCES);
+	stripe->stopped_psn = weft_lane_ops(lane)->salvage->expected_psn(lane);
+	stripe->owes_answer = false;
+	rest(session, stripe);
+	if (peer_has_stopped || has_writes)
+		tell_peer(session, stripe->number, !peer_has_stopped, stripe->stopped_psn);
+	if (peer_has_stopped || !has_writes)
+		release(session, stripe);
+}
+
+static bool should_call(const struct weft_session *session, unsigned place)
+{
+	const struct weft_rails *rails = session->rails;
+
+	return session->stream.prevails && weft_session_may_send(session) &&
+	       !session->farewell.step && !session->local->closing &&
+	       (!place || rails->stripes->are_wanted) &&
+	       (place >= rails->path_count ||
+		!weft_path_equal(rails->paths[place], rails->last_up));
+}
+
+static void advance(struct weft_session *session, struct weft_stripe *stripe, unsigned place)
+{
+	struct weft_link *link = &stripe->link;
+
+	if (link->state == WEFT_LINK_STOPPING)
+		weft_session_wake_by(session, weft_clock_ms() + STOPPING_INTERVAL_MS);
+	if (link->state == WEFT_LINK_STOPPED)
+		take_down(session, stripe);
+	if (!is_free(stripe) || !should_call(session, place))
+		return;
+	if (weft_clock_ms() < weft_link_retry_at(link))
+		weft_session_wake_by(session, weft_link_retry_at(link));
+	else if (place < weft_session_count_paths(session) && should_call(session, place))
+		call(session, stripe, place);
+	else /* A rail that reaches none of the peer's now may only be down. */
+		rest(session, stripe);
+}
+
+void weft_stripes_advance(struct weft_session *session)
+{
+	unsigned place = 0;
+
+	WEFT_FOR_STRIPES(stripe, session)
+		if (!weft_session_has_failed(session))
+			advance(session, stripe, place++);
+}
+
+bool weft_stripes_stop(struct weft_session *session, bool all)
+{
+	bool are_any = false;
+
+	WEFT_FOR_STRIPES(stripe, session) {
+		if (!all && stripe->link.state < WEFT_LINK_STOPPING)
+			continue;
+		weft_link_stop(&stripe->link);
+		are_any = true;
+	}
+	return are_any;
+}
+
+bool weft_stripes_have_stopped(const struct weft_session *session)
+{
+	WEFT_FOR_STRIPES(stripe, session)
+		if (weft_link_may_have_traffic(&stripe->link) &&
+		    stripe->link.state != WEFT_LINK_STOPPED)
+			return false;
+	return true;
+}
+
+bool weft_stripes_close(struct weft_session *session, bool salvages)
+{
+	bool is_whole = true;
+
+	if (!weft_session_stripes(session))
+		return true;
+	WEFT_FOR_STRIPES(stripe, session) {
+		if (salvages && weft_link_may_have_traffic(&stripe->link))
+			is_whole &= weft_replay_salvage_stripe(session, stripe, &(bool){false});
+		weft_link_close(&stripe->link);
+		/* What was lost needs a lane again, even if this one was to be parked. */
+		if (!weft_list_empty(&stripe->lost))
+			weft_session_reset_farewell(session, false);
+		weft_replay_release(session, &stripe->lost, false);
+	}
+	weft_pool_put(session->rails->stripes);
+	session->rails->stripes = NULL;
+	return is_whole;
+}
