@@ -163,7 +163,7 @@ static void expect_numbered(struct node *to, unsigned number, size_t length)
 	expect_pattern(in, length, number);
 }
 
-/* The first two are reported as sent before the break is noticed. */
+/* The first two are reported as sent before the break is noticed, unless an agent does that. */
 static void send_into_a_long_outage(struct node *from)
 {
 	send_numbered(from, 1, 8);
@@ -194,6 +194,7 @@ static void expect_no_gap_after(bool b_notices)
 
 Test(healing, after_a_longer_outage_what_was_reported_as_sent_still_comes_first)
 {
+	as_if_stopped();
 	setenv("FI_WEFT_TIMEOUT", "500ms", 1);
 	open_pair((struct options){0});
 	expect_no_gap_after(true);
@@ -252,6 +253,7 @@ Test(healing, goes_on_for_a_sent_message_when_its_sender_stops_polling)
 
 Test(healing, a_connected_endpoint_is_shut_down_after_a_longer_outage)
 {
+	as_if_stopped();
 	setenv("FI_WEFT_TIMEOUT", "200ms", 1);
 	open_pair((struct options){.type = FI_EP_MSG});
 	STRICT(set_port_down)(true);
@@ -264,6 +266,7 @@ Test(healing, a_successor_gets_nothing_that_was_kept_for_its_predecessor)
 {
 	char port[8];
 
+	as_if_stopped();
 	setenv("FI_WEFT_TIMEOUT", "500ms", 1);
 	setenv("FI_WEFT_LINGER", "0", 1);
 	open_pair((struct options){0});
