@@ -611,6 +611,7 @@ test_hosts_tests_SOURCES = \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
 	test/hosts/computing.c \
+	test/hosts/loss.c \
 	test/hosts/cut.c \
 	test/hosts/multirail.c \
 	test/hosts/hosts.c \
@@ -642,6 +643,7 @@ test_simulator_SOURCES = \
 	test/sim/process.c \
 	test/sim/process.h \
 	test/sim/rank.c \
+	test/sim/scenes.c \
 	test/sim/world.c \
 	test/sim/world.h \
 	test/sim/weft/base/clock.h

@@ -71,6 +71,12 @@ struct weft_link *weft_watchdog_next_probe(struct weft_watchdog *watchdog,
 	return watchdog->probes ? memset(watchdog->probes, 0, size) : NULL;
 }
 
+void weft_watchdog_excuse(struct weft_watchdog *watchdog, uint64_t beat_ms)
+{
+	if (!watchdog->probes || (!watchdog->probes[0].lane && !watchdog->probes[1].lane))
+		watchdog->silent_ms -= (int64_t)beat_ms;
+}
+
 bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event)
 {
 	for (size_t i = 0; watchdog->probes && i < PROBES; i++)

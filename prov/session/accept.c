@@ -125,7 +125,7 @@ static bool should_accept(struct weft_session *session, const struct weft_hello 
 static unsigned on_first_request(struct weft_session *session, struct weft_connreq *connreq,
 				 const struct weft_hello *hello)
 {
-	bool is_idle = session->state == WEFT_SESSION_IDLE;
+	bool is_idle = weft_session_is_at_rest(session) && !session->stream.id;
 	struct weft_address called = connreq->to;
 	unsigned events = 0;
 

@@ -36,7 +36,8 @@ static void on_no_reply(struct weft_session *session, int error, uint64_t called
 		 (may_come_up && deserves_retry(session, error, called_at_ms)))
 		weft_session_back_off(session);
 	else if (may_come_up)
-		give_up(session, error, WEFT_CAUSE_NO_ANSWER);
+		weft_session_interrupt(session, (struct weft_failure){error, WEFT_CAUSE_NO_ANSWER},
+				       is_unreachable ? WEFT_OUTCOME_EXPIRE : WEFT_OUTCOME_END);
 	else if (error == EDESTADDRREQ)
 		give_up(session, FI_EHOSTUNREACH, WEFT_CAUSE_NO_UD_ADDRESS);
 	else if (error == FI_EACCES)

@@ -29,11 +29,16 @@ static struct census take_census(const struct weft_local *local)
 	return census;
 }
 
+static size_t most_over_cap(const struct weft_local *local)
+{
+	return weft_max(weft_local_lane_limit(local), LEAST_HEADROOM);
+}
+
 /* How many more lanes there may be, even for a moment. */
 static size_t headroom(const struct weft_local *local)
 {
-	size_t limit = weft_local_lane_limit(local), most = limit + weft_max(limit, LEAST_HEADROOM);
-	size_t held = local->cap.holder_count + weft_local_capped_iface(local)->closed_lanes;
+	size_t most = weft_local_lane_limit(local) + most_over_cap(local);
+	size_t held = local->cap.holder_count + weft_local_capped_iface(local)->stray_queues;
 
 	return most - weft_min(held, most);
 }
@@ -64,6 +69,15 @@ bool weft_local_may_accept(const struct weft_local *local, const struct weft_con
 
 	return !capped || capped->transport != connreq->transport ||
 	       headroom(local) > !weft_list_empty(&local->cap.queued);
+}
+
+/* Probes to silent hosts last long, so they leave the cap's own places alone, and one more. */
+bool weft_local_may_probe(const struct weft_local *local)
+{
+	const struct weft_iface *capped = weft_local_capped_iface(local);
+
+	return !capped || !capped->caps.probes_take_queues ||
+	       (headroom(local) > 1 && capped->stray_queues + 1 < most_over_cap(local));
 }
 
 bool weft_local_is_contended(const struct weft_local *local)

@@ -42,6 +42,9 @@ static enum weft_outcome settle_outcome(struct weft_session *session)
 		return WEFT_OUTCOME_END;
 	if (session->outcome >= WEFT_OUTCOME_LOSE)
 		return session->outcome;
+	if (!session->stream.id)
+		return ++session->stream.fruitless < MOST_FRUITLESS_LANES ? WEFT_OUTCOME_EXPIRE
+									  : WEFT_OUTCOME_END;
 	if (weft_link_may_have_traffic(&session->link) && !weft_replay_salvage(session)) {
 		session->failure = WEFT_NO_RESOURCES;
 		return WEFT_OUTCOME_LOSE;
@@ -127,7 +130,10 @@ static unsigned give_up(struct weft_session *session)
 
 static unsigned expire(struct weft_session *session)
 {
-	weft_session_expire(session);
+	if (session->stream.id)
+		weft_session_expire(session);
+	else /* Nothing else may ever tell the user of a wrong address. */
+		weft_report_to_user(session->failure, &session->remote.address);
 	unsigned events = go_down(session) | give_up(session);
 	weft_session_fail_unpromised(session);
 	weft_session_retain(session);
@@ -146,25 +152,27 @@ static void end_stream(struct weft_session *session)
 		weft_listeners_close(&session->local->resumption);
 }
 
-/*
- * Our own work has not been tried yet if the request that we accepted was stale, or if the session
- * that has ended had expired before the work came.
- */
+/* No lane has come up since we accepted one. What was kept is not for a successor, though. */
+static bool has_untried_work(const struct weft_session *session)
+{
+	return session->remote.is_provisional && weft_session_oldest(session, WEFT_Q_ORDERED) &&
+	       (!weft_session_has_expired(session) || session->outcome == WEFT_OUTCOME_LOSE);
+}
+
+/* Nor has work been tried that came after the session had expired. */
 static bool deserves_own_call(const struct weft_session *session)
 {
 	return session->local->service != WEFT_CONNECTED &&
 	       session->outcome != WEFT_OUTCOME_FORGET &&
 	       session->failure.cause == WEFT_CAUSE_PEER_LOST &&
-	       (weft_session_has_expired(session)
-			? weft_session_oldest(session, WEFT_Q_DEFERRED) != NULL
-			: session->remote.is_provisional &&
-				  weft_session_oldest(session, WEFT_Q_ORDERED));
+	       (has_untried_work(session) || (weft_session_has_expired(session) &&
+					      weft_session_oldest(session, WEFT_Q_DEFERRED)));
 }
 
 static unsigned end(struct weft_session *session)
 {
 	bool calls_itself = deserves_own_call(session);
-	bool keeps_work = calls_itself && !weft_session_has_expired(session);
+	bool keeps_work = calls_itself && has_untried_work(session);
 	bool was_withdrawn = session->remote.is_provisional && !session->stream.attempts &&
 			     session->failure.cause == WEFT_CAUSE_PEER_LOST;
 

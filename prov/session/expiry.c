@@ -55,8 +55,8 @@ void weft_session_retain(struct weft_session *session)
 	struct weft_cap *cap = &session->local->cap;
 
 	weft_session_enter(session, WEFT_SESSION_EXPIRED);
-	session->txq.defers = true;
-	if (!session->deadline_ms)
+	session->txq.defers = session->stream.id;
+	if (!session->deadline_ms || !session->stream.id)
 		session->deadline_ms = weft_clock_ms() + weft_retention_ms(settings);
 	session->retained = (uint32_t)bytes_kept(session);
 	cap->expired_bytes += session->retained;
@@ -70,6 +70,6 @@ void weft_session_retain(struct weft_session *session)
 
 void weft_session_forget(struct weft_session *session)
 {
-	if (weft_session_has_expired(session))
+	if (session->state == WEFT_SESSION_EXPIRED || weft_session_has_expired(session))
 		weft_session_cut(session, WEFT_CANCELED);
 }

@@ -86,7 +86,7 @@ void weft_session_enter(struct weft_session *session, enum weft_session_state st
 void weft_session_wake(struct weft_session *session);
 void weft_session_wake_by(struct weft_session *session, uint64_t due_ms);
 
-/* The first failure is the one that counts. Without a stream, any outcome is the end. */
+/* The first failure is the one that counts. Without a stream, only injects outlast it. */
 void weft_session_interrupt(struct weft_session *session, struct weft_failure failure,
 			    enum weft_outcome outcome);
 
@@ -171,6 +171,7 @@ bool weft_session_loses_patience(struct weft_session *session, uint64_t since_ms
 bool weft_session_may_call(const struct weft_session *session);
 void weft_session_queue_for_lane(struct weft_session *session);
 bool weft_local_may_accept(const struct weft_local *local, const struct weft_connreq *connreq);
+bool weft_local_may_probe(const struct weft_local *local);
 bool weft_local_is_contended(const struct weft_local *local);
 
 /* stripe.c. The first is for a lane that has come up, and the second for a long transfer. */

@@ -5,17 +5,6 @@
 /* A few at a time displace no lane that is in use. */
 #define PARTS_OF_CAP_TO_CHECK 4
 
-static void probe(struct weft_session *session)
-{
-	struct weft_link *link =
-		weft_watchdog_next_probe(&session->watchdog, session->local->sessions->buffers);
-
-	if (!link)
-		return;
-	link->path = session->link.path;
-	weft_session_call_on(session, link, NULL);
-}
-
 /* False if there is no other way. */
 static bool take_detour(struct weft_session *session)
 {
@@ -31,6 +20,22 @@ static uint64_t beat_ms(const struct weft_session *session)
 {
 	return (session->state == WEFT_SESSION_OPENING ? weft_slow_beat_ms : weft_quick_beat_ms)(
 		weft_session_settings(session));
+}
+
+static void probe(struct weft_session *session)
+{
+	struct weft_watchdog *watchdog = &session->watchdog;
+	struct weft_link *link =
+		weft_local_may_probe(session->local)
+			? weft_watchdog_next_probe(watchdog, session->local->sessions->buffers)
+			: NULL;
+
+	if (!link) {
+		weft_watchdog_excuse(watchdog, beat_ms(session));
+		return;
+	}
+	link->path = session->link.path;
+	weft_session_call_on(session, link, NULL);
 }
 
 /* The host lives and has not refused our real request, so the peer is only stopped or slow. */
@@ -76,16 +81,17 @@ static void heed_neighbours(struct weft_session *session)
 
 static void on_final_silence(struct weft_session *session)
 {
-	bool is_first = session->state == WEFT_SESSION_OPENING;
+	enum weft_cause cause = session->state == WEFT_SESSION_OPENING ? WEFT_CAUSE_NO_ANSWER
+								       : WEFT_CAUSE_PEER_LOST;
 
-	if (session->state == WEFT_SESSION_EXPIRED)
-		session->watchdog.silent_ms = 0;
-	else
-		weft_session_interrupt(
-			session,
-			(struct weft_failure){FI_EHOSTUNREACH, is_first ? WEFT_CAUSE_NO_ANSWER
-									: WEFT_CAUSE_PEER_LOST},
-			WEFT_OUTCOME_EXPIRE);
+	if (session->state != WEFT_SESSION_EXPIRED) {
+		weft_session_interrupt(session, (struct weft_failure){FI_EHOSTUNREACH, cause},
+				       WEFT_OUTCOME_EXPIRE);
+		return;
+	}
+	/* The ladder starts again, and other sessions may be waiting to probe. */
+	session->watchdog.silent_ms = 0;
+	weft_watchdog_drop_probes(&session->watchdog);
 }
 
 static void climb_ladder(struct weft_session *session)

@@ -12,7 +12,7 @@ static const struct weft_state session_states[] = {
 	[WEFT_SESSION_STOPPING] = {"stopping", "healing parked expired idle closed"},
 	[WEFT_SESSION_HEALING] = {"healing", "open stopping"},
 	[WEFT_SESSION_PARKED] = {"parked", "healing stopping"},
-	[WEFT_SESSION_EXPIRED] = {"expired", "healing stopping"},
+	[WEFT_SESSION_EXPIRED] = {"expired", "opening healing stopping"},
 	[WEFT_SESSION_CLOSED] = {"closed", ""},
 };
 
@@ -151,7 +151,7 @@ void weft_session_activate(struct weft_session *session)
 	/* Only a peer that has never been heard from can be late; one that has gone is dead. */
 	bool may_be_late = !session->remote.was_up && session->local->service != WEFT_CONNECTED;
 
-	if (session->state == WEFT_SESSION_IDLE) {
+	if (weft_session_is_at_rest(session) && !session->stream.id) {
 		weft_log(FI_LOG_DEBUG, FI_LOG_EP_CTRL, "session %p is with %s", (void *)session,
 			 weft_peer_text(session));
 		session->deadline_ms =
@@ -180,6 +180,7 @@ unsigned weft_session_go_up(struct weft_session *session)
 	const struct weft_lane *lane = session->link.lane;
 
 	if (session->remote.is_provisional || !session->stream.id) {
+		session->stream.fruitless = 0;
 		weft_lane_log_choice(lane, local->transports, &local->address,
 				     &session->remote.address);
 		local->stats.connections[lane->transport]++;
@@ -199,12 +200,19 @@ unsigned weft_session_go_up(struct weft_session *session)
 	return WEFT_SESSION_UP;
 }
 
+/* An outage may also come before the first lane. */
+static bool keeps_injects(const struct weft_session *session)
+{
+	return session->txq.unflushed && !weft_link_may_have_traffic(&session->link) &&
+	       session->local->service == WEFT_RELIABLE && weft_local_capped_iface(session->local);
+}
+
 void weft_session_interrupt(struct weft_session *session, struct weft_failure failure,
 			    enum weft_outcome outcome)
 {
 	if (weft_session_is_closed(session))
 		return;
-	if (!session->stream.id)
+	if (!session->stream.id && (outcome != WEFT_OUTCOME_EXPIRE || !keeps_injects(session)))
 		outcome = WEFT_OUTCOME_END;
 	if (weft_session_has_failed(session)) {
 		if (outcome >= WEFT_OUTCOME_LOSE && outcome > session->outcome)

@@ -96,6 +96,23 @@ Test(truth, injects_outlast_an_outage_that_is_longer_than_the_timeout, .fini = m
 	finish();
 }
 
+Test(truth, so_does_one_to_a_peer_that_was_never_reached, .fini = mend_network)
+{
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
+	open_node(&a, (struct options){.port = PORT});
+	a.peer = other_host_at(&a, PORT);
+	meet("open");
+	cut_network();
+	if (!this_host())
+		OK(fi_inject(a.ep, &first, sizeof(first), a.peer));
+	AWAIT(this_host() || stats_of(a.ep).connection_errors);
+	meet("expired");
+	mend_network();
+	if (this_host())
+		expect_number(first);
+	finish();
+}
+
 static void write_and_raise_flag(void)
 {
 	post_rma(patterned(LONG_LENGTH, 2), LONG_LENGTH, window, 0, FI_WRITE);

@@ -38,6 +38,8 @@ struct message {
 	bool nobody_listens;
 };
 
+uint64_t (*probe_delay_ns)(void);
+
 static void travel(void *subject);
 
 static struct message *new_message(enum step step, struct queue_pair *receiver)
@@ -253,7 +255,9 @@ static bool serve_lane(struct message *message, struct weft_lane_event *event)
 	qp->lane.advanced_at_ms = weft_clock_ms();
 	if (message->step == RESOLVED) {
 		message->step = REQUEST;
-		after(between(20 * US, 500 * US), travel, message);
+		after(probe_delay_ns && !message->request.to.port ? probe_delay_ns()
+								  : between(20 * US, 500 * US),
+		      travel, message);
 		return false;
 	}
 	if (!error && qp->has_been_told_of_end)

@@ -21,7 +21,6 @@ struct operation *ledger_add(struct rank *from, struct rank *to, enum kind kind)
 					       .kind = kind,
 					       .from = from,
 					       .to = to,
-					       .had_met = from->has_met[to->number],
 					       .was_always_cut_off =
 						       is_cut_off(from->process.host, to->number)};
 	return &operations[count++];
@@ -102,7 +101,6 @@ void ledger_on_report(struct operation *operation, int error, int cause)
 	operation->operations_when_reported = count;
 	if (error || operation->flags & FI_INJECT)
 		return;
-	operation->from->has_met[operation->to->number] = true;
 	CHECK(operation->kind != READ ||
 		      is_filled_with(operation->buffer, operation->length, pattern_of(operation)),
 	      operation, "has read wrong bytes");
@@ -174,16 +172,15 @@ void ledger_on_anonymous_error(struct rank *rank, const struct fi_cq_err_entry *
 				: rank->was_told_of_loss)[host_number(&peer)] = true;
 }
 
-/* Unless the adapter or a lasting outage loses it, it must be stranded or lack a session. */
+/* Unless the adapter or a lasting outage loses it, it must be stranded. */
 static bool may_be_lost(const struct operation *operation)
 {
 	if (!operation->from->was_told_of_loss[operation->to->number] &&
 	    operation->from->process.activity == POLLING)
 		return false;
 	return plan.has_queue_errors || plan.has_lasting_outage ||
-	       (operation->flags & FI_INJECT &&
-		(operation->kind != SEND || plan.is_ordered || plan.has_little_credit ||
-		 plan.has_fences || (!operation->had_met && plan.has_long_outages)));
+	       (operation->flags & FI_INJECT && (operation->kind != SEND || plan.is_ordered ||
+						 plan.has_little_credit || plan.has_fences));
 }
 
 void ledger_check_help(void)

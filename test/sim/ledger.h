@@ -45,7 +45,7 @@ struct rank {
 	/* By the peer's number. */
 	uint64_t stale_keys[MOST_RANKS];
 	unsigned operations_when_told[MOST_RANKS]; /* Of the latest loss. */
-	bool has_met[MOST_RANKS], was_told_of_loss[MOST_RANKS], was_told_of_gap[MOST_RANKS];
+	bool was_told_of_loss[MOST_RANKS], was_told_of_gap[MOST_RANKS];
 };
 
 extern struct rank *ranks[MOST_RANKS];
@@ -77,7 +77,6 @@ struct operation {
 
 	enum report report;
 	unsigned operations_when_reported;
-	bool had_met; /* When it was posted. */
 	bool was_always_cut_off; /* From then until it was reported. */
 	unsigned effects;
 	bool was_gap_told; /* Before it was received. */
@@ -116,6 +115,9 @@ extern uint64_t faults_end_ns;
 
 void strike(void);
 
-/* job.c and crowd.c. Each is one run, and returns only if that has passed. */
+/* job.c, crowd.c and scenes.c. Each is one run, and returns only if that has passed. */
 void run_job(void);
 void run_crowd(unsigned callers);
+void run_scene(unsigned number);
+
+extern const unsigned scene_count;

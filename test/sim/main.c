@@ -7,9 +7,10 @@
 
 #include "ledger.h"
 
-static const char usage[] = "Usage: simulator FIRST_SEED COUNT | trace SEED | crowd ENDPOINTS\n";
+static const char usage[] =
+	"Usage: simulator FIRST_SEED COUNT | trace SEED | scenes SEEDS | crowd ENDPOINTS\n";
 
-static bool passes(uint64_t seed, bool is_traced, unsigned crowd)
+static bool passes(void (*run)(unsigned), unsigned argument, uint64_t seed, bool is_traced)
 {
 	int status;
 
@@ -17,24 +18,29 @@ static bool passes(uint64_t seed, bool is_traced, unsigned crowd)
 	pid_t child = fork();
 	if (!child) {
 		world_start(seed, is_traced);
-		if (crowd)
-			run_crowd(crowd);
-		else
-			run_job();
+		run(argument);
 		fflush(stdout);
 		_exit(0);
 	}
 	return child > 0 && waitpid(child, &status, 0) == child && !status;
 }
 
-static int run_seeds(uint64_t first, uint64_t count)
+static void run_random_job(WEFT_UNUSED unsigned argument)
+{
+	run_job();
+}
+
+/* Each seed goes to each of the variants of the run. */
+static int run_seeds(void (*run)(unsigned), unsigned variants, uint64_t first, uint64_t count)
 {
 	for (uint64_t seed = first; seed < first + count; seed++) {
-		if (passes(seed, false, 0))
-			continue;
-		passes(seed, true, 0);
-		printf("seed %llu has failed\n", (unsigned long long)seed);
-		return 1;
+		for (unsigned variant = 0; variant < variants; variant++) {
+			if (passes(run, variant, seed, false))
+				continue;
+			passes(run, variant, seed, true);
+			printf("seed %llu has failed\n", (unsigned long long)seed);
+			return 1;
+		}
 	}
 	printf("%llu seeds have passed\n", (unsigned long long)count);
 	return 0;
@@ -51,8 +57,10 @@ int main(int count, char **words)
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	processes_prepare();
 	if (!strcmp(words[1], "trace"))
-		return !passes(number, true, 0);
+		return !passes(run_random_job, 0, number, true);
 	if (!strcmp(words[1], "crowd"))
-		return !passes(1, false, (unsigned)number);
-	return run_seeds(strtoull(words[1], NULL, 10), number);
+		return !passes(run_crowd, (unsigned)number, 1, false);
+	if (!strcmp(words[1], "scenes"))
+		return run_seeds(run_scene, scene_count, 1, number);
+	return run_seeds(run_random_job, 1, strtoull(words[1], NULL, 10), number);
 }

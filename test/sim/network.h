@@ -111,7 +111,10 @@ void queue_pair_stop(struct queue_pair *qp, bool tells);
 /* What has arrived and has not been polled is lost. */
 void nic_lose_queue(struct weft_verbs *verbs);
 
-/* cm.c. The kernel closes what a process that is killed has left open. */
+/* cm.c. If it is set, it says how long each probe takes to arrive. */
+extern uint64_t (*probe_delay_ns)(void);
+
+/* The kernel closes what a process that is killed has left open. */
 void host_kill(struct host *host);
 
 /* It also answers what still comes for that process. */

@@ -194,7 +194,7 @@ static struct fi_info *find_info(struct process_options options)
 {
 	struct fi_info *hints = fi_allocinfo(), *info;
 
-	hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC | FI_FENCE;
+	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | FI_RMA | FI_ATOMIC | FI_FENCE;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->tx_attr->msg_order = options.order;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;

@@ -40,6 +40,9 @@ enum weft_verdict_on_silence weft_watchdog_beat(struct weft_watchdog *watchdog,
 struct weft_link *weft_watchdog_next_probe(struct weft_watchdog *watchdog,
 					   struct weft_pool_set *buffers);
 
+/* Takes back a beat whose probe could not be made, unless an earlier one is still out. */
+void weft_watchdog_excuse(struct weft_watchdog *watchdog, uint64_t beat_ms);
+
 /* For an event of a probe. Returns true if the host has answered. */
 bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event);
 

@@ -107,7 +107,7 @@ struct weft_stream {
 	uint16_t stopped_lane;
 	uint16_t port; /* Where the peer takes those requests, or 0 if it has yet to say. */
 	uint8_t generation, tx_generation, rx_generation; /* Ours, and those of the last RESETs. */
-	uint8_t fruitless : 5; /* Lanes in a row that have delivered nothing of the replay. */
+	uint8_t fruitless : 5; /* Lanes or timeouts in a row that have delivered nothing. */
 	uint8_t has_lost_sends : 1; /* The peer lacks some that its NIC had acknowledged. */
 	uint8_t may_lack_sends : 1; /* A queue of ours has failed, and the peer has yet to hear. */
 	uint8_t prevails : 1; /* When requests cross, ours wins. */

@@ -25,6 +25,7 @@ struct weft_caps {
 	/* A committed packet is with the peer, and room comes back without a poll of ours. */
 	bool commit_delivers;
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
+	bool probes_take_queues;
 	bool has_get;
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
 	bool survives_refusal; /* It tells which request was refused, and salvages the rest. */
@@ -43,7 +44,7 @@ struct weft_iface {
 	struct weft_caps caps;
 	const struct weft_port *port; /* NULL for shared memory. */
 	uint8_t rail; /* Its number among those of its transport. */
-	size_t closed_lanes; /* Those that still hold a queue of the NIC. */
+	size_t stray_queues; /* Those of the NIC that closed lanes still hold, and probes. */
 	struct weft_ud_address ud_address; /* Empty unless it also connects by those. */
 };
 

@@ -170,6 +170,7 @@ struct weft_verbs_lane {
 	uint32_t first_psn;
 	struct weft_private_data private_data; /* Kept until the route is known. */
 	bool is_active, is_patient;
+	bool is_stray; /* It counts among the iface's stray_queues. */
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
@@ -430,6 +431,7 @@ void weft_qp_drop_held(struct weft_qp *qp);
 int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **lane);
 int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **lane);
 void weft_verbs_close(struct weft_lane *lane);
+void weft_verbs_count_as_stray(struct weft_verbs_lane *lane);
 void weft_verbs_lane_free(struct weft_verbs_lane *lane);
 uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
 

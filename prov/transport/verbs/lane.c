@@ -44,6 +44,12 @@ static void abandon_completions(struct weft_verbs_lane *lane)
 		write->completion = NULL;
 }
 
+void weft_verbs_count_as_stray(struct weft_verbs_lane *lane)
+{
+	lane->lane.iface->stray_queues += !lane->is_stray;
+	lane->is_stray = true;
+}
+
 void weft_verbs_close(struct weft_lane *generic)
 {
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
@@ -55,7 +61,7 @@ void weft_verbs_close(struct weft_lane *generic)
 	if (lane->own_qp.ibv) {
 		weft_qp_stop(&lane->own_qp);
 		weft_qp_drop_held(&lane->own_qp);
-		generic->iface->closed_lanes++;
+		weft_verbs_count_as_stray(lane);
 	}
 	if (lane->id) {
 		/* This tells the peer and frees the port now. The queue pair is ours to destroy. */
@@ -73,10 +79,9 @@ void weft_verbs_close(struct weft_lane *generic)
 void weft_verbs_lane_free(struct weft_verbs_lane *lane)
 {
 	weft_list_remove(&lane->closed_node);
-	if (lane->own_qp.ibv) {
+	lane->lane.iface->stray_queues -= lane->is_stray;
+	if (lane->own_qp.ibv)
 		weft_qp_close(lane->verbs, &lane->own_qp);
-		lane->lane.iface->closed_lanes--;
-	}
 	if (lane->send.wr.ud.ah)
 		ibv_destroy_ah(lane->send.wr.ud.ah);
 	free(lane);

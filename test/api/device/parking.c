@@ -62,6 +62,25 @@ static void expect_few_queue_pairs(size_t count)
 	AWAIT(STRICT(connections)() <= CAP);
 }
 
+/* On iWARP, each probe takes a queue pair. */
+Test(parking, asking_whether_stopped_peers_live_keeps_within_twice_the_cap)
+{
+	const size_t count = 8;
+
+	as_if_stopped();
+	setenv("FI_WEFT_TIMEOUT", "1s", 1);
+	open_ranks(count);
+	for (size_t i = 1; i < count; i++) {
+		ranks[i].paused = true;
+		OK(fi_send(ranks->ep, NULL, 0, NULL, i, NULL));
+	}
+	drive_for_ms(2000);
+	for (size_t i = 1; i < count; i++)
+		ranks[i].paused = false;
+	expect_entries(ranks->tx, count - 1);
+	expect_few_queue_pairs(count);
+}
+
 Test(parking, an_all_to_all_of_short_and_long_messages_keeps_within_twice_the_cap)
 {
 	const size_t count = 10;
@@ -170,22 +189,4 @@ Test(parking, no_kind_of_operation_notices_it)
 		finish_round(&of_b);
 	}
 	expect_connections(b.ep, 1);
-}
-
-Test(parking, the_death_of_a_parked_peer_fails_the_receives_that_name_it)
-{
-	struct remote victim = fork_remote(NULL);
-
-	setenv("FI_WEFT_MAX_CONNECTIONS", "1", 1);
-	setenv("FI_WEFT_TIMEOUT", "2s", 1);
-	open_strangers((struct options){.caps = REMOTE_CAPS});
-	open_remote(&victim, NULL);
-	exchange_with(&victim, 8);
-	exchange_with_b(8);
-	AWAIT(STRICT(connections)() == 1);
-	kill_child(victim.child);
-	OK(fi_recv(a.ep, NULL, 0, NULL, victim.address, NULL));
-	AWAIT(fi_cq_read(a.rx, &(struct fi_cq_tagged_entry){0}, 1) == -FI_EAVAIL);
-	EXPECT_RESULT(fi_cq_readerr(a.rx, &(struct fi_cq_err_entry){0}, 0), 1);
-	exchange_with_b(8);
 }

@@ -101,6 +101,8 @@ int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_param
 	lane->is_patient = params->is_patient;
 	lane->traffic_class = params->traffic_class;
 	lane->private_data = *params->private_data;
+	if (!params->to->port && iface->caps.probes_take_queues)
+		weft_verbs_count_as_stray(lane);
 	if (params->ud_lane) {
 		lane->qp = weft_verbs_lane(params->ud_lane)->qp;
 		lane->max_send = verbs->md->port.datagram_size;
@@ -169,7 +171,7 @@ static int on_address(struct weft_verbs_lane *lane)
 /* Nobody accepts a request to port 0. iWARP's drivers look the queue pair up all the same. */
 static bool needs_own_qp(const struct weft_verbs_lane *lane)
 {
-	return !is_datagram(lane) && (rdma_get_dst_port(lane->id) || lane->verbs->md->is_iwarp);
+	return !is_datagram(lane) && (rdma_get_dst_port(lane->id) || lane->is_stray);
 }
 
 static int on_route(struct weft_verbs_lane *lane)
