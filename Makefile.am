@@ -1,14 +1,15 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
 
 AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include \
-	$(FABRIC_CFLAGS) $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) $(NL_CFLAGS) $(NL_ROUTE_CFLAGS)
+	$(FABRIC_CFLAGS) $(IBVERBS_CFLAGS) $(RDMACM_CFLAGS) $(NL_CFLAGS) $(NL_ROUTE_CFLAGS) $(CRYPTO_CFLAGS)
 AM_CFLAGS = -std=c11 -pthread -fvisibility=hidden -Wall -Wextra -Wshadow -Wmissing-prototypes \
 	$(WEFT_CFLAGS)
 
 # All but the entry point, so that the unit tests can link it too.
 noinst_LTLIBRARIES = libweft.la
 libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
-libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) -latomic -ldl
+libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) $(CRYPTO_LIBS) \
+	-latomic -ldl
 libweft_la_SOURCES = $(common_sources) $(verbs_sources)
 
 # The simulator has its own verbs transport.
@@ -79,17 +80,20 @@ common_sources = \
 	include/weft/core/completion.h \
 	include/weft/core/counter.h \
 	include/weft/core/cq.h \
+	include/weft/core/crypto.h \
 	include/weft/core/eq.h \
 	include/weft/core/host.h \
 	include/weft/core/key_table.h \
 	include/weft/core/keys.h \
 	include/weft/core/match.h \
+	include/weft/core/name.h \
 	include/weft/core/operation.h \
 	include/weft/core/report.h \
 	include/weft/core/selector.h \
 	include/weft/core/wait.h \
 	include/weft/core/wire.h \
 	include/weft/link/link.h \
+	include/weft/link/proof.h \
 	include/weft/link/watchdog.h \
 	include/weft/mem/bitset.h \
 	include/weft/mem/cache.h \
@@ -199,15 +203,20 @@ common_sources = \
 	prov/core/av.c \
 	prov/core/completion.c \
 	prov/core/cq.c \
+	prov/core/crypto.c \
 	prov/core/eq.c \
 	prov/core/host.c \
 	prov/core/key_table.c \
 	prov/core/keys.c \
 	prov/core/match.c \
 	prov/core/match_unexpected.c \
+	prov/core/name.c \
 	prov/core/report.c \
+	prov/core/uri.c \
 	prov/core/wire.c \
+	prov/link/gate.c \
 	prov/link/link.c \
+	prov/link/proof.c \
 	prov/link/screen.c \
 	prov/link/watchdog.c \
 	prov/mem/bitset.c \
@@ -269,6 +278,7 @@ common_sources = \
 	prov/session/stream.c \
 	prov/session/stripe.c \
 	prov/session/transfer.c \
+	prov/session/trust.c \
 	prov/session/txq.c \
 	prov/transport/ifaces.c \
 	prov/transport/listeners.c \
@@ -459,7 +469,7 @@ EXTRA_DIST = \
 	test/rig/start \
 	test/rig/strict/run \
 	test/run \
-	test/sim/faults \
+	test/sim/mutations \
 	test/sim/repeats \
 	test/structure \
 	test/version \
@@ -482,13 +492,19 @@ test_unit_tests_SOURCES = \
 	test/unit/match.c \
 	test/unit/mock_transport.c \
 	test/unit/mock_transport.h \
+	test/unit/name.c \
 	test/unit/parse.c \
 	test/unit/pool.c \
 	test/unit/region.c \
 	test/unit/ring.c \
 	test/unit/session.c \
+	test/unit/session_pair.c \
+	test/unit/session_pair.h \
 	test/unit/timer.c \
-	test/unit/tree.c
+	test/unit/tree.c \
+	test/unit/trust.c \
+	test/unit/txq.c \
+	test/unit/watchdog.c
 
 payload_sources = prov/mem/hmem/cuda_driver.c test/api/support/payload.c util/common/gpu.c
 
@@ -560,12 +576,14 @@ test_api_tests_SOURCES = \
 	test/api/peers/impostor.c \
 	test/api/peers/incast.c \
 	test/api/peers/peer.c \
+	test/api/peers/stranger.c \
 	test/api/rma/atomic.c \
 	test/api/rma/closing.c \
 	test/api/rma/order.c \
 	test/api/rma/reference.c \
 	test/api/rma/reference.h \
 	test/api/rma/refusal.c \
+	test/api/rma/secrecy.c \
 	test/api/rma/rma.c \
 	test/api/support/buffers.c \
 	test/api/support/buffers.h \
@@ -585,6 +603,8 @@ test_api_tests_SOURCES = \
 	test/api/support/strict.h \
 	test/api/support/rounds.c \
 	test/api/support/rounds.h \
+	test/api/support/tap.c \
+	test/api/support/tap.h \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
 	test/api/support/window.h
@@ -626,7 +646,7 @@ test_hosts_tests_SOURCES = \
 check_PROGRAMS += test/simulator
 test_simulator_CPPFLAGS = -I$(srcdir)/test/sim $(AM_CPPFLAGS) -I$(srcdir)/prov
 test_simulator_LDFLAGS = -Wl,--wrap=getrandom,--wrap=poll,--wrap=timerfd_settime,--wrap=weft_poller_next,--wrap=weft_agent_join
-test_simulator_LDADD = $(FABRIC_LIBS) -latomic -ldl
+test_simulator_LDADD = $(FABRIC_LIBS) $(CRYPTO_LIBS) -latomic -ldl
 test_simulator_SOURCES = \
 	$(common_sources) \
 	prov/api/provider.c \

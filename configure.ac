@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 m4_define([weft_major], [0])
-m4_define([weft_minor], [2])
+m4_define([weft_minor], [3])
 AC_INIT([weft], [weft_major.weft_minor])
 AC_CONFIG_SRCDIR([prov/api/provider.c])
 AC_CONFIG_AUX_DIR([build-aux])
@@ -27,6 +27,7 @@ AC_DEFUN([WEFT_REQUIRE],
 WEFT_REQUIRE([FABRIC], [libfabric >= 1.17], [libfabric-dev])
 WEFT_REQUIRE([IBVERBS], [libibverbs], [libibverbs-dev])
 WEFT_REQUIRE([RDMACM], [librdmacm], [librdmacm-dev])
+WEFT_REQUIRE([CRYPTO], [libcrypto >= 1.1.1], [libssl-dev])
 WEFT_REQUIRE([NL], [libnl-3.0], [libnl-3-dev])
 WEFT_REQUIRE([NL_ROUTE], [libnl-route-3.0], [libnl-route-3-dev])
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * weft's extension to libfabric: the statistics of an endpoint. fi_weft(7) describes them.
+ * weft's extensions to libfabric: long names, and the statistics of an endpoint. fi_weft(7)
+ * describes them.
  *
  *	struct fi_weft_ops_stats *ops;
  *	struct fi_weft_stats stats;
@@ -19,6 +20,9 @@ extern "C" {
 #endif
 
 #define FI_WEFT_OPS_STATS "weft_stats"
+
+/* The addr_format of names that are opaque, and have room for a secret of 128 bits. */
+#define FI_WEFT_ADDR_LONG (1U << 31 | 0x7766)
 
 struct fid_ep;
 

@@ -18,7 +18,6 @@ struct insertion {
 	size_t position;
 	int inserted;
 	struct weft_host_ips host_ips;
-	struct weft_ud_address ud_address; /* Of the next name. */
 };
 
 static int start_insertion(struct insertion *insertion, struct fid_av *av, fi_addr_t *indices,
@@ -37,25 +36,27 @@ static int finish_insertion(struct insertion *insertion)
 }
 
 /* `status` is the outcome of working out the name. */
-static void insert_next(struct insertion *insertion, const struct weft_address *name, int status)
+static void insert_next(struct insertion *insertion, struct weft_name name, int status)
 {
 	struct weft_domain *domain = insertion->av->domain;
 	fi_addr_t index = FI_ADDR_NOTAVAIL;
 	struct weft_address address;
 
-	if (!status && !name->port)
+	if (!status && !name.address.port)
 		status = weft_refuse(FI_EINVAL, FI_LOG_AV,
 				     "cannot insert %s: no endpoint has port 0",
-				     weft_address_text(name).text);
+				     weft_address_text(&name.address).text);
 	if (!status) {
 		insertion->host_ips.status = 0;
-		address = weft_port_localize_among(&domain->port, name, &insertion->host_ips);
+		address = weft_port_localize_among(&domain->port, &name.address,
+						   &insertion->host_ips);
 		status = insertion->host_ips.status;
 	}
 	if (!status) {
 		weft_domain_lock(domain);
-		status = weft_av_insert(insertion->av, &address, name, insertion->ud_address,
-					&index);
+		if (!name.secret.kind)
+			name.secret = weft_ticket_from(insertion->av, &address);
+		status = weft_av_insert(insertion->av, &address, &name, &index);
 		weft_domain_unlock(domain);
 	}
 	if (insertion->indices)
@@ -71,13 +72,18 @@ static int family_of(struct fid_av *av)
 	return weft_av_of(&av->fid)->domain->port.address.family;
 }
 
+static bool has_long_names(struct fid_av *av)
+{
+	return weft_av_of(&av->fid)->domain->has_long_names;
+}
+
 /* Whether the vector has endpoints, and all of them would be refused by a peer with this mark. */
 static bool is_of_another_job(struct weft_av *av, unsigned mark)
 {
 	weft_domain_lock(av->domain);
 	bool foreign = !weft_list_empty(&av->endpoints);
 	WEFT_FOREACH(struct weft_endpoint, endpoint, &av->endpoints, av_node)
-		foreign &= weft_job_mark(endpoint->base.attr.job_key) != mark;
+		foreign &= weft_job_mark(&endpoint->base.attr.job_key) != mark;
 	weft_domain_unlock(av->domain);
 	return foreign;
 }
@@ -86,16 +92,16 @@ static bool is_of_another_job(struct weft_av *av, unsigned mark)
 static int check_jobs(struct weft_av *av, const char *addresses, size_t count, size_t size)
 {
 	for (size_t i = 0; i < count; i++) {
-		struct weft_address name;
-		unsigned mark;
+		struct weft_name name;
 
-		if (weft_address_import_marked(&name, &mark, addresses + i * size, size) || !mark ||
-		    !is_of_another_job(av, mark))
+		if (weft_name_import(&name, addresses + i * size, size,
+				     av->domain->has_long_names) ||
+		    !name.job_mark || !is_of_another_job(av, name.job_mark))
 			continue;
 		weft_alert(FI_LOG_AV,
 			   "refusing the address %s: its job key is not ours; "
 			   "give every process the same FI_WEFT_JOB_KEY or auth_key",
-			   weft_address_text(&name).text);
+			   weft_address_text(&name.address).text);
 		return -FI_EACCES;
 	}
 	return 0;
@@ -104,7 +110,7 @@ static int check_jobs(struct weft_av *av, const char *addresses, size_t count, s
 static int av_insert(struct fid_av *av, const void *addresses, size_t count, fi_addr_t *indices,
 		     uint64_t flags, void *context)
 {
-	size_t size = weft_sockaddr_size(family_of(av));
+	size_t size = weft_name_size(family_of(av), has_long_names(av));
 	struct insertion insertion;
 	int status = start_insertion(&insertion, av, indices, flags, context);
 
@@ -117,17 +123,15 @@ static int av_insert(struct fid_av *av, const void *addresses, size_t count, fi_
 	if (status)
 		return status;
 	for (size_t i = 0; i < count; i++) {
-		struct weft_address name;
+		struct weft_name name;
 
-		status = weft_address_import(&name, (const char *)addresses + i * size, size);
-		if (status || name.family != family_of(av))
+		status = weft_name_import(&name, (const char *)addresses + i * size, size,
+					  has_long_names(av));
+		if (status || name.address.family != family_of(av))
 			status = weft_refuse(
 				FI_EINVAL, FI_LOG_AV,
 				"address %zu is not a socket address of the domain's family", i);
-		else
-			insertion.ud_address = weft_address_read_ud_address(
-				&name, (const char *)addresses + i * size);
-		insert_next(&insertion, &name, status);
+		insert_next(&insertion, name, status);
 	}
 	return finish_insertion(&insertion);
 }
@@ -136,13 +140,13 @@ static int av_insertsvc(struct fid_av *av, const char *node, const char *service
 			uint64_t flags, void *context)
 {
 	struct insertion insertion;
-	struct weft_address name;
+	struct weft_name name;
 	int status = start_insertion(&insertion, av, index, flags, context);
 
 	if (status)
 		return status;
-	insert_next(&insertion, &name,
-		    weft_address_resolve(&name, node, service, family_of(av), false));
+	status = weft_name_resolve(&name, node, service, family_of(av), false);
+	insert_next(&insertion, name, status);
 	return finish_insertion(&insertion);
 }
 
@@ -159,30 +163,31 @@ static bool count_on(const char *first, size_t steps, char *result, size_t size)
 }
 
 /* Resolves the node that comes so many steps after the first. */
-static int resolve_later_node(struct weft_address *name, const char *first, size_t steps,
+static int resolve_later_node(struct weft_name *name, const char *first, size_t steps,
 			      const char *service, int family)
 {
 	char node[NI_MAXHOST];
 
 	if (!steps || inet_pton(family, first, &(struct in6_addr){0}) == 1) {
-		int status = weft_address_resolve(name, first, service, family, false);
+		int status = weft_name_resolve(name, first, service, family, false);
 
-		if (status || weft_address_advance(name, steps))
+		if (status || weft_address_advance(&name->address, steps))
 			return status;
 	} else if (count_on(first, steps, node, sizeof(node))) {
-		return weft_address_resolve(name, node, service, family, false);
+		return weft_name_resolve(name, node, service, family, false);
 	}
-	return weft_refuse(FI_EINVAL, FI_LOG_AV, "no node comes %zu after \"%s\"", steps, first);
+	return weft_refuse(FI_EINVAL, FI_LOG_AV, "no node comes %zu after \"%.*s\"", steps,
+			   (int)strcspn(first, "?"), first);
 }
 
 /* `status` is the outcome of resolving the first. */
-static void insert_services(struct insertion *insertion, struct weft_address name, size_t count,
+static void insert_services(struct insertion *insertion, struct weft_name name, size_t count,
 			    int status)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (!status && i && !++name.port)
+		if (!status && i && !++name.address.port)
 			status = weft_refuse(FI_EINVAL, FI_LOG_AV, "no port comes after 65535");
-		insert_next(insertion, &name, status);
+		insert_next(insertion, name, status);
 	}
 }
 
@@ -199,7 +204,7 @@ static int av_insertsym(struct fid_av *av, const char *node, size_t nodes, const
 		return weft_refuse(FI_EINVAL, FI_LOG_AV,
 				   "fi_av_insertsym needs a node, a service, and int counts");
 	for (size_t i = 0; count && i < nodes; i++) {
-		struct weft_address name = {0};
+		struct weft_name name = {0};
 
 		status = resolve_later_node(&name, node, i, service, family_of(av));
 		insert_services(&insertion, name, services, status);
@@ -229,23 +234,21 @@ static int av_lookup(struct fid_av *fid, fi_addr_t index, void *buffer, size_t *
 	struct weft_av *av = weft_av_of(&fid->fid);
 
 	weft_domain_lock(av->domain);
-	const struct weft_address *address = weft_av_name_at(av, index & av->index_mask);
-	if (address)
-		weft_address_copy_out_with_ud_address(
-			address, weft_av_ud_address_at(av, index & av->index_mask), buffer, length);
+	struct weft_name name = weft_av_name_at(av, index & av->index_mask);
 	weft_domain_unlock(av->domain);
-	return address ? 0
-		       : weft_refuse(FI_EINVAL, FI_LOG_AV,
-				     "cannot look up an address that is not in the vector");
+	if (!name.address.family)
+		return weft_refuse(FI_EINVAL, FI_LOG_AV,
+				   "cannot look up an address that is not in the vector");
+	weft_name_export(&name, has_long_names(fid), buffer, length);
+	return 0;
 }
 
-static const char *av_straddr(WEFT_UNUSED struct fid_av *av, const void *sockaddr, char *buffer,
-			      size_t *length)
+static const char *av_straddr(struct fid_av *av, const void *bytes, char *buffer, size_t *length)
 {
-	struct weft_address address = {0};
+	struct weft_name name;
 
-	weft_address_import(&address, sockaddr, sizeof(union weft_sockaddr));
-	*length = (size_t)weft_address_print_uri(&address, buffer, buffer ? *length : 0) + 1;
+	weft_name_import(&name, bytes, SIZE_MAX, has_long_names(av));
+	*length = (size_t)weft_name_print(&name, buffer, buffer ? *length : 0) + 1;
 	return buffer;
 }
 

@@ -56,18 +56,22 @@ static ssize_t cq_readfrom(struct fid_cq *cq, void *entries, size_t count, fi_ad
 }
 
 /*
- * An error's data is the peer's socket address. A buffer that is too small for it gets nothing.
- * A cancellation has none: programs read those into entries that they have not initialised.
+ * An error's data is the peer's name, without a secret. A buffer that is too small for it gets
+ * nothing. A cancellation has none: programs read those into entries that they have not
+ * initialised.
  */
 static void write_error_data(struct weft_cq *cq, const struct weft_cq_entry *error,
 			     struct fi_cq_err_entry *entry)
 {
 	bool has_size = FI_VERSION_GE(cq->domain->fabric->fid.api_version, FI_VERSION(1, 5));
-	size_t length = error->failure.error == FI_ECANCELED &&
-					error->failure.cause != WEFT_CAUSE_BEHIND_FAILURE
-				? 0
-				: weft_address_export(&error->peer, &cq->last_error_data);
+	size_t length = 0;
 
+	if (error->peer.family && (error->failure.error != FI_ECANCELED ||
+				   error->failure.cause == WEFT_CAUSE_BEHIND_FAILURE)) {
+		length = sizeof(cq->last_error_data);
+		weft_name_export(&(struct weft_name){.address = error->peer},
+				 cq->domain->has_long_names, &cq->last_error_data, &length);
+	}
 	if (!has_size || !entry->err_data_size || !entry->err_data)
 		entry->err_data = length ? &cq->last_error_data : NULL;
 	else if (length > entry->err_data_size)

@@ -87,26 +87,32 @@ static struct fi_ops_domain domain_calls = {
 static int start(struct weft_domain *domain, const struct fi_info *info, const void *caller)
 {
 	const struct fi_domain_attr *wanted = info->domain_attr;
+	struct weft_job_key own_key = {0};
 	int status = weft_settings_load(&domain->settings);
 
 	if (!status)
 		status = weft_info_port(info, &domain->settings, &domain->port);
+	if (!status)
+		status = weft_attributes_job_key_or_setting(info, &domain->settings,
+							    &domain->job_key);
+	if (!status)
+		status = weft_attributes_job_key(
+			&(struct fi_info){.domain_attr = info->domain_attr}, &own_key);
 	if (!status && info->caps & FI_HMEM)
 		status = weft_hmem_open(wanted->mr_mode & FI_MR_HMEM, &domain->hmem);
 	if (status)
 		return status;
+	domain->has_long_names = weft_info_has_long_names(info);
 	weft_quirks_adapt_domain(domain, info, caller);
 	domain->traffic_class =
 		weft_attributes_traffic_class(info, (uint8_t)domain->settings.traffic_class);
-	domain->job_key = weft_attributes_job_key(info, domain->settings.job_key);
 	/* Every finer threading model lets two threads into one worker. */
 	domain->threaded = wanted->threading != FI_THREAD_DOMAIN;
 	domain->unified = wanted->control_progress == PROGRESS_CONTROL_UNIFIED;
 	domain->automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
 			    wanted->data_progress == FI_PROGRESS_AUTO;
 	status = weft_domain_start(domain, weft_attributes_mr_bits(wanted->mr_mode));
-	domain->keys.auth_key =
-		weft_attributes_job_key(&(struct fi_info){.domain_attr = info->domain_attr}, 0);
+	domain->keys.auth_key = own_key.id;
 	return status;
 }
 

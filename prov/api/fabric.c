@@ -43,8 +43,12 @@ static struct fi_ops_fabric fabric_calls = {
 
 int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **result, void *context)
 {
+	/* Secrets would be known to all. */
+	if (!weft_unique_number()) {
+		weft_alert(FI_LOG_FABRIC, "the kernel gives no random numbers; permit getrandom");
+		return -FI_EPERM;
+	}
 	struct weft_fabric *fabric = weft_object_alloc(sizeof(*fabric));
-
 	if (!fabric)
 		return -FI_ENOMEM;
 	fabric->fid = (struct fid_fabric){

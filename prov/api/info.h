@@ -79,15 +79,21 @@ struct weft_address weft_port_destination(const struct weft_port *port, enum fi_
 int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
 		      struct weft_address *address);
 int weft_own_name_in(const struct weft_port *port, enum fi_ep_type type, const void *sockaddr,
-		     size_t length, struct weft_address *address);
+		     size_t length, bool is_long, struct weft_name *name);
 int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
 
-/* The address to give an endpoint on this port. */
+/* The name to give an endpoint on this port. */
 int weft_info_source(const struct fi_info *info, const struct weft_port *port,
-		     struct weft_address *address);
+		     struct weft_name *name);
 
-/* Replaces an address that an info owns. */
-int weft_info_set_address(const struct weft_address *address, void **field, size_t *length);
+/* These replace an address that an info owns, in the info's format. */
+int weft_info_set_source(struct fi_info *info, const struct weft_name *name);
+int weft_info_set_destination(struct fi_info *info, const struct weft_name *name);
+
+static inline bool weft_info_has_long_names(const struct fi_info *info)
+{
+	return info->addr_format == FI_WEFT_ADDR_LONG;
+}
 
 /* attributes.c */
 
@@ -104,8 +110,11 @@ int weft_attributes_mr_bits(int mr_mode);
 
 size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port *port);
 
-/* The digest of the endpoint's or the domain's auth_key if there is one, else the fallback. */
-uint64_t weft_attributes_job_key(const struct fi_info *info, uint64_t fallback);
+/* Replaces the key by the endpoint's or the domain's auth_key, if there is one. */
+int weft_attributes_job_key(const struct fi_info *info, struct weft_job_key *key);
+int weft_attributes_job_key_or_setting(const struct fi_info *info,
+				       const struct weft_settings *settings,
+				       struct weft_job_key *key);
 
 /* The type-of-service byte for the info's transmit or domain class, or else the fallback. */
 uint8_t weft_attributes_traffic_class(const struct fi_info *info, uint8_t fallback);

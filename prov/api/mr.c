@@ -94,13 +94,15 @@ static int check_request(const struct weft_domain *domain, const struct fi_mr_at
 }
 
 /* A caller from before libfabric 1.5 has no such members. */
-static uint64_t auth_key_for(const struct weft_domain *domain, const struct fi_mr_attr *attr)
+static int take_auth_key(struct weft_mr *mr, const struct fi_mr_attr *attr)
 {
-	bool has_own = FI_VERSION_GE(domain->fabric->fid.api_version, FI_VERSION(1, 5)) &&
-		       attr->auth_key && attr->auth_key_size;
+	struct weft_job_key key = {.id = mr->domain->keys.auth_key};
+	int status = FI_VERSION_GE(mr->domain->fabric->fid.api_version, FI_VERSION(1, 5))
+			     ? weft_job_key_derive(&key, attr->auth_key, attr->auth_key_size)
+			     : 0;
 
-	return has_own ? weft_hash_bytes(attr->auth_key, attr->auth_key_size)
-		       : domain->keys.auth_key;
+	mr->auth_key = key.id;
+	return status;
 }
 
 /* The driver knows better than the attributes where the memory is, so it is always asked. */
@@ -160,8 +162,9 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		return status ? status : -FI_ENOMEM;
 	mr->fid = (struct fid_mr){{FI_CLASS_MR, attr->context, &mr_ops}, NULL, attr->requested_key};
 	mr->domain = domain;
-	mr->auth_key = auth_key_for(domain, attr);
-	status = domain->hmem ? locate(mr, attr, flags) : 0;
+	status = take_auth_key(mr, attr);
+	if (!status && domain->hmem)
+		status = locate(mr, attr, flags);
 	weft_domain_lock(domain);
 	if (!status)
 		status = describe(mr, attr);

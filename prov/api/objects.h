@@ -59,7 +59,8 @@ struct weft_ep {
 	uint64_t caps;
 	uint64_t barred_caps; /* What it cannot be asked for: all, until it is enabled. */
 	enum fi_ep_type type;
-	struct weft_address wanted_address, wanted_peer; /* From the info. */
+	struct weft_name wanted_name; /* These two are from the info. */
+	struct weft_address wanted_peer;
 	struct weft_counter *counters[WEFT_COUNTED_KINDS];
 	struct weft_av *av;
 	struct weft_eq *eq;
@@ -128,7 +129,6 @@ int weft_ep_open_ops(struct fid *fid, const char *name, uint64_t flags, void **o
 void weft_ep_unbind_all(struct weft_ep *ep);
 
 /* The caller holds the whole domain for these. Claiming or enabling twice does no harm. */
-int weft_ep_set_address(struct weft_ep *ep, const struct weft_address *address);
 int weft_ep_claim_address(struct weft_ep *ep);
 int weft_ep_enable(struct weft_ep *ep);
 

@@ -41,6 +41,15 @@ bool weft_quirk_may_leave_host(const struct weft_settings *settings)
 	return APPLIES(settings, is_rank_of_job(), "a rank of a job is taken to need other hosts");
 }
 
+bool weft_quirk_lengthens_names(const struct weft_settings *settings, const struct fi_info *hints)
+{
+	return APPLIES(settings,
+		       asks_like_mpi(hints) && hints->caps & FI_TAGGED &&
+			       hints->addr_format == FI_FORMAT_UNSPEC && hints->ep_attr &&
+			       hints->ep_attr->type == FI_EP_RDM,
+		       "an MPI that leaves the address format open is offered long names");
+}
+
 static bool read_variable(const char *name, bool (*parse)(struct weft_span, uint64_t *),
 			  uint64_t *value)
 {
@@ -126,6 +135,9 @@ void weft_quirks_adapt_domain(struct weft_domain *domain, const struct fi_info *
 	struct weft_settings *settings = &domain->settings;
 	bool serves_mpi = is_mpi(info, caller);
 
+	/* None of them looks at the format, and Open MPI's two components may share a domain. */
+	domain->has_long_names |=
+		APPLIES(settings, is_in_mpi_library(caller), "an MPI's endpoints have long names");
 	/* Under MPI's rules, nobody touches a write's target before it is known to be done. */
 	if (settings->repeat_writes == WEFT_AUTO)
 		settings->repeat_writes =
@@ -156,7 +168,8 @@ void weft_quirks_adapt_cq(const struct weft_ep *ep, struct weft_cq *cq, uint64_t
 bool weft_quirk_marks_name(const struct weft_ep *ep)
 {
 	return APPLIES(&ep->domain->settings,
-		       ep->av && ep->tx.cq && ep->tx.cq->reader_needs_contexts &&
-			       ep->endpoint->base.attr.job_key != weft_hash_bytes("", 0),
+		       ep->domain->has_long_names && ep->av && ep->tx.cq &&
+			       ep->tx.cq->reader_needs_contexts &&
+			       ep->endpoint->base.attr.job_key.id,
 		       "an MPI's name carries a mark of its job key");
 }

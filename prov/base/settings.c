@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "weft/base/hash.h"
 #include "weft/base/log.h"
 #include "weft/base/memlock.h"
 #include "weft/base/parse.h"
@@ -45,6 +44,8 @@ static const struct setting table[] = {
 	 "The queue pairs that an endpoint keeps open; 0 chooses by ulimit -l and the device"},
 	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,
 	 "The memory that an endpoint spends on messages that no receive has matched"},
+	{"ADMIT_ALL", WEFT_SETTING_SWITCH, FIELD(admit_all), "no", 0,
+	 "Take callers that know only an endpoint's IP and port, and not its whole name"},
 	{"JOB_KEY", WEFT_SETTING_KEY, FIELD(job_key), "", 0,
 	 "Endpoints connect only if this text is the same for both"},
 	{"SHM_DIRECT_COPY", WEFT_SETTING_SWITCH, FIELD(shm_direct_copy), "yes", 0,
@@ -179,8 +180,6 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 	case WEFT_SETTING_TRANSPORTS:
 		return weft_parse_set(transport_names, span, value);
 	case WEFT_SETTING_KEY:
-		*value = weft_hash_bytes(span.start, span.length);
-		return true;
 	case WEFT_SETTING_DEVICES:
 		*value = 0;
 		return true;
@@ -222,7 +221,7 @@ static bool load_one(const struct setting *setting, void *field)
 	const char *text = text_of(setting);
 	size_t *value = field;
 
-	if (setting->kind == WEFT_SETTING_DEVICES) {
+	if (setting->kind == WEFT_SETTING_DEVICES || setting->kind == WEFT_SETTING_KEY) {
 		*(const char **)field = text;
 		return true;
 	}

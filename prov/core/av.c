@@ -6,13 +6,12 @@
 struct entry {
 	struct weft_list node;
 	struct weft_address address;
-	/* A name with a UD address is the peer's own address, and so need not be kept. */
+	struct weft_secret secret;
+	bool has_synonym; /* The application's name is another address, such as localhost. */
+	uint16_t lid;
 	union {
-		struct weft_address name;
-		struct {
-			uint16_t no_family;
-			struct weft_ud_address ud_address;
-		};
+		uint32_t queue_pair;
+		uint32_t synonym; /* Its index. */
 	};
 };
 
@@ -27,6 +26,11 @@ void weft_av_init(struct weft_av *av, unsigned context_bits)
 							      .entry_size = sizeof(struct entry),
 							      .region_entries = 1024,
 							      .order = WEFT_POOL_LOWEST_INDEX});
+	weft_pool_init(&av->synonyms,
+		       &(struct weft_pool_attr){.name = "synonyms",
+						.entry_size = sizeof(struct weft_address),
+						.region_entries = 64,
+						.order = WEFT_POOL_LOWEST_INDEX});
 	weft_hash_init(&av->by_address, hash_of);
 	weft_list_init(&av->endpoints);
 	av->index_mask = UINT64_MAX >> context_bits;
@@ -37,22 +41,36 @@ void weft_av_destroy(struct weft_av *av)
 	for (size_t index = 0; weft_pool_in_use(&av->entries); index++)
 		weft_av_remove(av, index);
 	weft_pool_destroy(&av->entries);
+	weft_pool_destroy(&av->synonyms);
 	weft_hash_destroy(&av->by_address);
 }
 
+static bool add_synonym(struct weft_av *av, struct entry *entry, const struct weft_address *address)
+{
+	struct weft_address *synonym = weft_pool_get(&av->synonyms);
+
+	if (!synonym)
+		return false;
+	*synonym = *address;
+	entry->synonym = (uint32_t)weft_pool_index(synonym);
+	return true;
+}
+
 int weft_av_insert(struct weft_av *av, const struct weft_address *address,
-		   const struct weft_address *name, struct weft_ud_address ud_address,
-		   fi_addr_t *index)
+		   const struct weft_name *name, fi_addr_t *index)
 {
 	struct entry *entry = weft_pool_get(&av->entries);
 
 	if (!entry)
 		return -FI_ENOMEM;
-	entry->address = *address;
-	entry->name = *name;
-	if (ud_address.queue_pair && weft_address_equal(address, name)) {
-		entry->no_family = AF_UNSPEC;
-		entry->ud_address = ud_address;
+	*entry = (struct entry){.address = *address,
+				.secret = name->secret,
+				.has_synonym = !weft_address_equal(address, &name->address),
+				.lid = (uint16_t)name->ud_address.lid,
+				.queue_pair = name->ud_address.queue_pair};
+	if (entry->has_synonym && !add_synonym(av, entry, &name->address)) {
+		weft_pool_put(entry);
+		return -FI_ENOMEM;
 	}
 	weft_hash_insert(&av->by_address, &entry->node, hash_of(&av->by_address, &entry->node));
 	*index = weft_pool_index(entry);
@@ -65,6 +83,8 @@ void weft_av_remove(struct weft_av *av, fi_addr_t index)
 
 	if (!entry)
 		return;
+	if (entry->has_synonym)
+		weft_pool_put(weft_pool_at(&av->synonyms, entry->synonym));
 	weft_hash_remove(&av->by_address, &entry->node);
 	weft_pool_put(entry);
 }
@@ -76,20 +96,18 @@ const struct weft_address *weft_av_at(const struct weft_av *av, fi_addr_t index)
 	return entry ? &entry->address : NULL;
 }
 
-const struct weft_address *weft_av_name_at(const struct weft_av *av, fi_addr_t index)
+struct weft_name weft_av_name_at(const struct weft_av *av, fi_addr_t index)
 {
 	const struct entry *entry = weft_pool_at(&av->entries, index);
 
 	if (!entry)
-		return NULL;
-	return entry->name.family ? &entry->name : &entry->address;
-}
-
-struct weft_ud_address weft_av_ud_address_at(const struct weft_av *av, fi_addr_t index)
-{
-	const struct entry *entry = weft_pool_at(&av->entries, index);
-
-	return entry && !entry->name.family ? entry->ud_address : (struct weft_ud_address){0};
+		return (struct weft_name){0};
+	struct weft_name name = {.address = entry->address, .secret = entry->secret};
+	if (entry->has_synonym)
+		name.address = *(struct weft_address *)weft_pool_at(&av->synonyms, entry->synonym);
+	else
+		name.ud_address = (struct weft_ud_address){entry->queue_pair, entry->lid};
+	return name;
 }
 
 WEFT_NOINLINE fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address)

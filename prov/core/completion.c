@@ -16,6 +16,10 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_REJECTED] = "the peer rejected the connection",
 		[WEFT_CAUSE_VERSION] = "the peer speaks another version of weft's protocol",
 		[WEFT_CAUSE_JOB_KEY] = "the peer belongs to another job or user",
+		[WEFT_CAUSE_STRANGER] =
+			"the peer takes only callers that have its whole name, unless it has FI_WEFT_ADMIT_ALL",
+		[WEFT_CAUSE_IMPOSTOR] =
+			"what answers at the peer's address cannot prove that it is the peer",
 		[WEFT_CAUSE_PEER_CLOSED] = "the peer closed its endpoint",
 		[WEFT_CAUSE_PEER_LOST] = "the connection to the peer was lost",
 		[WEFT_CAUSE_MALFORMED] = "the peer sent a malformed packet",

@@ -36,7 +36,8 @@ uint32_t weft_host_digest(void)
 	if (!host[0] || stat("/proc/thread-self/ns/net", &network))
 		return UNKNOWN_HOST;
 	host[1] = network.st_ino;
-	return (uint32_t)weft_max((uint32_t)weft_hash_bytes(host, sizeof(host)), UNKNOWN_HOST + 1);
+	return (uint32_t)weft_max(weft_hash_bytes(host, sizeof(host)) & WEFT_HOST_MASK,
+				  UNKNOWN_HOST + 1);
 }
 
 bool weft_hosts_differ(uint32_t one, uint32_t other)

@@ -5,11 +5,6 @@
 
 #include "weft/mem/pages.h"
 
-/* No process has addresses there. Pinning that many bytes takes years, so a wrap is harmless. */
-#define FIRST_ALIAS ((uint64_t)1 << 60)
-#define ALIASES ((uint64_t)1 << 62)
-#define LARGEST_PAGE (1024 * WEFT_MIB)
-
 _Static_assert(WEFT_MAX_BACKENDS == WEFT_MAX_RAILS, "a rail's number is that of its back end");
 
 /* The caller holds the memory's mutex. */
@@ -25,7 +20,7 @@ static struct weft_region *map_chunk(const struct weft_key_table *table, size_t 
 	if (region)
 		weft_region_share(region, table->nics, start->keys);
 	if (region && region->attached) {
-		start->address = (uintptr_t)base;
+		start->address = weft_region_address(region, base);
 		return region;
 	}
 	if (region)
@@ -81,31 +76,16 @@ struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32
 	return entries ? &entries[index - first] : NULL;
 }
 
-/* It keeps the buffer's alignment, so that the device can map huge pages as such. */
-static uint64_t new_alias(struct weft_key_table *table, const struct iovec *buffer)
-{
-	uint64_t alignment = (uint64_t)1 << weft_log2_ceil(weft_min(
-				     weft_max(buffer->iov_len, WEFT_ALIAS_BLOCK), LARGEST_PAGE));
-	uint64_t offset = weft_align_up(table->aliases_used, alignment) +
-			  (uintptr_t)buffer->iov_base % alignment;
-
-	table->aliases_used = (offset + weft_min(buffer->iov_len, ALIASES)) % ALIASES;
-	return FIRST_ALIAS + offset;
-}
-
 struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
-					  struct weft_key_entry *entry)
+					  struct weft_nic_address *start, uint64_t *is_direct)
 {
-	uint64_t used = table->aliases_used;
-
 	if (!region)
 		return NULL;
-	region->alias = new_alias(table, &(struct iovec){region->base, region->length});
-	entry->start.address = region->alias;
-	if (weft_region_expose(region, table->nics, entry->start.keys, &entry->is_direct))
+	if (weft_region_expose(region, table->nics, start->keys, is_direct)) {
+		start->address = weft_region_address(region, region->base);
 		return region;
-	entry->start = (struct weft_nic_address){0};
-	table->aliases_used = used;
+	}
+	*start = (struct weft_nic_address){0};
 	weft_region_close(region);
 	return NULL;
 }

@@ -8,9 +8,6 @@
 /* With all of these a peer needs only the key, and the pages stay where they were registered. */
 #define NIC_MODE (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
 
-/* Any odd number keeps keys distinct. This one keeps a mistyped key from being a valid one. */
-#define SCATTER 0x9e3779b97f4a7c15
-
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
 	return weft_hash_mix(WEFT_CONTAINER(node, struct weft_mr, node)->fid.key);
@@ -21,7 +18,6 @@ void weft_keys_init(struct weft_keys *keys, struct weft_memory *memory, int mr_m
 	*keys = (struct weft_keys){
 		.mr_mode = mr_mode,
 		.memory = memory,
-		.serial = weft_unique_number(),
 		.table = {.memory = memory, .nics = (mr_mode & NIC_MODE) == NIC_MODE ? nics : 0}};
 	weft_hash_init(&keys->by_key, hash_of);
 	weft_pool_init(&keys->slots, &(struct weft_pool_attr){.name = "key slots",
@@ -63,19 +59,27 @@ bool weft_mr_needs_processor(const struct weft_keys *keys, const struct weft_mr 
 }
 
 /* What a NIC cannot pin or guard is served by our processor, like all under the caller's keys. */
-static void list(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer)
+static bool list(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer)
 {
+	struct weft_veil veil;
+
 	*mr->entry = (struct weft_key_entry){
 		.origin = mr->origin, .length = mr->length, .access = mr->access};
+	if (!weft_wire_veil(mr->entry, mr->fid.key, &veil))
+		return false;
+	/* Peers may read the entry at any moment, so nothing is ever there without its veil. */
+	struct weft_nic_address start = {0};
 	if (may_be_exposed(keys, mr))
 		mr->exposed = weft_key_table_expose(
 			&keys->table,
 			weft_region_open(keys->memory, buffer,
 					 nic_access(mr->access, WEFT_ACCESS_REMOTE_WRITE),
 					 &mr->allocation),
-			mr->entry);
-	weft_wire_veil(&mr->entry->start, mr->fid.key);
-	mr->entry->key_digest = weft_wire_key_digest(mr->fid.key);
+			&start, &mr->entry->is_direct);
+	weft_wire_apply_veil(&start, &veil);
+	mr->entry->start = start;
+	mr->entry->key_digest = veil.key_digest;
+	return true;
 }
 
 static void choose_key(struct weft_keys *keys, struct weft_mr *mr)
@@ -83,10 +87,15 @@ static void choose_key(struct weft_keys *keys, struct weft_mr *mr)
 	uint32_t index = (uint32_t)weft_pool_index(mr->slot);
 
 	mr->entry = weft_key_table_entry(&keys->table, index);
-	/* Counting in the upper bits, a key comes back only after 2^40 regions. */
+	uint64_t fixed = WEFT_KEY_CHUNKS, random = ~(uint64_t)WEFT_KEY_CHUNKS;
+	if (mr->entry) {
+		unsigned chunk = weft_wire_key_chunk(index);
+
+		fixed = (uint64_t)index << WEFT_KEY_CHUNK_BITS | chunk;
+		random = -((uint64_t)WEFT_FIRST_KEY_ENTRIES << chunk << WEFT_KEY_CHUNK_BITS);
+	}
 	do
-		mr->fid.key = ++keys->serial * SCATTER * (WEFT_KEY_UNLISTED + 1) |
-			      (mr->entry ? index : WEFT_KEY_UNLISTED);
+		mr->fid.key = (weft_unique_number() & random) | fixed;
 	while (mr->fid.key == FI_KEY_NOTAVAIL || weft_keys_find(keys, mr->fid.key));
 }
 
@@ -103,14 +112,16 @@ int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct io
 	mr->base = buffer->iov_base;
 	mr->origin = keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->base : 0;
 	mr->length = buffer->iov_len;
+	if (keys->mr_mode & FI_MR_PROV_KEY)
+		choose_key(keys, mr);
+	if (mr->entry && !list(keys, mr, buffer)) {
+		weft_pool_put(mr->slot);
+		return -FI_ENOMEM;
+	}
 	if (weft_mr_is_allocated(keys, mr))
 		mr->region = weft_region_open(keys->memory, buffer,
 					      nic_access(access, WEFT_ACCESS_LOCAL_WRITE),
 					      &mr->allocation);
-	if (keys->mr_mode & FI_MR_PROV_KEY)
-		choose_key(keys, mr);
-	if (mr->entry)
-		list(keys, mr, buffer);
 	weft_hash_insert(&keys->by_key, &mr->node, weft_hash_mix(mr->fid.key));
 	return 0;
 }

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/core/wire.h"
 
+#include "weft/core/crypto.h"
+
 #define BUFFER_HEAD offsetof(struct weft_wire_buffer, iov)
 
 size_t weft_wire_encode_buffer(const struct weft_remote_buffer *buffer,
@@ -70,10 +72,23 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 	return true;
 }
 
-void weft_wire_veil(struct weft_nic_address *start, uint64_t key)
+_Static_assert(sizeof(struct weft_veil) == WEFT_MAC_SIZE, "a veil is one digest");
+
+bool weft_wire_veil(const struct weft_key_entry *entry, uint64_t key, struct weft_veil *veil)
 {
+	const uint64_t secret[] = {key, entry->origin}, text[] = {entry->length, entry->access};
+
+	if (!weft_hmac(secret, sizeof(secret), text, sizeof(text), veil))
+		return false;
+	veil->key_digest |= 1;
+	return true;
+}
+
+void weft_wire_apply_veil(struct weft_nic_address *start, const struct weft_veil *veil)
+{
+	start->address ^= veil->mask.address;
 	for (size_t rail = 0; rail < WEFT_MAX_RAILS; rail++)
-		start->keys[rail] ^= (uint32_t)weft_hash_mix(weft_hash_mix(key + rail));
+		start->keys[rail] ^= veil->mask.keys[rail];
 }
 
 static const struct weft_failure refusals[] = {

@@ -52,6 +52,7 @@ int weft_link_call(struct weft_link *link, struct weft_ifaces *ifaces, unsigned 
 	if (hello)
 		weft_wire_encode_hello(hello, &request);
 	params.private_data = &request;
+	params.is_knock = hello && hello->service == WEFT_KNOCK;
 	int status = weft_ifaces_connect(ifaces, transports, link->path.own, &params, &lane);
 	if (!status)
 		take_lane(link, ifaces, lane, WEFT_LINK_CALLING);
@@ -59,14 +60,17 @@ int weft_link_call(struct weft_link *link, struct weft_ifaces *ifaces, unsigned 
 }
 
 int weft_link_accept(struct weft_link *link, struct weft_ifaces *ifaces,
-		     struct weft_connreq *connreq, struct weft_hello reply, void *owner)
+		     struct weft_connreq *connreq, struct weft_hello *reply, struct weft_seal seal,
+		     void *owner)
 {
 	struct weft_iface *iface = weft_ifaces_called(ifaces, connreq);
 	struct weft_private_data private_data;
 	struct weft_lane *lane;
 
-	reply.rail = iface->rail % WEFT_MAX_RAILS;
-	weft_wire_encode_hello(&reply, &private_data);
+	reply->rail = iface->rail % WEFT_MAX_RAILS;
+	if (seal.key)
+		weft_seal_hello(reply, seal);
+	weft_wire_encode_hello(reply, &private_data);
 	int status = iface->ops->connections.accept(iface, connreq, &private_data, owner, &lane);
 	if (!status || status == -FI_EINPROGRESS)
 		take_lane(link, ifaces, lane, WEFT_LINK_ACCEPTING);

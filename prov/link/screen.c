@@ -21,7 +21,7 @@ static enum weft_reject_reason object(const struct weft_connreq *connreq,
 }
 
 static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigned services,
-				     uint64_t job_key, struct weft_hello *hello)
+				     struct weft_hello *hello)
 {
 	if (!weft_wire_decode_hello(&connreq->private_data, hello) ||
 	    !weft_sockaddr_size(connreq->from.family))
@@ -33,14 +33,9 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigne
 			   WEFT_WIRE_VERSION);
 		return WEFT_REJECT_VERSION;
 	}
-	if (hello->job_key != job_key) {
-		weft_alert(FI_LOG_EP_CTRL,
-			   "refusing a request from %s: its job key is not ours; "
-			   "give every process the same FI_WEFT_JOB_KEY or auth_key",
-			   weft_address_ip_text(&connreq->from).text);
-		return WEFT_REJECT_JOB_KEY;
-	}
-	if (hello->service > WEFT_STRIPE || !(services & WEFT_SERVICE_BIT(hello->service)))
+	unsigned service = hello->service == WEFT_KNOCK ? hello->knock.service : hello->service;
+	if ((service >= WEFT_KNOCK && service != hello->service) ||
+	    !(services & WEFT_SERVICE_BIT(service)))
 		return object(connreq, WEFT_REJECT_REFUSED, ": it is another type of endpoint");
 	/* Other types of endpoint connect back. */
 	if (connreq->exceeds_mtu && hello->service == WEFT_CONNECTED)
@@ -48,16 +43,16 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigne
 	return WEFT_REJECT_NONE;
 }
 
-bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, uint64_t job_key,
-			 struct weft_hello *hello)
+bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, struct weft_hello *hello)
 {
 	static const uint8_t none[sizeof(hello->own_ip)];
-	enum weft_reject_reason reason = judge(connreq, services, job_key, hello);
+	enum weft_reject_reason reason = judge(connreq, services, hello);
 
 	if (reason) {
 		weft_connreq_refuse(connreq, reason, NULL, 0);
 		return false;
 	}
+	connreq->source = connreq->from;
 	connreq->from.port = hello->port;
 	if (hello->service != WEFT_CONNECTED && memcmp(hello->own_ip, none, sizeof(none)) != 0) {
 		memcpy(connreq->from.ip, hello->own_ip, sizeof(none));
@@ -65,17 +60,4 @@ bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, uint64
 		connreq->ud_address = (struct weft_ud_address){0};
 	}
 	return true;
-}
-
-struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_key,
-				       struct weft_hello *hello)
-{
-	struct weft_watch *watch = weft_poller_next(poller);
-	struct weft_lane_event event;
-
-	if (!watch || !watch->serve(watch, &event))
-		return NULL;
-	return weft_connreq_screen(event.connreq, WEFT_SERVICE_BIT(WEFT_CONNECTED), job_key, hello)
-		       ? event.connreq
-		       : NULL;
 }

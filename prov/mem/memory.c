@@ -38,6 +38,7 @@ void weft_memory_init(struct weft_memory *memory, const struct weft_settings *se
 	memory->loses_pages_at_fork = false;
 	weft_list_init(&memory->fork_node);
 	memory->backend_count = 0;
+	memory->ignores_aliases = false;
 	memory->hmem = NULL;
 	memory->must_trim = false;
 	weft_trimmer_init(&memory->trimmer);
@@ -59,6 +60,7 @@ int weft_memory_add_backend(struct weft_memory *memory, struct weft_backend *bac
 	if (memory->backend_count == WEFT_MAX_BACKENDS)
 		return -FI_ENOSPC;
 	backend->memory = memory;
+	memory->ignores_aliases |= backend->ignores_aliases;
 	backend->slot = memory->backend_count++;
 	memory->backends[backend->slot] = backend;
 	return 0;
@@ -246,7 +248,8 @@ void weft_mrs_release(struct weft_mrs *mrs)
 	}
 }
 
-void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, uint32_t keys[][WEFT_MAX_BACKENDS])
+void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, struct weft_iov *pieces,
+		    uint32_t keys[][WEFT_MAX_BACKENDS])
 {
 	for (size_t i = 0; i < mrs->count; i++) {
 		struct weft_region *region = mrs->regions[i];
@@ -256,6 +259,8 @@ void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, uint32_t keys[][
 		pthread_mutex_lock(&region->memory->mutex);
 		weft_region_share(region, slots, keys[i]);
 		pthread_mutex_unlock(&region->memory->mutex);
+		pieces->iov[i].iov_base =
+			(void *)(uintptr_t)weft_region_address(region, pieces->iov[i].iov_base);
 	}
 }
 

@@ -68,7 +68,9 @@ bool weft_region_expose(struct weft_region *region, unsigned slots,
 			uint32_t keys[WEFT_MAX_BACKENDS], uint64_t *is_exposed)
 {
 	pthread_mutex_lock(&region->memory->mutex);
-	if (!is_followed(region) || can_follow_for_peers(region))
+	/* Without aliases, a closed region's key would reach its successor. */
+	if (!region->memory->ignores_aliases &&
+	    (!is_followed(region) || can_follow_for_peers(region)))
 		weft_region_share(region, slots, keys);
 	bool exposed =
 		region->attached && (!is_followed(region) || watch(region, WEFT_WATCH_FOR_PEERS));
@@ -91,7 +93,7 @@ static struct weft_region *use_first(struct weft_region *region, const struct we
 struct weft_region *weft_region_use_open(struct weft_region *region,
 					 const struct weft_backend *backend, struct weft_range part)
 {
-	if (region->tenure != WEFT_REGION_OPEN || region->alias)
+	if (region->tenure != WEFT_REGION_OPEN || region->is_exposed)
 		return NULL;
 	if (!is_followed(region))
 		return weft_region_reuse(region, backend);

@@ -3,7 +3,13 @@
 
 #include <unistd.h>
 
+#include "weft/base/hash.h"
 #include "weft/mem/memory.h"
+
+/* No process has addresses there. */
+#define FIRST_ALIAS ((uint64_t)1 << 60)
+#define ALIASES ((uint64_t)1 << 62)
+#define LARGEST_PAGE (1024 * WEFT_MIB)
 
 struct weft_region *weft_region_create(struct weft_memory *memory, const void *base, size_t length,
 				       unsigned access)
@@ -29,10 +35,27 @@ static void detach(struct weft_region *region, unsigned slots)
 	}
 }
 
+/*
+ * A device's keys are easy to guess, so it is the alias that keeps a peer to what it was given. It
+ * keeps the buffer's alignment, so that the device can map huge pages as such.
+ */
+static uint64_t choose_alias(const struct weft_region *region)
+{
+	uint64_t alignment = (uint64_t)1 << weft_log2_ceil(weft_min(
+				     weft_max(region->length, WEFT_ALIAS_BLOCK), LARGEST_PAGE));
+
+	if (region->memory->ignores_aliases)
+		return (uintptr_t)region->base;
+	return FIRST_ALIAS + (weft_unique_number() % ALIASES & -alignment) +
+	       (uintptr_t)region->base % alignment;
+}
+
 int weft_region_attach(struct weft_region *region, unsigned slots)
 {
 	unsigned before = region->attached;
 
+	if (!region->alias)
+		region->alias = choose_alias(region);
 	for (slots &= ~before; slots; slots &= slots - 1) {
 		struct weft_backend *backend = region->memory->backends[weft_lowest_bit(slots)];
 		int status = backend->attach(backend, region, &region->slots[backend->slot]);

@@ -48,7 +48,7 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 	if (!mr)
 		return WEFT_CAUSE_WRONG_KEY;
 	/* The peer has the same key as the endpoint, or it could not have connected. */
-	if (access & ~mr->access || (mr->auth_key && mr->auth_key != ep->attr.job_key))
+	if (access & ~mr->access || (mr->auth_key && mr->auth_key != ep->attr.job_key.id))
 		return WEFT_CAUSE_NOT_PERMITTED;
 	if (!weft_rma_iov_within(piece, mr->origin, mr->length))
 		return WEFT_CAUSE_OUT_OF_RANGE;

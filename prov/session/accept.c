@@ -29,36 +29,57 @@ static unsigned services_of(const struct weft_local *local)
 bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 		       struct weft_hello *hello)
 {
-	const struct weft_datagram_ops *datagrams =
-		weft_ifaces_called(local->sessions->ifaces, connreq)->ops->datagrams;
+	weft_hosts_hear(&local->sessions->heard, &connreq->from);
+	return weft_connreq_screen(connreq, services_of(local), hello);
+}
+
+static struct weft_seal first_seal(const struct weft_session_key *key,
+				   const struct weft_hello *request)
+{
+	return (struct weft_seal){request->has_proof ? key : NULL, true, 0};
+}
+
+/* The peer only needs to know where our UD lane is, and we keep nothing about it. */
+static void accept_datagrams(const struct weft_local *local, struct weft_connreq *connreq,
+			     struct weft_seal seal)
+{
+	struct weft_lane *lane = local->ud->link.lane;
 	struct weft_hello own = local->hello;
 	struct weft_private_data reply;
 
-	weft_hosts_hear(&local->sessions->heard, &connreq->from);
-	if (!weft_connreq_screen(connreq, services_of(local), local->hello.job_key, hello))
-		return false;
-	if (!local->ud || !datagrams)
-		return true;
-	/* The peer only needs to know where our UD lane is, and we keep nothing about it. */
-	own.session = 0;
+	if (seal.key)
+		weft_seal_hello(&own, seal);
 	weft_wire_encode_hello(&own, &reply);
-	if (local->ud->link.lane)
-		datagrams->accept(connreq, local->ud->link.lane, &reply);
+	if (lane)
+		weft_lane_ops(lane)->datagrams->accept(connreq, lane, &reply);
 	else
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
+}
+
+/* A request that names a session is for that to check. */
+bool weft_local_admit(struct weft_local *local, struct weft_connreq *connreq,
+		      const struct weft_hello *hello, const struct weft_secret *callers)
+{
+	if (hello->service >= WEFT_RESUMED)
+		return true;
+	if (!weft_gate_admits(&local->gate, connreq, hello, callers))
+		return false;
+	if (!local->ud || !weft_ifaces_called(local->sessions->ifaces, connreq)->ops->datagrams)
+		return true;
+	accept_datagrams(local, connreq, first_seal(&connreq->key, hello));
 	return false;
 }
 
 static int reply(struct weft_session *session, struct weft_connreq *connreq,
-		 struct weft_hello hello)
+		 struct weft_hello *hello, struct weft_seal seal)
 {
 	bool withholds_window = session->local->withholds_window;
 
-	hello.withholds_window = withholds_window;
+	hello->withholds_window = withholds_window;
 	connreq->is_patient = session->local->is_patient;
 	weft_session_take_ud_address(session, connreq->ud_address);
 	int status = weft_link_accept(&session->link, weft_session_ifaces(session), connreq, hello,
-				      session);
+				      seal, session);
 	if (!status || status == -FI_EINPROGRESS)
 		session->remote.lacks_window = withholds_window;
 	return status;
@@ -68,11 +89,12 @@ int weft_session_accept(struct weft_session *session, struct weft_connreq *connr
 			unsigned *events)
 {
 	struct weft_hello request, offer = weft_stream_offer(session, connreq);
+	struct weft_session_key key = connreq->key;
 
 	*events = 0;
 	weft_wire_decode_hello(&connreq->private_data, &request);
 	/* Our own call, if there is one, has lost. */
-	int status = reply(session, connreq, offer);
+	int status = reply(session, connreq, &offer, first_seal(&key, &request));
 	if (status && status != -FI_EINPROGRESS) {
 		if (session->local->service == WEFT_CONNECTED) {
 			weft_listeners_close(&session->local->resumption);
@@ -83,6 +105,7 @@ int weft_session_accept(struct weft_session *session, struct weft_connreq *connr
 	/* The application of a connected endpoint has had the data with the request. */
 	request.data_length = 0;
 	weft_session_meet(session, &request);
+	weft_trust_settle(session, &key);
 	weft_session_activate(session);
 	weft_watchdog_stop(&session->watchdog);
 	*events = weft_session_use_lane(session);
@@ -99,9 +122,9 @@ int weft_session_accept(struct weft_session *session, struct weft_connreq *connr
 static void check_for_new_start(struct weft_session *session, const struct weft_hello *hello)
 {
 	const struct weft_remote *remote = &session->remote;
-	bool is_newer = hello->attempts > remote->hello.attempts;
+	bool is_newer = hello->attempts > remote->attempts;
 
-	if (hello->incarnation != remote->hello.incarnation ||
+	if (hello->incarnation != remote->incarnation ||
 	    (is_newer && ((remote->is_provisional && !weft_session_has_expired(session)) ||
 			  !session->stream.id)))
 		weft_session_interrupt(session, WEFT_PEER_GONE, WEFT_OUTCOME_END);
@@ -109,7 +132,8 @@ static void check_for_new_start(struct weft_session *session, const struct weft_
 		weft_session_fail(session, WEFT_PEER_SILENT);
 }
 
-/* Both sides reach the same answer from the two incarnations, so one of two requests wins. */
+/* Both sides reach the same answer from the two incarnations, so one of two requests wins. A
+ * knock is none yet. */
 static bool should_accept(struct weft_session *session, const struct weft_hello *hello)
 {
 	if (weft_session_has_failed(session))
@@ -118,7 +142,7 @@ static bool should_accept(struct weft_session *session, const struct weft_hello 
 		check_for_new_start(session, hello);
 		return false;
 	}
-	return !weft_session_is_calling(session) ||
+	return !weft_session_is_calling(session) || session->trust.step == WEFT_TRUST_KNOCKING ||
 	       hello->incarnation > session->local->hello.incarnation;
 }
 
@@ -129,6 +153,11 @@ static unsigned on_first_request(struct weft_session *session, struct weft_connr
 	struct weft_address called = connreq->to;
 	unsigned events = 0;
 
+	if (connreq->ticket & 1) {
+		struct weft_secret ticket = weft_secret_of(WEFT_TICKET, connreq->ticket);
+
+		weft_session_take_secret(session, &ticket);
+	}
 	/* We may be calling its predecessor. */
 	if (session->remote.ud_address.queue_pair && !session->stream.id)
 		weft_session_take_ud_address(session, connreq->ud_address);
@@ -180,7 +209,9 @@ static unsigned accept_resumption(struct weft_session *session, struct weft_conn
 	weft_session_activate(session);
 	weft_session_drop_lane(session);
 	unsigned events = weft_stream_catch_up(session, hello);
-	if (reply(session, connreq, weft_stream_hello(session)) != -FI_EINPROGRESS) {
+	struct weft_hello own = weft_stream_hello(session);
+	if (reply(session, connreq, &own, weft_trust_own_seal(session, hello->resume.attempts)) !=
+	    -FI_EINPROGRESS) {
 		weft_session_back_off(session);
 		return events;
 	}
@@ -213,6 +244,10 @@ static unsigned on_request_to_resume(struct weft_session *session, struct weft_c
 	if (!session->stream.id || hello->resume.session != session->stream.id ||
 	    iface->ops != session->iface->ops) {
 		weft_connreq_refuse(connreq, why_no_stream(session, hello), NULL, 0);
+		return 0;
+	}
+	if (!weft_trust_take_request(session, hello)) {
+		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 		return 0;
 	}
 	if (should_resume(session, hello) && !connreq->exceeds_mtu &&

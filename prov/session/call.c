@@ -95,6 +95,7 @@ static unsigned ask_for_first_lane(struct weft_session *session, bool has_room)
 	if (!session->link.lane->is_loop)
 		return events;
 	weft_session_meet(session, &local->hello);
+	weft_trust_settle(session, &(struct weft_session_key){0});
 	session->remote.gives_no_window = session->remote.lacks_window;
 	return events | weft_session_go_up(session);
 }
@@ -128,19 +129,42 @@ static void retry(struct weft_session *session)
 	weft_session_back_off(session);
 }
 
+/* The request takes over the knock's place under the cap. */
+static void on_challenge(struct weft_session *session, const struct weft_hello *refusal)
+{
+	if (session->trust.step != WEFT_TRUST_KNOCKING) {
+		retry(session);
+	} else if (!weft_trust_take_challenge(session, refusal)) {
+		give_up(session, FI_EACCES, WEFT_CAUSE_IMPOSTOR);
+	} else {
+		weft_watchdog_stop(&session->watchdog);
+		weft_link_queue(&session->link);
+		weft_link_admit(&session->link);
+		weft_session_wake(session);
+	}
+}
+
 static void on_rejection(struct weft_session *session, const struct weft_hello *reply)
 {
+	bool is_denial =
+		reply->reason == WEFT_REJECT_JOB_KEY || reply->reason == WEFT_REJECT_STRANGER;
+
 	weft_session_drop_lane(session);
 	if (reply->version != WEFT_WIRE_VERSION || reply->reason == WEFT_REJECT_VERSION) {
 		weft_warn(FI_LOG_EP_CTRL, "%s speaks wire version %u, and we speak %u",
 			  weft_peer_text(session), reply->version, WEFT_WIRE_VERSION);
 		give_up(session, FI_ENOPROTOOPT, WEFT_CAUSE_VERSION);
-	} else if (reply->reason == WEFT_REJECT_RETRY) {
+	} else if (reply->reason == WEFT_REJECT_CHALLENGE) {
+		on_challenge(session, reply);
+	} else if (reply->reason == WEFT_REJECT_RETRY ||
+		   (is_denial && weft_trust_is_refusal_stale(session, reply))) {
 		retry(session);
-	} else if (reply->reason == WEFT_REJECT_JOB_KEY) {
-		give_up(session, FI_EACCES, WEFT_CAUSE_JOB_KEY);
+	} else if (is_denial) {
+		give_up(session, FI_EACCES,
+			reply->reason == WEFT_REJECT_JOB_KEY ? WEFT_CAUSE_JOB_KEY
+							     : WEFT_CAUSE_STRANGER);
 	} else {
-		session->remote.hello = *reply;
+		session->local->answer = *reply;
 		give_up(session, FI_ECONNREFUSED, WEFT_CAUSE_REJECTED);
 	}
 }
@@ -150,6 +174,11 @@ static unsigned on_first_answer(struct weft_session *session, const struct weft_
 	struct weft_hello reply;
 	enum weft_answer answer = weft_link_answer(event, &reply);
 
+	if (answer == WEFT_ANSWER_ACCEPTED && !weft_trust_take_reply(session, &reply)) {
+		weft_session_drop_lane(session);
+		give_up(session, FI_EACCES, WEFT_CAUSE_IMPOSTOR);
+		return 0;
+	}
 	if (answer == WEFT_ANSWER_ACCEPTED) {
 		weft_link_join(&session->link, reply.rail, &session->flush_address);
 		weft_session_meet(session, &reply);
@@ -165,7 +194,7 @@ static unsigned on_first_answer(struct weft_session *session, const struct weft_
 	return 0;
 }
 
-/* Any other answer comes from somebody who has taken the peer's place. */
+/* Any other refusal comes from somebody who has taken the peer's place. */
 static unsigned on_resumption(struct weft_session *session, const struct weft_lane_event *event)
 {
 	struct weft_hello reply;
@@ -173,7 +202,7 @@ static unsigned on_resumption(struct weft_session *session, const struct weft_la
 	bool is_rejected = answer == WEFT_ANSWER_REJECTED && reply.version == WEFT_WIRE_VERSION;
 
 	if (answer == WEFT_ANSWER_ACCEPTED && reply.service == WEFT_RESUMED &&
-	    reply.resume.session == session->stream.id) {
+	    weft_trust_is_peers(session, &reply, session->stream.attempts)) {
 		unsigned events = weft_stream_catch_up(session, &reply);
 
 		weft_link_join(&session->link, reply.rail, &session->flush_address);
@@ -185,7 +214,8 @@ static unsigned on_resumption(struct weft_session *session, const struct weft_la
 	else if (is_rejected && reply.reason == WEFT_REJECT_SESSION_LOST)
 		weft_session_fail(session, WEFT_PEER_SILENT);
 	else
-		on_no_resumption(session, answer != WEFT_ANSWER_NONE);
+		on_no_resumption(session,
+				 answer != WEFT_ANSWER_NONE && answer != WEFT_ANSWER_ACCEPTED);
 	return 0;
 }
 

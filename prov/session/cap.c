@@ -180,6 +180,7 @@ void weft_local_init(struct weft_local *local)
 void weft_local_destroy(struct weft_local *local)
 {
 	weft_timer_cancel(&local->sessions->loop->timers, &local->cap.review);
+	weft_gate_destroy(&local->gate);
 }
 
 void weft_local_count_open(const struct weft_local *local, struct fi_weft_stats *stats)

@@ -109,7 +109,8 @@ unsigned weft_session_expire_with_peer(struct weft_session *session)
 /* A peer may be absent, decline or die in a healthy job, as long as no operation fails with it. */
 static bool is_fault_by_itself(enum weft_cause cause)
 {
-	return cause == WEFT_CAUSE_JOB_KEY || cause == WEFT_CAUSE_VERSION ||
+	return cause == WEFT_CAUSE_JOB_KEY || cause == WEFT_CAUSE_STRANGER ||
+	       cause == WEFT_CAUSE_IMPOSTOR || cause == WEFT_CAUSE_VERSION ||
 	       cause == WEFT_CAUSE_NO_ROUTE || cause == WEFT_CAUSE_NO_UD_ADDRESS ||
 	       cause == WEFT_CAUSE_MALFORMED || cause == WEFT_CAUSE_RESOURCES;
 }

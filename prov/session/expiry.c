@@ -39,13 +39,13 @@ bool weft_session_keeps_promises(const struct weft_session *session)
 	return session->txq.unflushed || session->stream.may_lack_sends;
 }
 
-static size_t bytes_kept(const struct weft_session *session)
+static size_t kib_kept(const struct weft_session *session)
 {
 	size_t bytes = WEFT_KIB + weft_replay_bytes(session);
 
 	FOR_SUBMISSIONS(submission, session)
 		bytes += submission->promised;
-	return weft_min(bytes, UINT32_MAX);
+	return weft_min(bytes, UINT32_MAX) / WEFT_KIB;
 }
 
 /* The time runs on from an earlier expiry, unless a lane has delivered something since. */
@@ -58,8 +58,8 @@ void weft_session_retain(struct weft_session *session)
 	session->txq.defers = session->stream.id;
 	if (!session->deadline_ms || !session->stream.id)
 		session->deadline_ms = weft_clock_ms() + weft_retention_ms(settings);
-	session->retained = (uint32_t)bytes_kept(session);
-	cap->expired_bytes += session->retained;
+	session->retained_kib = (uint32_t)kib_kept(session);
+	cap->expired_bytes += session->retained_kib * WEFT_KIB;
 	weft_list_append(&cap->expired, &session->cap_node);
 	weft_session_wake(session);
 	while (cap->expired_bytes > weft_max(settings->unexpected_limit, LEAST_RETAINED_BYTES))

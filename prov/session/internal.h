@@ -117,6 +117,24 @@ void weft_local_review_cap(struct weft_local *local, uint64_t delay_ms);
 void weft_session_cancel_queue(struct weft_session *session, enum weft_queue queue);
 void weft_session_tell_of_gap(struct weft_session *session);
 
+/* trust.c. The first makes a request for a first lane into a knock, or adds its proof. */
+void weft_trust_dress_request(struct weft_session *session, struct weft_hello *request);
+
+/* Both are false if the callee is not the peer. */
+bool weft_trust_take_challenge(struct weft_session *session, const struct weft_hello *refusal);
+bool weft_trust_take_reply(struct weft_session *session, const struct weft_hello *reply);
+
+/* Whether our proof was held against another challenge than ours. */
+bool weft_trust_is_refusal_stale(const struct weft_session *session,
+				 const struct weft_hello *refusal);
+void weft_trust_settle(struct weft_session *session, const struct weft_session_key *key);
+
+/* For hellos that resume or open a stripe. A request answers 0, and is taken only once. */
+struct weft_seal weft_trust_own_seal(const struct weft_session *session, uint32_t answers);
+bool weft_trust_is_peers(const struct weft_session *session, const struct weft_hello *hello,
+			 uint32_t answers);
+bool weft_trust_take_request(struct weft_session *session, const struct weft_hello *request);
+
 /* path.c. Both call the peer, by the link's path. A call without a hello is a probe. */
 int weft_session_call_first(struct weft_session *session, unsigned transports);
 int weft_session_call_on(struct weft_session *session, struct weft_link *link,

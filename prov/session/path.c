@@ -192,7 +192,6 @@ static struct weft_connect_params prepare(struct weft_session *session, unsigned
 
 	if (hello) {
 		hello->rail = rail % WEFT_MAX_RAILS;
-		hello->job_key = local->hello.job_key;
 		if (from_rail)
 			memcpy(hello->own_ip, own->ip, sizeof(own->ip));
 	}
@@ -214,8 +213,9 @@ int weft_session_call_first(struct weft_session *session, unsigned transports)
 
 	hello.withholds_window = session->remote.lacks_window = session->local->withholds_window;
 	link->path = (struct weft_path){first_rail(session), 0};
-	return weft_link_call(link, weft_session_ifaces(session), transports,
-			      prepare(session, link->path.own, &hello), &hello);
+	struct weft_connect_params params = prepare(session, link->path.own, &hello);
+	weft_trust_dress_request(session, &hello);
+	return weft_link_call(link, weft_session_ifaces(session), transports, params, &hello);
 }
 
 /* Nobody can listen on port 0, so a living kernel refuses a probe. */
@@ -236,6 +236,8 @@ int weft_session_call_on(struct weft_session *session, struct weft_link *link,
 		callee.port = 0;
 	else if (!callee.port)
 		return -FI_EHOSTUNREACH;
+	else
+		weft_seal_hello(hello, weft_trust_own_seal(session, 0));
 	params.to = &callee;
 	return weft_link_call(link, weft_session_ifaces(session), 1U << iface->transport, params,
 			      hello);

@@ -47,7 +47,7 @@ void weft_session_enter(struct weft_session *session, enum weft_session_state st
 			  &session_states[state]);
 	if (session->state == WEFT_SESSION_EXPIRED) {
 		weft_list_remove(&session->cap_node);
-		session->local->cap.expired_bytes -= session->retained;
+		session->local->cap.expired_bytes -= session->retained_kib * WEFT_KIB;
 	}
 	session->state = state;
 	if (weft_session_is_active(session))
@@ -300,8 +300,9 @@ bool weft_session_has_unsent(const struct weft_session *session)
 void weft_session_take_ud_address(struct weft_session *session, struct weft_ud_address address)
 {
 	struct weft_ud_address *known = &session->remote.ud_address;
+	struct weft_ud_address own = weft_local_ud_address(session->local);
 
-	if (!address.queue_pair || !weft_local_ud_address(session->local).queue_pair ||
+	if (!address.queue_pair || !own.queue_pair || !address.lid != !own.lid ||
 	    (address.queue_pair == known->queue_pair && address.lid == known->lid))
 		return;
 	*known = address;

@@ -34,7 +34,7 @@ struct weft_hello weft_stream_offer(struct weft_session *session,
 		session->remote.called = connreq->to;
 		reply.port = listen_for_peer(local, connreq->transport, connreq->to);
 	}
-	reply.session = can_heal && reply.port ? weft_unique_number() | 1 : 0;
+	reply.seal = can_heal && reply.port ? weft_unique_number() | 1 : 0;
 	return reply;
 }
 
@@ -43,9 +43,14 @@ void weft_session_meet(struct weft_session *session, const struct weft_hello *he
 {
 	struct weft_remote *remote = &session->remote;
 
-	if (remote->was_up && hello->incarnation != remote->hello.incarnation)
+	if (remote->was_up && hello->incarnation != remote->incarnation)
 		remote->is_owed_gap = false;
-	remote->hello = *hello;
+	remote->incarnation = hello->incarnation;
+	remote->attempts = hello->attempts;
+	remote->context = hello->context;
+	remote->has_key_table = hello->has_key_table;
+	if (session->local->service == WEFT_CONNECTED)
+		session->local->answer = *hello;
 	remote->gives_no_window = hello->withholds_window;
 }
 
@@ -70,9 +75,9 @@ void weft_stream_join(struct weft_session *session, const struct weft_hello *rep
 	struct weft_local *local = session->local;
 	bool is_passive = session->remote.is_provisional;
 
-	if (!reply->session || !session->iface->caps.salvages || local->service == WEFT_DATAGRAM)
+	if (!(reply->seal & 1) || !session->iface->caps.salvages || local->service == WEFT_DATAGRAM)
 		return;
-	session->stream = stream_for(reply->session, is_passive);
+	session->stream = stream_for(reply->seal, is_passive);
 	session->deadline_ms = 0;
 	if (local->service != WEFT_CONNECTED) {
 		session->stream.port = session->remote.address.port;
@@ -93,7 +98,7 @@ struct weft_hello weft_stream_hello(const struct weft_session *session)
 				   .port = session->local->hello.port,
 				   .withholds_window = session->remote.lacks_window,
 				   .resume = {.session = stream->id,
-					      .callee = (uint16_t)session->remote.hello.incarnation,
+					      .callee = (uint16_t)session->remote.incarnation,
 					      .stopped_lane = stream->stopped_lane,
 					      .attempts = stream->attempts,
 					      .taken = stream->taken,

@@ -91,10 +91,10 @@ static void call(struct weft_session *session, struct weft_stripe *stripe, unsig
 		weft_link_join(&stripe->link, stripe->link.path.remote, &session->flush_address);
 }
 
-static bool is_expected(const struct weft_session *session, const struct weft_hello *hello)
+static bool is_expected(struct weft_session *session, const struct weft_hello *hello)
 {
-	return session->rails && !session->stream.prevails && weft_session_may_send(session) &&
-	       hello->resume.session == session->stream.id &&
+	return session->stream.id && weft_trust_take_request(session, hello) && session->rails &&
+	       !session->stream.prevails && weft_session_may_send(session) &&
 	       hello->resume.taken == weft_session_lane_number(session);
 }
 
@@ -120,7 +120,7 @@ void weft_stripes_on_connreq(struct weft_session *session, struct weft_connreq *
 {
 	struct weft_ifaces *ifaces = weft_session_ifaces(session);
 	bool suits = weft_ifaces_called(ifaces, connreq)->caps.salvages && !connreq->exceeds_mtu;
-	struct weft_stripe *stripe = suits && is_expected(session, hello)
+	struct weft_stripe *stripe = is_expected(session, hello) && suits
 					     ? make_way(session, hello->resume.attempts)
 					     : NULL;
 
@@ -129,8 +129,10 @@ void weft_stripes_on_connreq(struct weft_session *session, struct weft_connreq *
 		return;
 	}
 	renumber(stripe, hello->resume.attempts);
-	if (weft_link_accept(&stripe->link, ifaces, connreq, hello_for(session, stripe), session) ==
-	    -FI_EINPROGRESS)
+	struct weft_hello reply = hello_for(session, stripe);
+	if (weft_link_accept(&stripe->link, ifaces, connreq, &reply,
+			     weft_trust_own_seal(session, stripe->number),
+			     session) == -FI_EINPROGRESS)
 		weft_link_join(&stripe->link, hello->rail, &session->flush_address);
 }
 
@@ -159,15 +161,17 @@ static struct weft_stripe *find(const struct weft_session *session, const struct
 	return NULL;
 }
 
-static bool has_come_up(const struct weft_session *session, const struct weft_link *link,
+static bool has_come_up(const struct weft_session *session, const struct weft_stripe *stripe,
 			const struct weft_lane_event *event)
 {
+	const struct weft_link *link = &stripe->link;
 	struct weft_hello reply;
 
 	if (link->state != WEFT_LINK_CALLING)
 		return link->state == WEFT_LINK_ACCEPTING && event->type == WEFT_LANE_UP;
 	return weft_link_answer(event, &reply) == WEFT_ANSWER_ACCEPTED &&
-	       reply.service == WEFT_STRIPE && reply.resume.session == session->stream.id &&
+	       reply.service == WEFT_STRIPE &&
+	       weft_trust_is_peers(session, &reply, stripe->number) &&
 	       reply.rail == link->path.remote;
 }
 
@@ -175,7 +179,7 @@ bool weft_stripes_on_event(struct weft_session *session, const struct weft_lane_
 {
 	struct weft_stripe *stripe = find(session, event->lane);
 
-	if (stripe && has_come_up(session, &stripe->link, event))
+	if (stripe && has_come_up(session, stripe, event))
 		go_up(session, stripe);
 	else if (stripe)
 		fail(session, stripe);

@@ -30,9 +30,9 @@ static void init_base(struct weft_base_ep *ep, struct weft_domain *domain,
 		.traffic_class = attr->traffic_class,
 		.is_patient =
 			domain->keys.mr_mode & FI_MR_PROV_KEY && !domain->settings.repeat_writes,
+		.gate.job_key = attr->job_key,
 		.hello = {.service = attr->service,
 			  .has_key_table = attr->remote_access && domain->keys.table.nics,
-			  .job_key = attr->job_key,
 			  .incarnation = weft_unique_number(),
 			  .context = attr->context}};
 	weft_local_init(&ep->local);

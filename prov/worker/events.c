@@ -58,7 +58,7 @@ static void on_up(struct weft_peer *peer)
 	start_credit(peer);
 	peer->source.identity->lanes++;
 	peer->source.identity->lost = false;
-	report(session, FI_CONNECTED, WEFT_SUCCESS, weft_session_hello(session));
+	report(session, FI_CONNECTED, WEFT_SUCCESS, &weft_session_local(session)->answer);
 	weft_rdma_announce(session, &peer->rdma);
 	weft_session_greet(session);
 	/* This may be our last poll for long, and without a window the peer has only one RTS. */
@@ -92,7 +92,8 @@ static void end_connection(struct weft_session *session, bool was_up, struct wef
 	/* Both sides of a connection hear of its end, whichever of them ended it. */
 	if (was_up || failure.cause != WEFT_CAUSE_CANCELED)
 		report(session, FI_SHUTDOWN, was_up ? WEFT_SUCCESS : failure,
-		       failure.cause == WEFT_CAUSE_REJECTED ? weft_session_hello(session) : NULL);
+		       failure.cause == WEFT_CAUSE_REJECTED ? &weft_session_local(session)->answer
+							    : NULL);
 }
 
 /* Failing to reach one of its further contexts says nothing about an endpoint. */
@@ -206,11 +207,22 @@ static void follow(struct weft_peer *peer, unsigned events)
 		weft_peer_on_events(peer, events);
 }
 
+/* The vector has the address of a scalable endpoint's first context. */
+static struct weft_name name_of_caller(const struct weft_av *av, struct weft_address caller,
+				       const struct weft_hello *hello)
+{
+	caller.port = (uint16_t)(caller.port - hello->context);
+	return av ? weft_av_name_at(av, weft_av_find(av, &caller)) : (struct weft_name){0};
+}
+
 static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *connreq)
 {
 	struct weft_hello hello;
 
 	if (!weft_local_screen(&endpoint->base.local, connreq, &hello))
+		return;
+	struct weft_name known = name_of_caller(endpoint->base.av, connreq->from, &hello);
+	if (!weft_local_admit(&endpoint->base.local, connreq, &hello, &known.secret))
 		return;
 	struct weft_peer *peer = weft_peer_obtain_caller(endpoint, connreq, &hello);
 	if (!peer) {

@@ -140,9 +140,8 @@ bool weft_peer_identify(struct weft_peer *peer)
 	struct weft_source *source = &peer->source;
 	struct weft_base_ep *ep = weft_session_ep(&source->session);
 	/* A connected endpoint's hello holds the application's data in this place. */
-	unsigned context = ep->attr.service == WEFT_RELIABLE
-				   ? weft_session_hello(&source->session)->context
-				   : 0;
+	unsigned context =
+		ep->attr.service == WEFT_RELIABLE ? weft_session_peer_context(&source->session) : 0;
 	struct weft_address first = weft_address_identity(weft_session_address(&source->session));
 
 	first.port = (uint16_t)(first.port - context);
@@ -153,6 +152,9 @@ bool weft_peer_identify(struct weft_peer *peer)
 			weft_peer_obtain(weft_local_endpoint(&ep->queues->local), &first);
 		if (!whole)
 			return false;
+		if (weft_session_secret(&source->session)->kind == WEFT_TICKET)
+			weft_session_take_secret(&whole->source.session,
+						 weft_session_secret(&source->session));
 		/* Identities form no chains, whatever peers claim to be. */
 		if (whole->source.identity != source)
 			depend_on(peer, whole->source.identity);
@@ -263,10 +265,26 @@ int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct we
 			     ? look_up_context(endpoint, *address,
 					       index >> weft_lowest_bit(~av->index_mask), peer)
 			     : look_up_whole(endpoint, address, index, peer);
-	if (!status && !(weft_session_id(&(*peer)->source.session) && index & ~av->index_mask))
-		weft_session_take_ud_address(&(*peer)->source.session,
-					     weft_av_ud_address_at(av, index & av->index_mask));
-	return status;
+	if (status)
+		return status;
+	struct weft_name name = weft_av_name_at(av, index & av->index_mask);
+	struct weft_session *session = &(*peer)->source.session;
+	if (name.secret.kind > WEFT_TICKET || !weft_session_secret(session)->kind)
+		weft_session_take_secret(session, &name.secret);
+	if (!(weft_session_id(session) && index & ~av->index_mask))
+		weft_session_take_ud_address(session, name.ud_address);
+	return 0;
+}
+
+struct weft_secret weft_ticket_from(const struct weft_av *av, const struct weft_address *address)
+{
+	WEFT_FOREACH(struct weft_endpoint, endpoint, &av->endpoints, av_node) {
+		const struct weft_peer *peer = find(endpoint, address);
+
+		if (peer && weft_session_secret(&peer->source.session)->kind == WEFT_TICKET)
+			return *weft_session_secret(&peer->source.session);
+	}
+	return (struct weft_secret){0};
 }
 
 /* A lane stays: it may hold accepted sends, and the peer may go on sending over it. */

@@ -15,6 +15,9 @@ enum choice {
 	WITH_RINGS = 1 << 2,
 	SHORT_RINGS = 1 << 3,
 	RESIZED = 1 << 4, /* It is as long as the input's rest. */
+	GUARDED = 1 << 5, /* The victim has a job key and a secret. The forgery is a knock, or a
+			     challenge. */
+	PROVEN = 1 << 6, /* Or it is a request whose knock and proof were sound. */
 };
 
 #define SOUND_REQUEST (WITH_SEGMENT | WITH_RINGS)
@@ -85,6 +88,72 @@ static void make_sound(struct weft_handshake *handshake, enum weft_service servi
 	memcpy(handshake->private_data, encoded.bytes, encoded.length);
 }
 
+static const struct weft_keying keying = {.job_key.id = 1, .callees = {{2}, WEFT_LONG_SECRET}};
+
+static void guard(struct victim *victim)
+{
+	struct weft_gate gate = {keying.job_key, keying.callees, 128, NULL};
+
+	victim->gate = victim->endpoint->base.local.gate = gate;
+}
+
+static void replace_hello(struct weft_handshake *handshake, const struct weft_hello *hello)
+{
+	struct weft_private_data encoded;
+
+	weft_wire_encode_hello(hello, &encoded);
+	memcpy(handshake->private_data, encoded.bytes, encoded.length);
+}
+
+static void serve(struct victim *victim)
+{
+	if (victim_accept(victim, victim->endpoint))
+		victim_start_work(victim);
+	weft_worker_control(victim->worker);
+	weft_worker_progress(victim->worker);
+}
+
+static int call_victim(const struct victim *victim)
+{
+	return weft_socket_open(victim->service, victim_address(victim, victim->endpoint), false);
+}
+
+static struct weft_hello fetch_challenge(struct victim *victim, const struct weft_handshake *knock)
+{
+	int socket = call_victim(victim), fds[WEFT_FD_COUNT];
+	struct weft_handshake refusal;
+	struct weft_private_data data;
+	struct weft_hello challenge;
+
+	send_handshake(socket, SOUND_REQUEST, (const uint8_t *)knock, sizeof(*knock));
+	serve(victim);
+	REQUIRE(!weft_handshake_receive(socket, &refusal, &data, fds));
+	REQUIRE(weft_wire_decode_hello(&data, &challenge) &&
+		challenge.reason == WEFT_REJECT_CHALLENGE);
+	weft_socket_close(socket);
+	return challenge;
+}
+
+static void suit_guard(struct victim *victim, struct weft_handshake *handshake, unsigned choices)
+{
+	struct weft_hello request,
+		knock = {.service = WEFT_KNOCK, .knock = {victim->service, WEFT_LONG_SECRET, true}};
+
+	memcpy(&request, handshake->private_data, sizeof(request));
+	handshake->accepted = !(choices & REPLY);
+	replace_hello(handshake, choices & REPLY
+					 ? &(struct weft_hello){.reason = WEFT_REJECT_CHALLENGE}
+					 : &knock);
+	if (choices & REPLY || !(choices & PROVEN))
+		return;
+	struct weft_hello challenge = fetch_challenge(victim, handshake);
+	request.has_proof = true;
+	request.serial = challenge.challenge.serial;
+	REQUIRE(weft_prove(&request, &keying, (struct weft_nonces){0, challenge.nonce},
+			   &(struct weft_session_key){0}));
+	replace_hello(handshake, &request);
+}
+
 static size_t flip_bits(union forgery *forgery, unsigned choices, const uint8_t *flips,
 			size_t count)
 {
@@ -108,23 +177,27 @@ static void feed(struct victim *victim, const uint8_t *input, size_t length)
 	union forgery forgery = {.bytes = {0}};
 	unsigned choices = *input;
 
+	if (choices & GUARDED)
+		guard(victim);
 	/* A connected endpoint either calls or is called. The others' requests cross. */
 	if (choices & REPLY || victim->service != WEFT_CONNECTED)
 		victim_call(victim, &address);
-	int socket = choices & REPLY
-			     ? accept(listener, NULL, NULL)
-			     : weft_socket_open(victim->service,
-						victim_address(victim, victim->endpoint), false);
 	make_sound(&forgery.handshake, victim->service, &address);
+	if (choices & GUARDED)
+		suit_guard(victim, &forgery.handshake, choices);
+	struct weft_handshake sound = forgery.handshake;
+	int socket = choices & REPLY ? accept(listener, NULL, NULL) : call_victim(victim);
 	send_handshake(socket, choices, forgery.bytes,
 		       flip_bits(&forgery, choices, input + 1, length - 1));
-	if (victim_accept(victim, victim->endpoint))
-		victim_start_work(victim);
-	weft_worker_control(victim->worker);
-	weft_worker_progress(victim->worker);
+	serve(victim);
 	/* Otherwise all inputs would stop at the first check, and nothing would show it. */
-	if (length == 1 && (choices == SOUND_REQUEST || choices == SOUND_REPLY))
+	if (length == 1 && (choices == SOUND_REQUEST || choices == SOUND_REPLY ||
+			    choices == (SOUND_REQUEST | GUARDED | PROVEN)))
 		REQUIRE(is_connected(victim));
+	if (choices & GUARDED && is_connected(victim))
+		REQUIRE((choices & (PROVEN | REPLY)) == PROVEN &&
+			!memcmp(sound.private_data, forgery.handshake.private_data,
+				sizeof(sound.private_data)));
 	weft_socket_close(socket);
 	weft_socket_close(listener);
 }

@@ -79,7 +79,7 @@ bool victim_accept(struct victim *victim, struct weft_endpoint *endpoint)
 {
 	struct weft_hello hello;
 	struct weft_connreq *connreq =
-		victim->eq ? weft_connreq_next(&victim->poller, 0, &hello) : NULL;
+		victim->eq ? weft_gate_next(&victim->gate, &victim->poller, &hello) : NULL;
 
 	return connreq && !weft_accept(endpoint, connreq, hello.data, hello.data_length);
 }
@@ -171,8 +171,8 @@ struct weft_peer *victim_call(struct victim *victim, const struct weft_address *
 	if (victim->service == WEFT_CONNECTED)
 		REQUIRE(!weft_connect(victim->endpoint, address, "hello", 5));
 	else
-		REQUIRE(!weft_av_insert(&victim->av, address, address, (struct weft_ud_address){0},
-					&index));
+		REQUIRE(!weft_av_insert(&victim->av, address,
+					&(struct weft_name){.address = *address}, &index));
 	victim_start_work(victim);
 	return weft_peer_named(victim->endpoint, index);
 }
@@ -228,6 +228,7 @@ static void stop_listening(struct victim *victim)
 	check_events(victim);
 	weft_listeners_close(&victim->listeners);
 	weft_fd_close(victim->poller.fd);
+	weft_gate_destroy(&victim->gate);
 	weft_eq_destroy(victim->eq);
 	free(victim->eq);
 }

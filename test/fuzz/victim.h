@@ -20,6 +20,7 @@ struct victim {
 	struct weft_eq *eq;
 	struct fid fid;
 	struct weft_poller poller;
+	struct weft_gate gate;
 	struct weft_listeners listeners;
 };
 

@@ -2,6 +2,7 @@
 /* Very many endpoints call one server at once, each with a message that must arrive once. */
 #include <rdma/fi_tagged.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "ledger.h"
 
@@ -51,6 +52,8 @@ static size_t count_lanes(const struct host *host)
 
 void run_crowd(unsigned callers)
 {
+	/* They then have more challenges open than the server remembers. */
+	setenv("FI_WEFT_JOB_KEY", "crowd", 1);
 	struct process *server = start(0), *hosts[MOST_HOSTS - 1];
 	uint64_t started_ns = sim_now_ns;
 	size_t most_lanes = 0;

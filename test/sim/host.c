@@ -124,8 +124,7 @@ static int attach(struct weft_backend *backend, const struct weft_region *region
 	struct registration *registration = allocate(sizeof(*registration));
 
 	*registration = (struct registration){.key = ++keys,
-					      .address = region->alias ? region->alias
-								       : (uintptr_t)region->base,
+					      .address = region->alias,
 					      .base = region->base,
 					      .length = region->length,
 					      .access = region->access};

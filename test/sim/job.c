@@ -44,6 +44,8 @@ static void make_plan(void)
 	plan.has_queue_errors = one_in(8);
 	trace("%u ranks, mix %d, ordered %d, provider keys %d, sequence numbers %d",
 	      plan.rank_count, plan.mix, plan.is_ordered, plan.has_provider_keys, plan.tells_psn);
+	if (one_in(2))
+		set_number("FI_WEFT_JOB_KEY", 1);
 	set_number("FI_WEFT_RAILS", plan.rail_count);
 	set_number("FI_WEFT_REPEAT_WRITES", plan.repeats_writes);
 	plan.cap = plan.rank_count > 2 && one_in(2) ? (unsigned)between(1, plan.rank_count / 2) : 0;

@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 
 #include "weft/base/settings.h"
-#include "weft/core/address.h"
+#include "weft/core/name.h"
 #include "weft/core/wire.h"
 
 Test(settings, take_what_people_type)
@@ -72,40 +72,19 @@ Test(address, both_families_survive_text_and_socket_forms)
 				  {"fi_sockaddr_in6://[2001:db8::1]:7", "[2001:db8::1]:7"}};
 
 	for (size_t i = 0; i < WEFT_COUNT(cases); i++) {
-		struct weft_address address, copy;
+		struct weft_address copy;
 		union weft_sockaddr sockaddr;
+		struct weft_name name;
 		size_t length;
 
-		cr_assert_eq(weft_address_resolve(&address, cases[i][0], NULL, AF_UNSPEC, true), 0);
+		cr_assert_eq(weft_name_resolve(&name, cases[i][0], NULL, AF_UNSPEC, true), 0);
+		struct weft_address address = name.address;
 		cr_assert_eq(strcmp(weft_address_text(&address).text, cases[i][1]), 0);
 		length = weft_address_export(&address, &sockaddr);
 		cr_assert_eq(weft_address_import(&copy, &sockaddr, length - 1), -FI_EINVAL);
 		cr_assert(!weft_address_import(&copy, &sockaddr, length) &&
 			  weft_address_equal(&copy, &address));
 	}
-}
-
-Test(address, a_job_mark_changes_nothing_else_and_a_scope_is_none)
-{
-	const char *names[] = {"198.51.100.7", "2001:db8::1", "fi_sockaddr_in://127.0.0.1?host=5",
-			       "fi_sockaddr_in6://[::1]?host=5"};
-	const unsigned marks[] = {0, weft_job_mark(0), weft_job_mark(4094), weft_job_mark(~0ULL)};
-	struct weft_address address, copy;
-	union weft_sockaddr sockaddr;
-	unsigned mark;
-
-	for (size_t i = 0; i < WEFT_COUNT(names) * WEFT_COUNT(marks); i++) {
-		unsigned given = marks[i % WEFT_COUNT(marks)];
-
-		cr_assert(!weft_address_resolve(&address, names[i / WEFT_COUNT(marks)], "7",
-						AF_UNSPEC, true));
-		size_t length = weft_address_export_marked(&address, given, &sockaddr);
-		cr_assert(!weft_address_import_marked(&copy, &mark, &sockaddr, length));
-		cr_assert(weft_address_equal(&copy, &address) && mark == given, "case %zu", i);
-	}
-	weft_address_export_bare(&address, &sockaddr);
-	sockaddr.in6.sin6_scope_id = 2;
-	cr_assert(!weft_address_import_marked(&copy, &mark, &sockaddr, sizeof(sockaddr)) && !mark);
 }
 
 Test(wire, a_buffer_must_add_up)
@@ -134,11 +113,11 @@ Test(wire, a_hello_of_another_version_is_recognised_and_a_damaged_one_is_not)
 
 	weft_wire_encode_hello(&(struct weft_hello){.port = 9}, &private_data);
 	cr_assert(weft_wire_decode_hello(&private_data, &hello) && hello.port == 9);
-	cr_assert_arr_eq(private_data.bytes, "wf\x07", 3);
+	cr_assert_arr_eq(private_data.bytes, "wf\x08", 3);
 	private_data.bytes[offsetof(struct weft_hello, port) - 1] = WEFT_CONNECTION_DATA_SIZE + 1;
 	cr_assert_not(weft_wire_decode_hello(&private_data, &hello));
 	cr_assert(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x63"}, &hello) &&
 		  hello.version == 99);
-	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x07"}, &hello));
+	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x08"}, &hello));
 	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){0}, &hello));
 }

@@ -9,6 +9,7 @@
 #include "findings.h"
 #include "report.h"
 #include "survey.h"
+#include "weft/core/name.h"
 
 /* The name is empty if no interface has the address. */
 struct interface {
@@ -76,15 +77,15 @@ static void survey_address(const struct weft_address *destination,
 
 void survey_route(const char *host, const struct weft_settings *settings)
 {
-	struct weft_address destination;
+	struct weft_name destination;
 
 	report_group("route");
 	report_text("host", host);
-	if (weft_address_resolve(&destination, host, NULL, AF_UNSPEC, false)) {
+	if (weft_name_resolve(&destination, host, NULL, AF_UNSPEC, false)) {
 		diagnose(ERROR, "unknown-host", "cannot resolve \"%s\"", host);
 		advise("Check the name, or give an IP address.");
 	} else {
-		survey_address(&destination, settings);
+		survey_address(&destination.address, settings);
 	}
 	report_close();
 }

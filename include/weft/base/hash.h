@@ -52,5 +52,5 @@ static inline uint64_t weft_hash_mix(uint64_t word)
 /* Gives 0 for no bytes. It is not cryptographic. */
 uint64_t weft_hash_bytes(const void *bytes, size_t length);
 
-/* A number that no other process, and no other call, is likely to come up with. */
+/* A number that nobody can predict. It is 0 where the kernel refuses, and no fabric opens there. */
 uint64_t weft_unique_number(void);

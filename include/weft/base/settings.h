@@ -48,7 +48,8 @@ struct weft_settings {
 	size_t follow_regions;
 	size_t quirks;
 	size_t stats;
-	size_t job_key; /* The digest of the key's text, or 0 without a key. */
+	size_t admit_all;
+	const char *job_key; /* It points into the environment, and is empty without a key. */
 };
 
 enum weft_setting_kind {
@@ -64,7 +65,7 @@ enum weft_setting_kind {
 	WEFT_SETTING_DURATION,
 	WEFT_SETTING_TIME_LIMIT, /* A duration of which 0 gives WEFT_NO_TIME_LIMIT_MS. */
 	WEFT_SETTING_TRANSPORTS,
-	WEFT_SETTING_KEY,
+	WEFT_SETTING_KEY, /* Kept as text, and never shown. */
 	WEFT_SETTING_DEVICES, /* Kept as text, which only the list of ports can check. */
 };
 
@@ -88,5 +89,5 @@ struct weft_setting_view {
 /* Describes one setting as the environment has it. Returns false past the last. */
 bool weft_setting_view(size_t index, struct weft_setting_view *view);
 
-/* Turns text into bytes, milliseconds, 0 or 1, a set of transports, or a digest. */
+/* Turns text into bytes, milliseconds, 0 or 1, or a set of transports. */
 bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value);

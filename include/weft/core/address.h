@@ -7,6 +7,9 @@
 
 #include "weft/base/compiler.h"
 
+#define WEFT_HOST_BITS 24
+#define WEFT_HOST_MASK ((1U << WEFT_HOST_BITS) - 1)
+
 struct weft_address {
 	uint16_t family; /* AF_INET or AF_INET6; AF_UNSPEC stands for no address. */
 	uint16_t port; /* In host order. */
@@ -20,12 +23,12 @@ struct weft_address {
 };
 
 /*
- * Where an endpoint takes handshakes without rdma_cm. Its name carries that in place of a digest
- * and a mark. It is no part of its identity: a successor at the same address has another.
+ * Where an endpoint takes handshakes without rdma_cm. Its name carries that.
+ * It is no part of its identity: a successor at the same address has another.
  */
 struct weft_ud_address {
 	uint32_t queue_pair; /* 0 if there is no UD address. */
-	uint32_t lid;
+	uint32_t lid; /* 0 on Ethernet. */
 };
 
 union weft_sockaddr {
@@ -51,34 +54,9 @@ size_t weft_address_export(const struct weft_address *address, union weft_sockad
 /* The same without the host's digest, whose bytes mean something else to the kernel. */
 void weft_address_export_bare(const struct weft_address *address, union weft_sockaddr *sockaddr);
 
-/* Beside the digest, a name can carry a few bits of its endpoint's job key. A mark of 0 is none. */
-unsigned weft_job_mark(uint64_t job_key);
-size_t weft_address_export_marked(const struct weft_address *address, unsigned mark,
-				  union weft_sockaddr *sockaddr);
-int weft_address_import_marked(struct weft_address *address, unsigned *mark, const void *sockaddr,
-			       size_t length);
-
-/* The address is the one that was imported from the socket address. */
-struct weft_ud_address weft_address_read_ud_address(const struct weft_address *address,
-						    const void *sockaddr);
-
-/* As weft_address_copy_out, with the UD address if there is one. */
-bool weft_address_copy_out_with_ud_address(const struct weft_address *address,
-					   struct weft_ud_address ud_address, void *buffer,
-					   size_t *length);
-
-/* Copies as much as fits in *length, stores the full length there, and says whether all fitted. */
-bool weft_address_copy_out(const struct weft_address *address, void *buffer, size_t *length);
-
-/*
- * Resolves a node and a service as fi_getinfo(3) describes them; either may be NULL. Without a node
- * the result is the wildcard address. With AF_UNSPEC, IPv4 is preferred.
- */
-int weft_address_resolve(struct weft_address *address, const char *node, const char *service,
-			 int family, bool numeric);
-
-/* Writes what weft_address_resolve takes as a node, and returns what snprintf does. */
-int weft_address_print_uri(const struct weft_address *address, char *buffer, size_t size);
+/* The bytes that other programs leave zero: sin_zero, or sin6_flowinfo and sin6_scope_id. */
+uint64_t weft_sockaddr_spare(const union weft_sockaddr *sockaddr);
+void weft_sockaddr_set_spare(union weft_sockaddr *sockaddr, uint64_t spare);
 
 /* Counts on in the IP. False if that passes the last one. */
 bool weft_address_advance(struct weft_address *address, size_t steps);

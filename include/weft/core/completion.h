@@ -33,6 +33,8 @@ enum weft_cause {
 	WEFT_CAUSE_GAP,
 	WEFT_CAUSE_BEHIND_FAILURE,
 	WEFT_CAUSE_QUEUE_FAILED,
+	WEFT_CAUSE_STRANGER,
+	WEFT_CAUSE_IMPOSTOR,
 };
 
 /* Takes any number, since it comes back from the application. */

@@ -9,8 +9,8 @@
 
 #include <rdma/fi_eq.h>
 
-#include "weft/core/address.h"
 #include "weft/core/completion.h"
+#include "weft/core/name.h"
 #include "weft/core/wait.h"
 
 struct weft_cq_entry {
@@ -47,7 +47,7 @@ struct weft_cq {
 	struct weft_domain *domain;
 	struct weft_waitable waitable;
 	atomic_uint signals, signals_seen;
-	union weft_sockaddr last_error_data;
+	struct weft_exported_name last_error_data;
 	bool reader_needs_contexts; /* So a read returns an anonymous error as its own. */
 	atomic_size_t users;
 };

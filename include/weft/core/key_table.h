@@ -2,9 +2,8 @@
 /*
  * The key table, which peers read with their NICs to learn how to reach a region.
  *
- * They remember what they have read, and devices give a closed region's key to a later one. So a
- * listed region is registered under an *alias*: a range of addresses that no other ever has. With
- * an old key and an old alias, a peer then reaches nothing.
+ * They remember what they have read, and devices give a closed region's key to a later one. But
+ * that has another alias, so with an old key and an old alias a peer reaches nothing.
  */
 #pragma once
 
@@ -17,7 +16,6 @@ struct weft_key_table {
 	unsigned nics; /* A bit for the back end of each rail. With none, there is no table. */
 	struct weft_region *chunks[WEFT_KEY_CHUNKS];
 	struct weft_nic_address head;
-	uint64_t aliases_used;
 };
 
 void weft_key_table_destroy(struct weft_key_table *table);
@@ -27,6 +25,6 @@ const struct weft_nic_address *weft_key_table_publish(struct weft_key_table *tab
 
 /* These need the whole domain. Both return NULL if memory cannot be had, or be pinned. */
 struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32_t index);
-/* Takes over a region that has just been opened, or NULL, and says in its entry how to reach it. */
+/* Takes over a region that has just been opened, or NULL, and says how to reach it. */
 struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
-					  struct weft_key_entry *entry);
+					  struct weft_nic_address *start, uint64_t *is_direct);

@@ -35,7 +35,6 @@ struct weft_keys {
 	struct weft_memory *memory;
 	struct weft_hash by_key;
 	struct weft_pool slots;
-	uint64_t serial;
 	struct weft_key_table table;
 };
 

@@ -46,7 +46,8 @@ enum weft_service {
 	WEFT_RELIABLE = 1,
 	WEFT_CONNECTED,
 	WEFT_DATAGRAM,
-	/* These are only in a hello, for a session of either of the first two. */
+	/* These are only in a hello. The last two are for a session of either of the first two. */
+	WEFT_KNOCK,
 	WEFT_RESUMED,
 	WEFT_STRIPE,
 };
@@ -64,7 +65,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 7
+#define WEFT_WIRE_VERSION 8
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -73,6 +74,13 @@ enum weft_reject_reason {
 	WEFT_REJECT_VERSION,
 	WEFT_REJECT_JOB_KEY,
 	WEFT_REJECT_SESSION_LOST, /* The endpoint that was meant has given the session up. */
+	WEFT_REJECT_CHALLENGE, /* The answer to a knock. */
+	WEFT_REJECT_STRANGER, /* The caller lacks the endpoint's secret. */
+};
+
+/* What seals a session's hellos. It is zero where no proof was asked for. */
+struct weft_session_key {
+	uint8_t bytes[16];
 };
 
 /* The private data of a request or a reply. The first four bytes keep their meaning for good. */
@@ -80,15 +88,20 @@ struct weft_hello {
 	uint16_t magic;
 	uint8_t version;
 	uint8_t reason;
-	uint8_t service : 4;
+	uint8_t service : 3;
+	uint8_t has_proof : 1;
 	uint8_t rail : 3; /* The sender's. */
 	uint8_t has_key_table : 1; /* Over a NIC, it will send KEY_TABLE. */
 	uint8_t data_length : 7;
 	uint8_t withholds_window : 1; /* If its peer starts afresh, that has no first window. */
 	uint16_t port;
 	union {
-		uint64_t job_key; /* In a request. */
-		uint64_t session; /* In a reply: the one that it starts, or 0. */
+		uint64_t nonce; /* Of a knock, a challenge, or a request without a proof. */
+		struct {
+			uint16_t serial; /* Of the challenge that the request answers. */
+			uint8_t proof[6];
+		};
+		uint64_t seal; /* Of all else. In a first reply, an odd one numbers a session. */
 	};
 	union {
 		struct {
@@ -101,7 +114,15 @@ struct weft_hello {
 					/* Its index in a scalable endpoint, and its port's offset.
 					 */
 					uint8_t context;
+					uint8_t more_proof[7];
 				};
+				struct {
+					uint8_t service, secret_kind, has_job_key;
+				} knock;
+				struct {
+					uint16_t serial;
+					uint8_t secret_kind; /* That the proof is to show. */
+				} challenge;
 				struct {
 					uint64_t session;
 					uint16_t callee; /* The low bits of its incarnation. */
@@ -181,9 +202,6 @@ struct weft_wire_rail {
 	struct weft_ud_address ud_address;
 };
 
-/* No two regions of a key table ever have NIC addresses in the same block of this size. */
-#define WEFT_ALIAS_BLOCK (64 * WEFT_KIB)
-
 /* What peers read to use a region without its owner's help. */
 struct weft_key_entry {
 	uint64_t key_digest;
@@ -194,19 +212,28 @@ struct weft_key_entry {
 
 /* The table starts with this. Each further chunk has as many entries as all before it. */
 #define WEFT_FIRST_KEY_ENTRIES 512
-#define WEFT_KEY_CHUNKS 16
+#define WEFT_KEY_CHUNKS 15
 
 struct weft_key_table_head {
 	struct weft_nic_address chunks[WEFT_KEY_CHUNKS]; /* But for the first. */
 	struct weft_key_entry entries[WEFT_FIRST_KEY_ENTRIES];
 };
 
-/* The low bits of a provider key are its entry's index, or all ones if it has no entry. */
-#define WEFT_KEY_UNLISTED ((WEFT_FIRST_KEY_ENTRIES << (WEFT_KEY_CHUNKS - 1)) - 1)
+/*
+ * A provider key's lowest bits are the chunk of its entry. Above them is the entry's index, in no
+ * more bits than that chunk needs, and all the rest is random. Past the last chunk there is no
+ * entry.
+ */
+#define WEFT_KEY_CHUNK_BITS 4
+#define WEFT_KEY_UNLISTED (WEFT_FIRST_KEY_ENTRIES << (WEFT_KEY_CHUNKS - 1))
 
 static inline uint32_t weft_wire_key_index(uint64_t key)
 {
-	return key & WEFT_KEY_UNLISTED;
+	unsigned chunk = key % (1U << WEFT_KEY_CHUNK_BITS);
+
+	return chunk < WEFT_KEY_CHUNKS
+		       ? (key >> WEFT_KEY_CHUNK_BITS) & ((WEFT_FIRST_KEY_ENTRIES << chunk) - 1)
+		       : WEFT_KEY_UNLISTED;
 }
 
 static inline unsigned weft_wire_key_chunk(uint32_t index)
@@ -221,13 +248,17 @@ static inline uint32_t weft_wire_chunk_start(unsigned chunk)
 	return chunk ? WEFT_FIRST_KEY_ENTRIES << (chunk - 1) : 0;
 }
 
-static inline uint64_t weft_wire_key_digest(uint64_t key)
-{
-	return weft_hash_bytes(&key, sizeof(key));
-}
+/* What a region's key makes of its entry. Neither part tells of the key, or of the other. */
+struct weft_veil {
+	uint64_t key_digest; /* Never 0. */
+	struct weft_nic_address mask;
+};
 
-/* Hides the device's keys from a reader who lacks the region's, or brings them back. */
-void weft_wire_veil(struct weft_nic_address *start, uint64_t key);
+/* It depends on where the region is too. False without memory. */
+bool weft_wire_veil(const struct weft_key_entry *entry, uint64_t key, struct weft_veil *veil);
+
+/* Hides where a region is from a reader who lacks its key, or brings that back. */
+void weft_wire_apply_veil(struct weft_nic_address *start, const struct weft_veil *veil);
 
 struct weft_wire_piece {
 	struct weft_nic_address start;

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "weft/link/proof.h"
 #include "weft/transport/ifaces.h"
 
 enum weft_link_state {
@@ -42,10 +43,11 @@ int weft_link_call(struct weft_link *link, struct weft_ifaces *ifaces, unsigned 
 
 /*
  * Uses up the request, and replaces a call that is under way, unless it fails. Returns 0 if the
- * lane can go up at once, and -FI_EINPROGRESS if an event follows.
+ * lane can go up at once, and -FI_EINPROGRESS if an event follows. A seal without a key is none.
  */
 int weft_link_accept(struct weft_link *link, struct weft_ifaces *ifaces,
-		     struct weft_connreq *connreq, struct weft_hello reply, void *owner);
+		     struct weft_connreq *connreq, struct weft_hello *reply, struct weft_seal seal,
+		     void *owner);
 
 /* Has the link take in the datagrams of all peers. It stays idle if no transport needs that. */
 int weft_link_open_ud(struct weft_link *link, struct weft_ifaces *ifaces, void *owner);
@@ -100,12 +102,7 @@ static inline bool weft_path_equal(struct weft_path a, struct weft_path b)
 
 #define WEFT_SERVICE_BIT(service) (1U << (service))
 
-/* Returns false, having refused the request, unless it is of our version, services and job. */
-bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, uint64_t job_key,
-			 struct weft_hello *hello);
+/* Returns false, having refused the request, unless it is of our version and services. */
+bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, struct weft_hello *hello);
 void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason reason,
 			 const void *data, size_t length);
-
-/* The next acceptable request to a passive endpoint, whose listeners use this poller, or NULL. */
-struct weft_connreq *weft_connreq_next(struct weft_poller *poller, uint64_t job_key,
-				       struct weft_hello *hello);

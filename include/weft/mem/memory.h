@@ -21,6 +21,7 @@ struct weft_memory {
 	struct weft_cache cache;
 	bool follows_regions; /* Otherwise the pages of an open region are trusted to stay. */
 	bool loses_pages_at_fork;
+	bool ignores_aliases; /* One of its back ends does. */
 	struct weft_list fork_node;
 	struct weft_hmem *hmem; /* Or NULL. It is its owner's, and outlives the memory. */
 };
@@ -90,7 +91,8 @@ static inline bool weft_memory_needs_refresh(const struct weft_memory *memory)
 void weft_memory_refresh(struct weft_memory *memory);
 
 /* So do these, which register with further back ends. The second is false if that fails. */
-void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, uint32_t keys[][WEFT_MAX_BACKENDS]);
+void weft_mrs_share(const struct weft_mrs *mrs, unsigned slots, struct weft_iov *pieces,
+		    uint32_t keys[][WEFT_MAX_BACKENDS]);
 bool weft_region_local_key(struct weft_region *region, const struct weft_backend *backend,
 			   uint32_t *key);
 

@@ -14,6 +14,9 @@
 
 #define WEFT_MAX_BACKENDS 4
 
+/* Regions are scattered too thinly for two to have aliases in the same block of this size. */
+#define WEFT_ALIAS_BLOCK (64 * WEFT_KIB)
+
 enum weft_access {
 	WEFT_ACCESS_LOCAL_WRITE = 1 << 0,
 	WEFT_ACCESS_REMOTE_READ = 1 << 1,
@@ -34,6 +37,7 @@ struct weft_backend {
 	int (*attach)(struct weft_backend *backend, const struct weft_region *region,
 		      struct weft_registration *slot);
 	void (*detach)(struct weft_backend *backend, struct weft_registration *slot);
+	bool ignores_aliases;
 	/* Given by weft_memory_add_backend. */
 	struct weft_memory *memory;
 	unsigned slot;
@@ -49,7 +53,7 @@ enum weft_region_tenure {
 struct weft_region {
 	struct weft_memory *memory;
 	char *base;
-	uint64_t alias; /* Unless it is 0, what peers' NICs call the first byte. */
+	uint64_t alias; /* What NICs call the first byte. It is chosen with the first slot. */
 	size_t length;
 	struct weft_allocation allocation; /* Its creator fills this in, for device memory. */
 	unsigned access; /* A set of enum weft_access. */
@@ -100,6 +104,12 @@ static inline struct weft_region *weft_region_hold(struct weft_region *region)
 static inline struct weft_range weft_region_range(const struct weft_region *region)
 {
 	return weft_range_of(region->base, region->length);
+}
+
+/* What NICs call a byte of a region that has a slot. */
+static inline uint64_t weft_region_address(const struct weft_region *region, const void *byte)
+{
+	return region->alias + ((uintptr_t)byte - (uintptr_t)region->base);
 }
 
 static inline bool weft_region_covers(const struct weft_region *region, const void *base,

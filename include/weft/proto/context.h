@@ -45,7 +45,7 @@ struct weft_endpoint_attr {
 	uint8_t context; /* The index in a scalable endpoint, or 0. */
 	size_t max_message;
 	size_t send_depth;
-	uint64_t job_key;
+	struct weft_job_key job_key;
 	uint64_t remote_access; /* FI_REMOTE_READ and FI_REMOTE_WRITE, as far as peers may. */
 };
 

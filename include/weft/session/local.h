@@ -36,6 +36,8 @@ struct weft_local {
 	uint64_t closing; /* FI_SEND and FI_RECV: the halves whose operations end unreported. */
 	struct weft_address address;
 	struct weft_hello hello; /* What it says when it calls or accepts. */
+	struct weft_hello answer; /* A connected endpoint's peer's, for the data in it. */
+	struct weft_gate gate;
 	struct weft_session *ud; /* Receives the datagrams of all peers on a NIC, or NULL. */
 	struct weft_listeners resumption; /* Where peers call back, if its name will not do. */
 	struct weft_cap cap;
@@ -48,9 +50,14 @@ void weft_local_destroy(struct weft_local *local);
 /* Adds the sessions that are open on each rail. */
 void weft_local_count_open(const struct weft_local *local, struct fi_weft_stats *stats);
 
-/* Returns true if a session with connreq->from is to deal with the request. Else it is used up. */
+/*
+ * The two steps before a session with connreq->from deals with a request. If either is false, that
+ * is used up. `callers` is as for weft_gate_admits.
+ */
 bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 		       struct weft_hello *hello);
+bool weft_local_admit(struct weft_local *local, struct weft_connreq *connreq,
+		      const struct weft_hello *hello, const struct weft_secret *callers);
 
 /* What the endpoint's name is to carry. Lanes that are set up over UD have only the port's IP. */
 static inline struct weft_ud_address weft_local_ud_address(const struct weft_local *local)

@@ -53,6 +53,9 @@ void weft_session_take_ud_address(struct weft_session *session, struct weft_ud_a
 /* For a lane that a poll has found broken. */
 void weft_session_on_lane_failure(struct weft_lane *lane);
 
+/* trust.c. For later calls. A ticket replaces only another. */
+void weft_session_take_secret(struct weft_session *session, const struct weft_secret *secret);
+
 /* call.c. The first is for one that is at rest, or that has said that it is time. */
 unsigned weft_session_call(struct weft_session *session);
 
@@ -110,9 +113,19 @@ WEFT_INLINE const struct weft_address *weft_session_address(const struct weft_se
 	return &session->remote.address;
 }
 
-static inline const struct weft_hello *weft_session_hello(const struct weft_session *session)
+static inline unsigned weft_session_peer_context(const struct weft_session *session)
 {
-	return &session->remote.hello;
+	return session->remote.context;
+}
+
+static inline bool weft_session_peer_has_key_table(const struct weft_session *session)
+{
+	return session->remote.has_key_table;
+}
+
+static inline const struct weft_secret *weft_session_secret(const struct weft_session *session)
+{
+	return &session->trust.secret;
 }
 
 static inline struct weft_ud_address weft_session_ud_address(const struct weft_session *session)

@@ -78,16 +78,46 @@ struct weft_txq {
 
 /* The other end. */
 struct weft_remote {
-	struct weft_hello hello; /* What it said on the first lane, or to reject us. */
-	struct weft_address address;
-	struct weft_address called; /* Our address as it has called that, until we give up. */
-	struct weft_ud_address ud_address;
+	uint64_t incarnation, attempts; /* These and the next two are from its first hello. */
+	uint8_t context;
+	bool has_key_table;
 	uint8_t called_rail; /* The one that has our address as it knows that. */
 	bool was_up; /* In any session so far. */
 	bool is_provisional; /* We have accepted a first lane, and none has come up yet. */
 	bool has_closed;
 	bool is_owed_gap; /* Something that was reported as sent to it is lost. */
-	bool lacks_window, gives_no_window; /* As our latest hello has said, and its own. */
+	bool lacks_window : 1, gives_no_window : 1; /* As our latest hello has said, and its own. */
+	struct weft_address address;
+	struct weft_address called; /* Our address as it has called that, until we give up. */
+	struct weft_ud_address ud_address;
+};
+
+/* How far our call for a first lane has come with its proof. */
+enum weft_trust_step {
+	WEFT_TRUST_UNASKED,
+	WEFT_TRUST_KNOCKING,
+	WEFT_TRUST_CHALLENGED,
+	WEFT_TRUST_PROVING,
+};
+
+/* The first member of each union serves that call, and the second the session that it starts. */
+struct weft_trust {
+	struct weft_secret secret; /* The peer's. */
+	enum weft_trust_step step : 8;
+	union {
+		uint8_t nonces[sizeof(struct weft_nonces)];
+		struct weft_session_key key;
+	};
+	union {
+		struct {
+			uint32_t echo; /* A part of the callee's nonce. */
+			uint16_t serial;
+			uint8_t secret_kind;
+		} challenge;
+		struct {
+			uint32_t resumption, stripe; /* The numbers of the peer's last requests. */
+		} heard;
+	};
 };
 
 /*
@@ -126,10 +156,11 @@ struct weft_session {
 	enum weft_reception reception : 8;
 	uint8_t turn; /* Where the search for a path goes on. */
 	bool holds_place; /* Under the cap. */
-	uint32_t retained; /* The bytes that it is charged while it is expired. */
+	uint32_t retained_kib : 24; /* What it is charged while it is expired. */
 	uint32_t epoch; /* Counts the times that it has gone down. */
 	struct weft_failure failure; /* The latest. */
 
+	struct weft_trust trust;
 	struct weft_remote remote;
 	struct weft_stream stream;
 	struct weft_farewell farewell;

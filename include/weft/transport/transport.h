@@ -82,7 +82,13 @@ struct weft_connreq {
 	struct weft_ud_address ud_address; /* The caller's, if it has called by ours. */
 	struct weft_private_data private_data;
 	bool exceeds_mtu; /* The peer has chosen packets that are too large for our port. */
-	bool is_patient; /* Set by whoever accepts it; see weft_connect_params. */
+	bool is_of_our_user; /* The kernel has said so. */
+
+	/* The layers above fill in the rest. */
+	bool is_patient; /* See weft_connect_params. */
+	struct weft_address source; /* `from`, before the caller's own word has replaced that. */
+	struct weft_session_key key;
+	uint64_t ticket; /* If it is odd. */
 };
 
 struct weft_connect_params {
@@ -90,6 +96,7 @@ struct weft_connect_params {
 	const struct weft_address *from, *to;
 	const struct weft_address *from_rail; /* In place of the first on a NIC, or NULL. */
 	struct weft_ud_address ud_address;
+	bool is_knock; /* It will be refused, so it needs nothing that carries packets. */
 	bool to_this_host; /* Then a listener on the wildcard address will do. */
 	const struct weft_private_data *private_data;
 	void *owner;

@@ -37,7 +37,8 @@ struct weft_domain {
 	struct weft_reader readers[WEFT_MAX_WORKERS];
 
 	struct weft_fabric *fabric;
-	uint64_t job_key;
+	struct weft_job_key job_key;
+	bool has_long_names;
 	uint8_t traffic_class;
 	atomic_size_t users;
 	size_t watchers[2]; /* The wait objects whose epoll sets hold its workers'; see api/wait.c.

@@ -68,6 +68,9 @@ bool weft_cancel(struct weft_endpoint *endpoint, uint64_t halves, void *context)
 /* peer.c. Takes an address out of the vector, and from all the endpoints that use that. */
 void weft_forget_address(struct weft_av *av, fi_addr_t index);
 
+/* The ticket that the peer at this address has given one of the vector's endpoints, or none. */
+struct weft_secret weft_ticket_from(const struct weft_av *av, const struct weft_address *address);
+
 /* send.c and receive.c. A probe is a receive with FI_PEEK or FI_CLAIM. */
 ssize_t weft_send(struct weft_endpoint *endpoint, const struct weft_operation *send);
 ssize_t weft_rma(struct weft_endpoint *endpoint, const struct weft_rma_operation *rma);

@@ -161,19 +161,6 @@ static int check_bindings(const struct weft_ep *ep)
 			   mute_tx ? "sends" : "receives");
 }
 
-int weft_ep_set_address(struct weft_ep *ep, const struct weft_address *address)
-{
-	return ep->slots ? weft_sep_set_address(ep, address)
-			 : weft_endpoint_set_address(ep->endpoint, address);
-}
-
-int weft_ep_claim_address(struct weft_ep *ep)
-{
-	return weft_endpoint_address(ep->endpoint)->family
-		       ? 0
-		       : weft_ep_set_address(ep, &ep->wanted_address);
-}
-
 static int bind_reporters(const struct weft_ep *ep)
 {
 	struct weft_reporters reporters = {.send = {ep->tx.cq, weft_ep_counter(ep, FI_SEND)},

@@ -10,11 +10,64 @@ static struct weft_ep *named_ep(struct fid *fid)
 	return ep->parent ? ep->parent : ep;
 }
 
+static bool has_long_name(const struct weft_ep *ep)
+{
+	return ep->domain->has_long_names && ep->type != FI_EP_MSG;
+}
+
+static struct weft_name name_of(const struct weft_ep *ep)
+{
+	const struct weft_local *local = &ep->endpoint->base.local;
+
+	return (struct weft_name){.address = local->address,
+				  .ud_address = weft_local_ud_address(local),
+				  .secret = local->gate.secret};
+}
+
+/*
+ * A server keeps the secret of the name that it takes, so that those who have that find it again.
+ * A short one would hide its own UD address.
+ */
+static void guard(struct weft_ep *ep, const struct weft_name *wanted)
+{
+	struct weft_name name = name_of(ep);
+	unsigned bits = 0;
+
+	name.secret = (struct weft_secret){0};
+	if (!wanted->address.port && !ep->domain->settings.admit_all)
+		bits = weft_name_draw_secret(&name, has_long_name(ep));
+	else if (wanted->secret.kind == WEFT_LONG_SECRET || !name.ud_address.queue_pair)
+		name.secret = wanted->secret;
+	for (size_t i = 0; i < (ep->slots ? weft_ep_endpoint_count(ep) : 1); i++) {
+		struct weft_endpoint *endpoint = ep->slots ? ep->slots[i].endpoint : ep->endpoint;
+
+		endpoint->base.local.gate.secret = name.secret;
+		endpoint->base.local.gate.secret_bits = (uint8_t)bits;
+	}
+}
+
+/* A connected endpoint takes no callers, and a datagram proves nothing. */
+static int set_name(struct weft_ep *ep, const struct weft_name *wanted)
+{
+	int status = ep->slots ? weft_sep_set_address(ep, &wanted->address)
+			       : weft_endpoint_set_address(ep->endpoint, &wanted->address);
+
+	if (!status && ep->type == FI_EP_RDM)
+		guard(ep, wanted);
+	return status;
+}
+
+int weft_ep_claim_address(struct weft_ep *ep)
+{
+	return weft_endpoint_address(ep->endpoint)->family ? 0 : set_name(ep, &ep->wanted_name);
+}
+
 static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_ep *ep = named_ep(fid);
-	struct weft_address address;
-	int status = weft_own_name_in(&ep->domain->port, ep->type, sockaddr, length, &address);
+	struct weft_name name;
+	int status = weft_own_name_in(&ep->domain->port, ep->type, sockaddr, length,
+				      has_long_name(ep), &name);
 
 	if (status)
 		return status;
@@ -22,19 +75,9 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "cannot rename an endpoint that is enabled");
 	weft_domain_lock(ep->domain);
-	status = weft_ep_set_address(ep, &address);
+	status = set_name(ep, &name);
 	weft_domain_unlock(ep->domain);
 	return status;
-}
-
-static void mark_job(const struct weft_ep *ep, void *name)
-{
-	uint64_t job_key = ep->endpoint->base.attr.job_key;
-	union weft_sockaddr marked;
-
-	size_t length = weft_address_export_marked(weft_endpoint_address(ep->endpoint),
-						   weft_job_mark(job_key), &marked);
-	memcpy(name, &marked, length);
 }
 
 static int cm_getname(struct fid *fid, void *buffer, size_t *length)
@@ -43,14 +86,13 @@ static int cm_getname(struct fid *fid, void *buffer, size_t *length)
 
 	weft_domain_lock(ep->domain);
 	int status = weft_ep_claim_address(ep);
-	struct weft_ud_address ud_address = weft_local_ud_address(&ep->endpoint->base.local);
-	if (!status && !weft_address_copy_out_with_ud_address(weft_endpoint_address(ep->endpoint),
-							      ud_address, buffer, length))
-		status = -FI_ETOOSMALL;
-	if (!status && !ud_address.queue_pair && weft_quirk_marks_name(ep))
-		mark_job(ep, buffer);
+	struct weft_name name = name_of(ep);
 	weft_domain_unlock(ep->domain);
-	return status;
+	if (status)
+		return status;
+	if (weft_quirk_marks_name(ep))
+		name.job_mark = weft_job_mark(&ep->endpoint->base.attr.job_key);
+	return weft_name_export(&name, has_long_name(ep), buffer, length) ? 0 : -FI_ETOOSMALL;
 }
 
 static int cm_getpeer(struct fid_ep *fid, void *buffer, size_t *length)

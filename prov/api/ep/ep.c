@@ -160,7 +160,7 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.max_message = weft_attributes_max_message(ep->type, &ep->domain->port),
 		.send_depth = ep->tx.size,
 		.traffic_class = weft_attributes_traffic_class(info, ep->domain->traffic_class),
-		.job_key = weft_attributes_job_key(info, ep->domain->job_key),
+		.job_key = ep->domain->job_key,
 		.directed = ep->caps & FI_DIRECTED_RECV,
 		.reports_source = ep->caps & FI_SOURCE,
 		.orders_rma = info->tx_attr && info->tx_attr->msg_order & WEFT_COSTLY_ORDERS,
@@ -169,7 +169,8 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.is_scalable = ep->fid.fid.fclass == FI_CLASS_SEP,
 		.counts_remote = ep->caps & FI_RMA_EVENT,
 		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)};
-	return weft_info_source(info, &ep->domain->port, &ep->wanted_address);
+	status = weft_attributes_job_key(info, &attr->job_key);
+	return status ? status : weft_info_source(info, &ep->domain->port, &ep->wanted_name);
 }
 
 static int start(struct weft_ep *ep, const struct fi_info *info)
@@ -178,8 +179,8 @@ static int start(struct weft_ep *ep, const struct fi_info *info)
 	int status = read_info(ep, info, &attr);
 
 	if (!status && ep->type == FI_EP_MSG && info->handle &&
-	    !weft_pep_lend_address(info->handle, &ep->wanted_address))
-		status = weft_connreq_hold(info->handle, &ep->request, &ep->wanted_address);
+	    !weft_pep_lend_address(info->handle, &ep->wanted_name.address))
+		status = weft_connreq_hold(info->handle, &ep->request, &ep->wanted_name.address);
 	if (!status)
 		status = weft_endpoint_open(ep->domain, &attr, &ep->endpoint);
 	if (!status && ep->fid.fid.fclass == FI_CLASS_SEP)

@@ -10,7 +10,6 @@ struct weft_pep {
 	struct fi_info *info;
 	struct weft_port port;
 	unsigned transports;
-	uint64_t job_key;
 
 	struct weft_eq *eq;
 	struct weft_eq_source source;
@@ -18,6 +17,7 @@ struct weft_pep {
 
 	pthread_mutex_t mutex; /* Guards the rest against a thread that reads the event queue. */
 	struct weft_poller poller;
+	struct weft_gate gate;
 	struct weft_listeners listeners;
 	struct weft_address address;
 	bool listening;
@@ -38,7 +38,7 @@ static int set_source(const struct weft_pep *pep, struct fi_info *info,
 		weft_address_same_ip(called, &own) ? -FI_ENODATA : weft_info_move(info, called);
 
 	return status == -FI_ENODATA
-		       ? weft_info_set_address(&own, &info->src_addr, &info->src_addrlen)
+		       ? weft_info_set_source(info, &(struct weft_name){.address = own})
 		       : status;
 }
 
@@ -57,7 +57,7 @@ static void report(struct weft_pep *pep, struct weft_connreq *connreq,
 		info->handle = handle;
 	event.info = info;
 	if (info && !set_source(pep, info, &called) &&
-	    !weft_info_set_address(&client, &info->dest_addr, &info->dest_addrlen) &&
+	    !weft_info_set_destination(info, &(struct weft_name){.address = client}) &&
 	    !weft_eq_push(pep->eq, &event, hello->data))
 		return;
 	fi_freeinfo(info);
@@ -72,8 +72,8 @@ static void progress_for_eq(struct weft_eq_source *source)
 	struct weft_hello hello;
 
 	pthread_mutex_lock(&pep->mutex);
-	for (int i = 0; i < REQUESTS_PER_READ &&
-			(connreq = weft_connreq_next(&pep->poller, pep->job_key, &hello));
+	for (int i = 0;
+	     i < REQUESTS_PER_READ && (connreq = weft_gate_next(&pep->gate, &pep->poller, &hello));
 	     i++)
 		report(pep, connreq, &hello);
 	pthread_mutex_unlock(&pep->mutex);
@@ -107,15 +107,15 @@ bool weft_pep_lend_address(const struct fid *handle, struct weft_address *addres
 static int pep_setname(struct fid *fid, void *sockaddr, size_t length)
 {
 	struct weft_pep *pep = pep_of(fid);
-	struct weft_address address;
-	int status = weft_own_name_in(&pep->port, FI_EP_MSG, sockaddr, length, &address);
+	struct weft_name name;
+	int status = weft_own_name_in(&pep->port, FI_EP_MSG, sockaddr, length, false, &name);
 
 	if (status)
 		return status;
 	pthread_mutex_lock(&pep->mutex);
 	status = pep->listening ? weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 					      "cannot rename an endpoint that listens")
-				: claim(pep, address);
+				: claim(pep, name.address);
 	pthread_mutex_unlock(&pep->mutex);
 	return status;
 }
@@ -189,6 +189,7 @@ static void destroy(struct weft_pep *pep)
 {
 	weft_listeners_close(&pep->listeners);
 	weft_fd_close(pep->poller.fd);
+	weft_gate_destroy(&pep->gate);
 	fi_freeinfo(pep->info);
 	weft_object_free(pep);
 }
@@ -230,6 +231,7 @@ static struct fi_ops_cm pep_cm_calls = {
 static int start(struct weft_pep *pep, const struct fi_info *info)
 {
 	struct weft_settings settings;
+	struct weft_name name;
 	int status = weft_poller_open(&pep->poller);
 
 	if (!status)
@@ -237,11 +239,13 @@ static int start(struct weft_pep *pep, const struct fi_info *info)
 	if (!status)
 		status = weft_info_port(info, &settings, &pep->port);
 	if (!status)
-		status = weft_info_source(info, &pep->port, &pep->address);
+		status = weft_info_source(info, &pep->port, &name);
+	if (!status)
+		status = weft_attributes_job_key_or_setting(info, &settings, &pep->gate.job_key);
 	if (status)
 		return status;
+	pep->address = name.address;
 	pep->transports = weft_transports_for(&pep->port, &settings);
-	pep->job_key = weft_attributes_job_key(info, settings.job_key);
 	pep->info = fi_dupinfo(info);
 	return pep->info ? 0 : -FI_ENOMEM;
 }

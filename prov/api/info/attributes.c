@@ -78,14 +78,23 @@ size_t weft_attributes_max_message(enum fi_ep_type type, const struct weft_port 
 	return *port->device ? port->datagram_size - sizeof(struct weft_header) : WEFT_INJECT_SIZE;
 }
 
-uint64_t weft_attributes_job_key(const struct fi_info *info, uint64_t fallback)
+int weft_attributes_job_key(const struct fi_info *info, struct weft_job_key *key)
 {
-	if (info->ep_attr && info->ep_attr->auth_key && info->ep_attr->auth_key_size)
-		return weft_hash_bytes(info->ep_attr->auth_key, info->ep_attr->auth_key_size);
-	if (info->domain_attr && info->domain_attr->auth_key && info->domain_attr->auth_key_size)
-		return weft_hash_bytes(info->domain_attr->auth_key,
-				       info->domain_attr->auth_key_size);
-	return fallback;
+	const struct fi_domain_attr *domain = info->domain_attr;
+	const struct fi_ep_attr *ep = info->ep_attr;
+
+	if (ep && ep->auth_key && ep->auth_key_size)
+		return weft_job_key_derive(key, ep->auth_key, ep->auth_key_size);
+	return domain ? weft_job_key_derive(key, domain->auth_key, domain->auth_key_size) : 0;
+}
+
+int weft_attributes_job_key_or_setting(const struct fi_info *info,
+				       const struct weft_settings *settings,
+				       struct weft_job_key *key)
+{
+	int status = weft_job_key_derive(key, settings->job_key, strlen(settings->job_key));
+
+	return status ? status : weft_attributes_job_key(info, key);
 }
 
 uint8_t weft_attributes_traffic_class(const struct fi_info *info, uint8_t fallback)

@@ -13,7 +13,8 @@
 /* Where the application wants to be, and to go. An address with no family is left open. */
 struct query {
 	int family;
-	struct weft_address source, destination;
+	bool has_long_names; /* Then it is for FI_EP_RDM. */
+	struct weft_name source, destination;
 	const char *domain_name, *fabric_name;
 	bool any_port_is_near; /* To a destination on this host, and not only the one that has it.
 				*/
@@ -71,13 +72,13 @@ static int list_ports(const struct weft_settings *settings, int family, struct p
 
 static bool leads_to(const struct weft_port *port, const struct query *query)
 {
-	struct weft_address destination = weft_port_localize(port, &query->destination);
+	struct weft_address destination = weft_port_localize(port, &query->destination.address);
 	struct weft_route route;
 
 	if (!weft_address_in_reach(&port->address, &destination))
 		return false;
 	/* An application that chose its own source may know better than the main table. */
-	if (weft_address_same_ip(&destination, &port->address) || query->source.family)
+	if (weft_address_same_ip(&destination, &port->address) || query->source.address.family)
 		return true;
 	if (port->is_named_by_gid)
 		return !memcmp(destination.ip, port->address.ip, port->prefix_length / 8);
@@ -99,8 +100,8 @@ static bool suits(const struct weft_port *port, const struct query *query)
 	return (!query->family || query->family == port->address.family) &&
 	       (!query->domain_name || !strcmp(query->domain_name, port->name)) &&
 	       (!query->fabric_name || is_in_fabric(port, query->fabric_name)) &&
-	       (!query->source.family || weft_port_has(port, &query->source)) &&
-	       (!query->destination.family || leads_to(port, query));
+	       (!query->source.address.family || weft_port_has(port, &query->source.address)) &&
+	       (!query->destination.address.family || leads_to(port, query));
 }
 
 static bool is_listed(const struct port_list *list, const char *name)
@@ -133,9 +134,10 @@ static int choose_ports(const struct weft_settings *settings, const struct query
 	lenient.any_port_is_near = true;
 	if (keep_suitable(list, candidates, query) || keep_suitable(list, candidates, &lenient))
 		return 0;
-	if (weft_hosts_differ(weft_address_identity(&query->destination).host, list->ports->host))
+	if (weft_hosts_differ(weft_address_identity(&query->destination.address).host,
+			      list->ports->host))
 		weft_warn(FI_LOG_CORE, "no route to %s: %s",
-			  weft_address_text(&query->destination).text,
+			  weft_address_text(&query->destination.address).text,
 			  weft_cause_text(WEFT_CAUSE_NO_ROUTE));
 	else
 		weft_info(
@@ -145,18 +147,18 @@ static int choose_ports(const struct weft_settings *settings, const struct query
 	return -FI_ENODATA;
 }
 
-static int note_address(struct query *query, struct weft_address *address, const void *sockaddr,
+static int note_address(struct query *query, struct weft_name *name, const void *sockaddr,
 			size_t length)
 {
 	if (!sockaddr)
 		return 0;
-	if (weft_address_import(address, sockaddr, length) ||
-	    (query->family && query->family != address->family)) {
+	if (weft_name_import(name, sockaddr, length, query->has_long_names) ||
+	    (query->family && query->family != name->address.family)) {
 		weft_info(FI_LOG_CORE,
 			  "an address in the hints is not a socket address of the right family");
 		return -FI_ENODATA;
 	}
-	query->family = address->family;
+	query->family = name->address.family;
 	return 0;
 }
 
@@ -164,13 +166,15 @@ static int note_format(struct query *query, uint32_t format)
 {
 	if (format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6)
 		query->family = format == FI_SOCKADDR_IN ? AF_INET : AF_INET6;
+	else if (format == FI_WEFT_ADDR_LONG)
+		query->has_long_names = true;
 	else if (format != FI_FORMAT_UNSPEC && format != FI_SOCKADDR)
 		return -FI_ENODATA;
 	return 0;
 }
 
 /* The node and the service take the place of the address that `named` points to, if any. */
-static int read_hints(const struct fi_info *hints, const struct weft_address *named,
+static int read_hints(const struct fi_info *hints, const struct weft_name *named,
 		      struct query *query)
 {
 	if (note_format(query, hints->addr_format)) {
@@ -190,7 +194,7 @@ static int read_hints(const struct fi_info *hints, const struct weft_address *na
 static int read_query(const char *node, const char *service, uint64_t flags,
 		      const struct fi_info *hints, struct query *query)
 {
-	struct weft_address *named = NULL;
+	struct weft_name *named = NULL;
 
 	if (node || service)
 		named = flags & FI_SOURCE ? &query->source : &query->destination;
@@ -198,9 +202,9 @@ static int read_query(const char *node, const char *service, uint64_t flags,
 		return -FI_ENODATA;
 	if (!named)
 		return 0;
-	if (weft_address_resolve(named, node, service, query->family, flags & FI_NUMERICHOST))
+	if (weft_name_resolve(named, node, service, query->family, flags & FI_NUMERICHOST))
 		return -FI_ENODATA;
-	query->family = named->family;
+	query->family = named->address.family;
 	return 0;
 }
 
@@ -208,11 +212,11 @@ static int read_query(const char *node, const char *service, uint64_t flags,
 static struct weft_address choose_source(const struct weft_port *port, enum fi_ep_type type,
 					 const struct query *query)
 {
-	if (query->source.family)
-		return weft_port_source(port, type, &query->source);
-	if (*port->device || !query->destination.family)
+	if (query->source.address.family)
+		return weft_port_source(port, type, &query->source.address);
+	if (*port->device || !query->destination.address.family)
 		return port->address;
-	struct weft_address source = weft_port_place(port, type, &query->destination);
+	struct weft_address source = weft_port_place(port, type, &query->destination.address);
 	source.port = 0;
 	return source;
 }
@@ -221,21 +225,24 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 		       const struct query *query)
 {
 	enum fi_ep_type type = info->ep_attr->type;
-	struct weft_address source = choose_source(port, type, query);
+	struct weft_name source = query->source, destination = query->destination;
 
 	free(info->fabric_attr->name);
 	free(info->domain_attr->name);
 	info->fabric_attr->name =
 		strdup(query->fabric_name ? query->fabric_name : port->fabric.text);
 	info->domain_attr->name = strdup(port->name);
-	info->addr_format = port->address.family == AF_INET ? FI_SOCKADDR_IN : FI_SOCKADDR_IN6;
+	info->addr_format = query->has_long_names	      ? FI_WEFT_ADDR_LONG
+			    : port->address.family == AF_INET ? FI_SOCKADDR_IN
+							      : FI_SOCKADDR_IN6;
+	source.address = choose_source(port, type, query);
 	if (!info->fabric_attr->name || !info->domain_attr->name || weft_info_set_nic(info, port) ||
-	    weft_info_set_address(&source, &info->src_addr, &info->src_addrlen))
+	    weft_info_set_source(info, &source))
 		return -FI_ENOMEM;
-	if (!query->destination.family)
+	if (!query->destination.address.family)
 		return 0;
-	struct weft_address destination = weft_port_destination(port, type, &query->destination);
-	return weft_info_set_address(&destination, &info->dest_addr, &info->dest_addrlen);
+	destination.address = weft_port_destination(port, type, &query->destination.address);
+	return weft_info_set_destination(info, &destination);
 }
 
 /* RDM comes first, because MPICH takes the first of equally good entries. */
@@ -250,6 +257,7 @@ static int list_entries(const struct port_list *list, const struct query *query,
 		enum fi_ep_type type = types[i / list->count];
 
 		if (!weft_attributes_exist(type, port) ||
+		    (query->has_long_names && type != FI_EP_RDM) ||
 		    (hints && !weft_hints_allow(hints, type, port)))
 			continue;
 		*tail = fi_allocinfo();
@@ -294,6 +302,7 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 		status = find_ports(node, service, flags, hints, &settings, &query, &list);
 	if (status)
 		return status;
+	query.has_long_names |= weft_quirk_lengthens_names(&settings, hints);
 	weft_quirk_steer(&settings, hints, list.ports, list.count);
 	if (*list.ports->device || weft_selection_admits_local(&settings, hints))
 		status = list_entries(&list, &query, &settings, version, hints, info);
@@ -313,7 +322,7 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 	int status = read_query(NULL, NULL, 0, info, &query);
 
 	if (!status) {
-		query.destination.family = AF_UNSPEC;
+		query.destination.address.family = AF_UNSPEC;
 		query.fabric_name = NULL;
 		status = choose_ports(settings, &query, &list);
 	}
@@ -327,7 +336,7 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 
 int weft_info_move(struct fi_info *info, const struct weft_address *source)
 {
-	struct query query = {.family = source->family, .source = *source};
+	struct query query = {.family = source->family, .source.address = *source};
 	struct weft_settings settings;
 	struct port_list list;
 

@@ -78,63 +78,76 @@ static bool is_of_this_host(const struct weft_port *port, const struct weft_addr
 	       route.local;
 }
 
-static int import_name(const struct weft_port *port, const void *sockaddr, size_t length,
-		       struct weft_address *name)
+static int import_name(const struct weft_port *port, const void *bytes, size_t length, bool is_long,
+		       struct weft_name *name)
 {
-	if (!weft_address_import(name, sockaddr, length) && name->family == port->address.family)
+	if (!weft_name_import(name, bytes, length, is_long) &&
+	    name->address.family == port->address.family)
 		return 0;
-	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
-			   "the name is not a socket address of the domain's family");
+	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "the name is not a %s of the domain's family",
+			   is_long ? "long name" : "socket address");
 }
 
 int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t length,
 		      struct weft_address *address)
 {
-	struct weft_address name;
-	int status = import_name(port, sockaddr, length, &name);
+	struct weft_name name;
+	int status = import_name(port, sockaddr, length, false, &name);
 
 	if (!status)
-		*address = weft_port_place(port, FI_EP_MSG, &name);
+		*address = weft_port_place(port, FI_EP_MSG, &name.address);
 	return status;
 }
 
 int weft_own_name_in(const struct weft_port *port, enum fi_ep_type type, const void *sockaddr,
-		     size_t length, struct weft_address *address)
+		     size_t length, bool is_long, struct weft_name *name)
 {
-	struct weft_address name;
-	int status = import_name(port, sockaddr, length, &name);
+	int status = import_name(port, sockaddr, length, is_long, name);
 
 	if (status)
 		return status;
-	*address = weft_port_source(port, type, &name);
-	if (is_of_this_host(port, &name))
-		return 0;
-	return weft_refuse(FI_EADDRNOTAVAIL, FI_LOG_EP_CTRL,
-			   "cannot bind %s: it is another host's address",
-			   weft_address_text(&name).text);
+	if (!is_of_this_host(port, &name->address))
+		return weft_refuse(FI_EADDRNOTAVAIL, FI_LOG_EP_CTRL,
+				   "cannot bind %s: it is another host's address",
+				   weft_address_text(&name->address).text);
+	name->address = weft_port_source(port, type, &name->address);
+	return 0;
 }
 
 int weft_name_out(const struct weft_address *address, void *buffer, size_t *length)
 {
-	return weft_address_copy_out(address, buffer, length) ? 0 : -FI_ETOOSMALL;
+	return weft_name_export(&(struct weft_name){.address = *address}, false, buffer, length)
+		       ? 0
+		       : -FI_ETOOSMALL;
 }
 
 int weft_info_source(const struct fi_info *info, const struct weft_port *port,
-		     struct weft_address *address)
+		     struct weft_name *name)
 {
 	enum fi_ep_type type = info->ep_attr->type;
 
 	if (info->src_addr)
-		return weft_own_name_in(port, type, info->src_addr, info->src_addrlen, address);
-	*address = weft_port_source(port, type,
-				    &(struct weft_address){.family = port->address.family});
+		return weft_own_name_in(port, type, info->src_addr, info->src_addrlen,
+					weft_info_has_long_names(info), name);
+	*name = (struct weft_name){.address.family = port->address.family};
+	name->address = weft_port_source(port, type, &name->address);
 	return 0;
 }
 
-int weft_info_set_address(const struct weft_address *address, void **field, size_t *length)
+static int replace(const struct weft_name *name, bool is_long, void **field, size_t *length)
 {
 	free(*field);
-	*length = weft_sockaddr_size(address->family);
+	*length = weft_name_size(name->address.family, is_long);
 	*field = malloc(*length);
-	return weft_address_copy_out(address, *field, length) ? 0 : -FI_ENOMEM;
+	return weft_name_export(name, is_long, *field, length) ? 0 : -FI_ENOMEM;
+}
+
+int weft_info_set_source(struct fi_info *info, const struct weft_name *name)
+{
+	return replace(name, weft_info_has_long_names(info), &info->src_addr, &info->src_addrlen);
+}
+
+int weft_info_set_destination(struct fi_info *info, const struct weft_name *name)
+{
+	return replace(name, weft_info_has_long_names(info), &info->dest_addr, &info->dest_addrlen);
 }

@@ -1,11 +1,10 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/base/hash.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-
-#include "weft/base/clock.h"
 
 #define MIN_BUCKETS 16
 #define KEPT_BUCKETS 4096
@@ -69,7 +68,9 @@ uint64_t weft_hash_bytes(const void *bytes, size_t length)
 
 uint64_t weft_unique_number(void)
 {
-	uint64_t number;
+	uint64_t number = 0;
 
-	return getrandom(&number, sizeof(number), 0) == sizeof(number) ? number : weft_clock_ns();
+	while (getrandom(&number, sizeof(number), 0) < 0 && errno == EINTR)
+		continue;
+	return number;
 }

@@ -179,7 +179,7 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 		weft_mrs_share(&send->mrs,
 			       1U << weft_session_iface(send->session)->rail |
 				       weft_session_stripes_for(send->session, offer.length),
-			       offer.keys);
+			       &offer.pieces, offer.keys);
 	return weft_wire_encode_buffer(&offer, description);
 }
 

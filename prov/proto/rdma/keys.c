@@ -210,11 +210,17 @@ static bool is_too_old(const struct known_key *known, struct weft_rma *rma)
 
 static void unveil(struct known_key *known, uint64_t key)
 {
-	if (known->state != VEILED || known->entry.key_digest != weft_wire_key_digest(key))
+	struct weft_veil veil;
+
+	if (known->state != VEILED || !known->entry.key_digest)
 		return;
-	weft_wire_veil(&known->entry.start, key);
-	known->key = key;
-	known->state = UNVEILED;
+	if (!weft_wire_veil(&known->entry, key, &veil)) {
+		known->state = UNREADABLE;
+	} else if (known->entry.key_digest == veil.key_digest) {
+		weft_wire_apply_veil(&known->entry.start, &veil);
+		known->key = key;
+		known->state = UNVEILED;
+	}
 }
 
 /* WEFT_BY_NIC if the entry is the key's and may be relied on. */

@@ -238,7 +238,7 @@ static enum weft_progress post(struct weft_rma *rma)
 
 static bool awaits_key_table(const struct weft_session *session, const struct weft_rdma_peer *peer)
 {
-	return weft_session_hello(session)->has_key_table && !peer->has_told &&
+	return weft_session_peer_has_key_table(session) && !peer->has_told &&
 	       weft_lane_ops(weft_session_lane(session))->rma &&
 	       weft_session_local(session)->sessions->settings->verbs_direct_rma;
 }

@@ -25,7 +25,7 @@ void weft_rdma_on_down(struct weft_session *session, struct weft_rdma_peer *peer
 static const struct weft_nic_address *table_for(const struct weft_base_ep *ep)
 {
 	if (ep->report.remote_reads || ep->report.remote_writes ||
-	    (ep->keys->auth_key && ep->keys->auth_key != ep->attr.job_key) ||
+	    (ep->keys->auth_key && ep->keys->auth_key != ep->attr.job_key.id) ||
 	    (ep->hmem && ep->p2p == FI_HMEM_P2P_DISABLED))
 		return NULL;
 	return weft_key_table_publish(&ep->keys->table);

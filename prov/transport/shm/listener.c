@@ -8,6 +8,7 @@
 
 #define FIRST_FREE_PORT 32768
 #define FREE_PORT_COUNT 28000
+#define MOST_SILENT_CALLERS 128
 
 struct weft_shm_listener {
 	struct weft_listener base;
@@ -193,6 +194,18 @@ static bool receive_handshake(struct weft_watch *watch, void *event)
 	return true;
 }
 
+/* A caller speaks as soon as it has connected, and one that is hung up on calls again. */
+static void make_room_for_caller(struct weft_shm_listener *listener)
+{
+	size_t count = 0;
+
+	WEFT_LIST_FOREACH(node, &listener->silent_connreqs)
+		count++;
+	if (count == MOST_SILENT_CALLERS)
+		weft_shm_connreq_free(WEFT_CONTAINER(listener->silent_connreqs.next,
+						     struct weft_shm_connreq, node));
+}
+
 static struct weft_shm_connreq *accept_socket(struct weft_shm_listener *listener)
 {
 	int socket = weft_socket_accept(listener->socket);
@@ -207,10 +220,12 @@ static struct weft_shm_connreq *accept_socket(struct weft_shm_listener *listener
 		weft_socket_close(socket);
 		return NULL;
 	}
-	*connreq = (struct weft_shm_connreq){.connreq.transport = FI_WEFT_SHM,
-					     .fds = {-1, -1},
-					     .socket = socket,
-					     .listener = listener};
+	*connreq = (struct weft_shm_connreq){
+		.connreq = {.transport = FI_WEFT_SHM, .is_of_our_user = true},
+		.fds = {-1, -1},
+		.socket = socket,
+		.listener = listener};
+	make_room_for_caller(listener);
 	weft_list_append(&listener->silent_connreqs, &connreq->node);
 	if (weft_socket_check_peer(socket, &connreq->pid) ||
 	    weft_watch_start(&connreq->watch, listener->base.watch.poller, receive_handshake,

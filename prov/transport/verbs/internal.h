@@ -170,6 +170,7 @@ struct weft_verbs_lane {
 	uint32_t first_psn;
 	struct weft_private_data private_data; /* Kept until the route is known. */
 	bool is_active, is_patient;
+	bool is_unanswered; /* Its call by rdma_cm has had no reply, so no packet can have come. */
 	bool is_stray; /* It counts among the iface's stray_queues. */
 	uint8_t traffic_class;
 

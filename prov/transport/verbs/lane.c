@@ -93,7 +93,7 @@ static uint64_t when_to_free(const struct weft_verbs_lane *lane)
 	const struct weft_qp *qp = &lane->own_qp;
 	uint64_t last_wqe_at_ms = qp->last_wqe_at_ms;
 
-	if (!qp->ibv || !qp->ibv->srq || lane->verbs->fault)
+	if (!qp->ibv || !qp->ibv->srq || lane->is_unanswered || lane->verbs->fault)
 		return lane->closed_at_ms + FLUSH_TIME_MS;
 	if (!last_wqe_at_ms)
 		return lane->closed_at_ms + LAST_WQE_PATIENCE_MS;

@@ -7,6 +7,7 @@
 #include "weft/base/fork.h"
 #include "weft/base/memlock.h"
 
+#define SOFT_IWARP_VENDOR 0x626d74
 #define SKIPS_AFTER_REFUSAL 100
 
 /* The protocols copy what they cannot register, but without pools and queues there is no lane. */
@@ -123,10 +124,9 @@ static void let_children_inherit(struct ibv_mr *mr)
 	mr->length = 0;
 }
 
-static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, uint64_t alias,
+static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, uint64_t address,
 			  unsigned access)
 {
-	uint64_t address = alias ? alias : (uintptr_t)base;
 	unsigned flags = access_flags(md, access) | ordering_flag(md, access);
 	bool is_ours = access & WEFT_ACCESS_OWN_PAGES;
 
@@ -146,7 +146,7 @@ int weft_verbs_register_pool_region(void *context, struct weft_pool_region *regi
 	struct weft_verbs_md *md = context;
 
 	pthread_mutex_lock(&md->backend.memory->mutex);
-	region->context = pin(md, region->base, region->size, 0,
+	region->context = pin(md, region->base, region->size, (uintptr_t)region->base,
 			      WEFT_ACCESS_LOCAL_WRITE | WEFT_ACCESS_OWN_PAGES);
 	pthread_mutex_unlock(&md->backend.memory->mutex);
 	if (region->context)
@@ -163,11 +163,10 @@ void weft_verbs_deregister_pool_region(WEFT_UNUSED void *context, struct weft_po
 static struct ibv_mr *pin_on_device(struct weft_verbs_md *md, const struct weft_region *region,
 				    struct weft_dmabuf dmabuf, bool *is_dmabuf)
 {
-	uint64_t address = region->alias ? region->alias : (uintptr_t)region->base;
 	unsigned flags = access_flags(md, region->access) | ordering_flag(md, region->access);
 	struct ibv_mr *mr = dmabuf.fd < 0 ? NULL
 					  : ibv_reg_dmabuf_mr(md->pd, dmabuf.offset, region->length,
-							      address, dmabuf.fd, (int)flags);
+							      region->alias, dmabuf.fd, (int)flags);
 
 	*is_dmabuf = mr;
 	weft_fd_close(dmabuf.fd);
@@ -272,6 +271,7 @@ static int read_limits(struct weft_verbs_md *md, const struct weft_settings *set
 		return weft_refuse(FI_EIO, FI_LOG_DOMAIN, "cannot query %s", md->port.name);
 	md->max_transfer = weft_min(port.max_msg_sz, settings->verbs_max_transfer);
 	md->is_iwarp = md->context->device->transport_type == IBV_TRANSPORT_IWARP;
+	md->backend.ignores_aliases = md->device.vendor_id == SOFT_IWARP_VENDOR;
 	/* A shared queue can run dry, and on iWARP that ends the connection. */
 	md->wants_srq = settings->verbs_shared_queue && md->device.max_srq &&
 			md->device.max_srq_wr >= WEFT_SRQ_BASE && !md->is_iwarp;

@@ -145,6 +145,8 @@ WEFT_HOT int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct wef
 	if (wr->region &&
 	    !weft_region_local_key(wr->region, &verbs->md->backend, &request.piece.lkey))
 		return -FI_ENOKEY;
+	if (wr->region)
+		request.piece.addr = weft_region_address(wr->region, wr->bytes);
 	struct weft_send_context *context = prepare(lane, wr, &request);
 	if (is_staged)
 		stage(context, &request);

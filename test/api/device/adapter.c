@@ -148,8 +148,9 @@ Test(adapter, a_broken_queue_pair_fails_its_lane_without_reconnection)
 /* Returns how long a's queue pair outlived b's endpoint, at most. */
 static uint64_t close_b_and_await_destruction(void)
 {
+	/* The knock has had a queue pair too. */
+	drive_for_ms(200);
 	uint64_t start_ms = now_ms();
-
 	a.paused = true;
 	close_node(&b);
 	STRICT(fail)(NULL, 0);

@@ -86,6 +86,8 @@ Test(handshake, a_caller_that_is_killed_before_it_is_accepted_holds_nothing_up_f
 
 	as_if_stopped();
 	setenv("FI_WEFT_TIMEOUT", "1s", 1);
+	/* Otherwise it would leave only a knock, which is never accepted. */
+	setenv("FI_WEFT_ADMIT_ALL", "yes", 1);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
 	open_remote(&victim, NULL);
 	a.paused = true;
@@ -135,7 +137,7 @@ Test(handshake, on_roce_a_bare_or_outdated_name_is_reached_through_rdma_cm)
 
 	setenv("FI_WEFT_TIMEOUT", "2s", 1);
 	open_node(&a, (struct options){0});
-	open_node(&b, (struct options){0});
+	open_node(&b, (struct options){.port = "7100"});
 	a.peer = insert_bare_name_of_b();
 	await_arrival(&a, &b);
 	cr_assert(STRICT(uses)("rdma_connect"));

@@ -3,6 +3,7 @@
 #include "../support/remote.h"
 #include "../support/rounds.h"
 #include "../support/strict.h"
+#include "../support/tap.h"
 
 SUITE(healing);
 
@@ -278,6 +279,48 @@ Test(healing, a_successor_gets_nothing_that_was_kept_for_its_predecessor)
 	open_node(&b, (struct options){.port = port});
 	send_numbered(&a, 4, 8);
 	expect_numbered(&b, 4, 8);
+}
+
+static struct hello resumption;
+static unsigned forgeries;
+
+static void record_resumption(struct hello *hello)
+{
+	if (hello->service == SERVICE_RESUMED && !hello->reason)
+		resumption = *hello;
+}
+
+/* Every other one claims to be newer. */
+static void repeat_resumption(struct hello *hello)
+{
+	if (hello->service != SERVICE_KNOCK)
+		return;
+	*hello = resumption;
+	hello->attempts[1] += forgeries++ % 2;
+}
+
+Test(healing, a_request_to_resume_is_of_no_use_to_one_who_has_recorded_it)
+{
+	static struct node stranger;
+
+	setenv("FI_WEFT_LINGER", "0", 1);
+	open_pair((struct options){0});
+	tap_hellos(record_resumption);
+	STRICT(break_at)(1, WEFT_STRICT_BEFORE);
+	exchange_with_b(8);
+	AWAIT(stats_of(a.ep).reconnections && stats_of(b.ep).reconnections);
+	uint64_t before = stats_of(b.ep).reconnections;
+
+	tap_hellos(repeat_resumption);
+	open_node(&stranger, (struct options){0});
+	/* Either end may have made the request. */
+	OK(fi_send(stranger.ep, NULL, 0, NULL, introduce(&stranger, &a), NULL));
+	OK(fi_send(stranger.ep, NULL, 0, NULL, introduce(&stranger, &b), NULL));
+	AWAIT(forgeries >= 10);
+	close_node(&stranger);
+	exchange_with_b(MIB);
+	EXPECT_RESULT(stats_of(b.ep).reconnections, before);
+	expect_connections(b.ep, 1);
 }
 
 Test(healing, closing_first_delivers_what_a_break_has_held_up)

@@ -79,6 +79,7 @@ Test(av, a_map_reaches_a_peer_by_service_and_by_string)
 	char port[8], text[64];
 	size_t length = sizeof(text);
 
+	setenv("FI_WEFT_ADMIT_ALL", "yes", 1);
 	open_node(&a, (struct options){.av_type = FI_AV_MAP});
 	open_node(&b, (struct options){.av_type = FI_AV_MAP});
 	name = name_of(&b.ep->fid);

@@ -17,7 +17,7 @@ Test(naming, an_unknown_sender_is_an_error_that_holds_its_address)
 	open_node(&a, (struct options){0});
 	open_node(&b, (struct options){.caps = FI_MSG | FI_SOURCE | FI_SOURCE_ERR});
 	a.peer = introduce(&a, &b);
-	sender = name_of(&a.ep->fid);
+	sender = without_secret(name_of(&a.ep->fid));
 	OK(fi_recv(b.ep, in, sizeof(in), NULL, 0, in));
 	OK(fi_inject(a.ep, "first", 6, a.peer));
 	error = expect_error(b.rx, FI_EADDRNOTAVAIL);
@@ -97,7 +97,8 @@ Test(naming, ipv6_addresses_carry_messages)
 	OK(fi_inject(a.ep, "x", 1, a.peer));
 	error = expect_error(b.rx, FI_ETRUNC);
 	cr_assert_eq(error.err_data_size, sizeof(struct sockaddr_in6));
-	cr_assert_arr_eq(error.err_data, name_of(&a.ep->fid).bytes, error.err_data_size);
+	cr_assert_arr_eq(error.err_data, without_secret(name_of(&a.ep->fid)).bytes,
+			 error.err_data_size);
 }
 
 Test(naming, an_endpoint_takes_the_name_of_a_passive_one)

@@ -7,8 +7,8 @@ SUITE(alert);
 static void open_as_mpi(struct node *node, const char *job_key)
 {
 	setenv("FI_WEFT_JOB_KEY", job_key, 1);
-	open_domain(node, (struct options){.selective = true});
-	node->info->tx_attr->op_flags = node->info->rx_attr->op_flags = FI_COMPLETION;
+	open_domain(node, (struct options){.selective = true, .as_mpi = true});
+	node->info->rx_attr->op_flags = FI_COMPLETION;
 	open_endpoint(node, NULL);
 }
 

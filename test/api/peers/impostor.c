@@ -4,42 +4,20 @@
  * test alters on its way out. Node a must end that connection, say why, and go on serving others.
  */
 #include <sys/mman.h>
-#include <sys/socket.h>
 
 #include "../support/ledger.h"
 #include "../support/remote.h"
+#include "../support/tap.h"
 
 SUITE(impostor);
 
-/* A connect's private data starts with "wf" and the version, in every version. */
-static const char private_data_head[] = {0x77, 0x66, 7};
-
-static ssize_t (*real_sendmsg)(int socket, const struct msghdr *message, int flags);
-static int (*real_rdma_connect)(void *id, void *parameters);
 static size_t altered_byte;
 static bool altering;
 
-static void alter_private_data(const void *bytes, size_t length)
+static void alter(struct hello *hello)
 {
-	char *head = memmem(bytes, length, private_data_head, sizeof(private_data_head));
-
-	if (altering && head) {
-		head[altered_byte]++;
-		altering = false;
-	}
-}
-
-static ssize_t altered_sendmsg(int socket, const struct msghdr *message, int flags)
-{
-	alter_private_data(message->msg_iov->iov_base, message->msg_iov->iov_len);
-	return real_sendmsg(socket, message, flags);
-}
-
-/* A struct rdma_conn_param starts with a pointer to its private data. */
-static int altered_rdma_connect(void *id, void *parameters)
-{
-	alter_private_data(*(const void **)parameters, sizeof(private_data_head));
-	return real_rdma_connect(id, parameters);
+	((uint8_t *)hello)[altered_byte] += altering;
+	altering = false;
 }
 
 static struct node honest;
@@ -54,8 +32,7 @@ static void open_cast(void)
 
 static void expect_refusal(size_t byte, const char *message)
 {
-	real_sendmsg = redirect("sendmsg", altered_sendmsg);
-	real_rdma_connect = redirect("rdma_connect", altered_rdma_connect);
+	tap_hellos(alter);
 	open_cast();
 	altered_byte = byte;
 	altering = true;
@@ -71,7 +48,7 @@ static void expect_refusal(size_t byte, const char *message)
 
 Test(impostor, with_another_wire_version_is_refused_with_a_message)
 {
-	expect_refusal(2, "it speaks wire version 8, and we speak 7");
+	expect_refusal(2, "it speaks wire version 9, and we speak 8");
 }
 
 Test(impostor, with_another_protocol_is_refused_with_a_message)

@@ -157,6 +157,13 @@ void open_pair(struct options options);
 void open_loop(struct options options);
 
 struct name name_of(struct fid *endpoint);
+
+/* Where a name has its secret. Of a short one's spare bytes, the first three are always random. */
+#define LONG_SECRET_AT 32
+uint8_t *short_secret_of(struct name *name);
+
+/* A UD address stays, for anyone can find one. */
+struct name without_secret(struct name name);
 void port_of(struct name name, char port[8]);
 fi_addr_t insert_name(struct node *node, struct name name);
 fi_addr_t introduce(struct node *node, struct node *other);

@@ -167,6 +167,32 @@ struct name name_of(struct fid *endpoint)
 	return name;
 }
 
+uint8_t *short_secret_of(struct name *name)
+{
+	bool is_ipv6 = *name->bytes == AF_INET6;
+
+	return (uint8_t *)name->bytes + (is_ipv6 ? offsetof(struct sockaddr_in6, sin6_flowinfo)
+						 : offsetof(struct sockaddr_in, sin_zero));
+}
+
+struct name without_secret(struct name name)
+{
+	uint8_t *lower = short_secret_of(&name);
+	uint8_t *upper =
+		*name.bytes == AF_INET6
+			? (uint8_t *)name.bytes + offsetof(struct sockaddr_in6, sin6_scope_id)
+			: lower + 4;
+
+	memset(lower, 0, 3);
+	/* docs/protocol.md says when the rest is secret too. */
+	if (over_verbs() && upper[3] >= 0xc0 && upper[3] < 0xe0) {
+		lower[3] = 0;
+		memset(upper, 0, 4);
+	}
+	memset(name.bytes + LONG_SECRET_AT, 0, sizeof(name.bytes) - LONG_SECRET_AT);
+	return name;
+}
+
 void port_of(struct name name, char port[8])
 {
 	struct sockaddr_in address;

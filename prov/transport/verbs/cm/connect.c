@@ -60,6 +60,7 @@ static int start_resolving(struct weft_verbs_lane *lane, const struct weft_conne
 	struct weft_address any_port = *weft_verbs_source(params);
 	union weft_sockaddr from, to;
 
+	lane->is_unanswered = true;
 	any_port.port = 0;
 	weft_address_export_bare(&any_port, &from);
 	weft_address_export_bare(params->to, &to);
@@ -261,6 +262,8 @@ bool weft_verbs_serve_connections(struct weft_watch *watch, void *result)
 	struct weft_verbs_lane *lane = cm_event->id->context;
 	bool established = cm_event->event == RDMA_CM_EVENT_ESTABLISHED;
 	lane->lane.advanced_at_ms = weft_clock_ms();
+	/* librdmacm has started the queue pair before it reports either. */
+	lane->is_unanswered &= !established && cm_event->event != RDMA_CM_EVENT_CONNECT_ERROR;
 	int status = advance(lane, cm_event);
 	*event = (struct weft_lane_event){.type = status ? WEFT_LANE_DOWN : WEFT_LANE_UP,
 					  .owner = lane->lane.owner,

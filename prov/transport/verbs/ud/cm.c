@@ -10,18 +10,21 @@
 
 #define LONGEST_INTERVAL_MS 2000
 
-static void answer_all(struct weft_ud_cm *cm)
+/* Between two sends. A flood of requests must not hold up the answers to others. */
+#define RECEIVES_PER_TURN 2
+
+static void answer_some(struct weft_ud_cm *cm)
 {
 	struct weft_ud_message message, answer;
 
-	for (int i = 0; i < WEFT_UD_RECEIVES && weft_ud_socket_receive(&cm->socket, &message);
+	for (int i = 0; i < RECEIVES_PER_TURN && weft_ud_socket_receive(&cm->socket, &message);
 	     i++) {
 		pthread_mutex_lock(&cm->mutex);
 		bool must_answer = weft_ud_on_message(cm, &message, &answer);
 		pthread_mutex_unlock(&cm->mutex);
 		if (must_answer)
 			weft_ud_socket_send(&cm->socket, &message.offer.from, &answer);
-		if (i + 1 == WEFT_UD_RECEIVES)
+		if (i + 1 == RECEIVES_PER_TURN)
 			eventfd_write(cm->wake_fd, 1);
 	}
 }
@@ -82,7 +85,7 @@ static void *run(void *argument)
 
 	for (bool is_over = false; !is_over;) {
 		eventfd_read(cm->wake_fd, &(eventfd_t){0});
-		answer_all(cm);
+		answer_some(cm);
 		int wait_ms = send_next(cm, &is_over);
 		if (!is_over)
 			poll(fds, WEFT_COUNT(fds), wait_ms);

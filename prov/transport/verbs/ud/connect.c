@@ -54,10 +54,10 @@ static int start_qp(struct weft_verbs_lane *lane, const struct weft_ud_offer *pe
 	return 0;
 }
 
-/* A probe, to port 0, needs no queue pair. */
+/* A knock or a probe, to port 0, needs no queue pair. */
 int weft_ud_connect(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
 {
-	int status = params->to->port ? open_qp(lane) : 0;
+	int status = params->to->port && !params->is_knock ? open_qp(lane) : 0;
 
 	if (status)
 		return status;

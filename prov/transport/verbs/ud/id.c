@@ -46,6 +46,7 @@ static struct weft_ud_id *create(struct weft_ud_channel *channel, uint64_t token
 
 void weft_ud_id_free(struct weft_ud_id *id)
 {
+	id->cm->unanswered -= id->is_unanswered;
 	weft_hash_remove(&id->cm->ids, &id->hash_node);
 	weft_list_remove(&id->due_node);
 	free(id);
@@ -92,6 +93,7 @@ static bool on_request(struct weft_ud_cm *cm, const struct weft_ud_message *requ
 		id->owner = listener;
 		id->peer = request->offer;
 		id->own.offer.from.address = request->offer.to;
+		id->is_unanswered = true;
 		cm->unanswered++;
 		raise_event(id, WEFT_UD_REQUESTED);
 	}
@@ -158,6 +160,7 @@ struct weft_ud_id *weft_ud_request(struct weft_ud_channel *channel, const struct
 void weft_ud_accept(struct weft_ud_id *id, const struct weft_ud_offer *offer, void *owner)
 {
 	pthread_mutex_lock(&id->cm->mutex);
+	id->is_unanswered = false;
 	id->cm->unanswered--;
 	id->owner = owner;
 	id->own.offer = *offer;
@@ -176,7 +179,6 @@ static void release(struct weft_ud_id *id, const struct weft_private_data *reply
 {
 	bool may_be_used = id->own.type == WEFT_UD_ACCEPT || id->own.type == WEFT_UD_CONFIRM;
 
-	id->cm->unanswered -= !id->own.type;
 	id->channel = NULL;
 	weft_list_remove(&id->event_node);
 	id->own.offer.private_data_length = reply ? (uint32_t)reply->length : 0;

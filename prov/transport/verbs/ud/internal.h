@@ -46,6 +46,7 @@ struct weft_ud_socket {
 		struct weft_address host;
 		uint64_t until_ms;
 	} absent[WEFT_UD_ABSENT_HOSTS]; /* By their hash. */
+	uint64_t wary_until_ms; /* Of requests that name another sender than their packet does. */
 };
 
 /* socket.c. Close it after a failure too. Receiving is false once it is time to wait for `fd`. */
@@ -65,6 +66,7 @@ struct weft_ud_id {
 	struct weft_ud_message own; /* The latest. It has no type until we have one to send. */
 	struct weft_ud_offer peer;
 	unsigned events, seen; /* A bit for each type: those not yet taken, and all so far. */
+	bool is_unanswered;
 	uint64_t due_ms, interval_ms;
 	struct weft_list hash_node, due_node, event_node;
 };
@@ -74,7 +76,7 @@ struct weft_ud_cm {
 	struct weft_hash ids;
 	struct weft_list due; /* They have a message to send, or to repeat. */
 	struct weft_list listeners;
-	size_t unanswered; /* Requests that wait for a worker. */
+	size_t unanswered; /* Requests that wait for a worker, or for their refusal to leave. */
 	bool closing;
 
 	struct weft_ud_socket socket;

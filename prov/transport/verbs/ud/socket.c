@@ -10,6 +10,7 @@
 #define QKEY 0x77656674 /* "weft" */
 #define SEND_PATIENCE_MS 100
 #define ABSENCE_PER_SEARCH 3
+#define WARY_MS 10000
 
 struct weft_ud_buffers {
 	struct weft_ud_message sends[WEFT_UD_SENDS];
@@ -166,6 +167,29 @@ static struct ibv_ah *create_handle(struct weft_ud_socket *socket, const struct 
 	return handle;
 }
 
+/*
+ * A stranger could name absent hosts as its senders, and keep this thread searching for them. The
+ * routing header has the true one, but a peer may send from another GID than its address's.
+ */
+static bool has_credible_sender(struct weft_ud_socket *socket, const struct ibv_grh *routing_header,
+				const struct weft_ud_place *sender)
+{
+	size_t ip_size = sender->address.family == AF_INET ? 4 : sizeof(sender->address.ip);
+	uint64_t started_ms = weft_clock_ms();
+
+	if (socket->route->ud_address.lid ||
+	    memmem(routing_header, sizeof(*routing_header), sender->address.ip, ip_size))
+		return true;
+	if (started_ms < socket->wary_until_ms)
+		return false;
+	struct ibv_ah *handle = create_handle(socket, sender);
+	if (handle)
+		ibv_destroy_ah(handle);
+	else
+		socket->wary_until_ms = weft_clock_ms() + WARY_MS;
+	return handle;
+}
+
 /* What is not a whole message of ours is given without a type. */
 bool weft_ud_socket_receive(struct weft_ud_socket *socket, struct weft_ud_message *message)
 {
@@ -177,7 +201,10 @@ bool weft_ud_socket_receive(struct weft_ud_socket *socket, struct weft_ud_messag
 	if (wc.status != IBV_WC_SUCCESS || wc.byte_len != sizeof(*socket->buffers->receives) ||
 	    message->magic != WEFT_UD_MAGIC ||
 	    !weft_sockaddr_size(message->offer.from.address.family) ||
-	    message->offer.private_data_length > WEFT_PRIVATE_DATA_MAX)
+	    message->offer.private_data_length > WEFT_PRIVATE_DATA_MAX ||
+	    (message->type <= WEFT_UD_ACCEPT &&
+	     !has_credible_sender(socket, &socket->buffers->receives[wc.wr_id].routing_header,
+				  &message->offer.from)))
 		message->type = 0;
 	else
 		absence_of(socket, message->offer.from.address)->until_ms = 0;

@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+#include "tap.h"
+
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include "harness.h"
+#include "ledger.h"
+
+static void (*listener)(struct hello *hello);
+static int (*real_rdma_connect)(void *id, void *parameters);
+
+/* A request over UD is allocated, filled in, and then handed to a thread that an eventfd wakes. */
+static _Thread_local struct iovec allocations[2]; /* A table may grow in between. */
+
+static void search(const void *bytes, size_t length)
+{
+	static const char head[] = {'w', 'f', WIRE_VERSION};
+	struct hello *hello = memmem(bytes, length, head, sizeof(head));
+
+	if (hello && (const char *)(hello + 1) <= (const char *)bytes + length)
+		listener(hello);
+}
+
+static ssize_t tapped_sendmsg(int socket, const struct msghdr *message, int flags)
+{
+	search(message->msg_iov->iov_base, message->msg_iov->iov_len);
+	return sendmsg(socket, message, flags);
+}
+
+/* A struct rdma_conn_param starts with a pointer to its private data. */
+static int tapped_rdma_connect(void *id, void *parameters)
+{
+	search(*(const void **)parameters, sizeof(struct hello));
+	return real_rdma_connect(id, parameters);
+}
+
+static void *tapped_malloc(size_t size)
+{
+	allocations[1] = allocations[0];
+	allocations[0] = (struct iovec){calloc(1, size), size};
+	return allocations->iov_base;
+}
+
+static void tapped_free(void *bytes)
+{
+	for (size_t i = 0; i < COUNT(allocations); i++)
+		if (allocations[i].iov_base == bytes)
+			allocations[i] = (struct iovec){0};
+	free(bytes);
+}
+
+static int tapped_eventfd_write(int fd, eventfd_t value)
+{
+	for (size_t i = 0; i < COUNT(allocations); i++)
+		if (allocations[i].iov_base && allocations[i].iov_len < KIB / 2)
+			search(allocations[i].iov_base, allocations[i].iov_len);
+	memset(allocations, 0, sizeof(allocations));
+	return eventfd_write(fd, value);
+}
+
+void tap_hellos(void (*see)(struct hello *hello))
+{
+	bool is_first = !listener;
+
+	listener = see;
+	if (!is_first)
+		return;
+	redirect("sendmsg", tapped_sendmsg);
+	real_rdma_connect = redirect("rdma_connect", tapped_rdma_connect);
+	redirect("malloc", tapped_malloc);
+	redirect("free", tapped_free);
+	redirect("eventfd_write", tapped_eventfd_write);
+}
