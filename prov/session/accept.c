@@ -5,6 +5,9 @@
 /* After this long, a call of ours has less to show than a request that has come. */
 #define UNANSWERED_MS 100
 
+/* After this long, its refusal was probably lost, and the kernel takes seconds to repeat that. */
+#define FORGOTTEN_MS 500
+
 int weft_session_open_ud(struct weft_session *session)
 {
 	int status = weft_link_open_ud(&session->link, weft_session_ifaces(session), session);
@@ -199,7 +202,8 @@ static bool should_resume(struct weft_session *session, const struct weft_hello 
 		weft_session_interrupt(session, WEFT_PEER_SILENT, WEFT_OUTCOME_HEAL);
 		return false;
 	}
-	return !weft_session_is_calling(session) || !session->stream.prevails;
+	return !weft_session_is_calling(session) || !session->stream.prevails ||
+	       weft_clock_ms() > session->link.since_ms + FORGOTTEN_MS;
 }
 
 /* The request may be stale, so its count is not believed before the lane is up. */
@@ -215,6 +219,8 @@ static unsigned accept_resumption(struct weft_session *session, struct weft_conn
 		weft_session_back_off(session);
 		return events;
 	}
+	/* What the host has said so far does not show that the rest of the handshake will come. */
+	weft_watchdog_stop(&session->watchdog);
 	weft_session_use_lane(session);
 	weft_link_join(&session->link, hello->rail, &session->flush_address);
 	return events | weft_stream_revive(session);

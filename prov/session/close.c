@@ -163,9 +163,11 @@ static bool has_untried_work(const struct weft_session *session)
 /* Nor has work been tried that came after the session had expired. */
 static bool deserves_own_call(const struct weft_session *session)
 {
+	enum weft_cause cause = session->failure.cause;
+
 	return session->local->service != WEFT_CONNECTED &&
 	       session->outcome != WEFT_OUTCOME_FORGET &&
-	       session->failure.cause == WEFT_CAUSE_PEER_LOST &&
+	       (cause == WEFT_CAUSE_PEER_LOST || cause == WEFT_CAUSE_QUEUE_FAILED) &&
 	       (has_untried_work(session) || (weft_session_has_expired(session) &&
 					      weft_session_oldest(session, WEFT_Q_DEFERRED)));
 }

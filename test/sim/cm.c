@@ -106,8 +106,9 @@ static void take_request(struct message *request)
 static void travel(void *subject)
 {
 	struct message *message = subject;
-	struct queue_pair *waiter =
-		message->step == REJECTION ? message->receiver : message->sender;
+	struct queue_pair *waiter = message->step == REJECTION || message->step == READY
+					    ? message->receiver
+					    : message->sender;
 
 	if (message->step == REQUEST && !message->sender->lane.owner)
 		return;
@@ -241,7 +242,7 @@ static void on_reply(struct queue_pair *qp, struct queue_pair *peer)
 	qp->peer = peer;
 	qp->state = QP_READY;
 	qp->expected_psn = peer->first ? peer->first->wr.psn : peer->next_psn;
-	send_to(peer, READY, qp->verbs, NULL)->sender = NULL;
+	send_to(peer, READY, qp->verbs, NULL);
 }
 
 static bool serve_lane(struct message *message, struct weft_lane_event *event)

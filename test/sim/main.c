@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "ledger.h"
+#include "weft/core/name.h"
 
 static const char usage[] =
 	"Usage: simulator FIRST_SEED COUNT | trace SEED | scenes SEEDS | crowd ENDPOINTS\n";
@@ -56,6 +57,8 @@ int main(int count, char **words)
 	}
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	processes_prepare();
+	/* Otherwise libcrypto would start anew for each seed. */
+	weft_job_key_derive(&(struct weft_job_key){0}, "", 1);
 	if (!strcmp(words[1], "trace"))
 		return !passes(run_random_job, 0, number, true);
 	if (!strcmp(words[1], "crowd"))

@@ -59,6 +59,8 @@ void nic_lose_queue(struct weft_verbs *verbs)
 
 static void keep_moving(struct queue_pair *qp, uint64_t delay_ns)
 {
+	if (qp->state == QP_STOPPED)
+		return;
 	if (!qp->is_moving)
 		after(delay_ns, move, qp);
 	qp->is_moving = true;

@@ -108,6 +108,9 @@ Test(scarcity, a_connect_whose_first_attach_fails_is_made_again)
 {
 	unsigned left = 3;
 
+	/* An agent's allocations would count too, and so would those for a knock. */
+	as_if_stopped();
+	setenv("FI_WEFT_ADMIT_ALL", "yes", 1);
 	open_ledger();
 	open_strangers((struct options){0});
 	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));

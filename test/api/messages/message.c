@@ -240,6 +240,7 @@ Test(message, each_completion_level_waits_for_what_it_names)
 {
 	char in[8];
 
+	as_if_stopped();
 	FOR_RELIABLE_PAIRS() {
 		b.paused = true;
 		OK(send_with("1", 1, FI_INJECT_COMPLETE));

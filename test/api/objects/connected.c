@@ -67,6 +67,8 @@ Test(connected, a_connection_is_reported_before_a_request_that_followed_it)
 {
 	static struct node second;
 	size_t received;
+
+	as_if_stopped();
 	struct fi_info *request = connect_with(NULL, 0, NULL, &received);
 
 	open_endpoint(&b, request);

@@ -137,6 +137,7 @@ Test(shared, a_message_to_a_member_that_closes_before_any_poll_takes_no_receive)
 {
 	char in[8] = "";
 
+	as_if_stopped();
 	open_group();
 	expect_marker_next(a.ep, members[0].from_a, a.tx, FI_DELIVERY_COMPLETE);
 	OK(fi_trecv(srx, in, sizeof(in), NULL, FI_ADDR_UNSPEC, 1, 0, in));

@@ -128,6 +128,7 @@ Test(rma, injects_give_the_buffer_back_at_once_and_are_only_counted)
 		INJECTS = 100
 	};
 
+	as_if_stopped();
 	FOR_ALL_ROUTES(.counters = true) {
 		size_t size = a.info->tx_attr->inject_size;
 		struct window window =
@@ -162,6 +163,7 @@ static void expect_to_need_target(bool needed)
 
 Test(rma, completion_waits_for_the_target_unless_the_nics_do_the_work)
 {
+	as_if_stopped();
 	FOR_ROUTES_TO_B(0) {
 		struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
 		char *in = blank(LONG_LENGTH);
