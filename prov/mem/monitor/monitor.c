@@ -6,6 +6,7 @@
  */
 #include <errno.h>
 #include <poll.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,6 +34,7 @@ static struct monitor {
 	int lasting_error;
 	pthread_t reader, collector;
 	int reader_fd; /* An eventfd that ends the reader. */
+	sem_t collector_is_ready;
 	atomic_bool is_stopping;
 } monitor;
 
@@ -72,11 +74,24 @@ static bool collect(void)
 	return has_spent;
 }
 
+/*
+ * A thread's first call of the allocator maps an arena. The collector's would come just after an
+ * munmap, and so could take the hole that the program is about to fill with MAP_FIXED.
+ */
+static void take_arena(void)
+{
+	void *volatile first = malloc(1);
+
+	free(first);
+	sem_post(&monitor.collector_is_ready);
+}
+
 static void *run_collector(void *unused)
 {
 	struct pollfd wake_up = {.fd = weft_entries.collector_fd, .events = POLLIN};
 	uint64_t sweep_at_ms = WEFT_NEVER;
 
+	take_arena();
 	while (!monitor.is_stopping) {
 		poll(&wake_up, 1, sweep_at_ms == WEFT_NEVER ? -1 : SWEEP_DELAY_MS);
 		if (collect())
@@ -114,9 +129,12 @@ static int start_threads(void)
 	int status = weft_thread_start(&monitor.reader, "weft-monitor", read_events, NULL);
 	if (status)
 		return -status;
+	sem_init(&monitor.collector_is_ready, 0, 0);
 	status = weft_thread_start(&monitor.collector, "weft-collector", run_collector, NULL);
 	if (status)
 		stop_reader();
+	while (!status && sem_wait(&monitor.collector_is_ready))
+		continue;
 	return -status;
 }
 

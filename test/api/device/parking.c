@@ -118,6 +118,8 @@ Test(parking, the_lane_that_has_been_idle_longest_goes)
 {
 	static const size_t visits[] = {1, 2, 3, 4, 1, 5};
 
+	/* A peer's keepalive would count as a use. */
+	setenv("FI_WEFT_TIMEOUT", "0", 1);
 	open_ranks(CAP + 2);
 	for (size_t i = 0; i < COUNT(visits); i++)
 		visit(visits[i]);

@@ -174,6 +174,24 @@ Test(remap, a_region_without_allocated_pages_follows_them_through_every_replacem
 
 /* A sanitizer keeps freed memory out of use. */
 #if !SANITIZED
+Test(remap, over_verbs_unpinning_a_buffer_maps_nothing_into_the_hole_that_it_has_left)
+{
+	const size_t length = 256 * MIB;
+
+	as_if_stopped();
+	open_warm_pair((struct options){0});
+	char *pages = map_pages(NULL, length);
+	use_both_ways(pages);
+	OK(munmap(pages, length));
+	/* A poll would unpin it on this thread. */
+	for (uint64_t deadline = now_ms() + PATIENCE_MS; pinned(); usleep(1000))
+		cr_assert_lt(now_ms(), deadline);
+	usleep(100000);
+	cr_assert_eq(mmap(pages, length, PROT_NONE,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+		     pages);
+}
+
 Test(remap, over_verbs_messages_carry_the_new_pages_after_free)
 {
 	uintptr_t previous = 0;

@@ -8,7 +8,7 @@
 
 #include "strict.h"
 
-_Thread_local unsigned strict_nesting;
+_Thread_local unsigned strict_nesting __attribute__((tls_model("initial-exec")));
 
 static pthread_mutex_t mutex = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static void *libraries;

@@ -99,7 +99,8 @@ struct strict_request {
 };
 
 /* layer.c */
-extern _Thread_local unsigned strict_nesting;
+/* Under any other model, AddressSanitizer maps a page at a thread's first use, into any hole. */
+extern _Thread_local unsigned strict_nesting __attribute__((tls_model("initial-exec")));
 void *strict_find_real(const char *name);
 int strict_lock(void);
 void strict_unlock(const int *guard);
