@@ -123,6 +123,7 @@ void fork_worker(void)
 
 	CHECK(pid >= 0);
 	if (!pid) {
+		close(self.pulse);
 		++*workers;
 		await_end_of_seed();
 		_exit(0);

@@ -31,6 +31,9 @@ struct plan plan;
 static pid_t pids[RANKS];
 static unsigned lives;
 
+/* Each ends when all of a rank's descriptors are closed, also in a worker that has yet to run. */
+static int pulses[RANKS];
+
 /* Only the parent has the end to write to, and closes it when the seed is over. */
 static int lifeline[2];
 
@@ -77,11 +80,18 @@ void await_end_of_seed(void)
 
 static void start_rank(int id, unsigned life)
 {
+	int ends[2];
+
 	ledger->activity++;
+	CHECK(!pipe(ends));
 	pids[id] = fork();
 	CHECK(pids[id] >= 0);
-	if (pids[id])
+	self.pulse = ends[1];
+	if (pids[id]) {
+		pulses[id] = ends[0];
+		close(ends[1]);
 		return;
+	}
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	close(lifeline[1]);
 	run_rank(id, life);
@@ -125,6 +135,15 @@ static void choose_settings(void)
 	setenv("FI_WEFT_CACHE_ENTRIES", below(2) ? "1024" : "2", 1);
 }
 
+static void bury(int id)
+{
+	char nothing;
+
+	CHECK(!read(pulses[id], &nothing, 1));
+	close(pulses[id]);
+	pids[id] = 0;
+}
+
 /* Returns whether any rank still runs. */
 static bool watch_ranks(void)
 {
@@ -139,7 +158,7 @@ static bool watch_ranks(void)
 			if (!ended_well)
 				sleep(1);
 			CHECK(ended_well);
-			pids[id] = 0;
+			bury(id);
 		}
 		running |= pids[id] != 0;
 	}
@@ -166,7 +185,7 @@ static void kill_rank(int id, bool for_good)
 		begin_closing((struct place){id, slot}, WHOLE);
 	kill(pids[id], SIGKILL);
 	CHECK(waitpid(pids[id], NULL, 0) == pids[id]);
-	pids[id] = 0;
+	bury(id);
 	for (int slot = 0; slot < SLOTS; slot++)
 		end_closing((struct place){id, slot}, WHOLE);
 	ledger->tally.kills++;

@@ -50,6 +50,7 @@ struct slot {
 
 struct rank {
 	int id;
+	int pulse; /* A descriptor that its workers close. */
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;

@@ -180,11 +180,13 @@ WEFT_NOINLINE int weft_shm_check_peer(struct weft_lane *generic, bool thorough)
 
 	if (weft_ring_is_closed(lane->out.ring))
 		return FI_ESHUTDOWN;
-	if (!thorough || weft_clock_ticks() - lane->socket_checked_at < SOCKET_TRUSTED_NS)
+	/* The clock comes first, as we may be preempted for long after the look. */
+	uint64_t now = thorough ? weft_clock_ticks() : lane->socket_checked_at;
+	if (now - lane->socket_checked_at < SOCKET_TRUSTED_NS)
 		return 0;
 	if (weft_socket_has_hung_up(lane->socket))
 		return weft_ring_is_closed(lane->out.ring) ? FI_ESHUTDOWN : FI_ECONNRESET;
-	lane->socket_checked_at = weft_clock_ticks();
+	lane->socket_checked_at = now;
 	return 0;
 }
 

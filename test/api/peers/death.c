@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Peers that are killed, at any moment, and those that take their place. */
+#include <poll.h>
 #include <signal.h>
 
+#include "../support/ledger.h"
 #include "../support/remote.h"
 
 SUITE(death);
@@ -55,6 +57,34 @@ Test(death, of_an_idle_peer_fails_receives_posted_before_and_after_it_and_new_se
 	expect_life_to_go_on();
 	OK(fi_tinject(b.ep, NULL, 0, b.peer, 1));
 	OK(expect_end(a.rx, &anybody));
+}
+
+static const struct child *doomed;
+
+/* As if we were preempted just after the kernel had answered. */
+static int poll_and_kill(struct pollfd *fds, nfds_t count, int timeout)
+{
+	int ready = poll(fds, count, timeout);
+
+	if (doomed)
+		kill_child(*doomed);
+	doomed = NULL;
+	return ready;
+}
+
+Test(death, over_shm_just_after_a_look_at_the_peer_fails_the_next_assured_send)
+{
+	as_if_stopped();
+	struct remote victim = open_victim();
+	struct fi_msg_tagged message = {&(struct iovec){0}, NULL, 1, victim.address, 1, 0, &a, 0};
+
+	redirect("poll", poll_and_kill);
+	doomed = &victim.child;
+	for (int i = 0; i < 2; i++)
+		OK(fi_tsendmsg(a.ep, &message, FI_TRANSMIT_COMPLETE | FI_COMPLETION));
+	cr_assert(!doomed);
+	OK(expect_end(a.tx, &a));
+	cr_assert(expect_end(a.tx, &a));
 }
 
 static void kill_in_mid_rendezvous(void)
