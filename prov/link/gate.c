@@ -100,9 +100,10 @@ static struct weft_hello answer_knock(struct weft_gate *gate, const struct weft_
 }
 
 /* The manual gives the time that guessing then takes. The kernel vouches for a local caller. */
-static uint64_t penalty_ms(const struct weft_gate *gate, const struct weft_connreq *connreq)
+static uint64_t penalty_ms(const struct weft_gate *gate, const struct weft_connreq *connreq,
+			   unsigned kind)
 {
-	if (connreq->is_of_our_user || gate->secret_bits > 64)
+	if (connreq->is_of_our_user || (gate->secret_bits > 64 && kind != WEFT_TICKET))
 		return 0;
 	if (gate->job_key.id || gate->secret_bits > 48)
 		return 10;
@@ -140,7 +141,7 @@ check_proof(const struct weft_gate *gate, struct challenge *challenge, struct we
 {
 	uint64_t *debt = debt_of(gate->challenges, connreq->source), now_ms = weft_clock_ms();
 	struct weft_keying keying = keying_for(gate, challenge->wanted, callers);
-	uint64_t penalty = penalty_ms(gate, connreq);
+	uint64_t penalty = penalty_ms(gate, connreq, challenge->wanted);
 	struct weft_hello sound = *request;
 
 	if ((penalty && *debt > now_ms + (GUESSES_AT_ONCE - 1) * penalty) ||

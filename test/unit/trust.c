@@ -244,6 +244,23 @@ Test(trust, a_host_that_guesses_at_a_short_secret_is_no_longer_heard_but_others_
 		cr_assert_lt(++host, 10);
 }
 
+Test(trust, guesses_at_a_ticket_are_slowed_although_the_secret_is_long)
+{
+	struct weft_hello knock = {.service = WEFT_KNOCK,
+				   .knock = {WEFT_RELIABLE, WEFT_TICKET, false}};
+	unsigned heard = 0;
+
+	give_us_their_name(true);
+	cr_assert(!weft_gate_admits(&them.gate, mock_connreq(&(struct weft_private_data){0}),
+				    &knock, NULL));
+	struct weft_hello guess = {.service = WEFT_RELIABLE,
+				   .has_proof = true,
+				   .serial = decode(mock_rejection()).challenge.serial};
+	while (try_from(1, guess) == WEFT_REJECT_STRANGER)
+		cr_assert_lt(++heard, 10000);
+	cr_assert_geq(heard, 8);
+}
+
 Test(trust, a_ticket_lets_the_callee_call_back_and_nobody_who_has_only_seen_it)
 {
 	guard(&us, true);
