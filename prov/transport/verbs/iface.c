@@ -39,7 +39,7 @@ static void init_pools(struct weft_verbs *verbs, struct weft_trimmer *trimmer)
 					    .alignment = WEFT_CACHE_LINE,
 					    .region_entries = 32,
 					    .max_entries = WEFT_WR_RECEIVE,
-					    .region_added = weft_verbs_register_pool_region,
+					    .region_added = weft_verbs_register_staging_region,
 					    .region_released = weft_verbs_deregister_pool_region,
 					    .context = verbs->md,
 					    .trimmer = trimmer};
@@ -48,6 +48,7 @@ static void init_pools(struct weft_verbs *verbs, struct weft_trimmer *trimmer)
 	registered.name = "receive buffers";
 	registered.entry_size = sizeof(struct weft_rq_buffer);
 	registered.region_entries = 64;
+	registered.region_added = weft_verbs_register_receive_region;
 	registered.entry_added = prepare_rq_buffer;
 	weft_pool_init(&verbs->rq_buffers, &registered);
 	WEFT_POOL_INIT_FOR(&verbs->send_contexts, struct weft_send_context, trimmer);

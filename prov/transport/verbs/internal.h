@@ -334,7 +334,8 @@ static inline void weft_qp_schedule_credit_messages(struct weft_qp *qp)
 /* Each file below calls only those before it. */
 
 /* md.c. The hooks of the pools that packets pass through, whose context is the md. */
-int weft_verbs_register_pool_region(void *md, struct weft_pool_region *region);
+int weft_verbs_register_staging_region(void *md, struct weft_pool_region *region);
+int weft_verbs_register_receive_region(void *md, struct weft_pool_region *region);
 void weft_verbs_deregister_pool_region(void *md, struct weft_pool_region *region);
 
 /* For a queue that could not be created. The first says whether to try again, the second why not.

@@ -80,7 +80,7 @@ static unsigned ordering_flag(const struct weft_verbs_md *md, unsigned access)
 /* Asks for write access only where it is needed, so that read-only memory can be sent. */
 static unsigned access_flags(const struct weft_verbs_md *md, unsigned access)
 {
-	unsigned flags = 0;
+	unsigned flags = access == WEFT_ACCESS_OWN_PAGES ? IBV_ACCESS_LOCAL_WRITE : 0;
 
 	if (access & WEFT_ACCESS_REMOTE_READ)
 		flags |= IBV_ACCESS_REMOTE_READ;
@@ -140,18 +140,28 @@ static struct ibv_mr *pin(struct weft_verbs_md *md, void *base, size_t length, u
 	return mr;
 }
 
-/* No remote access: a peer reaches the pools only by sending. */
-int weft_verbs_register_pool_region(void *context, struct weft_pool_region *region)
+static int register_pool_region(struct weft_verbs_md *md, struct weft_pool_region *region,
+				unsigned access)
 {
-	struct weft_verbs_md *md = context;
-
 	pthread_mutex_lock(&md->backend.memory->mutex);
 	region->context = pin(md, region->base, region->size, (uintptr_t)region->base,
-			      WEFT_ACCESS_LOCAL_WRITE | WEFT_ACCESS_OWN_PAGES);
+			      access | WEFT_ACCESS_OWN_PAGES);
 	pthread_mutex_unlock(&md->backend.memory->mutex);
 	if (region->context)
 		return 0;
 	return region->quiet ? weft_negative(-errno) : cannot_pin(true, region->size);
+}
+
+/* Reads land in these. */
+int weft_verbs_register_staging_region(void *md, struct weft_pool_region *region)
+{
+	return register_pool_region(md, region, WEFT_ACCESS_LOCAL_WRITE);
+}
+
+/* A peer reaches these only by sending, even on iWARP. */
+int weft_verbs_register_receive_region(void *md, struct weft_pool_region *region)
+{
+	return register_pool_region(md, region, 0);
 }
 
 void weft_verbs_deregister_pool_region(WEFT_UNUSED void *context, struct weft_pool_region *region)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What holds only on iWARP. The runner leaves this suite out elsewhere. */
-#include "../support/harness.h"
+#include <infiniband/verbs.h>
+
+#include "../support/ledger.h"
 
 SUITE(iwarp);
 
@@ -13,4 +15,22 @@ Test(iwarp, no_datagram_endpoint_is_offered)
 	OK(fi_getinfo(api_version(), NULL, NULL, 0, hints, &info));
 	fi_freeinfo(info);
 	fi_freeinfo(hints);
+}
+
+static struct ibv_mr *(*real_register)(struct ibv_pd *, void *, size_t, uint64_t, unsigned);
+static size_t closed_to_peers;
+
+static struct ibv_mr *count_registration(struct ibv_pd *pd, void *base, size_t length,
+					 uint64_t address, unsigned flags)
+{
+	if (flags & IBV_ACCESS_LOCAL_WRITE && !(flags & IBV_ACCESS_REMOTE_WRITE))
+		closed_to_peers += length;
+	return real_register(pd, base, length, address, flags);
+}
+
+Test(iwarp, no_peer_may_write_to_the_receive_buffers)
+{
+	real_register = redirect("ibv_reg_mr_iova2", count_registration);
+	open_pair((struct options){0});
+	cr_assert_gt(closed_to_peers, 0);
 }
