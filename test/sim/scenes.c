@@ -183,6 +183,23 @@ static void the_death_of_a_parked_peer_fails_the_receives_that_name_it(void)
 	REQUIRE(sender->failed == 1, "the receive has not failed");
 }
 
+/* They take many windows of credit, and each of those takes a poll of the sender's. */
+static void the_injects_of_a_sender_that_computes_all_leave(void)
+{
+	const unsigned count = 4000;
+
+	start();
+	send_to(receiver, false);
+	run_for(SECOND);
+	for (unsigned i = 0; i < count; i++) {
+		receive(receiver, FI_ADDR_UNSPEC);
+		send_to(receiver, true);
+	}
+	process_set_activity(&sender->process, COMPUTING);
+	run_for(TIMEOUT);
+	REQUIRE(receiver->received == 1 + count, "only %u have arrived", receiver->received);
+}
+
 #define SCENE(name)         \
 	{                   \
 #name, name \
@@ -200,6 +217,7 @@ static const struct {
 	SCENE(it_is_not_kept_for_ever),
 	SCENE(nor_while_the_program_keeps_trying),
 	SCENE(the_death_of_a_parked_peer_fails_the_receives_that_name_it),
+	SCENE(the_injects_of_a_sender_that_computes_all_leave),
 };
 
 const unsigned scene_count = WEFT_COUNT(scenes);
