@@ -104,11 +104,13 @@ Test(cache, over_verbs_shared_files_and_the_program_are_kept_but_no_private_copy
 Test(cache, over_verbs_huge_pages_are_kept_until_they_are_discarded)
 {
 	const size_t size = 2 * MIB;
-	char *pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
+	char *pages;
 
-	if (pages == MAP_FAILED)
+	if (!huge_pages_in_reserve())
 		cr_skip_test("the host has no huge page in reserve");
+	/* The pools of a test that runs beside this one may have them all for a while. */
+	AWAIT((pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0)) != MAP_FAILED);
 	open_warm_pair((struct options){0});
 	use_both_ways(pages);
 	expect_a_hit(pages);

@@ -199,6 +199,14 @@ size_t shared_memory(void)
 	return kib * KIB;
 }
 
+size_t huge_pages_in_reserve(void)
+{
+	size_t count = 0;
+
+	scan("/proc/meminfo", "HugePages_Total:", &count);
+	return count;
+}
+
 size_t ring_mappings(void)
 {
 	return scan("/proc/self/maps", "memfd:weft-rings", NULL);

@@ -261,6 +261,7 @@ void deny_system_call(unsigned call);
 /* A number from /proc/self/status, such as "VmRSS:", in bytes. */
 size_t process_memory(const char *field);
 size_t open_descriptors(void);
+size_t huge_pages_in_reserve(void);
 
 /* Counts the mappings that have this among their VmFlags. Unless it is NULL, they hold the address.
  */
