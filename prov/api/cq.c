@@ -2,7 +2,7 @@
 /* Completion queues. Every read drives progress; the size asked for is no limit. */
 #include <errno.h>
 
-#include "objects.h"
+#include "quirks.h"
 
 /* Set in a prov_errno whose error data was written, so that fi_cq_strerror reads no other. */
 #define NAMES_PEER 0x100
@@ -15,7 +15,7 @@ static WEFT_NOINLINE ssize_t announce_error(struct weft_cq *cq, size_t count)
 {
 	struct weft_cq_entry error = cq->ring[cq->head];
 
-	if (!error.anonymous || !cq->reader_needs_contexts)
+	if (!cq->reader_ignores_errors && (!error.anonymous || !cq->reader_needs_contexts))
 		return -FI_EAVAIL;
 	if (count)
 		weft_cq_pop_error(cq, &error);
@@ -256,6 +256,8 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 	cq->fid = (struct fid_cq){{FI_CLASS_CQ, context, &weft_cq_ops}, &cq_calls};
 	cq->domain = weft_domain_of(&domain->fid);
 	cq->entry_size = entry_sizes[attr->format];
+	cq->reader_ignores_errors =
+		weft_quirk_fails_reads(cq->domain, attr, __builtin_return_address(0));
 	weft_home_init(&cq->home, cq->domain);
 	cq->waitable = (struct weft_waitable){
 		.source.domain = cq->domain, .home = &cq->home, .has_news = cq_has_news};

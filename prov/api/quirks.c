@@ -149,6 +149,19 @@ void weft_quirks_adapt_domain(struct weft_domain *domain, const struct fi_info *
 }
 
 /*
+ * Open MPI 5.0 takes a put or a get that has failed for want of its peer as done, and ignores an
+ * error without a context. A read that fails does end the job. Only its one-sided queue has this
+ * format.
+ */
+bool weft_quirk_fails_reads(const struct weft_domain *domain, const struct fi_cq_attr *attr,
+			    const void *caller)
+{
+	return APPLIES(&domain->settings,
+		       attr->format == FI_CQ_FORMAT_CONTEXT && is_in_mpi_library(caller),
+		       "every error of Open MPI's one-sided queue is returned by the read");
+}
+
+/*
  * The MPIs bind like this, and their injects are the only operations without a request. They take
  * an error entry's context for a request, and crash on NULL.
  */

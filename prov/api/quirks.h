@@ -18,6 +18,10 @@ void weft_quirk_steer(const struct weft_settings *settings, const struct fi_info
 void weft_quirks_adapt_domain(struct weft_domain *domain, const struct fi_info *info,
 			      const void *caller);
 
+/* Whether reads of a queue that this code opens are to fail in place of an error entry. */
+bool weft_quirk_fails_reads(const struct weft_domain *domain, const struct fi_cq_attr *attr,
+			    const void *caller);
+
 /* For a completion queue that is being bound with these flags. */
 void weft_quirks_adapt_cq(const struct weft_ep *ep, struct weft_cq *cq, uint64_t flags);
 

@@ -45,6 +45,7 @@ void check_threads(void);
 void check_active(void);
 void check_passive(void);
 void check_dynamic(void);
+void check_vanishing(void);
 void check_atomics(void);
 void check_own_swap(void);
 void check_remap(void);

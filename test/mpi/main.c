@@ -30,6 +30,7 @@ static const struct part {
 	{"active", check_active},
 	{"passive", check_passive},
 	{"dynamic", check_dynamic},
+	{"vanishing", check_vanishing},
 	{"atomics", check_atomics},
 	{"own-swap", check_own_swap},
 	{"remap", check_remap},

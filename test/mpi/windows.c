@@ -4,6 +4,7 @@
  * shares what MPI_Win_allocate returns with the host's other ranks, and then bypasses the provider.
  */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "check.h"
 
@@ -147,6 +148,30 @@ void check_passive(void)
 	transfer_each_length(&window, (struct epoch){synchronise, flush});
 	MPI_Win_unlock_all(window.handle);
 	free_window(&window);
+}
+
+#define PLACES 199
+
+/* Rank 1 loses its endpoints, but not its process, which the launcher would notice. */
+void check_vanishing(void)
+{
+	struct window window = create_window();
+
+	write_pattern(window.memory, PLACES, 0);
+	MPI_Win_lock_all(0, window.handle);
+	synchronise(window.handle);
+	if (rank) {
+		usleep(300000);
+		execlp("sleep", "sleep", "30", NULL);
+	}
+	/* An MPI may get into a buffer of its own, so what was got last must not be right again. */
+	for (int place = 0;; place = (place + 1) % PLACES) {
+		char got = (char)~window.memory[place];
+
+		MPI_Get(&got, 1, MPI_BYTE, 1, place, 1, MPI_BYTE, window.handle);
+		MPI_Win_flush(1, window.handle);
+		CHECK(got == window.memory[place]);
+	}
 }
 
 void check_dynamic(void)

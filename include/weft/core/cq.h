@@ -49,6 +49,7 @@ struct weft_cq {
 	atomic_uint signals, signals_seen;
 	struct weft_exported_name last_error_data;
 	bool reader_needs_contexts; /* So a read returns an anonymous error as its own. */
+	bool reader_ignores_errors; /* So it does that with every error. */
 	atomic_size_t users;
 };
 
