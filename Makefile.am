@@ -10,10 +10,16 @@ noinst_LTLIBRARIES = libweft.la
 libweft_la_CFLAGS = $(AM_CFLAGS) $(LTO_CFLAGS)
 libweft_la_LIBADD = $(FABRIC_LIBS) $(RDMACM_LIBS) $(IBVERBS_LIBS) $(NL_ROUTE_LIBS) $(NL_LIBS) $(CRYPTO_LIBS) \
 	-latomic -ldl
-libweft_la_SOURCES = $(common_sources) $(verbs_sources)
+libweft_la_SOURCES = $(common_sources) $(host_sources)
 
-# The simulator has its own verbs transport.
-verbs_sources = \
+# The simulator has its own ports, sockets and verbs transport.
+host_sources = \
+	prov/transport/port/choice.c \
+	prov/transport/port/fabric.c \
+	prov/transport/port/interfaces.c \
+	prov/transport/port/internal.h \
+	prov/transport/port/route.c \
+	prov/transport/tcp/socket.c \
 	prov/transport/verbs/async.c \
 	prov/transport/verbs/cm/connect.c \
 	prov/transport/verbs/cm/listener.c \
@@ -24,13 +30,10 @@ verbs_sources = \
 	prov/transport/verbs/lane.c \
 	prov/transport/verbs/md.c \
 	prov/transport/verbs/poll.c \
-	prov/transport/verbs/port/choice.c \
-	prov/transport/verbs/port/fabric.c \
 	prov/transport/verbs/port/gids.c \
 	prov/transport/verbs/port/internal.h \
 	prov/transport/verbs/port/list.c \
 	prov/transport/verbs/port/neighbours.c \
-	prov/transport/verbs/port/route.c \
 	prov/transport/verbs/port/sysfs.c \
 	prov/transport/verbs/psn.c \
 	prov/transport/verbs/qp.c \
@@ -94,6 +97,7 @@ common_sources = \
 	include/weft/core/wire.h \
 	include/weft/link/link.h \
 	include/weft/link/proof.h \
+	include/weft/link/routes.h \
 	include/weft/link/watchdog.h \
 	include/weft/mem/bitset.h \
 	include/weft/mem/cache.h \
@@ -134,6 +138,7 @@ common_sources = \
 	include/weft/transport/shm_dwell.h \
 	include/weft/transport/shm_fill.h \
 	include/weft/transport/shm_ring.h \
+	include/weft/transport/tcp.h \
 	include/weft/transport/transport.h \
 	include/weft/transport/verbs.h \
 	include/weft/worker/domain.h \
@@ -217,6 +222,7 @@ common_sources = \
 	prov/link/gate.c \
 	prov/link/link.c \
 	prov/link/proof.c \
+	prov/link/routes.c \
 	prov/link/screen.c \
 	prov/link/watchdog.c \
 	prov/mem/bitset.c \
@@ -272,12 +278,13 @@ common_sources = \
 	prov/session/farewell.c \
 	prov/session/internal.h \
 	prov/session/liveness.c \
-	prov/session/path.c \
+	prov/session/paths/fallback.c \
+	prov/session/paths/path.c \
+	prov/session/paths/stripe.c \
+	prov/session/paths/transfer.c \
 	prov/session/replay.c \
 	prov/session/session.c \
 	prov/session/stream.c \
-	prov/session/stripe.c \
-	prov/session/transfer.c \
 	prov/session/trust.c \
 	prov/session/txq.c \
 	prov/transport/ifaces.c \
@@ -293,6 +300,23 @@ common_sources = \
 	prov/transport/shm/listener.c \
 	prov/transport/shm/segment.c \
 	prov/transport/shm/socket.c \
+	prov/transport/tcp/alert.c \
+	prov/transport/tcp/bell.c \
+	prov/transport/tcp/call.c \
+	prov/transport/tcp/connection.c \
+	prov/transport/tcp/iface.c \
+	prov/transport/tcp/internal.h \
+	prov/transport/tcp/lane.c \
+	prov/transport/tcp/listener.c \
+	prov/transport/tcp/poll.c \
+	prov/transport/tcp/queue.c \
+	prov/transport/tcp/read.c \
+	prov/transport/tcp/salvage.c \
+	prov/transport/tcp/socket.h \
+	prov/transport/tcp/stripe.c \
+	prov/transport/tcp/supervise.c \
+	prov/transport/tcp/wire.h \
+	prov/transport/tcp/write.c \
 	prov/worker/cancel.c \
 	prov/worker/connected.c \
 	prov/worker/dispatch.c \
@@ -448,6 +472,7 @@ EXTRA_DIST = \
 	test/mpi/heap.c \
 	test/mpi/main.c \
 	test/mpi/messages.c \
+	test/mpi/disturb \
 	test/mpi/pair \
 	test/mpi/rails \
 	test/mpi/recipes \
@@ -466,6 +491,8 @@ EXTRA_DIST = \
 	test/rig/guest \
 	test/rig/init \
 	test/rig/make-image \
+	test/rig/network \
+	test/rig/roce \
 	test/rig/start \
 	test/rig/strict/run \
 	test/run \
@@ -583,8 +610,13 @@ test_api_tests_SOURCES = \
 	test/api/rma/reference.c \
 	test/api/rma/reference.h \
 	test/api/rma/refusal.c \
-	test/api/rma/secrecy.c \
 	test/api/rma/rma.c \
+	test/api/rma/secrecy.c \
+	test/api/tcp/economy.c \
+	test/api/tcp/intruders.c \
+	test/api/tcp/resets.c \
+	test/api/tcp/sockets.c \
+	test/api/tcp/sockets.h \
 	test/api/support/buffers.c \
 	test/api/support/buffers.h \
 	test/api/support/child.c \
@@ -639,19 +671,23 @@ test_hosts_tests_SOURCES = \
 	test/hosts/outage.c \
 	test/hosts/ports.c \
 	test/hosts/rails.c \
+	test/hosts/fallback.c \
+	test/hosts/routes.c \
 	test/hosts/truth.c \
 	test/hosts/wire.c
 
 # All of weft but the verbs transport, built again with the simulator's clock.
 check_PROGRAMS += test/simulator
 test_simulator_CPPFLAGS = -I$(srcdir)/test/sim $(AM_CPPFLAGS) -I$(srcdir)/prov
-test_simulator_LDFLAGS = -Wl,--wrap=getrandom,--wrap=poll,--wrap=timerfd_settime,--wrap=weft_poller_next,--wrap=weft_agent_join
+test_simulator_LDFLAGS = -Wl,--wrap=getrandom,--wrap=poll,--wrap=timerfd_settime,--wrap=weft_poller_next,--wrap=weft_agent_join \
+	-Wl,--wrap=epoll_ctl,--wrap=weft_poller_harvest,--wrap=weft_agent_open_alarm,--wrap=weft_agent_set_alarm
 test_simulator_LDADD = $(FABRIC_LIBS) $(CRYPTO_LIBS) -latomic -ldl
 test_simulator_SOURCES = \
 	$(common_sources) \
 	prov/api/provider.c \
 	test/sim/cm.c \
 	test/sim/crowd.c \
+	test/sim/epoll.c \
 	test/sim/faults.c \
 	test/sim/host.c \
 	test/sim/job.c \
@@ -664,6 +700,8 @@ test_simulator_SOURCES = \
 	test/sim/process.h \
 	test/sim/rank.c \
 	test/sim/scenes.c \
+	test/sim/sockets.c \
+	test/sim/sockets.h \
 	test/sim/world.c \
 	test/sim/world.h \
 	test/sim/weft/base/clock.h
@@ -737,7 +775,7 @@ AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.
-EXTRA_PROGRAMS = test/fuzz-packets test/fuzz-handshake test/fuzz-ud
+EXTRA_PROGRAMS = test/fuzz-packets test/fuzz-handshake test/fuzz-stream test/fuzz-ud
 fuzz_sources = test/fuzz/victim.c test/fuzz/victim.h
 
 test_fuzz_packets_SOURCES = test/fuzz/packets.c $(fuzz_sources)
@@ -749,6 +787,11 @@ test_fuzz_handshake_SOURCES = test/fuzz/handshake.c $(fuzz_sources)
 test_fuzz_handshake_CPPFLAGS = $(test_fuzz_packets_CPPFLAGS)
 test_fuzz_handshake_LDFLAGS = -fsanitize=fuzzer
 test_fuzz_handshake_LDADD = libweft.la
+
+test_fuzz_stream_SOURCES = test/fuzz/stream.c test/fuzz/victim.h
+test_fuzz_stream_CPPFLAGS = $(test_fuzz_packets_CPPFLAGS)
+test_fuzz_stream_LDFLAGS = -fsanitize=fuzzer
+test_fuzz_stream_LDADD = libweft.la
 
 test_fuzz_ud_SOURCES = test/fuzz/ud.c $(fuzz_sources)
 test_fuzz_ud_CPPFLAGS = $(test_fuzz_packets_CPPFLAGS)

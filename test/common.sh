@@ -29,14 +29,19 @@ device_packets() {
 }
 
 # Reads what FI_WEFT_STATS printed, and names the transports that carried data between endpoints.
-# An endpoint's lane to itself counts as shared memory. So next to verbs, shared memory shows in a
-# second such lane, or in an endpoint that did not receive over it just what it sent.
+# An endpoint's lane to itself counts as shared memory. So next to a network, shared memory shows in
+# a second such lane, or in an endpoint that did not receive over it just what it sent.
 transports_in() {
-	grep -aoE '[^ ]+: ((shm|verbs), [a-z-]+: sent .*|connections: [0-9]+ shm)' "$1" | awk '
+	grep -aoE '[^ ]+: ((shm|verbs|tcp), [a-z-]+: sent .*|connections: [0-9]+ shm)' "$1" | awk '
 		$2 == "verbs," { verbs = 1 }
+		$2 == "tcp," { tcp = 1 }
 		$2 == "shm," { shm = 1; if ($5 != $9) others = 1 }
 		$2 == "connections:" && $3 > 1 { others = 1 }
-		END { if (shm && (others || !verbs)) print "shm"; if (verbs) print "verbs" }' | paste -sd,
+		END {
+			if (shm && (others || !(verbs || tcp))) print "shm"
+			if (verbs) print "verbs"
+			if (tcp) print "tcp"
+		}' | paste -sd,
 }
 
 # Usage: over TRANSPORT[,TRANSPORT] COMMAND...
@@ -87,7 +92,7 @@ pingpong() {
 	wait "$server"
 }
 
-# Waits for the other guest of a pair to get to the point with this name.
+# Waits for the other host of a pair to get to the point with this name.
 meet() {
 	touch "$JOB/$1.$NODE"
 	until [[ -e $JOB/$1.$((1 - NODE)) ]]; do sleep 0.05; done

@@ -26,7 +26,7 @@ extern "C" {
 
 struct fid_ep;
 
-/* An endpoint's messages to itself count as shared memory. */
+/* An endpoint's messages to itself count as shared memory. TCP has counts of its own. */
 enum fi_weft_transport {
 	FI_WEFT_SHM,
 	FI_WEFT_VERBS,
@@ -63,6 +63,13 @@ struct fi_weft_rail {
 	uint64_t queue_pairs, failures; /* All that have come up, and those that timed out. */
 };
 
+struct fi_weft_tcp {
+	struct fi_weft_traffic sent[FI_WEFT_PROTOCOL_COUNT], received[FI_WEFT_PROTOCOL_COUNT];
+	uint64_t connections; /* All that have come up. */
+	uint64_t fallbacks; /* Those of them that RDMA could not make, on a domain that has it. */
+	uint64_t failovers, returns; /* Moves from RDMA to TCP, and back. */
+};
+
 /* Later releases add members only at the end. */
 struct fi_weft_stats {
 	/*
@@ -93,6 +100,8 @@ struct fi_weft_stats {
 
 	/* Its own buffers, in either direction, except for what peers' NICs do without it. */
 	struct fi_weft_traffic device[FI_WEFT_DEVICE_PATH_COUNT];
+
+	struct fi_weft_tcp tcp;
 };
 
 struct fi_weft_ops_stats {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The domain: one RDMA port, or shared memory alone. */
+/* The domain: one RDMA port, one network interface, or shared memory alone. */
 #include "quirks.h"
 
 /* FI_PROGRESS_CONTROL_UNIFIED, which came with libfabric 1.21. */

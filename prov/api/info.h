@@ -42,7 +42,10 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 /* Gives an info the domain that has this source address. -FI_ENODATA if there is none. */
 int weft_info_move(struct fi_info *info, const struct weft_address *source);
 
-/* selection.c. Whether a domain that reaches no other host may answer these hints, or NULL. */
+/* selection.c. Only then are there domains for TCP. The hints may be NULL. */
+bool weft_selection_is_weft(const struct weft_settings *settings, const struct fi_info *hints);
+
+/* Whether a domain that reaches no other host may answer these hints, or NULL. */
 bool weft_selection_admits_local(const struct weft_settings *settings, const struct fi_info *hints);
 
 /* For a list as FI_PROVIDER has it, or NULL. One that starts with ^ names what is not wanted. */
@@ -81,6 +84,9 @@ int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t
 int weft_own_name_in(const struct weft_port *port, enum fi_ep_type type, const void *sockaddr,
 		     size_t length, bool is_long, struct weft_name *name);
 int weft_name_out(const struct weft_address *address, void *buffer, size_t *length);
+
+/* Whose calls an endpoint may take that is given this name, or NULL. */
+enum weft_scope weft_scope_of(const void *sockaddr, size_t length);
 
 /* The name to give an endpoint on this port. */
 int weft_info_source(const struct fi_info *info, const struct weft_port *port,

@@ -59,7 +59,8 @@ struct weft_ep {
 	uint64_t caps;
 	uint64_t barred_caps; /* What it cannot be asked for: all, until it is enabled. */
 	enum fi_ep_type type;
-	struct weft_name wanted_name; /* These two are from the info. */
+	enum weft_scope wanted_scope; /* These three are from the info. */
+	struct weft_name wanted_name;
 	struct weft_address wanted_peer;
 	struct weft_counter *counters[WEFT_COUNTED_KINDS];
 	struct weft_av *av;

@@ -41,6 +41,13 @@ bool weft_quirk_may_leave_host(const struct weft_settings *settings)
 	return APPLIES(settings, is_rank_of_job(), "a rank of a job is taken to need other hosts");
 }
 
+/* An MPI would spread its ranks over all, even a bridge whose address every host has. */
+bool weft_quirk_keeps_to_one_interface(const struct weft_settings *settings)
+{
+	return APPLIES(settings, is_rank_of_job(),
+		       "a rank of a job is offered only the best interface");
+}
+
 bool weft_quirk_lengthens_names(const struct weft_settings *settings, const struct fi_info *hints)
 {
 	return APPLIES(settings,

@@ -10,6 +10,7 @@
 /* For fi_getinfo, whose hints may be NULL. */
 bool weft_quirk_chooses_weft(const struct weft_settings *settings);
 bool weft_quirk_may_leave_host(const struct weft_settings *settings);
+bool weft_quirk_keeps_to_one_interface(const struct weft_settings *settings);
 bool weft_quirk_lengthens_names(const struct weft_settings *settings, const struct fi_info *hints);
 void weft_quirk_steer(const struct weft_settings *settings, const struct fi_info *hints,
 		      struct weft_port *ports, size_t count);

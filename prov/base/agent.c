@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
 #include "weft/base/log.h"
 #include "weft/base/thread.h"
@@ -17,6 +18,13 @@
 #define REST_NS 100000000
 
 #define EVENTS_PER_WAKE_UP 16
+
+/* The rest of a millisecond is for waking up. A busy loop pushes its alarm on before it rings. */
+#define LATEST_ALARM_NS 700000
+#define EARLIEST_ALARM_NS 200000
+
+/* In an event's data, it tells an agency's alarm from its other descriptors. */
+#define ALARM_BIT 1
 
 static struct agent {
 	pthread_mutex_t life_mutex; /* Held to start or end the thread, which never takes it. */
@@ -73,6 +81,14 @@ static void on_event(struct weft_agency *agency)
 	nap(agency, !weft_agent_is_needed(loop) ? GRACE_NS : has_polled ? SHORTEST_NAP_NS : 0);
 }
 
+static void on_alarm(struct weft_agency *agency)
+{
+	if (!agency->is_holding)
+		return;
+	agency->is_alarmed = true;
+	nap(agency, 0);
+}
+
 /* Returns false if there is more to do at once. Without `serves`, it only takes its leave. */
 static bool visit(struct weft_agency *agency, bool serves)
 {
@@ -106,9 +122,11 @@ static void stand_by(struct weft_agency *agency)
 
 static void on_time(struct weft_agency *agency)
 {
-	bool has_rested = agency->state == WEFT_AGENCY_RESTING;
+	bool has_rested = agency->state == WEFT_AGENCY_RESTING, is_alarmed = agency->is_alarmed;
 
-	if (!has_rested && agency->rounds != weft_gauge_read(&loop_of(agency)->rounds))
+	agency->is_alarmed = false;
+	if (!has_rested && !is_alarmed &&
+	    agency->rounds != weft_gauge_read(&loop_of(agency)->rounds))
 		stand_by(agency);
 	else if (has_rested || visit(agency, true))
 		enter(agency, WEFT_AGENCY_WATCHING, 0);
@@ -141,9 +159,14 @@ static void await_events(uint64_t due_ns)
 	else
 		sched_yield();
 	pthread_mutex_lock(&agent.mutex);
-	for (int i = epoll_wait(agent.epoll, events, EVENTS_PER_WAKE_UP, 0); i > 0; i--)
-		if (events[i - 1].data.ptr)
-			on_event(events[i - 1].data.ptr);
+	for (int i = epoll_wait(agent.epoll, events, EVENTS_PER_WAKE_UP, 0); i > 0; i--) {
+		char *source = events[i - 1].data.ptr;
+
+		if ((uintptr_t)source & ALARM_BIT)
+			on_alarm((void *)(source - ALARM_BIT));
+		else if (source)
+			on_event((void *)source);
+	}
 }
 
 static void *run(void *unused)
@@ -214,6 +237,39 @@ int weft_agent_join(struct weft_loop *loop)
 	return status;
 }
 
+int weft_agent_open_alarm(struct weft_loop *loop)
+{
+	struct weft_agency *agency = &loop->agency;
+	struct epoll_event event = {.events = EPOLLIN | EPOLLET,
+				    .data.ptr = (char *)agency + ALARM_BIT};
+
+	if (agency->alarm >= 0)
+		return 0;
+	int alarm = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+	if (alarm >= 0 && !epoll_ctl(agent.epoll, EPOLL_CTL_ADD, alarm, &event)) {
+		agency->alarm = alarm;
+		return 0;
+	}
+	int status = weft_failed(FI_LOG_DOMAIN, "making the agent's alarm");
+	weft_fd_close(alarm);
+	return status;
+}
+
+void weft_agent_set_alarm(struct weft_loop *loop)
+{
+	struct weft_agency *agency = &loop->agency;
+
+	/* Pairs with the load in on_alarm. An alarm that it has missed is in the past below. */
+	agency->is_holding = true;
+	uint64_t now_ns = weft_clock_ns(), due_ns = now_ns + LATEST_ALARM_NS;
+	if (agency->alarm_at_ns > now_ns + EARLIEST_ALARM_NS)
+		return;
+	struct itimerspec when = {
+		.it_value = {(time_t)(due_ns / 1000000000), (long)(due_ns % 1000000000)}};
+	timerfd_settime(agency->alarm, TFD_TIMER_ABSTIME, &when, NULL);
+	agency->alarm_at_ns = due_ns;
+}
+
 static void strike_off(struct weft_loop *loop)
 {
 	int state;
@@ -225,6 +281,7 @@ static void strike_off(struct weft_loop *loop)
 	weft_list_remove(&loop->agency.node);
 	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->agency.waiter->fd, NULL);
 	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->poller.fd, NULL);
+	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->agency.alarm, NULL);
 	pthread_mutex_unlock(&agent.mutex);
 	pthread_setcancelstate(state, NULL);
 }

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "weft/base/compiler.h"
@@ -113,4 +114,36 @@ void weft_fork_forget(int fd)
 	free(withheld.by_fd);
 	withheld.by_fd = NULL;
 	withheld.size = 0;
+}
+
+static int withhold_and_unblock(int fd)
+{
+	if (fd >= 0 && weft_fork_withhold(fd)) {
+		close(fd);
+		fd = -1;
+	}
+	weft_fork_unblock();
+	return fd;
+}
+
+int weft_withheld_socket(int family, int type)
+{
+	weft_fork_block();
+	return withhold_and_unblock(socket(family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+int weft_withheld_accept(int listener)
+{
+	weft_fork_block();
+	return withhold_and_unblock(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+void weft_withheld_close(int fd)
+{
+	if (fd < 0)
+		return;
+	weft_fork_block();
+	weft_fork_forget(fd);
+	close(fd);
+	weft_fork_unblock();
 }

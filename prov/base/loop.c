@@ -25,6 +25,7 @@ static bool serve_timer(struct weft_watch *watch, WEFT_UNUSED void *event)
 
 static int open_agency(struct weft_agency *agency)
 {
+	agency->alarm = -1;
 	weft_waitq_init(&agency->waitq);
 	agency->subscription.waitq = &agency->waitq;
 	weft_list_init(&agency->subscription.node);
@@ -56,6 +57,7 @@ int weft_loop_open(struct weft_loop *loop, bool biased)
 void weft_loop_close(struct weft_loop *loop)
 {
 	weft_fd_close(loop->timer.fd);
+	weft_fd_close(loop->agency.alarm);
 	weft_fd_close(loop->poller.fd);
 	if (loop->agency.waiter)
 		weft_waitq_give_back(&loop->agency.waitq, loop->agency.waiter);

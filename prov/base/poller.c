@@ -19,19 +19,39 @@ WEFT_HOT struct weft_watch *weft_poller_next(struct weft_poller *poller)
 	struct epoll_event event;
 
 	/* libc's wrapper is a cancellation point, and the caller holds a lock. */
-	return syscall(SYS_epoll_pwait, poller->fd, &event, 1, 0, NULL, 0) == 1 ? event.data.ptr
-										: NULL;
+	if (syscall(SYS_epoll_pwait, poller->fd, &event, 1, 0, NULL, 0) != 1)
+		return NULL;
+	struct weft_watch *watch = event.data.ptr;
+	watch->events = event.events;
+	return watch;
+}
+
+size_t weft_poller_harvest(struct weft_poller *poller, struct weft_watch **watches)
+{
+	struct epoll_event events[WEFT_WATCHES_AT_ONCE];
+	long count = syscall(SYS_epoll_pwait, poller->fd, events, WEFT_COUNT(events), 0, NULL, 0);
+
+	for (long i = 0; i < count; i++)
+		watches[i] = events[i].data.ptr;
+	return count < 0 ? 0 : (size_t)count;
+}
+
+int weft_watch_for(struct weft_watch *watch, struct weft_poller *poller, weft_watch_fn *serve,
+		   int fd, uint32_t events)
+{
+	struct epoll_event event = {.events = events, .data.ptr = watch};
+
+	if (epoll_ctl(poller->fd, watch->poller ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, &event))
+		return weft_failed(FI_LOG_CORE, "epoll_ctl");
+	*watch = (struct weft_watch){.poller = poller, .serve = serve, .fd = fd};
+	return 0;
 }
 
 int weft_watch_start(struct weft_watch *watch, struct weft_poller *poller, weft_watch_fn *serve,
 		     int fd)
 {
-	struct epoll_event event = {.events = EPOLLIN, .data.ptr = watch};
-
-	if (epoll_ctl(poller->fd, EPOLL_CTL_ADD, fd, &event))
-		return weft_failed(FI_LOG_CORE, "epoll_ctl");
-	*watch = (struct weft_watch){.poller = poller, .serve = serve, .fd = fd};
-	return 0;
+	watch->poller = NULL;
+	return weft_watch_for(watch, poller, serve, fd, EPOLLIN);
 }
 
 void weft_watch_stop(struct weft_watch *watch)

@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "weft/base/log.h"
 #include "weft/base/memlock.h"
@@ -24,10 +25,10 @@ struct setting {
 #define FIELD(member) offsetof(struct weft_settings, member)
 
 static const struct setting table[] = {
-	{"TRANSPORTS", WEFT_SETTING_TRANSPORTS, FIELD(transports), "shm,verbs", 0,
+	{"TRANSPORTS", WEFT_SETTING_TRANSPORTS, FIELD(transports), "shm,verbs,tcp", 0,
 	 "The transports that may carry data to other endpoints"},
 	{"DEVICES", WEFT_SETTING_DEVICES, FIELD(devices), "", 0,
-	 "The RDMA ports that may be used, if not all"},
+	 "The RDMA ports and network interfaces that may be used, if not all"},
 	{"RAILS", WEFT_SETTING_RAILS, FIELD(rails), "1", 0,
 	 "The ports that an endpoint stripes over and fails over to: its own, and the nearest others"},
 	{"TIMEOUT", WEFT_SETTING_TIME_LIMIT, FIELD(timeout_ms), "10s", 0,
@@ -41,7 +42,7 @@ static const struct setting table[] = {
 	{"REPEAT_WRITES", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(repeat_writes), "auto", 0,
 	 "Repeat an RMA write that may have landed already, instead of failing it; auto does for an MPI"},
 	{"MAX_CONNECTIONS", WEFT_SETTING_COUNT, FIELD(max_connections), "0", 0,
-	 "The queue pairs that an endpoint keeps open; 0 chooses by ulimit -l and the device"},
+	 "The connections that an endpoint keeps open; 0 chooses by the device and ulimit"},
 	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,
 	 "The memory that an endpoint spends on messages that no receive has matched"},
 	{"ADMIT_ALL", WEFT_SETTING_SWITCH, FIELD(admit_all), "no", 0,
@@ -75,6 +76,10 @@ static const struct setting table[] = {
 	 "Their partition; with auto, that of the address, or the port's first"},
 	{"VERBS_GID_INDEX", WEFT_SETTING_INDEX, FIELD(verbs_gid_index), "auto", 0,
 	 "Their source GID on RoCE; with auto, the address's, by RoCE v2 if there is a choice"},
+	{"TCP_PORTS", WEFT_SETTING_PORTS, FIELD(tcp_ports), "auto", 0,
+	 "The ports that an endpoint may take for TCP, unless the program chooses one"},
+	{"TCP_STRIPES", WEFT_SETTING_STRIPES, FIELD(tcp_stripes), "4", 0,
+	 "The further sockets that a TCP connection opens for long transfers"},
 	{"TRAFFIC_CLASS", WEFT_SETTING_OCTET, FIELD(traffic_class), "0", 0,
 	 "The type-of-service byte, unless the program chooses one; 0 takes the site's default"},
 	{"CACHE_ENTRIES", WEFT_SETTING_COUNT, FIELD(cache_entries), "1024", 0,
@@ -103,14 +108,16 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
 	[WEFT_SETTING_TIME_LIMIT] = "a time such as 10, 10s or 500ms, or 0 for no limit",
-	[WEFT_SETTING_TRANSPORTS] = "shm, verbs, or both with a comma between them",
+	[WEFT_SETTING_TRANSPORTS] = "one or more of shm, verbs and tcp, with commas between them",
+	[WEFT_SETTING_PORTS] = "a range such as 50000-50999, one port, or auto",
+	[WEFT_SETTING_STRIPES] = "a number from 0 to 8",
 	[WEFT_SETTING_KEY] = "any text",
 	[WEFT_SETTING_DEVICES] =
 		"devices, device:ports or interfaces with commas between them, and a ^ before those to exclude",
 };
 
 static const struct weft_word transport_names[] = {
-	{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {NULL, 0}};
+	{"shm", WEFT_SHM}, {"verbs", WEFT_VERBS}, {"tcp", WEFT_TCP}, {NULL, 0}};
 
 static struct fi_provider *owner;
 
@@ -141,6 +148,20 @@ static bool parse_pkey(struct weft_span text, uint64_t *pkey)
 	*pkey = strtoull(text.start, &end, 16);
 	return isxdigit((unsigned char)*text.start) && end == text.start + text.length &&
 	       *pkey <= UINT16_MAX && *pkey & INT16_MAX;
+}
+
+/* iptables writes a range with a colon. */
+static bool parse_ports(struct weft_span text, uint64_t *range)
+{
+	struct weft_span head;
+	uint64_t first, last;
+
+	if (!weft_span_cut(&text, memchr(text.start, ':', text.length) ? ":" : "-", &head))
+		text = head;
+	if (!weft_parse_count(head, &first) || !weft_parse_count(text, &last))
+		return false;
+	*range = last << 16 | first;
+	return first && first <= last && last <= UINT16_MAX;
 }
 
 static bool parse_auto(struct weft_span text, uint64_t meaning, uint64_t *value)
@@ -179,6 +200,10 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 		return parse_time_limit(span, value);
 	case WEFT_SETTING_TRANSPORTS:
 		return weft_parse_set(transport_names, span, value);
+	case WEFT_SETTING_PORTS:
+		return parse_auto(span, 0, value) || parse_ports(span, value);
+	case WEFT_SETTING_STRIPES:
+		return weft_parse_count(span, value) && *value <= WEFT_MAX_STRIPES;
 	case WEFT_SETTING_KEY:
 	case WEFT_SETTING_DEVICES:
 		*value = 0;

@@ -7,11 +7,11 @@ struct entry {
 	struct weft_list node;
 	struct weft_address address;
 	struct weft_secret secret;
-	bool has_synonym; /* The application's name is another address, such as localhost. */
+	bool has_whole_name; /* For what does not fit: routes, or a synonym such as localhost. */
 	uint16_t lid;
 	union {
 		uint32_t queue_pair;
-		uint32_t synonym; /* Its index. */
+		uint32_t whole_name; /* Its index. */
 	};
 };
 
@@ -26,9 +26,9 @@ void weft_av_init(struct weft_av *av, unsigned context_bits)
 							      .entry_size = sizeof(struct entry),
 							      .region_entries = 1024,
 							      .order = WEFT_POOL_LOWEST_INDEX});
-	weft_pool_init(&av->synonyms,
-		       &(struct weft_pool_attr){.name = "synonyms",
-						.entry_size = sizeof(struct weft_address),
+	weft_pool_init(&av->whole_names,
+		       &(struct weft_pool_attr){.name = "whole names",
+						.entry_size = sizeof(struct weft_name),
 						.region_entries = 64,
 						.order = WEFT_POOL_LOWEST_INDEX});
 	weft_hash_init(&av->by_address, hash_of);
@@ -41,18 +41,20 @@ void weft_av_destroy(struct weft_av *av)
 	for (size_t index = 0; weft_pool_in_use(&av->entries); index++)
 		weft_av_remove(av, index);
 	weft_pool_destroy(&av->entries);
-	weft_pool_destroy(&av->synonyms);
+	weft_pool_destroy(&av->whole_names);
 	weft_hash_destroy(&av->by_address);
 }
 
-static bool add_synonym(struct weft_av *av, struct entry *entry, const struct weft_address *address)
+static bool keep_whole_name(struct weft_av *av, struct entry *entry, const struct weft_name *name)
 {
-	struct weft_address *synonym = weft_pool_get(&av->synonyms);
+	struct weft_name *copy = weft_pool_get(&av->whole_names);
 
-	if (!synonym)
+	if (!copy)
 		return false;
-	*synonym = *address;
-	entry->synonym = (uint32_t)weft_pool_index(synonym);
+	*copy = *name;
+	if (!weft_address_equal(&entry->address, &name->address))
+		copy->ud_address = (struct weft_ud_address){0};
+	entry->whole_name = (uint32_t)weft_pool_index(copy);
 	return true;
 }
 
@@ -65,10 +67,11 @@ int weft_av_insert(struct weft_av *av, const struct weft_address *address,
 		return -FI_ENOMEM;
 	*entry = (struct entry){.address = *address,
 				.secret = name->secret,
-				.has_synonym = !weft_address_equal(address, &name->address),
+				.has_whole_name = name->routes.host_mark ||
+						  !weft_address_equal(address, &name->address),
 				.lid = (uint16_t)name->ud_address.lid,
 				.queue_pair = name->ud_address.queue_pair};
-	if (entry->has_synonym && !add_synonym(av, entry, &name->address)) {
+	if (entry->has_whole_name && !keep_whole_name(av, entry, name)) {
 		weft_pool_put(entry);
 		return -FI_ENOMEM;
 	}
@@ -83,8 +86,8 @@ void weft_av_remove(struct weft_av *av, fi_addr_t index)
 
 	if (!entry)
 		return;
-	if (entry->has_synonym)
-		weft_pool_put(weft_pool_at(&av->synonyms, entry->synonym));
+	if (entry->has_whole_name)
+		weft_pool_put(weft_pool_at(&av->whole_names, entry->whole_name));
 	weft_hash_remove(&av->by_address, &entry->node);
 	weft_pool_put(entry);
 }
@@ -102,12 +105,11 @@ struct weft_name weft_av_name_at(const struct weft_av *av, fi_addr_t index)
 
 	if (!entry)
 		return (struct weft_name){0};
-	struct weft_name name = {.address = entry->address, .secret = entry->secret};
-	if (entry->has_synonym)
-		name.address = *(struct weft_address *)weft_pool_at(&av->synonyms, entry->synonym);
-	else
-		name.ud_address = (struct weft_ud_address){entry->queue_pair, entry->lid};
-	return name;
+	if (entry->has_whole_name)
+		return *(struct weft_name *)weft_pool_at(&av->whole_names, entry->whole_name);
+	return (struct weft_name){.address = entry->address,
+				  .ud_address = {entry->queue_pair, entry->lid},
+				  .secret = entry->secret};
 }
 
 WEFT_NOINLINE fi_addr_t weft_av_find(const struct weft_av *av, const struct weft_address *address)

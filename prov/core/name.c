@@ -13,6 +13,7 @@
 #include "weft/core/name.h"
 
 #include <rdma/fi_errno.h>
+#include <sys/uio.h>
 
 #include "weft/base/hash.h"
 #include "weft/core/crypto.h"
@@ -107,7 +108,33 @@ unsigned weft_name_draw_secret(struct weft_name *name, bool is_long)
 
 size_t weft_name_size(int family, bool is_long)
 {
-	return is_long ? sizeof(struct weft_exported_name) : weft_sockaddr_size(family);
+	if (!is_long)
+		return weft_sockaddr_size(family);
+	return family == AF_INET ? offsetof(struct weft_exported_name, ipv6_route)
+				 : sizeof(struct weft_exported_name);
+}
+
+static struct iovec room_for_routes(struct weft_exported_name *whole)
+{
+	return whole->sockaddr.any.sa_family == AF_INET
+		       ? (struct iovec){whole->ipv4_routes, sizeof(whole->ipv4_routes)}
+		       : (struct iovec){whole->ipv6_route, sizeof(whole->ipv6_route)};
+}
+
+/* The list ends at the first IP that is all zero. */
+static void import_routes(struct weft_name *name, struct weft_exported_name *whole)
+{
+	static const uint8_t none[sizeof(name->address.ip)];
+	size_t size = weft_ip_size(name->address.family), used = 0;
+	struct iovec room = room_for_routes(whole);
+
+	if (!whole->host_mark)
+		return;
+	while (used < room.iov_len && memcmp((char *)room.iov_base + used, none, size) != 0)
+		used += size;
+	name->routes = (struct weft_routes){
+		whole->host_mark, (uint8_t)(used / size), whole->lacks_rdma, {0}};
+	memcpy(name->routes.ips, room.iov_base, used);
 }
 
 int weft_name_import(struct weft_name *name, const void *bytes, size_t length, bool is_long)
@@ -122,6 +149,7 @@ int weft_name_import(struct weft_name *name, const void *bytes, size_t length, b
 	memcpy(&whole, bytes, weft_name_size(name->address.family, is_long));
 	weft_name_unpack(name, weft_sockaddr_spare(&whole.sockaddr));
 	name->job_mark = whole.job_mark;
+	import_routes(name, &whole);
 	if (memcmp(whole.secret, none, sizeof(none)) != 0) {
 		memcpy(name->secret.bytes, whole.secret, sizeof(whole.secret));
 		name->secret.kind = WEFT_LONG_SECRET;
@@ -131,7 +159,9 @@ int weft_name_import(struct weft_name *name, const void *bytes, size_t length, b
 
 bool weft_name_export(const struct weft_name *name, bool is_long, void *buffer, size_t *length)
 {
-	struct weft_exported_name whole = {.job_mark = name->job_mark};
+	struct weft_exported_name whole = {.job_mark = name->job_mark & INT16_MAX,
+					   .lacks_rdma = name->routes.lacks_rdma & 1,
+					   .host_mark = name->routes.host_mark};
 	uint64_t spare = weft_name_pack(name);
 	size_t room = buffer ? *length : 0;
 
@@ -142,6 +172,7 @@ bool weft_name_export(const struct weft_name *name, bool is_long, void *buffer, 
 	weft_sockaddr_set_spare(&whole.sockaddr, spare);
 	if (name->secret.kind == WEFT_LONG_SECRET)
 		memcpy(whole.secret, name->secret.bytes, sizeof(whole.secret));
+	memcpy(room_for_routes(&whole).iov_base, name->routes.ips, room_for_routes(&whole).iov_len);
 	*length = weft_name_size(name->address.family, is_long);
 	if (room)
 		memcpy(buffer, &whole, weft_min(room, *length));

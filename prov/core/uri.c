@@ -9,6 +9,8 @@
 #include "weft/core/name.h"
 
 #define DIGITS_PER_WORD 16
+#define ROUTES_HEAD_DIGITS 5
+#define ROUTES_TEXT_SIZE (sizeof("&routes=") + 2 * sizeof(struct weft_routes))
 
 /* The part of a string that the log may show. */
 static int public_length(const char *text)
@@ -116,6 +118,25 @@ static uint64_t word_for(const char *uri, const char *key)
 	return word_at(digits, count);
 }
 
+/* They are hints, and come last. So a string that was cut short keeps those that are whole. */
+static void read_routes(struct weft_name *name, const char *uri)
+{
+	const char *digits;
+	size_t count = find_value(uri, "routes=", &digits),
+	       size = weft_ip_size(name->address.family);
+	struct weft_routes *routes = &name->routes;
+
+	if (count < ROUTES_HEAD_DIGITS)
+		return;
+	uint64_t head = word_at(digits, ROUTES_HEAD_DIGITS);
+	routes->host_mark = (uint16_t)head;
+	routes->lacks_rdma = head > UINT16_MAX;
+	routes->count = (uint8_t)weft_min((count - ROUTES_HEAD_DIGITS) / 2 / size,
+					  weft_routes_capacity(name->address.family));
+	for (size_t i = 0; i < routes->count * size; i++)
+		routes->ips[i] = (uint8_t)word_at(digits + ROUTES_HEAD_DIGITS + 2 * i, 2);
+}
+
 static int read_query(struct weft_name *name, const char *uri)
 {
 	const char *digits;
@@ -123,6 +144,7 @@ static int read_query(struct weft_name *name, const char *uri)
 
 	name->address.host = word_for(uri, "host=") & WEFT_HOST_MASK;
 	weft_name_unpack(name, word_for(uri, "ud="));
+	read_routes(name, uri);
 	if (!digits)
 		return 0;
 	if (!count || (digits[count] && digits[count] != '&') ||
@@ -181,12 +203,22 @@ int weft_name_resolve(struct weft_name *name, const char *node, const char *serv
 	return status ? status : read_query(name, uri);
 }
 
+static void print_routes(const struct weft_name *name, char text[ROUTES_TEXT_SIZE])
+{
+	const struct weft_routes *routes = &name->routes;
+
+	text += sprintf(text, "&routes=%d%04x", !!routes->lacks_rdma, routes->host_mark);
+	for (size_t i = 0; i < routes->count * weft_ip_size(name->address.family); i++)
+		text += sprintf(text, "%02x", routes->ips[i]);
+}
+
 /* A short secret includes the UD address. */
 int weft_name_print(const struct weft_name *name, char *buffer, size_t size)
 {
 	char host[sizeof("&host=01234567")] = "", spare[sizeof("&secret=") + DIGITS_PER_WORD] = "";
 	char secret[sizeof("&secret=") + 2 * sizeof(name->secret.bytes)] = "";
-	char query[sizeof(host) + sizeof(spare) + sizeof(secret)];
+	char routes[ROUTES_TEXT_SIZE] = "";
+	char query[sizeof(host) + sizeof(spare) + sizeof(secret) + sizeof(routes)];
 	uint64_t words[2];
 
 	if (weft_address_identity(&name->address).host)
@@ -199,7 +231,9 @@ int weft_name_print(const struct weft_name *name, char *buffer, size_t size)
 	if (name->secret.kind == WEFT_LONG_SECRET)
 		snprintf(secret, sizeof(secret), "&secret=%016" PRIx64 "%016" PRIx64, words[0],
 			 words[1]);
-	if (snprintf(query, sizeof(query), "%s%s%s", host, spare, secret))
+	if (name->routes.host_mark)
+		print_routes(name, routes);
+	if (snprintf(query, sizeof(query), "%s%s%s%s", host, spare, secret, routes))
 		*query = '?';
 	return snprintf(buffer, size, "fi_sockaddr_in%s://%s%s",
 			name->address.family == AF_INET6 ? "6" : "",

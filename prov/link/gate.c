@@ -197,7 +197,7 @@ struct weft_connreq *weft_gate_next(struct weft_gate *gate, struct weft_poller *
 	struct weft_watch *watch = weft_poller_next(poller);
 	struct weft_lane_event event;
 
-	return watch && watch->serve(watch, &event) &&
+	return watch && watch->serve(watch, &event) && event.type == WEFT_LANE_CONNREQ &&
 			       weft_connreq_screen(event.connreq, WEFT_SERVICE_BIT(WEFT_CONNECTED),
 						   hello) &&
 			       weft_gate_admits(gate, event.connreq, hello, NULL)

@@ -52,7 +52,8 @@ bool weft_connreq_screen(struct weft_connreq *connreq, unsigned services, struct
 		weft_connreq_refuse(connreq, reason, NULL, 0);
 		return false;
 	}
-	connreq->source = connreq->from;
+	if (!connreq->source.family)
+		connreq->source = connreq->from;
 	connreq->from.port = hello->port;
 	if (hello->service != WEFT_CONNECTED && memcmp(hello->own_ip, none, sizeof(none)) != 0) {
 		memcpy(connreq->from.ip, hello->own_ip, sizeof(none));

@@ -22,10 +22,17 @@ static struct weft_header header_for(const struct weft_rma *rma, enum weft_packe
 /* The target keeps a result, or the state of a long transfer, until we have polled for it. */
 uint32_t weft_rma_reply_cost(const struct weft_rma *rma)
 {
-	if (weft_rma_is_long(rma))
-		return LONG_COST;
-	return rma->request.flags & FI_READ ? (uint32_t)weft_wire_cost(rma->request.buffer.length)
-					    : 0;
+	const struct weft_request *request = &rma->request;
+	uint32_t result =
+		request->flags & FI_READ ? (uint32_t)weft_wire_cost(request->buffer.length) : 0;
+
+	if (!weft_rma_is_long(rma))
+		return result;
+	/* What is too short to be lent is pushed as a copy. */
+	return LONG_COST + (request->buffer.length <= WEFT_SEND_PAYLOAD &&
+					    weft_session_iface(request->session)->ops->loans
+				    ? result
+				    : 0);
 }
 
 /* The body comes first, since some processors copy much faster between aligned buffers. */

@@ -32,7 +32,7 @@ static unsigned services_of(const struct weft_local *local)
 bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 		       struct weft_hello *hello)
 {
-	weft_hosts_hear(&local->sessions->heard, &connreq->from);
+	weft_hosts_hear(&local->sessions->heard[connreq->transport], &connreq->from);
 	return weft_connreq_screen(connreq, services_of(local), hello);
 }
 
@@ -113,7 +113,7 @@ int weft_session_accept(struct weft_session *session, struct weft_connreq *connr
 	weft_watchdog_stop(&session->watchdog);
 	*events = weft_session_use_lane(session);
 	weft_link_join(&session->link, request.rail, &session->flush_address);
-	session->remote.called_rail = session->iface->rail;
+	session->remote.called_rail = session->iface->rail % WEFT_SOCKET_RAIL;
 	session->remote.is_provisional = true;
 	weft_stream_join(session, &offer);
 	if (!status)
@@ -149,6 +149,18 @@ static bool should_accept(struct weft_session *session, const struct weft_hello 
 	       hello->incarnation > session->local->hello.incarnation;
 }
 
+/* A caller that has come by sockets has found no other way, and our own call will find none. */
+static void follow_to_sockets(struct weft_session *session, const struct weft_iface *iface)
+{
+	if (iface->rail != WEFT_SOCKET_RAIL || session->link.path.own == WEFT_SOCKET_RAIL ||
+	    session->stream.id || !weft_session_is_calling(session) ||
+	    !weft_session_has_both(session) ||
+	    weft_clock_ms() < session->link.since_ms + UNANSWERED_MS)
+		return;
+	session->turn = WEFT_SOCKET_RAIL;
+	weft_session_restart_call(session);
+}
+
 static unsigned on_first_request(struct weft_session *session, struct weft_connreq *connreq,
 				 const struct weft_hello *hello)
 {
@@ -168,6 +180,8 @@ static unsigned on_first_request(struct weft_session *session, struct weft_connr
 		weft_connreq_refuse(connreq, WEFT_REJECT_REFUSED, NULL, 0);
 	} else if (!should_accept(session, hello) ||
 		   !weft_local_may_accept(session->local, connreq)) {
+		follow_to_sockets(session,
+				  weft_ifaces_called(weft_session_ifaces(session), connreq));
 		weft_connreq_refuse(connreq, WEFT_REJECT_RETRY, NULL, 0);
 	} else if (connreq->exceeds_mtu) {
 		/* A call of ours has the smaller MTU, which suits both. */
@@ -231,7 +245,7 @@ static void follow_caller(struct weft_session *session, struct weft_path path)
 {
 	struct weft_link *link = &session->link;
 
-	if (!session->rails || weft_path_equal(path, link->path) ||
+	if (weft_path_equal(path, link->path) || !weft_session_know_rails(session) ||
 	    (!weft_session_has_failed(session) && link->lane &&
 	     (!weft_session_is_calling(session) ||
 	      weft_clock_ms() < link->since_ms + UNANSWERED_MS)))
@@ -248,7 +262,7 @@ static unsigned on_request_to_resume(struct weft_session *session, struct weft_c
 						  session->state == WEFT_SESSION_PARKED);
 
 	if (!session->stream.id || hello->resume.session != session->stream.id ||
-	    iface->ops != session->iface->ops) {
+	    !iface->caps.salvages) {
 		weft_connreq_refuse(connreq, why_no_stream(session, hello), NULL, 0);
 		return 0;
 	}

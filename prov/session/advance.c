@@ -24,15 +24,18 @@ static unsigned on_own_lane(struct weft_session *session, const struct weft_lane
 		return 0;
 	if (weft_session_is_calling(session))
 		return weft_session_on_answer(session, event);
-	return session->state == WEFT_SESSION_HEALING ? weft_stream_resume(session)
-						      : weft_session_go_up(session);
+	if (session->state == WEFT_SESSION_HEALING)
+		return weft_stream_resume(session);
+	weft_session_note_transport(session, true);
+	return weft_session_go_up(session);
 }
 
 unsigned weft_session_on_lane_event(struct weft_session *session,
 				    const struct weft_lane_event *event)
 {
 	if (event->type == WEFT_LANE_UP || event->error == FI_ECONNREFUSED)
-		weft_hosts_hear(&session->local->sessions->heard, &session->remote.address);
+		weft_hosts_hear(&session->local->sessions->heard[event->lane->transport],
+				&session->remote.address);
 	if (event->lane == session->link.lane)
 		return on_own_lane(session, event);
 	if (!weft_stripes_on_event(session, event))
@@ -57,6 +60,7 @@ void weft_session_greet(struct weft_session *session)
 {
 	weft_session_tell_of_gap(session);
 	weft_session_announce_rails(session);
+	weft_session_announce_routes(session);
 }
 
 bool weft_session_on_packet(struct weft_session *session, const struct weft_header *header,
@@ -65,6 +69,12 @@ bool weft_session_on_packet(struct weft_session *session, const struct weft_head
 	switch (header->type) {
 	case WEFT_RAILS:
 		return weft_session_on_rails(session, header, payload);
+	case WEFT_ROUTES:
+		if (!weft_session_on_routes(session, header, payload))
+			return false;
+		if (session->state == WEFT_SESSION_OPEN && session->remote.was_on_sockets)
+			weft_stripes_seek_primary(session);
+		return true;
 	case WEFT_WANT_STRIPES:
 	case WEFT_STRIPE_DOWN:
 		weft_stripes_on_packet(session, header);

@@ -17,6 +17,26 @@ static bool deserves_retry(const struct weft_session *session, int error, uint64
 	       (error != FI_EHOSTUNREACH && weft_clock_ms() - called_at_ms > STALE_CALL_MS);
 }
 
+/* The next call takes over the last one's place under the cap. */
+static void call_at_once(struct weft_session *session)
+{
+	weft_link_queue(&session->link);
+	weft_link_admit(&session->link);
+	weft_session_wake(session);
+}
+
+/* Sockets are tried at once, so that a peer which is only late is seldom first found by those. */
+static bool falls_back(struct weft_session *session, int error)
+{
+	if (!weft_session_has_both(session) || session->link.path.own == WEFT_SOCKET_RAIL ||
+	    error == FI_EAGAIN || error == FI_EACCES || error == FI_ENOPROTOOPT)
+		return false;
+	weft_session_drop_lane(session);
+	session->turn = WEFT_SOCKET_RAIL;
+	call_at_once(session);
+	return true;
+}
+
 /* A first call has failed before the peer's worker could reply to it. */
 static void on_no_reply(struct weft_session *session, int error, uint64_t called_at_ms)
 {
@@ -24,10 +44,12 @@ static void on_no_reply(struct weft_session *session, int error, uint64_t called
 	bool is_unreachable = error == FI_EHOSTUNREACH || error == FI_ENETUNREACH;
 	bool may_come_up = is_unreachable || error == FI_ECONNREFUSED || error == FI_ECONNRESET;
 
+	if (falls_back(session, error))
+		return;
 	weft_session_drop_lane(session);
 	if (error != FI_EHOSTUNREACH)
 		weft_watchdog_stop(&session->watchdog);
-	if (is_unreachable)
+	if (is_unreachable || session->link.path.own == WEFT_SOCKET_RAIL)
 		weft_session_change_path(session);
 	if (may_come_up && weft_transports_cannot_reach(local->transports, &local->address,
 							&session->remote.address))
@@ -57,7 +79,7 @@ static void on_no_resumption(struct weft_session *session, bool nobody_listens)
 	if (nobody_listens && weft_session_trusts_path(session))
 		weft_session_interrupt(session, WEFT_PEER_GONE, WEFT_OUTCOME_END);
 	else if (!weft_session_change_path(session) &&
-		 iface->ops->nic->diagnose(iface) == WEFT_CAUSE_DEVICE_FAILED)
+		 iface->ops->network->diagnose(iface) == WEFT_CAUSE_DEVICE_FAILED)
 		give_up(session, FI_EHOSTUNREACH, WEFT_CAUSE_DEVICE_FAILED);
 	else
 		weft_session_back_off(session);
@@ -79,7 +101,7 @@ static void ask_to_resume(struct weft_session *session)
 static unsigned ask_for_first_lane(struct weft_session *session, bool has_room)
 {
 	struct weft_local *local = session->local;
-	unsigned barred = has_room ? 0 : 1U << weft_local_capped_iface(local)->transport;
+	unsigned barred = has_room ? 0 : weft_local_capped_transports(local);
 
 	/* A connected endpoint's hello holds the application's data in this place. */
 	if (local->service != WEFT_CONNECTED)
@@ -129,7 +151,6 @@ static void retry(struct weft_session *session)
 	weft_session_back_off(session);
 }
 
-/* The request takes over the knock's place under the cap. */
 static void on_challenge(struct weft_session *session, const struct weft_hello *refusal)
 {
 	if (session->trust.step != WEFT_TRUST_KNOCKING) {
@@ -138,9 +159,7 @@ static void on_challenge(struct weft_session *session, const struct weft_hello *
 		give_up(session, FI_EACCES, WEFT_CAUSE_IMPOSTOR);
 	} else {
 		weft_watchdog_stop(&session->watchdog);
-		weft_link_queue(&session->link);
-		weft_link_admit(&session->link);
-		weft_session_wake(session);
+		call_at_once(session);
 	}
 }
 
@@ -182,13 +201,15 @@ static unsigned on_first_answer(struct weft_session *session, const struct weft_
 	if (answer == WEFT_ANSWER_ACCEPTED) {
 		weft_link_join(&session->link, reply.rail, &session->flush_address);
 		weft_session_meet(session, &reply);
+		weft_session_note_transport(session, true);
 		unsigned events = weft_session_go_up(session);
 		weft_stream_join(session, &reply);
 		return events;
 	}
 	if (answer == WEFT_ANSWER_REJECTED)
 		on_rejection(session, &reply);
-	else if (answer != WEFT_ANSWER_NO_LISTENER || !weft_session_distrust_ud_address(session))
+	else if (answer != WEFT_ANSWER_NO_LISTENER || session->link.path.own == WEFT_SOCKET_RAIL ||
+		 !weft_session_distrust_ud_address(session))
 		on_no_reply(session, answer == WEFT_ANSWER_FOREIGN ? FI_ENOPROTOOPT : event->error,
 			    session->link.since_ms);
 	return 0;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Keeps an endpoint's lanes on the NIC within a cap. A lane over it opens at once, and the one that
- * has been idle longest is evicted meanwhile. So only at twice the cap, counting the lanes that
- * have yet to go, are callers told to retry, and do our own calls queue.
+ * Keeps an endpoint's lanes on the networks within a cap. A lane over it opens at once, and the one
+ * that has been idle longest is evicted meanwhile. So only at twice the cap, counting the lanes
+ * that have yet to go, are callers told to retry, and do our own calls queue.
  */
 #include "internal.h"
 
@@ -67,7 +67,7 @@ bool weft_local_may_accept(const struct weft_local *local, const struct weft_con
 {
 	const struct weft_iface *capped = weft_local_capped_iface(local);
 
-	return !capped || capped->transport != connreq->transport ||
+	return !capped || !(weft_local_capped_transports(local) & 1U << connreq->transport) ||
 	       headroom(local) > !weft_list_empty(&local->cap.queued);
 }
 
@@ -119,8 +119,9 @@ static struct weft_session *choose_victim(const struct weft_local *local)
 {
 	struct weft_session *victim = least_recently_used(local);
 
-	for (size_t spared = 0; victim && spared < local->cap.holder_count &&
-				victim->iface->ops->salvage->was_accessed(victim->link.lane);
+	for (size_t spared = 0;
+	     victim && spared < local->cap.holder_count && victim->iface->ops->nic &&
+	     victim->iface->ops->nic->was_accessed(victim->link.lane);
 	     spared++)
 		victim = least_recently_used(local);
 	return victim;
@@ -186,5 +187,6 @@ void weft_local_destroy(struct weft_local *local)
 void weft_local_count_open(const struct weft_local *local, struct fi_weft_stats *stats)
 {
 	FOR_HOLDERS(session, local)
-		stats->rails[session->iface->rail].connections += session->link.has_been_up;
+		if (session->iface->ops->nic)
+			stats->rails[session->iface->rail].connections += session->link.has_been_up;
 }

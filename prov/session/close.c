@@ -38,7 +38,8 @@ bool weft_session_needs_stopping(const struct weft_session *session)
 static enum weft_outcome settle_outcome(struct weft_session *session)
 {
 	if (session->remote.has_closed || (session->failure.cause == WEFT_CAUSE_DEVICE_FAILED &&
-					   weft_session_count_paths(session) == 1))
+					   weft_session_count_paths(session) == 1 &&
+					   !(session->stream.id && weft_session_has_both(session))))
 		return WEFT_OUTCOME_END;
 	if (session->outcome >= WEFT_OUTCOME_LOSE)
 		return session->outcome;
@@ -123,6 +124,8 @@ static unsigned give_up(struct weft_session *session)
 	weft_log(is_routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL,
 		 "no connection to %s: %s (%s)", weft_peer_text(session),
 		 weft_cause_text(failure.cause), fi_strerror(failure.error));
+	if (failure.cause == WEFT_CAUSE_NO_ANSWER && !session->remote.was_up)
+		weft_session_tell_routes_tried(session);
 	if (is_fault_by_itself(failure.cause))
 		weft_report_to_user(failure, &session->remote.address);
 	session->local->stats.connection_errors += !is_routine;
@@ -145,7 +148,7 @@ static void end_stream(struct weft_session *session)
 {
 	weft_session_cancel_queue(session, WEFT_Q_REPLAY);
 	session->stream = (struct weft_stream){0};
-	session->remote.is_provisional = false;
+	session->remote.is_provisional = session->remote.takes_sockets = false;
 	if (session->rails)
 		weft_pool_put(session->rails);
 	session->rails = NULL;

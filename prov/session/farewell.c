@@ -61,10 +61,13 @@ static void send_last(struct weft_session *session, struct weft_header header,
 
 static void hasten(struct weft_session *session)
 {
-	const struct weft_nic_ops *nic = session->iface->ops->nic;
+	const struct weft_network_ops *network = session->iface->ops->network;
+	enum weft_service service = session->local->service;
 
-	if (nic && session->local->service != WEFT_DATAGRAM)
-		nic->hasten(session->link.lane);
+	if (network && service != WEFT_DATAGRAM)
+		network->hasten(session->link.lane, service == WEFT_CONNECTED
+							    ? session->stream.port
+							    : session->remote.address.port);
 }
 
 static bool has_yet_to_replay(const struct weft_session *session)

@@ -62,6 +62,13 @@ static inline struct fi_weft_rail *weft_lane_stats(const struct weft_session *se
 	return &session->local->stats.rails[lane->iface->rail];
 }
 
+#define WEFT_SOCKET_PATH ((struct weft_path){WEFT_SOCKET_RAIL, 0})
+
+static inline bool weft_local_has_sockets(const struct weft_local *local)
+{
+	return weft_ifaces_rail(local->sessions->ifaces, WEFT_SOCKET_RAIL);
+}
+
 /* Both ends know it, and it is greater for each later lane of the session. */
 static inline uint32_t weft_session_lane_number(const struct weft_session *session)
 {
@@ -110,6 +117,7 @@ bool weft_session_has_unsent(const struct weft_session *session);
 
 /* The first of the ifaces whose lanes are capped, or NULL. The limit needs there to be one. */
 struct weft_iface *weft_local_capped_iface(const struct weft_local *local);
+unsigned weft_local_capped_transports(const struct weft_local *local);
 size_t weft_local_lane_limit(const struct weft_local *local);
 void weft_local_review_cap(struct weft_local *local, uint64_t delay_ms);
 
@@ -135,6 +143,20 @@ bool weft_trust_is_peers(const struct weft_session *session, const struct weft_h
 			 uint32_t answers);
 bool weft_trust_take_request(struct weft_session *session, const struct weft_hello *request);
 
+/* fallback.c. The routes are NULL if none are known. */
+struct weft_known_routes *weft_session_routes(const struct weft_session *session);
+void weft_session_announce_routes(struct weft_session *session);
+bool weft_session_on_routes(struct weft_session *session, const struct weft_header *header,
+			    const void *payload);
+
+/* Whether RDMA and sockets may both reach the peer, and whether only sockets can. */
+bool weft_session_has_both(const struct weft_session *session);
+bool weft_session_lacks_rdma(const struct weft_session *session);
+
+/* For a lane that is about to go up: counts and reports a change between the two. */
+void weft_session_note_transport(struct weft_session *session, bool is_first);
+void weft_session_tell_routes_tried(const struct weft_session *session);
+
 /* path.c. Both call the peer, by the link's path. A call without a hello is a probe. */
 int weft_session_call_first(struct weft_session *session, unsigned transports);
 int weft_session_call_on(struct weft_session *session, struct weft_link *link,
@@ -147,6 +169,9 @@ bool weft_session_on_rails(struct weft_session *session, const struct weft_heade
 
 /* The count of the paths, which are paired by now. */
 unsigned weft_session_count_paths(struct weft_session *session);
+
+/* Gives a session with one rail at each end a record of those, for when it has left them. */
+bool weft_session_know_rails(struct weft_session *session);
 
 /* Has the next call take another path. False if there is no other. */
 bool weft_session_change_path(struct weft_session *session);

@@ -5,10 +5,13 @@
 /* A few at a time displace no lane that is in use. */
 #define PARTS_OF_CAP_TO_CHECK 4
 
+/* A host that lacks RDMA is only silent, and a few beats of that send a first call to sockets. */
+#define BEAT_BEFORE_FALLBACK_MS 750
+
 /* False if there is no other way. */
 static bool take_detour(struct weft_session *session)
 {
-	if (weft_session_distrust_ud_address(session))
+	if (session->link.path.own != WEFT_SOCKET_RAIL && weft_session_distrust_ud_address(session))
 		return true;
 	if (session->link.state == WEFT_LINK_ACCEPTING || !weft_session_change_path(session))
 		return false;
@@ -18,8 +21,10 @@ static bool take_detour(struct weft_session *session)
 
 static uint64_t beat_ms(const struct weft_session *session)
 {
-	return (session->state == WEFT_SESSION_OPENING ? weft_slow_beat_ms : weft_quick_beat_ms)(
-		weft_session_settings(session));
+	if (session->state != WEFT_SESSION_OPENING)
+		return weft_quick_beat_ms(weft_session_settings(session));
+	return weft_min(weft_slow_beat_ms(weft_session_settings(session)),
+			weft_session_has_both(session) ? BEAT_BEFORE_FALLBACK_MS : SIZE_MAX);
 }
 
 static void probe(struct weft_session *session)
@@ -74,7 +79,8 @@ void weft_session_on_probe(struct weft_session *session, const struct weft_lane_
 static void heed_neighbours(struct weft_session *session)
 {
 	if (session->state == WEFT_SESSION_OPENING && !session->remote.ud_address.queue_pair &&
-	    weft_watchdog_heed(&session->watchdog, &session->local->sessions->heard,
+	    weft_watchdog_heed(&session->watchdog,
+			       &session->local->sessions->heard[session->iface->transport],
 			       &session->remote.address, beat_ms(session)))
 		extend_deadline(session);
 }
@@ -195,7 +201,7 @@ void weft_session_watch(struct weft_session *session, enum weft_dependence depen
 		if (needs_keepalive(session) && session->local->service != WEFT_DATAGRAM &&
 		    has_slow_beat_come(session) &&
 		    (dependence != WEFT_NAMED_PEER || weft_session_is_parking(session)))
-			session->iface->ops->nic->keepalive(session->link.lane);
+			session->iface->ops->network->keepalive(session->link.lane);
 		break;
 	case WEFT_SESSION_PARKED:
 		watch_parked(session, dependence);

@@ -62,7 +62,7 @@ static enum weft_progress repeat(struct weft_session *session, struct weft_pendi
 	struct weft_lane *lane = session->link.lane;
 	int status = wr->completion && wr->completion->status.error
 			     ? -FI_ECANCELED
-			     : weft_lane_ops(lane)->rma->post(lane, wr);
+			     : weft_lane_ops(lane)->salvage->repeat(lane, wr);
 
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
@@ -130,13 +130,15 @@ static void note_progress(struct weft_session *session, bool has_delivered)
 		session->stream.fruitless += session->link.has_been_up;
 }
 
-/* A lane that is known to have taken nothing leaves the word to the one before it. */
+/* A lane that is known to have taken no write leaves the word to the one before it. */
 static void note_stopping_point(struct weft_session *session, uint16_t number)
 {
 	struct weft_lane *lane = session->link.lane;
-	const struct weft_salvage_ops *ops = weft_lane_ops(lane)->salvage;
-	uint32_t psn = ops->expected_psn(lane);
+	const struct weft_nic_ops *ops = weft_lane_ops(lane)->nic;
 
+	if (!ops)
+		return;
+	uint32_t psn = ops->expected_psn(lane);
 	if (psn != WEFT_UNKNOWN_PSN && number && !session->link.has_been_up &&
 	    !ops->was_accessed(lane))
 		return;

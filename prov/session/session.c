@@ -20,6 +20,12 @@ void weft_sessions_init(struct weft_sessions *sessions)
 {
 	weft_list_init(&sessions->due);
 	weft_list_init(&sessions->ready);
+	weft_route_table_init(&sessions->routes, &sessions->loop->trimmer);
+}
+
+void weft_sessions_destroy(struct weft_sessions *sessions)
+{
+	weft_route_table_destroy(&sessions->routes);
 }
 
 static void on_timer(struct weft_timer *timer)
@@ -39,6 +45,11 @@ void weft_session_init(struct weft_session *session, struct weft_local *local,
 	weft_list_init(&session->txq.due_node);
 	weft_list_init(&session->ready_node);
 	weft_list_init(&session->cap_node);
+}
+
+void weft_session_destroy(struct weft_session *session)
+{
+	weft_route_table_release(&session->local->sessions->routes, session->routes);
 }
 
 void weft_session_enter(struct weft_session *session, enum weft_session_state state)
@@ -79,6 +90,15 @@ struct weft_iface *weft_local_capped_iface(const struct weft_local *local)
 	return NULL;
 }
 
+unsigned weft_local_capped_transports(const struct weft_local *local)
+{
+	unsigned transports = 0;
+
+	WEFT_FOR_IFACES(iface, local->sessions->ifaces)
+		transports |= (unsigned)iface->caps.salvages << iface->transport;
+	return transports;
+}
+
 size_t weft_local_lane_limit(const struct weft_local *local)
 {
 	size_t given = weft_min(local->sessions->settings->max_connections, UINT32_MAX);
@@ -86,7 +106,11 @@ size_t weft_local_lane_limit(const struct weft_local *local)
 	/* A connected endpoint's one lane is parked only to move it. */
 	if (local->service == WEFT_CONNECTED)
 		return UINT32_MAX;
-	return given ? given : weft_local_capped_iface(local)->caps.affordable_lanes;
+	size_t limit = SIZE_MAX;
+	WEFT_FOR_IFACES(iface, local->sessions->ifaces)
+		if (iface->caps.salvages)
+			limit = weft_min(limit, iface->caps.affordable_lanes);
+	return given ? given : limit;
 }
 
 void weft_local_review_cap(struct weft_local *local, uint64_t delay_ms)
@@ -183,10 +207,11 @@ unsigned weft_session_go_up(struct weft_session *session)
 		session->stream.fruitless = 0;
 		weft_lane_log_choice(lane, local->transports, &local->address,
 				     &session->remote.address);
-		local->stats.connections[lane->transport]++;
+		local->traffic.connections[lane->transport]++;
 		session->deadline_ms = 0;
 	}
-	weft_lane_stats(session, lane)->queue_pairs += session->iface->port != NULL;
+	if (session->iface->ops->nic)
+		weft_lane_stats(session, lane)->queue_pairs++;
 	if (session->rails)
 		session->rails->last_up = session->link.path;
 	session->turn = 0;

@@ -6,17 +6,18 @@
  * A connected endpoint's name may be that of a passive endpoint, which may be closed or unread by
  * the time that the lane breaks. So it listens on a port of its own. Returns that, or 0.
  */
-static uint16_t listen_for_peer(struct weft_local *local, enum fi_weft_transport transport,
-				struct weft_address address)
+static uint16_t listen_for_peer(struct weft_local *local, struct weft_address address)
 {
 	const struct weft_sessions *sessions = local->sessions;
+	struct weft_claim claim = weft_local_claim(local);
 
+	claim.transports &= weft_local_capped_transports(local);
+	address = weft_address_identity(&address);
 	address.port = 0;
-	address.host = 0;
 	if (sessions->ifaces->rail_count > 1)
-		weft_listeners_open_rails(&local->resumption, sessions->ifaces, &address, local);
-	else if (weft_listeners_bind(&local->resumption, 1U << transport, WEFT_CONNECTED,
-				     &address) ||
+		weft_listeners_open_rails(&local->resumption, sessions->ifaces, claim, &address,
+					  local);
+	else if (weft_listeners_bind(&local->resumption, claim, &address) ||
 		 weft_listeners_start(&local->resumption, &sessions->loop->poller, local))
 		weft_listeners_close(&local->resumption);
 	return local->resumption.address.port;
@@ -32,7 +33,7 @@ struct weft_hello weft_stream_offer(struct weft_session *session,
 
 	if (can_heal && local->service == WEFT_CONNECTED) {
 		session->remote.called = connreq->to;
-		reply.port = listen_for_peer(local, connreq->transport, connreq->to);
+		reply.port = listen_for_peer(local, connreq->to);
 	}
 	reply.seal = can_heal && reply.port ? weft_unique_number() | 1 : 0;
 	return reply;
@@ -82,7 +83,7 @@ void weft_stream_join(struct weft_session *session, const struct weft_hello *rep
 	if (local->service != WEFT_CONNECTED) {
 		session->stream.port = session->remote.address.port;
 	} else if (!is_passive) {
-		uint16_t port = listen_for_peer(local, session->iface->transport, local->address);
+		uint16_t port = listen_for_peer(local, local->address);
 
 		session->stream.port = reply->port;
 		weft_session_control(
@@ -150,6 +151,7 @@ unsigned weft_stream_resume(struct weft_session *session)
 	session->local->stats.reconnections++;
 	session->stream.may_lack_sends = false;
 	weft_session_stop_deferring(session);
+	weft_session_note_transport(session, session->remote.is_provisional);
 	unsigned events = weft_session_go_up(session);
 	weft_stripes_seek_primary(session);
 	return events;

@@ -147,7 +147,7 @@ void weft_session_flush(struct weft_session *session)
 		is_busy |= result == WEFT_BUSY;
 	}
 	/* A backlog is packed, but its last packet must not wait. */
-	if (weft_lane_ops(session->link.lane)->nic || sessions->ifaces->corked)
+	if (weft_lane_ops(session->link.lane)->network || sessions->ifaces->corked)
 		weft_ifaces_flush(sessions->ifaces);
 	if (!weft_session_may_send(session))
 		return;

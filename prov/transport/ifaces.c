@@ -6,9 +6,49 @@
 #include "weft/base/log.h"
 #include "weft/core/host.h"
 
+/* On iWARP, which has no datagrams, a port of rdma_cm's is that of TCP. A GID is no IP. */
 unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings)
 {
-	return (unsigned)settings->transports & (*port->device ? WEFT_SHM | WEFT_VERBS : WEFT_SHM);
+	unsigned allowed = (unsigned)settings->transports;
+
+	if (weft_port_is_loopback(port))
+		return allowed & WEFT_SHM ? WEFT_SHM : allowed & WEFT_TCP;
+	if (!*port->device)
+		return allowed & ~WEFT_VERBS;
+	return port->datagram_size && !port->is_named_by_gid ? allowed : allowed & ~WEFT_TCP;
+}
+
+/* One address of each other interface, the best first. */
+static void list_routes(struct weft_tcp_host *host)
+{
+	const struct weft_port *entries = host->interfaces.entries, *own = host->port;
+	size_t size = weft_ip_size(own->address.family);
+	struct weft_routes *routes = &host->routes;
+
+	routes->host_mark = weft_host_mark(own->host);
+	for (size_t i = 0; !weft_port_is_loopback(own) && i < host->interfaces.usable &&
+			   routes->count < weft_routes_capacity(own->address.family);
+	     i++) {
+		bool is_new = entries[i].address.family == own->address.family &&
+			      entries[i].interface_index != own->interface_index;
+
+		for (size_t before = 0; before < i; before++)
+			is_new &= entries[before].interface_index != entries[i].interface_index ||
+				  entries[before].address.family != own->address.family;
+		if (is_new)
+			memcpy(routes->ips + size * routes->count++, entries[i].address.ip, size);
+	}
+}
+
+static int open_tcp_host(struct weft_tcp_host *host, const struct weft_port *port,
+			 const struct weft_settings *settings)
+{
+	int status = weft_list_interfaces(settings, &host->interfaces);
+
+	host->port = port;
+	if (!status)
+		list_routes(host);
+	return status;
 }
 
 static int add_nic(struct weft_nics *nics, const struct weft_port *port,
@@ -41,9 +81,12 @@ static void add_rails(struct weft_nics *nics, const struct weft_port *own,
 int weft_nics_open(struct weft_nics *nics, const struct weft_port *port,
 		   const struct weft_settings *settings, struct weft_memory *memory)
 {
-	if (!(weft_transports_for(port, settings) & WEFT_VERBS))
-		return 0;
-	int status = add_nic(nics, port, settings, memory);
+	unsigned transports = weft_transports_for(port, settings);
+	int status = transports & WEFT_TCP ? open_tcp_host(&nics->tcp, port, settings) : 0;
+
+	if (status || !(transports & WEFT_VERBS))
+		return status;
+	status = add_nic(nics, port, settings, memory);
 	if (status || settings->rails < 2)
 		return status;
 	if (settings->reconnect)
@@ -55,6 +98,7 @@ int weft_nics_open(struct weft_nics *nics, const struct weft_port *port,
 
 void weft_nics_close(struct weft_nics *nics)
 {
+	free(nics->tcp.interfaces.entries);
 	while (nics->count)
 		weft_verbs_close_md(nics->rails[--nics->count]);
 }
@@ -81,6 +125,12 @@ int weft_ifaces_open(struct weft_ifaces *ifaces, struct weft_loop *loop,
 		if (!status)
 			weft_ifaces_add(ifaces, iface);
 	}
+	if (status || !nics->tcp.port)
+		return status;
+	status = weft_tcp_open(&nics->tcp, loop, settings, &iface);
+	if (!status)
+		weft_ifaces_add(ifaces, iface);
+	ifaces->routes = &nics->tcp.routes;
 	return status;
 }
 
@@ -101,7 +151,7 @@ void weft_ifaces_close(struct weft_ifaces *ifaces)
 
 struct weft_iface *weft_ifaces_rail(const struct weft_ifaces *ifaces, unsigned rail)
 {
-	FOR_IFACES_WITH(nic, iface, ifaces)
+	FOR_IFACES_WITH(network, iface, ifaces)
 		if (iface->rail == rail)
 			return iface;
 	return NULL;
@@ -110,8 +160,8 @@ struct weft_iface *weft_ifaces_rail(const struct weft_ifaces *ifaces, unsigned r
 WEFT_NOINLINE void weft_ifaces_flush(struct weft_ifaces *ifaces)
 {
 	ifaces->corked = false;
-	FOR_IFACES_WITH(nic, iface, ifaces)
-		iface->ops->nic->flush(iface);
+	FOR_IFACES_WITH(network, iface, ifaces)
+		iface->ops->network->flush(iface);
 }
 
 bool weft_ifaces_arm(struct weft_ifaces *ifaces)
@@ -134,8 +184,8 @@ uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms)
 
 void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use)
 {
-	FOR_IFACES_WITH(nic, iface, ifaces)
-		iface->ops->nic->add_use(iface, use);
+	FOR_IFACES_WITH(network, iface, ifaces)
+		iface->ops->network->add_use(iface, use);
 }
 
 static bool is_on_this_host(const struct weft_address *from, const struct weft_address *to)
@@ -163,12 +213,15 @@ int weft_ifaces_connect(struct weft_ifaces *ifaces, unsigned transports, unsigne
 
 	if (!is_in_reach(params->from, params->to))
 		return -FI_EHOSTUNREACH;
-	if (params->service != WEFT_CONNECTED && weft_address_equal(params->from, params->to))
+	if (params->routes &&
+	    weft_routes_lead_elsewhere(&params->routes->list, ifaces->routes->host_mark))
+		transports &= ~WEFT_SHM;
+	else if (params->service != WEFT_CONNECTED && weft_address_equal(params->from, params->to))
 		return weft_shm_loop(&ifaces->shm, params->owner, lane);
 	located.to_this_host = transports & WEFT_SHM && is_on_this_host(params->from, params->to);
 	WEFT_FOR_IFACES(iface, ifaces)
 		if (transports & 1U << iface->transport &&
-		    (!iface->ops->nic || iface->rail == rail) &&
+		    (!iface->ops->network || iface->rail == rail) &&
 		    (status == -FI_ECONNREFUSED || status == -FI_EACCES))
 			status = iface->ops->connections.connect(iface, &located, lane);
 	return status;
@@ -203,44 +256,49 @@ void weft_ifaces_activate(struct weft_ifaces *ifaces, const struct weft_lane *la
 
 	while (*place && *place != verbs)
 		place++;
-	if (lane->transport == FI_WEFT_VERBS)
+	if (lane->transport == WEFT_OVER_VERBS)
 		*place = verbs;
+	else if (lane->transport == WEFT_OVER_TCP)
+		ifaces->polled_tcp = (void *)lane->iface;
+	ifaces->polls_networks |= lane->transport != WEFT_OVER_SHM;
 }
 
 bool weft_transports_cannot_reach(unsigned transports, const struct weft_address *from,
 				  const struct weft_address *to)
 {
-	return !is_in_reach(from, to) || (!(transports & WEFT_VERBS) && !is_on_this_host(from, to));
+	return !is_in_reach(from, to) || (!(transports & ~WEFT_SHM) && !is_on_this_host(from, to));
 }
 
 enum weft_cause weft_ifaces_diagnose(struct weft_ifaces *ifaces, const struct weft_iface *used,
 				     unsigned transports, const struct weft_address *from,
 				     const struct weft_address *to)
 {
-	FOR_IFACES_WITH(nic, iface, ifaces)
+	FOR_IFACES_WITH(network, iface, ifaces)
 		if (used ? used == iface : !(transports & WEFT_SHM) || !is_on_this_host(from, to))
-			return iface->ops->nic->diagnose(iface);
+			return iface->ops->network->diagnose(iface);
 	return WEFT_CAUSE_NONE;
 }
 
-const char *weft_transport_name(enum fi_weft_transport transport)
+const char *weft_transport_name(enum weft_transport_id transport)
 {
-	return transport == FI_WEFT_SHM ? "shm" : "verbs";
+	static const char *const names[] = {"shm", "verbs", "tcp"};
+
+	return names[transport];
 }
 
 void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
 			  const struct weft_address *from, const struct weft_address *to)
 {
-	const char *reason =
-		lane->transport == FI_WEFT_SHM ? "which is on this host, over shm"
-		: transports & WEFT_SHM
-			? "which shares no memory with this user on this host, over verbs"
-			: "with shared memory switched off, over verbs";
+	const char *reason = lane->transport == WEFT_OVER_SHM ? "which is on this host"
+			     : transports & WEFT_SHM
+				     ? "which shares no memory with this user on this host"
+				     : "with shared memory switched off";
 
 	if (lane->is_loop)
 		weft_info(FI_LOG_EP_CTRL, "%s reaches itself through its own memory",
 			  weft_address_text(from).text);
 	else
-		weft_info(FI_LOG_EP_CTRL, "%s reaches %s, %s", weft_address_text(from).text,
-			  weft_address_text(to).text, reason);
+		weft_info(FI_LOG_EP_CTRL, "%s reaches %s, %s, over %s",
+			  weft_address_text(from).text, weft_address_text(to).text, reason,
+			  weft_transport_name(lane->transport));
 }

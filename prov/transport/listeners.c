@@ -6,8 +6,10 @@
 
 #define BIND_ATTEMPTS 256
 
-static const struct weft_transport *const table[FI_WEFT_TRANSPORT_COUNT] = {
-	[FI_WEFT_SHM] = &weft_shm_transport, [FI_WEFT_VERBS] = &weft_verbs_transport};
+static const struct weft_transport *const table[WEFT_TRANSPORT_COUNT] = {
+	[WEFT_OVER_SHM] = &weft_shm_transport,
+	[WEFT_OVER_VERBS] = &weft_verbs_transport,
+	[WEFT_OVER_TCP] = &weft_tcp_transport};
 
 void weft_listeners_close(struct weft_listeners *listeners)
 {
@@ -20,30 +22,44 @@ void weft_listeners_close(struct weft_listeners *listeners)
 	*listeners = (struct weft_listeners){0};
 }
 
-/* Backwards, since the kernel knows a free port for verbs, and shared memory can only guess. */
-static int bind_once(struct weft_listeners *listeners, unsigned transports,
-		     enum weft_service service)
+/* A program that has RDMA may use the number of its port for a socket of its own. */
+static bool can_do_without(const struct weft_claim *claim, size_t transport, uint16_t port)
+{
+	if (transport != WEFT_OVER_TCP || !(claim->transports & WEFT_VERBS) || !port ||
+	    claim->scope == WEFT_AT_EVERY_IP)
+		return false;
+	weft_warn(FI_LOG_EP_CTRL, "TCP port %u is not to be had, so nobody can call there by TCP",
+		  port);
+	return true;
+}
+
+/* Backwards, since the kernel knows a free port for a network, and shared memory only guesses. */
+static int bind_once(struct weft_listeners *listeners, const struct weft_claim *claim)
 {
 	int status = 0;
 
-	for (size_t i = WEFT_COUNT(table); !status && i--;)
-		if (transports & 1U << i)
-			status = table[i]->connections.bind(service, &listeners->address,
+	for (size_t i = WEFT_COUNT(table); !status && i--;) {
+		if (claim->transports & 1U << i)
+			status = table[i]->connections.bind(claim, &listeners->address,
 							    &listeners->all[i]);
+		if ((status == -FI_EADDRINUSE || status == -FI_EACCES) &&
+		    can_do_without(claim, i, listeners->address.port))
+			status = 0;
+	}
 	if (status)
 		weft_listeners_close(listeners);
 	return status;
 }
 
-static int bind_anew(struct weft_listeners *listeners, unsigned transports,
-		     enum weft_service service, const struct weft_address *address)
+static int bind_anew(struct weft_listeners *listeners, struct weft_claim claim,
+		     const struct weft_address *address)
 {
 	struct weft_listeners claimed = {0};
 	int status, attempts = 0;
 
 	do {
 		claimed.address = *address;
-		status = bind_once(&claimed, transports, service);
+		status = bind_once(&claimed, &claim);
 	} while (status == -FI_EADDRINUSE && !address->port && ++attempts < BIND_ATTEMPTS);
 	if (status)
 		return weft_refuse(-status, FI_LOG_EP_CTRL, "cannot bind %s: %s",
@@ -53,20 +69,20 @@ static int bind_anew(struct weft_listeners *listeners, unsigned transports,
 	return 0;
 }
 
-int weft_listeners_bind(struct weft_listeners *listeners, unsigned transports,
-			enum weft_service service, const struct weft_address *address)
+int weft_listeners_bind(struct weft_listeners *listeners, struct weft_claim claim,
+			const struct weft_address *address)
 {
 	struct weft_address earlier = listeners->address;
 
 	if (weft_address_equal(address, &earlier))
 		return 0;
 	if (!earlier.family || address->port != earlier.port)
-		return bind_anew(listeners, transports, service, address);
+		return bind_anew(listeners, claim, address);
 	/* Two claims on one port collide if either is for every IP. */
 	weft_listeners_close(listeners);
-	int status = bind_anew(listeners, transports, service, address);
+	int status = bind_anew(listeners, claim, address);
 	if (status)
-		bind_anew(listeners, transports, service, &earlier);
+		bind_anew(listeners, claim, &earlier);
 	return status;
 }
 
@@ -79,7 +95,10 @@ int weft_listeners_reserve(struct weft_listeners *listeners, const struct weft_a
 	struct weft_address name = weft_address_identity(address);
 
 	if (!name.port)
-		return bind_anew(listeners, WEFT_SHM, WEFT_CONNECTED, &name);
+		return bind_anew(
+			listeners,
+			(struct weft_claim){.transports = WEFT_SHM, .service = WEFT_CONNECTED},
+			&name);
 	if (!weft_address_equal(&name, &listeners->address))
 		weft_listeners_close(listeners);
 	listeners->address = name;
@@ -97,14 +116,14 @@ struct weft_iface *weft_ifaces_with_ud_setup(const struct weft_ifaces *ifaces, u
 }
 
 int weft_listeners_bind_on(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
-			   unsigned transports, enum weft_service service,
-			   const struct weft_address *address)
+			   struct weft_claim claim, const struct weft_address *address)
 {
-	const struct weft_iface *by_ud = weft_ifaces_with_ud_setup(ifaces, transports, service);
+	const struct weft_iface *by_ud =
+		weft_ifaces_with_ud_setup(ifaces, claim.transports, claim.service);
 
-	return weft_listeners_bind(listeners,
-				   by_ud && by_ud->caps.needs_ud_address ? WEFT_SHM : transports,
-				   service, address);
+	if (by_ud && by_ud->caps.needs_ud_address)
+		claim.transports = WEFT_SHM | (claim.transports & WEFT_TCP);
+	return weft_listeners_bind(listeners, claim, address);
 }
 
 /* In the order in which peers try them: one that finds nobody on the first goes on to the next. */
@@ -124,7 +143,7 @@ static int start(struct weft_listeners *listeners, unsigned transports, struct w
 
 int weft_listeners_start(struct weft_listeners *listeners, struct weft_poller *poller, void *owner)
 {
-	return start(listeners, WEFT_SHM | WEFT_VERBS, poller, owner);
+	return start(listeners, ~0U, poller, owner);
 }
 
 static int start_by_ud_address(struct weft_listeners *listeners, struct weft_iface *iface,
@@ -147,7 +166,7 @@ int weft_listeners_start_on(struct weft_listeners *listeners, const struct weft_
 }
 
 int weft_listeners_open_rails(struct weft_listeners *listeners, const struct weft_ifaces *ifaces,
-			      const struct weft_address *name, void *owner)
+			      struct weft_claim claim, const struct weft_address *name, void *owner)
 {
 	struct weft_address any = {.family = name->family, .host = weft_host_digest()};
 	int status = 0;
@@ -156,10 +175,10 @@ int weft_listeners_open_rails(struct weft_listeners *listeners, const struct wef
 		any.port = name->port;
 		listeners->address = any;
 	} else {
-		status = bind_anew(listeners, WEFT_VERBS, WEFT_CONNECTED, &any);
+		status = bind_anew(listeners, claim, &any);
 	}
 	if (!status)
-		status = start(listeners, WEFT_VERBS, &ifaces->shm.loop->poller, owner);
+		status = start(listeners, claim.transports, &ifaces->shm.loop->poller, owner);
 	for (unsigned rail = 0; !status && rail < ifaces->rail_count; rail++)
 		status = start_by_ud_address(listeners, weft_ifaces_rail(ifaces, rail), owner);
 	if (status)

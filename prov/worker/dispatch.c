@@ -147,7 +147,7 @@ WEFT_NOINLINE bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_
 	return weft_session_reception(session) != WEFT_STALLED;
 }
 
-WEFT_INLINE bool on_packet(void *owner, enum fi_weft_transport transport,
+WEFT_INLINE bool on_packet(void *owner, enum weft_transport_id transport,
 			   const struct weft_header *header, const void *payload)
 {
 	struct weft_peer *peer = weft_session_peer(owner);
@@ -155,7 +155,7 @@ WEFT_INLINE bool on_packet(void *owner, enum fi_weft_transport transport,
 
 	if (weft_likely(payload && peer->source.plain) &&
 	    weft_eager_on_short(&peer->source, &peer->source.credit, header, payload)) {
-		weft_traffic_add(local->stats.received, transport, FI_WEFT_EAGER, header->length);
+		weft_traffic_add(local->traffic.received, transport, FI_WEFT_EAGER, header->length);
 		return true;
 	}
 	/* A copy, so that the original can stay in registers. */
@@ -172,25 +172,37 @@ static WEFT_NOINLINE void from_nic(weft_nic *nic)
 	weft_nic_receive(nic, on_packet, weft_session_on_lane_failure);
 }
 
+static struct iovec find_room(void *session, const struct weft_header *header)
+{
+	return weft_session_reception(session) == WEFT_DEAF || weft_session_is_stale(session)
+		       ? (struct iovec){0}
+		       : weft_bulk_room(session, header);
+}
+
+static WEFT_NOINLINE bool from_sockets(weft_sockets *sockets, bool is_thorough)
+{
+	return weft_sockets_receive(sockets, is_thorough, on_packet, find_room);
+}
+
+#define RECEIVERS ((struct weft_receivers){from_lane, from_nic, from_sockets})
+
 WEFT_HOT bool weft_worker_poll(struct weft_worker *worker)
 {
-	return weft_ifaces_poll(&worker->ifaces, &worker->starved,
-				(struct weft_receivers){from_lane, from_nic});
+	return weft_ifaces_poll(&worker->ifaces, &worker->starved, RECEIVERS);
 }
 
 bool weft_worker_await(struct weft_worker *worker, uint64_t limit)
 {
-	return weft_ifaces_await(&worker->ifaces, limit,
-				 (struct weft_receivers){from_lane, from_nic});
+	return weft_ifaces_await(&worker->ifaces, limit, RECEIVERS);
 }
 
 void weft_session_take_arrivals(struct weft_session *session)
 {
 	weft_lane_drain(weft_session_local(session)->sessions->ifaces, weft_session_lane(session),
-			(struct weft_receivers){from_lane, from_nic});
+			RECEIVERS);
 }
 
-void weft_worker_drain_nics(struct weft_worker *worker)
+void weft_worker_drain_networks(struct weft_worker *worker)
 {
-	weft_nics_drain(&worker->ifaces, (struct weft_receivers){from_lane, from_nic});
+	weft_networks_drain(&worker->ifaces, RECEIVERS);
 }

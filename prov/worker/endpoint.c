@@ -207,7 +207,7 @@ int weft_endpoint_set_address(struct weft_endpoint *endpoint, const struct weft_
 	int status = local->service == WEFT_CONNECTED
 			     ? weft_listeners_reserve(listeners, address)
 			     : weft_listeners_bind_on(listeners, local->sessions->ifaces,
-						      local->transports, local->service, address);
+						      weft_local_claim(local), address);
 
 	local->address = weft_address_identity(&listeners->address);
 	local->hello.port = local->address.port;

@@ -52,8 +52,11 @@ static void on_up(struct weft_peer *peer)
 {
 	struct weft_session *session = &peer->source.session;
 
-	if (peer->up)
+	weft_rdma_on_lane(session, &peer->rdma);
+	if (peer->up) {
+		weft_rdma_announce(session, &peer->rdma);
 		return;
+	}
 	peer->up = true;
 	start_credit(peer);
 	peer->source.identity->lanes++;
@@ -236,7 +239,7 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 static void on_lane_event(struct weft_worker *worker, const struct weft_lane_event *event)
 {
 	if (event->type == WEFT_LANES_WOKEN)
-		weft_worker_drain_nics(worker);
+		weft_worker_drain_networks(worker);
 	else if (event->type == WEFT_LANE_CONNREQ)
 		on_connreq(weft_local_endpoint(event->owner), event->connreq);
 	else
@@ -271,16 +274,21 @@ void weft_worker_serve_sessions(struct weft_worker *worker)
 	}
 }
 
-void weft_worker_serve_descriptors(struct weft_worker *worker)
+void weft_worker_serve_watch(struct weft_worker *worker, struct weft_watch *watch)
 {
 	struct weft_lane_event event;
+
+	if (watch->serve(watch, &event))
+		on_lane_event(worker, &event);
+	weft_worker_serve_sessions(worker);
+	weft_loop_hurry(&worker->loop);
+}
+
+void weft_worker_serve_descriptors(struct weft_worker *worker)
+{
 	struct weft_watch *watch;
 
 	for (int i = 0; i < EVENTS_PER_PASS && (watch = weft_poller_next(&worker->loop.poller));
-	     i++) {
-		if (watch->serve(watch, &event))
-			on_lane_event(worker, &event);
-		weft_worker_serve_sessions(worker);
-		weft_loop_hurry(&worker->loop);
-	}
+	     i++)
+		weft_worker_serve_watch(worker, watch);
 }

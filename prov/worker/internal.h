@@ -20,10 +20,10 @@ struct weft_peer {
 	struct weft_reassembly reassembly;
 	struct weft_rdma_peer rdma;
 
-	uint32_t names; /* The references that stand for an fi_addr_t. */
-	uint32_t dependents; /* The references of the peers whose identity it is. */
-	bool identified;
-	bool up; /* Its identity counts its lane. */
+	uint32_t names : 31; /* The references that stand for an fi_addr_t. */
+	uint32_t identified : 1;
+	uint32_t dependents : 31; /* The references of the peers whose identity it is. */
+	uint32_t up : 1; /* Its identity counts its lane. */
 	uint64_t absent_since_ms;
 	struct weft_list absent_node;
 	struct weft_list hash_node, endpoint_node;
@@ -59,7 +59,7 @@ bool weft_peer_identify(struct weft_peer *peer);
 /* Whether receives or unexpected messages refer to it. */
 static inline bool weft_peer_is_referred_to(const struct weft_peer *peer)
 {
-	return peer->source.references > peer->names + peer->dependents;
+	return peer->source.references > (uint32_t)peer->names + peer->dependents;
 }
 
 /* Has the worker call at an identity that receives name, unless a lane comes up soon. */
@@ -89,7 +89,7 @@ WEFT_INLINE int weft_peer_resolve(struct weft_endpoint *endpoint, fi_addr_t inde
 bool weft_worker_poll(struct weft_worker *worker);
 bool weft_worker_await(struct weft_worker *worker, uint64_t limit);
 void weft_session_take_arrivals(struct weft_session *session);
-void weft_worker_drain_nics(struct weft_worker *worker);
+void weft_worker_drain_networks(struct weft_worker *worker);
 
 /* Any packet, checked in full. A malformed one fails the session. False if it must wait. */
 bool weft_peer_dispatch(struct weft_peer *peer, const struct weft_header *header,
@@ -102,6 +102,7 @@ struct weft_session *weft_peer_review_terms(struct weft_peer *peer);
 void weft_peer_connect(struct weft_peer *peer);
 void weft_peer_connect_by(struct weft_peer *peer, uint64_t deadline_ms);
 void weft_peer_on_events(struct weft_peer *peer, unsigned events);
+void weft_worker_serve_watch(struct weft_worker *worker, struct weft_watch *watch);
 void weft_worker_serve_descriptors(struct weft_worker *worker);
 
 /* Advances the sessions that are ready. */

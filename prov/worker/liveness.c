@@ -30,6 +30,8 @@ static void call(struct weft_peer *identity, uint64_t deadline_ms)
 	if (peer)
 		weft_session_take_secret(&peer->source.session,
 					 weft_session_secret(&identity->source.session));
+	if (peer)
+		weft_session_share_routes(&peer->source.session, &identity->source.session);
 	if (peer && !weft_session_ud_address(&peer->source.session).queue_pair)
 		weft_session_take_ud_address(&peer->source.session,
 					     weft_session_ud_address(&identity->source.session));

@@ -29,6 +29,7 @@ static void free_if_inactive(struct weft_source *source)
 		&peer->hash_node);
 	weft_list_remove(&peer->endpoint_node);
 	weft_list_remove(&peer->absent_node);
+	weft_session_destroy(&source->session);
 	weft_pool_put(peer);
 	if (identity == source)
 		return;
@@ -273,6 +274,8 @@ int weft_peer_look_up(struct weft_endpoint *endpoint, fi_addr_t index, struct we
 		weft_session_take_secret(session, &name.secret);
 	if (!(weft_session_id(session) && index & ~av->index_mask))
 		weft_session_take_ud_address(session, name.ud_address);
+	/* Without memory for them, the name's own IP has to do. */
+	weft_session_take_routes(session, &name.routes);
 	return 0;
 }
 

@@ -20,8 +20,11 @@ static void serve_timers(struct weft_worker *worker)
 	weft_loop_wake_at(loop, weft_min(next_ms, weft_timers_next(&loop->timers)));
 }
 
-static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
+/* The watch may be NULL. */
+static WEFT_NOINLINE void serve_all(struct weft_worker *worker, struct weft_watch *watch)
 {
+	if (watch)
+		weft_worker_serve_watch(worker, watch);
 	weft_worker_serve_sessions(worker);
 	weft_worker_serve_descriptors(worker);
 	weft_worker_fire_triggers(worker);
@@ -29,6 +32,7 @@ static WEFT_NOINLINE void serve_all(struct weft_worker *worker)
 		serve_timers(worker);
 	if (weft_memory_needs_refresh(&worker->domain->memory))
 		weft_memory_refresh(&worker->domain->memory);
+	weft_ifaces_push(&worker->ifaces, false);
 }
 
 /*
@@ -65,22 +69,30 @@ static WEFT_NOINLINE void look_for_slack(struct weft_worker *worker)
 WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 {
 	struct weft_loop *loop = &worker->loop;
+	struct weft_watch *watch = NULL;
 
 	if (weft_unlikely(!worker->passes_to_slack_check--))
 		look_for_slack(worker);
 	if (!loop->control_interval || weft_memory_needs_refresh(&worker->domain->memory) ||
-	    !weft_list_empty(&loop->due_counters) || weft_poller_next(&loop->poller))
-		serve_all(worker);
+	    !weft_list_empty(&loop->due_counters) || (watch = weft_poller_next(&loop->poller)))
+		serve_all(worker, watch);
 	weft_loop_end_control(loop);
 	if (worker->domain->worker_count > 1)
 		doubt_other_readers(worker);
 	weft_ifaces_sweep(&worker->ifaces, loop->last_control);
 }
 
+/* What the sessions send now are answers, and no part of a burst. */
+static WEFT_NOINLINE void flush_sessions(struct weft_worker *worker)
+{
+	weft_sessions_flush(&worker->sessions);
+	weft_ifaces_push(&worker->ifaces, false);
+}
+
 WEFT_INLINE void end_round(struct weft_worker *worker, bool busy)
 {
 	if (weft_unlikely(!weft_list_empty(&worker->sessions.due)))
-		weft_sessions_flush(&worker->sessions);
+		flush_sessions(worker);
 	/* What a waiter armed has been used up. */
 	if (busy)
 		weft_subscriptions_notify(&worker->loop.waiters);
@@ -147,9 +159,10 @@ bool weft_worker_attend(struct weft_loop *loop)
 {
 	struct weft_worker *worker = WEFT_CONTAINER(loop, struct weft_worker, loop);
 
+	weft_ifaces_push(&worker->ifaces, true);
 	if (!weft_agent_is_needed(loop) && loop->agency.is_vigilant) {
 		weft_worker_control(worker);
-		weft_sessions_flush(&worker->sessions);
+		flush_sessions(worker);
 	}
 	return !weft_agent_is_needed(loop) || weft_worker_arm(worker, &loop->agency.subscription);
 }

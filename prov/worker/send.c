@@ -20,7 +20,7 @@ static enum weft_progress progress_send(struct weft_session *session, struct wef
 	struct weft_credit *credit = &peer->source.credit;
 	bool eager = !send->bulk && !send->request.buffer.on_device &&
 		     !(send->request.flags & FI_MATCH_COMPLETE) &&
-		     send->request.buffer.length <= eager_limit(send);
+		     (send->sent || send->request.buffer.length <= eager_limit(send));
 	bool paid_for = send->sent || weft_credit_available(credit);
 	bool stalled =
 		eager && (paid_for || !credit->denied) ? !paid_for : !peer->source.records.balance;
@@ -215,7 +215,7 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	if (weft_unlikely(reported && !reporter->cq->unreserved))
 		return false;
 	if (!weft_lane_send_short(&endpoint->worker->ifaces, lane, &header, send->iov->iov_base,
-				  length, send->flags, &endpoint->base.local.stats))
+				  length, send->flags, &endpoint->base.local.traffic))
 		return false;
 	peer->source.credit.balance -= weft_wire_cost(length);
 	if (reported) {

@@ -29,6 +29,46 @@ static void describe_rails(const struct weft_local *local, struct fi_weft_stats 
 	for (unsigned rail = 0; rail < ifaces->rail_count; rail++)
 		snprintf(stats->rails[rail].name, sizeof(stats->rails[rail].name), "%s",
 			 weft_ifaces_rail(ifaces, rail)->port->name);
+}
+
+static void add_traffic(struct fi_weft_traffic *sums, const struct fi_weft_traffic *parts,
+			size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		sums[i].messages += parts[i].messages;
+		sums[i].bytes += parts[i].bytes;
+	}
+}
+
+/* The arrays have no place for TCP, as their size is part of the layout. */
+struct place {
+	struct fi_weft_traffic *sent, *received;
+	uint64_t *connections;
+};
+
+static struct place place_of(struct fi_weft_stats *stats, enum weft_transport_id transport)
+{
+	if (transport == WEFT_OVER_TCP)
+		return (struct place){stats->tcp.sent, stats->tcp.received,
+				      &stats->tcp.connections};
+	return (struct place){stats->sent[transport], stats->received[transport],
+			      &stats->connections[transport]};
+}
+
+static void add_connections(const struct weft_local *local, struct fi_weft_stats *stats)
+{
+	const struct weft_traffic *own = &local->traffic;
+
+	for (enum weft_transport_id transport = 0; transport < WEFT_TRANSPORT_COUNT; transport++) {
+		struct place place = place_of(stats, transport);
+
+		add_traffic(place.sent, own->sent[transport], FI_WEFT_PROTOCOL_COUNT);
+		add_traffic(place.received, own->received[transport], FI_WEFT_PROTOCOL_COUNT);
+		*place.connections += own->connections[transport];
+	}
+	stats->tcp.fallbacks += own->fallbacks;
+	stats->tcp.failovers += own->failovers;
+	stats->tcp.returns += own->returns;
 	weft_local_count_open(local, stats);
 }
 
@@ -48,27 +88,13 @@ void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_st
 	stats->pool_bytes = use.bytes;
 	stats->pool_bytes_in_use = use.bytes_in_use;
 	describe_rails(&endpoint->base.local, stats);
-}
-
-static void add_traffic(struct fi_weft_traffic *sums, const struct fi_weft_traffic *parts,
-			size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		sums[i].messages += parts[i].messages;
-		sums[i].bytes += parts[i].bytes;
-	}
+	add_connections(&endpoint->base.local, stats);
 }
 
 void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
 {
 	const struct fi_weft_stats *own = &endpoint->base.local.stats;
 
-	for (size_t transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
-		add_traffic(stats->sent[transport], own->sent[transport], FI_WEFT_PROTOCOL_COUNT);
-		add_traffic(stats->received[transport], own->received[transport],
-			    FI_WEFT_PROTOCOL_COUNT);
-		stats->connections[transport] += own->connections[transport];
-	}
 	add_traffic(stats->device, own->device, FI_WEFT_DEVICE_PATH_COUNT);
 	stats->connection_errors += own->connection_errors;
 	stats->operation_errors += own->operation_errors;
@@ -84,17 +110,17 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 		stats->rails[rail].queue_pairs += own->rails[rail].queue_pairs;
 		stats->rails[rail].failures += own->rails[rail].failures;
 	}
-	weft_local_count_open(&endpoint->base.local, stats);
+	add_connections(&endpoint->base.local, stats);
 }
 
-static void log_traffic(const char *name, const struct fi_weft_stats *stats)
+static void log_traffic(const char *name, struct fi_weft_stats *stats)
 {
 	static const char *const protocols[] = {"eager", "rendezvous", "one-sided"};
 
-	for (unsigned transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
+	for (enum weft_transport_id transport = 0; transport < WEFT_TRANSPORT_COUNT; transport++) {
 		for (size_t protocol = 0; protocol < FI_WEFT_PROTOCOL_COUNT; protocol++) {
-			struct fi_weft_traffic out = stats->sent[transport][protocol],
-					       in = stats->received[transport][protocol];
+			struct fi_weft_traffic out = place_of(stats, transport).sent[protocol],
+					       in = place_of(stats, transport).received[protocol];
 
 			if (out.messages || in.messages)
 				weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
@@ -140,10 +166,11 @@ void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 	weft_endpoint_stats(endpoint, &stats);
 	log_traffic(name.text, &stats);
 	weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
-		  "%s: connections: %" PRIu64 " shm, %" PRIu64 " verbs, %" PRIu64
+		  "%s: connections: %" PRIu64 " shm, %" PRIu64 " verbs, %" PRIu64 " tcp, %" PRIu64
 		  " failed; operation errors %" PRIu64 "; credit stalls %" PRIu64,
 		  name.text, stats.connections[FI_WEFT_SHM], stats.connections[FI_WEFT_VERBS],
-		  stats.connection_errors, stats.operation_errors, stats.credit_stalls);
+		  stats.tcp.connections, stats.connection_errors, stats.operation_errors,
+		  stats.credit_stalls);
 	weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
 		  "%s: unexpected peak %" PRIu64 " bytes; cache %" PRIu64 " hits, %" PRIu64
 		  " misses; pools %" PRIu64 " bytes",
@@ -151,6 +178,11 @@ void weft_endpoint_log_stats(const struct weft_endpoint *endpoint)
 		  stats.pool_bytes);
 	log_nics(name.text, &stats);
 	log_device_paths(name.text, &stats);
+	if (stats.tcp.fallbacks || stats.tcp.failovers)
+		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
+			  "%s: to tcp: fallbacks %" PRIu64 "; failovers %" PRIu64
+			  "; returns %" PRIu64,
+			  name.text, stats.tcp.fallbacks, stats.tcp.failovers, stats.tcp.returns);
 	if (stats.reconnections)
 		weft_tell(FI_LOG_INFO, FI_LOG_EP_CTRL,
 			  "%s: reconnections %" PRIu64 "; resent packets %" PRIu64, name.text,

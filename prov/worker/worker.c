@@ -84,6 +84,7 @@ int weft_worker_open(struct weft_domain *domain)
 void weft_worker_close(struct weft_worker *worker)
 {
 	weft_ifaces_close(&worker->ifaces);
+	weft_sessions_destroy(&worker->sessions);
 	weft_loop_close(&worker->loop);
 	for (size_t id = 0; id < WEFT_POOL_COUNT; id++)
 		weft_pool_destroy(&worker->pools.of[id]);

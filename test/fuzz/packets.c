@@ -7,7 +7,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *input, size_t length);
 
 /* As the worker does with what it polls: the short path first, and then the full one. */
-static bool on_packet(void *owner, WEFT_UNUSED enum fi_weft_transport transport,
+static bool on_packet(void *owner, WEFT_UNUSED enum weft_transport_id transport,
 		      const struct weft_header *header, const void *payload)
 {
 	struct weft_peer *peer = owner;

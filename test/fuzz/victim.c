@@ -64,8 +64,10 @@ static void start_listening(struct victim *victim)
 	victim->eq = calloc(1, sizeof(*victim->eq));
 	REQUIRE(victim->eq && !weft_poller_open(&victim->poller));
 	weft_eq_init(victim->eq);
-	REQUIRE(!weft_listeners_bind(&victim->listeners, WEFT_SHM, WEFT_CONNECTED,
-				     &victim->domain.port.address));
+	REQUIRE(!weft_listeners_bind(
+		&victim->listeners,
+		(struct weft_claim){.transports = WEFT_SHM, .service = WEFT_CONNECTED},
+		&victim->domain.port.address));
 	REQUIRE(!weft_listeners_start(&victim->listeners, &victim->poller, victim));
 }
 

@@ -210,6 +210,11 @@ Test(computing, a_sender_may_close_after_an_outage_although_its_receiver_makes_n
 	meet("done");
 }
 
+static uint64_t traffic_so_far(void)
+{
+	return over_tcp() ? tcp_segments() : device_packets();
+}
+
 Test(computing, the_agent_of_an_idle_job_sleeps_and_sends_nothing)
 {
 	pid_t agent = 0;
@@ -218,9 +223,9 @@ Test(computing, the_agent_of_an_idle_job_sleeps_and_sends_nothing)
 	a.paused = true;
 	EXPECT_RESULT(threads_named("weft-agent", &agent), 1);
 	drive_for_ms(1000);
-	uint64_t packets = device_packets();
+	uint64_t packets = traffic_so_far();
 	AWAIT(stays_asleep(agent));
 	drive_for_ms(6000);
-	EXPECT_RESULT(device_packets(), packets);
+	EXPECT_RESULT(traffic_so_far(), packets);
 	finish();
 }

@@ -15,11 +15,13 @@ void hosts_start(void)
 	const char *node = getenv("NODE");
 
 	job_folder = getenv("JOB");
-	cr_assert(node && job_folder, "these tests run under test/rig/guest -2");
+	cr_assert(node && job_folder,
+		  "these tests run under test/rig/guest -2 or test/rig/network -2");
 	host = *node == '1';
-	setenv("FI_WEFT_TRANSPORTS", "verbs", 1);
-	shell(MEND(0));
+	setenv("FI_WEFT_TRANSPORTS", access("/sys/class/infiniband/rxe0", F_OK) ? "tcp" : "verbs",
+	       1);
 	harness_start();
+	shell(MEND(0));
 }
 
 int this_host(void)
@@ -43,6 +45,14 @@ void shell(const char *command)
 	cr_assert(!system(command), "failed: %s", command);
 }
 
+void shell_aside(const char *command)
+{
+	char line[512];
+
+	snprintf(line, sizeof(line), "(%s) &", command);
+	shell(line);
+}
+
 void cut_network(void)
 {
 	shell(CUT(0));
@@ -63,9 +73,61 @@ fi_addr_t other_host_at(struct node *node, const char *port)
 	return address;
 }
 
+static FILE *open_name_of(int owner, const char *mode)
+{
+	char path[PATH_MAX];
+
+	snprintf(path, sizeof(path), "%s/%s.name%d", job_folder, criterion_current_test->name,
+		 owner);
+	FILE *file = fopen(path, mode);
+	cr_assert(file);
+	return file;
+}
+
+fi_addr_t swap_names(struct node *node)
+{
+	struct name name = name_of(&node->ep->fid);
+	FILE *file = open_name_of(host, "w");
+
+	cr_assert(fwrite(&name, sizeof(name), 1, file) == 1 && !fclose(file));
+	meet("named");
+	file = open_name_of(!host, "r");
+	cr_assert(fread(&name, sizeof(name), 1, file) == 1 && !fclose(file));
+	return insert_name(node, name);
+}
+
+/* The number in this column after the label, on the last line that has it. */
+static uint64_t network_counter(const char *path, const char *label, int column)
+{
+	FILE *file = fopen(path, "r");
+	uint64_t number = 0;
+
+	cr_assert(file);
+	for (char line[1024], *rest; fgets(line, sizeof(line), file);) {
+		if (!(rest = strstr(line, label)))
+			continue;
+		rest = strchr(rest, ':') + 1;
+		for (int i = 0; i <= column; i++)
+			number = strtoull(rest, &rest, 10);
+	}
+	fclose(file);
+	return number;
+}
+
+/* sysfs would show the network in which it was mounted. */
+uint64_t bytes_received_on(const char *interface)
+{
+	return network_counter("/proc/net/dev", interface, 0);
+}
+
+uint64_t tcp_segments(void)
+{
+	return network_counter("/proc/net/snmp", "Tcp:", 9);
+}
+
 void swap_messages(struct node *node, size_t length)
 {
-	uint64_t packets = device_packets();
+	uint64_t packets = over_tcp() ? 0 : device_packets();
 	char *in = blank(length);
 
 	OK(fi_trecv(node->ep, in, length, NULL, FI_ADDR_UNSPEC, SWAP_TAG, 0, NULL));
@@ -81,7 +143,7 @@ void swap_messages(struct node *node, size_t length)
 	expect_entry(node->rx);
 	expect_pattern(in, length, !host);
 	/* The kernel reads the counter anew only every 10 ms. */
-	AWAIT(device_packets() > packets);
+	AWAIT(over_tcp() || device_packets() > packets);
 	cr_assert_not(ring_mappings());
 	expect_transport(node->ep);
 }
@@ -96,7 +158,7 @@ struct window swap_windows(struct node *node, size_t length, const char *point)
 	expect_entry(node->rx);
 	OK(fi_write(node->ep, blank(8), 8, NULL, node->peer, peers.address, peers.key, NULL));
 	expect_entry(node->tx);
-	cr_assert(stats_of(node->ep).direct_operations);
+	cr_assert(over_tcp() || stats_of(node->ep).direct_operations);
 	meet(point);
 	return (struct window){own.mr, own.bytes, peers.address, peers.key};
 }

@@ -176,7 +176,7 @@ static void lose_and_regain(int rail)
 {
 	expect_both_rails_in_use();
 	if (this_host())
-		shell(rail ? CUT(1) "&" : CUT(0) "&");
+		shell_aside(rail ? CUT(1) : CUT(0));
 	RUN_UNTIL(stats_of(a.ep).rails[!rail].connections);
 	uint64_t until_ms = now_ms() + 2 * TIMEOUT_MS;
 	RUN_UNTIL(now_ms() > until_ms);
@@ -184,7 +184,7 @@ static void lose_and_regain(int rail)
 	RUN_UNTIL(true);
 	EXPECT_RESULT(bytes_on(rail), moved);
 	if (this_host())
-		shell(rail ? MEND(1) "&" : MEND(0) "&");
+		shell_aside(rail ? MEND(1) : MEND(0));
 	RUN_UNTIL(stats_of(a.ep).rails[0].connections && bytes_on(rail) > moved);
 	expect_both_rails_in_use();
 	finish();

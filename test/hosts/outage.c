@@ -15,8 +15,8 @@ static void start_outage(unsigned seconds)
 {
 	char command[256];
 
-	snprintf(command, sizeof(command), "(%s; sleep %u; %s) &", CUT(0), seconds, MEND(0));
-	shell(command);
+	snprintf(command, sizeof(command), "%s; sleep %u; %s", CUT(0), seconds, MEND(0));
+	shell_aside(command);
 }
 
 static void run_through_outage(unsigned seconds, bool both_ways)

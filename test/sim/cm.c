@@ -110,7 +110,9 @@ static void travel(void *subject)
 					    ? message->receiver
 					    : message->sender;
 
-	if (message->step == REQUEST && !message->sender->lane.owner)
+	if (message->step == REQUEST &&
+	    (!message->sender->lane.owner ||
+	     !host_at(&message->request.to, &(unsigned){0})->rail_count))
 		return;
 	if (is_reachable(message->via, message->to_host) && message->step == REQUEST)
 		take_request(message);
@@ -127,7 +129,7 @@ static struct queue_pair *create(struct weft_iface *iface, void *owner, bool is_
 	struct queue_pair *qp = allocate(sizeof(*qp));
 
 	*qp = (struct queue_pair){
-		.lane = {.transport = FI_WEFT_VERBS, .owner = owner, .iface = iface},
+		.lane = {.transport = WEFT_OVER_VERBS, .owner = owner, .iface = iface},
 		.verbs = verbs_of(iface),
 		.is_patient = is_patient,
 		.end = &qp->first,
@@ -146,7 +148,7 @@ static int connect_lane(struct weft_iface *iface, const struct weft_connect_para
 	struct queue_pair *qp = create(iface, params->owner, params->is_patient);
 	struct message *call = new_message(RESOLVED, qp);
 
-	call->request = (struct weft_connreq){.transport = FI_WEFT_VERBS,
+	call->request = (struct weft_connreq){.transport = WEFT_OVER_VERBS,
 					      .from = params->from_rail ? *params->from_rail
 									: *params->from,
 					      .to = *params->to,
@@ -193,7 +195,7 @@ static void close_lane(struct weft_lane *lane)
 		send_to(qp->peer, qp->is_established ? DISCONNECTION : REJECTION, qp->verbs, NULL);
 }
 
-static int bind_address(WEFT_UNUSED enum weft_service service, struct weft_address *address,
+static int bind_address(WEFT_UNUSED const struct weft_claim *claim, struct weft_address *address,
 			struct weft_listener **result)
 {
 	static uint16_t ports;
@@ -355,8 +357,9 @@ const struct weft_transport weft_verbs_transport = {
 			close_lane},
 	.packets = {weft_verbs_reserve, weft_verbs_commit, nic_arm},
 	.destroy = destroy,
-	.nic = &(const struct weft_nic_ops){is_called, nic_flush, nic_keepalive, nic_hasten,
-					    diagnose, tidy, add_use},
-	.rma = &sim_rma_ops,
+	.network = &(const struct weft_network_ops){nic_flush, nic_keepalive, nic_hasten, diagnose,
+						    add_use},
+	.nic = &(const struct weft_nic_ops){nic_post, nic_was_accessed, nic_expected_psn, is_called,
+					    tidy},
 	.salvage = &sim_salvage_ops,
 };

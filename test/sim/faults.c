@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What goes wrong in a job. Each fault ends by itself. */
 #include "ledger.h"
+#include "sockets.h"
 
 struct outage {
 	unsigned one, other; /* The second is MOST_RANKS for all. */
@@ -27,7 +28,7 @@ static void end_later(uint64_t duration_ns, void (*end)(void *subject), void *su
 static void change_paths(const struct outage *outage, int change)
 {
 	for (unsigned peer = 0; peer < plan.rank_count; peer++)
-		for (unsigned rail = 0; rail < plan.rail_count; rail++) {
+		for (unsigned rail = 0; rail <= SOCKET_PATH; rail++) {
 			if ((outage->other != peer && outage->other != MOST_RANKS) ||
 			    !(outage->rails & 1U << rail))
 				continue;
@@ -51,6 +52,15 @@ static uint64_t choose_duration(void)
 						  : between(MS, 4 * SECOND);
 }
 
+static unsigned choose_rails(void)
+{
+	if (one_in(2))
+		return ~0U;
+	if (hosts_have_sockets && !one_in(3))
+		return one_in(4) ? 1U << SOCKET_PATH : ~(1U << SOCKET_PATH);
+	return 1U << below(plan.rail_count);
+}
+
 static void cut(unsigned one, unsigned other)
 {
 	struct outage *outage = allocate(sizeof(*outage));
@@ -60,7 +70,7 @@ static void cut(unsigned one, unsigned other)
 		return;
 	*outage = (struct outage){.one = one,
 				  .other = one_in(2) ? MOST_RANKS : other,
-				  .rails = one_in(2) ? ~0U : 1U << below(plan.rail_count),
+				  .rails = choose_rails(),
 				  .is_one_way = one_in(3)};
 	trace("rank %u loses its paths to %u for %.3f s, rails %#x%s", outage->one, outage->other,
 	      (double)duration_ns / SECOND, outage->rails, outage->is_one_way ? ", one way" : "");
@@ -78,6 +88,11 @@ static void break_lanes(struct rank *rank)
 				trace("a lane of rank %u breaks", rank->number);
 				queue_pair_stop(qp, true);
 			}
+	WEFT_FOREACH(struct sim_socket, socket, &rank->process.host->sockets, node)
+		if (socket->state == ESTABLISHED && one_in(2)) {
+			trace("a socket of rank %u is reset", rank->number);
+			socket_kill(socket);
+		}
 }
 
 static void resume(void *subject)

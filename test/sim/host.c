@@ -21,9 +21,10 @@ struct registration {
 };
 
 struct host *current_host;
+bool hosts_have_sockets;
 
 static struct host *hosts[MOST_HOSTS];
-static int cuts[MOST_HOSTS][MOST_HOSTS][MOST_RAILS];
+static int cuts[MOST_HOSTS][MOST_HOSTS][SOCKET_PATH + 1];
 
 struct host *host_start(unsigned number, unsigned rail_count, void (*wake)(struct host *host))
 {
@@ -33,6 +34,8 @@ struct host *host_start(unsigned number, unsigned rail_count, void (*wake)(struc
 	weft_list_init(&host->ifaces);
 	weft_list_init(&host->listeners);
 	weft_list_init(&host->registrations);
+	weft_list_init(&host->sockets);
+	weft_list_init(&host->watches);
 	return current_host = hosts[number] = host;
 }
 
@@ -57,12 +60,17 @@ bool is_reachable(const struct weft_verbs *from, unsigned to)
 	return !cuts[from->host->number][to][from->iface.rail];
 }
 
+bool is_socket_path_open(unsigned from, unsigned to)
+{
+	return hosts_have_sockets && !cuts[from][to][SOCKET_PATH];
+}
+
 bool is_cut_off(const struct host *from, unsigned to)
 {
 	for (unsigned rail = 0; rail < from->rail_count; rail++)
 		if (!cuts[from->number][to][rail])
 			return false;
-	return true;
+	return !is_socket_path_open(from->number, to);
 }
 
 int weft_verbs_list_ports(WEFT_UNUSED const struct weft_settings *settings,
@@ -70,7 +78,8 @@ int weft_verbs_list_ports(WEFT_UNUSED const struct weft_settings *settings,
 {
 	unsigned count = current_host->rail_count;
 
-	*ports = (struct weft_ports){allocate(count * sizeof(struct weft_port)), count, count};
+	*ports =
+		(struct weft_ports){allocate((count + 1) * sizeof(struct weft_port)), count, count};
 	for (unsigned rail = 0; rail < count; rail++) {
 		struct weft_port *port = &ports->entries[rail];
 		struct weft_address address = {
@@ -82,11 +91,28 @@ int weft_verbs_list_ports(WEFT_UNUSED const struct weft_settings *settings,
 					   .primary = address,
 					   .prefix_length = 16,
 					   .fabric = {"simulated"},
-					   .mtu = MTU};
+					   .mtu = MTU,
+					   .datagram_size = MTU};
 		snprintf(port->device, sizeof(port->device), "sim%u", rail);
 		snprintf(port->name, sizeof(port->name), "sim%u", rail);
 	}
 	return 0;
+}
+
+int weft_list_interfaces(WEFT_UNUSED const struct weft_settings *settings, struct weft_ports *ports)
+{
+	*ports = (struct weft_ports){allocate(sizeof(struct weft_port)), 1, 1};
+	*ports->entries = (struct weft_port){
+		.name = "eth0",
+		.fabric = {"simulated"},
+		.address = {.family = AF_INET,
+			    .ip = {10, 0, 0, (uint8_t)(current_host->number + 1)}}};
+	return 0;
+}
+
+bool weft_port_shares_subnet(const struct weft_port *port, const struct weft_address *address)
+{
+	return port->address.ip[1] == address->ip[1];
 }
 
 void weft_ports_keep_neighbours(struct weft_ports *ports, WEFT_UNUSED const struct weft_port *own)
@@ -96,10 +122,11 @@ void weft_ports_keep_neighbours(struct weft_ports *ports, WEFT_UNUSED const stru
 
 enum weft_reach weft_port_reach(const struct weft_port *port, const struct weft_address *address)
 {
-	return port->address.ip[1] == address->ip[1] ? WEFT_REACH_SUBNET : WEFT_REACH_NONE;
+	return weft_port_shares_subnet(port, address) ? WEFT_REACH_SUBNET : WEFT_REACH_NONE;
 }
 
 bool weft_ports_check_choice(WEFT_UNUSED const struct weft_ports *ports,
+			     WEFT_UNUSED const struct weft_ports *interfaces,
 			     WEFT_UNUSED const char *devices,
 			     WEFT_UNUSED struct weft_complaint *complaint)
 {
@@ -175,9 +202,9 @@ int weft_verbs_open(struct weft_backend *backend, WEFT_UNUSED struct weft_poller
 	struct weft_verbs *verbs = allocate(sizeof(*verbs));
 
 	verbs->iface = (struct weft_iface){.ops = &weft_verbs_transport,
-					   .transport = FI_WEFT_VERBS,
-					   .caps = {.max_payload = WEFT_VERBS_MAX_PAYLOAD,
-						    .segment_size = WEFT_VERBS_MAX_PAYLOAD,
+					   .transport = WEFT_OVER_VERBS,
+					   .caps = {.max_payload = WEFT_SEND_PAYLOAD,
+						    .segment_size = WEFT_SEND_PAYLOAD,
 						    .eager_limit = 32 * WEFT_KIB,
 						    .needs_keepalive = true,
 						    .has_get = true,

@@ -42,8 +42,13 @@ static void make_plan(void)
 	plan.has_deaths = one_in(5);
 	plan.has_stops = one_in(3);
 	plan.has_queue_errors = one_in(8);
-	trace("%u ranks, mix %d, ordered %d, provider keys %d, sequence numbers %d",
-	      plan.rank_count, plan.mix, plan.is_ordered, plan.has_provider_keys, plan.tells_psn);
+	if (hosts_have_sockets)
+		plan.fitting = one_in(2)   ? ALL_HAVE_RDMA
+			       : one_in(3) ? SOME_HAVE_RDMA
+					   : NONE_HAS_RDMA;
+	trace("%u ranks, fitting %d, mix %d, ordered %d, provider keys %d, sequence numbers %d",
+	      plan.rank_count, plan.fitting, plan.mix, plan.is_ordered, plan.has_provider_keys,
+	      plan.tells_psn);
 	if (one_in(2))
 		set_number("FI_WEFT_JOB_KEY", 1);
 	set_number("FI_WEFT_RAILS", plan.rail_count);

@@ -188,7 +188,9 @@ void ledger_check_help(void)
 	FOR_OPERATIONS(operation) {
 		if (is_touched_by_death(operation))
 			continue;
-		if (plan.mix == ONLY_DIRECT && operation->from->process.activity == POLLING)
+		/* Over a socket, reads and writes need the target's processor. */
+		if (plan.mix == ONLY_DIRECT && !hosts_have_sockets &&
+		    operation->from->process.activity == POLLING)
 			CHECK(operation->report, operation, "waits for a target that computes");
 		if (plan.mix == ONLY_SHORT_SENDS && operation->report == SUCCEEDED &&
 		    operation->to->process.activity == POLLING)

@@ -13,10 +13,17 @@ enum mix {
 	ONLY_SHORT_SENDS, /* Once accepted, they need none at their source. */
 };
 
+enum fitting {
+	ALL_HAVE_RDMA,
+	SOME_HAVE_RDMA,
+	NONE_HAS_RDMA,
+};
+
 /* What a seed has chosen. */
 struct plan {
 	unsigned rank_count, rail_count, cap;
 	enum mix mix;
+	enum fitting fitting;
 	bool is_ordered, has_provider_keys, tells_psn, repeats_writes, has_little_credit,
 		has_fences;
 	bool has_long_outages, has_deaths, has_queue_errors, has_lasting_outage, has_stops;

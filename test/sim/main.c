@@ -9,7 +9,7 @@
 #include "weft/core/name.h"
 
 static const char usage[] =
-	"Usage: simulator FIRST_SEED COUNT | trace SEED | scenes SEEDS | crowd ENDPOINTS\n";
+	"Usage: simulator [tcp] FIRST_SEED COUNT | [tcp] trace SEED | scenes SEEDS | crowd ENDPOINTS\n";
 
 static bool passes(void (*run)(unsigned), unsigned argument, uint64_t seed, bool is_traced)
 {
@@ -49,6 +49,9 @@ static int run_seeds(void (*run)(unsigned), unsigned variants, uint64_t first, u
 
 int main(int count, char **words)
 {
+	hosts_have_sockets = count > 1 && !strcmp(words[1], "tcp");
+	words += hosts_have_sockets;
+	count -= hosts_have_sockets;
 	uint64_t number = count == 3 ? strtoull(words[2], NULL, 10) : 0;
 
 	if (!number) {

@@ -10,6 +10,7 @@
 
 #define MOST_HOSTS 128
 #define MOST_RAILS 2
+#define SOCKET_PATH MOST_RAILS /* To cut_path, the network of the sockets is one more rail. */
 #define MTU 1024
 #define LANES_BY_DEFAULT ((size_t)384)
 
@@ -18,7 +19,8 @@ struct host {
 	unsigned number, rail_count;
 	bool is_dead;
 	bool tells_psn;
-	struct weft_list ifaces, listeners, registrations;
+	struct weft_list ifaces, listeners, registrations, sockets, watches;
+	int epoll; /* That of its process's loop. */
 	/* Told that a descriptor of its process may have become ready. */
 	void (*wake)(struct host *host);
 };
@@ -36,8 +38,8 @@ struct weft_verbs {
 	/* The next send. */
 	struct queue_pair *corked;
 	size_t staged;
-	_Alignas(WEFT_PACKET_ALIGNMENT) char staging[sizeof(struct weft_header) +
-						     WEFT_VERBS_MAX_PAYLOAD];
+	_Alignas(
+		WEFT_PACKET_ALIGNMENT) char staging[sizeof(struct weft_header) + WEFT_SEND_PAYLOAD];
 };
 
 struct request {
@@ -76,6 +78,7 @@ struct queue_pair {
 
 /* host.c. New domains are opened on the current host. */
 extern struct host *current_host;
+extern bool hosts_have_sockets;
 
 struct host *host_start(unsigned number, unsigned rail_count, void (*wake)(struct host *host));
 
@@ -86,6 +89,7 @@ unsigned host_number(const struct weft_address *address);
 /* Cuts and mends nest. A rail joins only its like. */
 void cut_path(unsigned from, unsigned to, unsigned rail, int change);
 bool is_reachable(const struct weft_verbs *from, unsigned to);
+bool is_socket_path_open(unsigned from, unsigned to);
 bool is_cut_off(const struct host *from, unsigned to);
 
 /* NULL unless a registration permits it. */
@@ -93,16 +97,18 @@ char *host_memory(struct host *host, uint32_t key, uint64_t address, size_t leng
 		  unsigned access);
 
 /* nic.c */
-extern const struct weft_rma_ops sim_rma_ops;
 extern const struct weft_salvage_ops sim_salvage_ops;
 
 /* If it is set, it is called once, when a lane has delivered a request and has more to deliver. */
 extern void (*ambush)(unsigned from, unsigned to);
 
+int nic_post(struct weft_lane *lane, const struct weft_wr *wr);
+bool nic_was_accessed(struct weft_lane *lane);
+uint32_t nic_expected_psn(struct weft_lane *lane);
 bool nic_arm(struct weft_iface *iface);
 void nic_flush(struct weft_iface *iface);
 void nic_keepalive(struct weft_lane *lane);
-void nic_hasten(struct weft_lane *lane);
+void nic_hasten(struct weft_lane *lane, uint16_t listening_port);
 void nic_notify(struct weft_verbs *verbs, bool is_urgent);
 
 /* As after an error that the device reports, or with `tells` false, at the owner's wish. */

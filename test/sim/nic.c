@@ -275,7 +275,7 @@ static size_t requests_in_flight(const struct queue_pair *qp)
 	return count;
 }
 
-static int post_request(struct weft_lane *lane, const struct weft_wr *wr)
+int nic_post(struct weft_lane *lane, const struct weft_wr *wr)
 {
 	struct queue_pair *qp = queue_pair_of(lane);
 	bool is_send = wr->type == WEFT_WR_SEND;
@@ -306,7 +306,7 @@ void nic_keepalive(struct weft_lane *lane)
 		post(qp, &(struct weft_wr){0})->is_keepalive = true;
 }
 
-void nic_hasten(struct weft_lane *lane)
+void nic_hasten(struct weft_lane *lane, WEFT_UNUSED uint16_t listening_port)
 {
 	struct queue_pair *qp = queue_pair_of(lane);
 
@@ -417,7 +417,7 @@ static struct weft_lane_counters counters(const struct weft_lane *lane)
 					   .window = {oldest, qp->next_psn - oldest, MTU}};
 }
 
-static bool was_accessed(struct weft_lane *lane)
+bool nic_was_accessed(struct weft_lane *lane)
 {
 	struct queue_pair *qp = queue_pair_of(lane);
 
@@ -470,7 +470,7 @@ static bool salvage(const struct weft_lane *lane, struct weft_salvage_cursor *cu
 	return false;
 }
 
-static uint32_t expected_psn(struct weft_lane *lane)
+uint32_t nic_expected_psn(struct weft_lane *lane)
 {
 	const struct queue_pair *qp = queue_pair_of(lane);
 
@@ -479,6 +479,4 @@ static uint32_t expected_psn(struct weft_lane *lane)
 	return qp->verbs->host->tells_psn ? qp->expected_psn & WEFT_PSN_MASK : WEFT_UNKNOWN_PSN;
 }
 
-const struct weft_rma_ops sim_rma_ops = {post_request};
-const struct weft_salvage_ops sim_salvage_ops = {counters, was_accessed, stop, salvage,
-						 expected_psn};
+const struct weft_salvage_ops sim_salvage_ops = {counters, stop, salvage, nic_post};

@@ -5,10 +5,12 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 
+#include "sockets.h"
 #include "weft/base/agent.h"
 #include "weft/worker/domain.h"
 
 #define AGENTS_GRACE (2 * MS)
+#define ALARM (700 * US)
 #define SPINNING_INTERVAL (50 * US)
 
 struct fi_provider *fi_prov_ini(void);
@@ -18,7 +20,7 @@ static struct process *running[MOST_HOSTS];
 
 void processes_prepare(void)
 {
-	setenv("FI_WEFT_TRANSPORTS", "verbs", 1);
+	setenv("FI_WEFT_TRANSPORTS", hosts_have_sockets ? "verbs,tcp" : "verbs", 1);
 	setenv("FI_WEFT_MONITOR", "no", 1);
 	setenv("FI_WEFT_FOLLOW_REGIONS", "no", 1);
 	provider = fi_prov_ini();
@@ -47,9 +49,17 @@ static bool serve_timer(WEFT_UNUSED struct weft_watch *watch, WEFT_UNUSED void *
 	return false;
 }
 
+static bool has_event(struct process *process)
+{
+	return is_timer_due(process->loop) || host_next_watch(process->host) ||
+	       host_next_socket_watch(process->host, false);
+}
+
 /* The linker hands us weft's calls of these. The agent's thread is what `take_turn` imitates. */
 struct weft_watch *sim_poller_next(struct weft_poller *poller) __asm__("__wrap_weft_poller_next");
 int sim_agent_join(struct weft_loop *loop) __asm__("__wrap_weft_agent_join");
+int sim_open_alarm(void) __asm__("__wrap_weft_agent_open_alarm");
+void sim_set_alarm(struct weft_loop *loop) __asm__("__wrap_weft_agent_set_alarm");
 
 struct weft_watch *sim_poller_next(struct weft_poller *poller)
 {
@@ -60,12 +70,14 @@ struct weft_watch *sim_poller_next(struct weft_poller *poller)
 	for (unsigned host = 0; current()->loop != loop; host++)
 		if (running[host])
 			process_enter(running[host]);
-	return is_timer_due(loop) ? &timer : host_next_watch(current_host);
+	struct weft_watch *watch = is_timer_due(loop) ? &timer : host_next_watch(current_host);
+	return watch ? watch : host_next_socket_watch(current_host, true);
 }
 
 int sim_agent_join(struct weft_loop *loop)
 {
 	current()->loop = loop;
+	current_host->epoll = loop->poller.fd;
 	return 0;
 }
 
@@ -102,9 +114,8 @@ static bool is_agent_called(struct process *process)
 {
 	struct weft_agency *agency = &process->loop->agency;
 
-	return !weft_waitq_has(&agency->waitq, agency->waiter) ||
-	       ((agency->is_vigilant || agency->is_summoned) &&
-		(is_timer_due(process->loop) || host_next_watch(process->host)));
+	return !weft_waitq_has(&agency->waitq, agency->waiter) || agency->is_holding ||
+	       ((agency->is_vigilant || agency->is_summoned) && has_event(process));
 }
 
 static void attend(struct process *process)
@@ -131,6 +142,17 @@ static void give_turn(struct process *process, uint64_t delay_ns)
 	after(delay_ns, take_turn, process);
 }
 
+int sim_open_alarm(void)
+{
+	return 0;
+}
+
+void sim_set_alarm(struct weft_loop *loop)
+{
+	loop->agency.is_holding = true;
+	give_turn(current(), ALARM);
+}
+
 static void plan_turn(struct process *process, bool is_busy)
 {
 	uint64_t due_ms = process->loop->timer_due_ms;
@@ -152,8 +174,7 @@ static void take_turn(void *subject)
 	if (process->activity == POLLING) {
 		bool is_idle = poll_once(process);
 
-		plan_turn(process, !is_idle || is_timer_due(process->loop) ||
-					   host_next_watch(process->host));
+		plan_turn(process, !is_idle || has_event(process));
 	} else if (process->activity == COMPUTING) {
 		if (is_agent_called(process))
 			attend(process);
@@ -244,6 +265,7 @@ void process_kill(struct process *process)
 {
 	process->activity = ENDED;
 	host_kill(process->host);
+	host_close_sockets(process->host);
 }
 
 void process_end(struct process *process)

@@ -64,7 +64,7 @@ static struct fid_mr *remember(struct rank *rank, struct fid_mr *mr)
 
 static size_t longest(void)
 {
-	return plan.rail_count > 1 ? LONGEST : 70000;
+	return plan.rail_count > 1 || hosts_have_sockets ? LONGEST : 70000;
 }
 
 void rank_post_receives(struct rank *rank, size_t count)
@@ -113,6 +113,11 @@ static void open_window(struct rank *rank, struct window *window, size_t size)
 	window->key = fi_mr_key(window->mr);
 }
 
+static bool has_rdma(unsigned number)
+{
+	return plan.fitting == ALL_HAVE_RDMA || (plan.fitting == SOME_HAVE_RDMA && number % 2);
+}
+
 void rank_start(unsigned number)
 {
 	struct rank *rank = allocate(sizeof(*rank));
@@ -124,7 +129,7 @@ void rank_start(unsigned number)
 	ranks[number] = rank;
 	process_start(&rank->process,
 		      (struct process_options){.host = number,
-					       .rail_count = plan.rail_count,
+					       .rail_count = has_rdma(number) ? plan.rail_count : 0,
 					       .order = plan.is_ordered ? ORDERS : FI_ORDER_SAS,
 					       .has_provider_keys = plan.has_provider_keys,
 					       .tells_psn = plan.tells_psn});

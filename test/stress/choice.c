@@ -36,7 +36,7 @@ size_t some_length(void)
 /* About as long as a few connections take, which is far longer in an emulated guest. */
 unsigned some_pause_us(void)
 {
-	return (unsigned)below(plan.verbs ? 100000 : 5000);
+	return (unsigned)below(plan.is_emulated ? 100000 : 5000);
 }
 
 size_t scatter(char *bytes, size_t length, struct iovec pieces[4])

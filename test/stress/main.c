@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Usage: stress-test FIRST_SEED SEEDS STEPS */
+#include <fcntl.h>
 #include <inttypes.h>
 #include <netinet/in.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -94,6 +96,8 @@ static void start_rank(int id, unsigned life)
 	}
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	close(lifeline[1]);
+	if (plan.second_host && id % 2)
+		CHECK(!setns(open(plan.second_host, O_RDONLY), CLONE_NEWNET));
 	run_rank(id, life);
 	exit(0);
 }
@@ -252,10 +256,10 @@ static void run_seed(void)
 	audit_messages();
 }
 
-/* A TCP port, which weft does not use, keeps other runs of this test off the ports from it on. */
+/* A UDP port, which weft does not use, keeps other runs of this test off the ports from it on. */
 static unsigned reserve_ports(void)
 {
-	int lock = socket(AF_INET, SOCK_STREAM, 0);
+	int lock = socket(AF_INET, SOCK_DGRAM, 0);
 	struct sockaddr_in name = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
 
 	for (unsigned port = LOWEST_PORT;; port += RANKS * SLOTS) {
@@ -277,10 +281,12 @@ static void set_up(unsigned steps)
 	CHECK(ledger != MAP_FAILED && !prctl(PR_SET_CHILD_SUBREAPER, 1));
 	plan.steps = steps;
 	plan.first_port = reserve_ports();
-	plan.verbs = transports && !strcmp(transports, "verbs");
+	plan.is_networked = transports && strcmp(transports, "shm") != 0;
+	plan.is_emulated = transports && !strcmp(transports, "verbs");
+	plan.second_host = getenv("SECOND_NETWORK");
 	/* On one host only an absent peer times out, but a slow kernel can look like a dead host.
 	 */
-	plan.timeout_ms = plan.verbs ? 8000 : 100;
+	plan.timeout_ms = plan.is_emulated ? 8000 : plan.is_networked ? 1000 : 100;
 }
 
 int main(int argc, char **argv)

@@ -27,7 +27,7 @@ static struct place own(int slot)
 	return (struct place){self.id, slot};
 }
 
-/* The port is at the same offset in both families. */
+/* The port is at the same offset in both families. The IPs of two hosts end in 1 and 2. */
 struct sockaddr_storage name_of(struct place place)
 {
 	struct sockaddr_storage name = {0};
@@ -35,6 +35,9 @@ struct sockaddr_storage name_of(struct place place)
 
 	memcpy(&name, self.info->src_addr, self.info->src_addrlen);
 	memcpy((char *)&name + offsetof(struct sockaddr_in, sin_port), &port, sizeof(port));
+	if (plan.second_host)
+		((uint8_t *)&name)[offsetof(struct sockaddr_in, sin_addr) + 3] =
+			(uint8_t)(1 + place.rank % 2);
 	return name;
 }
 
@@ -251,7 +254,7 @@ bool choose_link(int rank, struct link *link)
 	}
 	/* An endpoint reaches itself through memory, which would blur the proof of the transport.
 	 */
-	if (!self.slots[slot].tx || (plan.verbs && rank == self.id && slot == to.slot))
+	if (!self.slots[slot].tx || (plan.is_networked && rank == self.id && slot == to.slot))
 		return false;
 	*link = link_to(slot, to);
 	return true;

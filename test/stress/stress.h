@@ -31,7 +31,8 @@ enum shape {
 struct plan {
 	unsigned seed, steps;
 	enum shape shape;
-	bool verbs, provider_keys, closes;
+	bool is_networked, is_emulated, provider_keys, closes;
+	const char *second_host; /* The network namespace of the odd ranks, or NULL. */
 	unsigned timeout_ms, first_port;
 	size_t min_multi_recv;
 	/* The ranks that have a part in an episode, or NOBODY. */

@@ -113,7 +113,7 @@ static void mock_fill(WEFT_UNUSED struct weft_lane *lane, void *payload, const v
 	memcpy(payload, from, length);
 }
 
-static void mock_hasten(struct weft_lane *lane)
+static void mock_hasten(struct weft_lane *lane, WEFT_UNUSED uint16_t listening_port)
 {
 	live(lane);
 }
@@ -133,10 +133,10 @@ static const struct weft_transport like_shared_memory = {
 static const struct weft_transport like_a_nic = {
 	.connections = {.connect = mock_connect, .accept = mock_accept, .close = mock_close},
 	.packets = {.reserve = mock_reserve, .commit = mock_commit},
-	.nic = &(const struct weft_nic_ops){.flush = mock_flush,
-					    .keepalive = mock_keepalive,
-					    .hasten = mock_hasten,
-					    .diagnose = mock_diagnose},
+	.network = &(const struct weft_network_ops){.flush = mock_flush,
+						    .keepalive = mock_keepalive,
+						    .hasten = mock_hasten,
+						    .diagnose = mock_diagnose},
 };
 
 void mock_worker_open(struct mock_worker *worker)
@@ -149,10 +149,10 @@ void mock_worker_open(struct mock_worker *worker)
 						    .settings = &worker->settings},
 				       .settings.timeout_ms = MOCK_TIMEOUT_MS,
 				       .shm.iface = {.ops = &like_shared_memory,
-						     .transport = FI_WEFT_SHM,
+						     .transport = WEFT_OVER_SHM,
 						     .caps.commit_delivers = true},
 				       .nic.iface = {.ops = &like_a_nic,
-						     .transport = FI_WEFT_VERBS,
+						     .transport = WEFT_OVER_VERBS,
 						     .caps.needs_keepalive = true}};
 	weft_sessions_init(&worker->sessions);
 	cr_assert(!weft_loop_open(&worker->loop, false));
@@ -212,7 +212,7 @@ struct weft_connreq *mock_connreq(const struct weft_private_data *private_data)
 	request = malloc(sizeof(*request));
 	if (!request)
 		abort();
-	*request = (struct weft_shm_connreq){.connreq = {.transport = FI_WEFT_SHM,
+	*request = (struct weft_shm_connreq){.connreq = {.transport = WEFT_OVER_SHM,
 							 .from = weft_address_loopback(AF_INET),
 							 .private_data = *private_data},
 					     .fds = {-1, -1},

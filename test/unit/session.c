@@ -21,7 +21,7 @@ Test(session, connecting_says_hello_and_sends_nothing_until_the_reply)
 
 	cr_assert_eq(lane_event(ours.link.lane, 0, encode(them.hello)), WEFT_SESSION_UP);
 	cr_assert_eq(ours.remote.incarnation, them.hello.incarnation);
-	cr_assert(us.stats.connections[FI_WEFT_SHM] == 1 && !worker.nic.connects);
+	cr_assert(us.traffic.connections[WEFT_OVER_SHM] == 1 && !worker.nic.connects);
 	weft_session_flush(&ours);
 	cr_assert_str_eq(sent(), "a");
 }
@@ -101,7 +101,7 @@ Test(session, a_peer_that_one_transport_does_not_reach_is_left_to_the_next)
 		connect_over(WEFT_SHM | WEFT_VERBS);
 		cr_assert_eq(worker.shm.connects, i + 1);
 		cr_assert_eq(ours.link.lane->iface, &worker.nic.iface);
-		cr_assert_eq(us.stats.connections[FI_WEFT_VERBS], i + 1);
+		cr_assert_eq(us.traffic.connections[WEFT_OVER_VERBS], i + 1);
 		mock_session_close(&ours);
 	}
 }

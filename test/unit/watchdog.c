@@ -21,8 +21,8 @@ static void tick(unsigned count)
 {
 	while (count--) {
 		weft_session_advance(&ours, dependence);
-		for (size_t i = 0; i < WEFT_COUNT(worker.sessions.heard.by_hash); i++)
-			worker.sessions.heard.by_hash[i].at_ms -= TICK_MS;
+		for (size_t i = 0; i < WEFT_COUNT(worker.sessions.heard->by_hash); i++)
+			worker.sessions.heard[WEFT_OVER_VERBS].by_hash[i].at_ms -= TICK_MS;
 		ours.watchdog.beat_at_ms = !!ours.watchdog.beat_at_ms;
 		weft_session_advance(&ours, dependence);
 	}
@@ -99,10 +99,23 @@ Test(watchdog, any_request_from_a_host_shows_that_it_lives)
 	start_over_nic();
 	for (int i = 0; i < 8; i++) {
 		screen_out((struct weft_private_data){0});
+		/* The mock's requests all claim to come by shared memory. */
+		worker.sessions.heard[WEFT_OVER_VERBS] = worker.sessions.heard[WEFT_OVER_SHM];
 		tick(1);
 	}
 	cr_assert(!weft_session_has_failed(&ours) && worker.nic.connects == 1);
 	tick(4);
+	expect_death(FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER);
+}
+
+Test(watchdog, but_not_that_another_transport_reaches_it)
+{
+	start_over_nic();
+	for (int i = 0; !weft_session_has_failed(&ours); i++) {
+		cr_assert_lt(i, 8);
+		screen_out((struct weft_private_data){0});
+		tick(1);
+	}
 	expect_death(FI_EHOSTUNREACH, WEFT_CAUSE_NO_ANSWER);
 }
 

@@ -75,7 +75,8 @@ static bool parse_options(int argc, char **argv)
 static void survey(const char *host)
 {
 	struct weft_settings settings = {0};
-	bool valid, uses_verbs = false;
+	struct weft_ports ports = {0}, interfaces = {0};
+	bool valid;
 
 	survey_plug_in();
 	valid = load_settings(&settings);
@@ -84,18 +85,27 @@ static void survey(const char *host)
 	if (!valid)
 		return;
 	if (settings.transports & WEFT_VERBS)
-		uses_verbs = survey_ports(&settings);
+		survey_ports(&settings, &ports);
+	if (settings.transports & WEFT_TCP)
+		survey_interfaces(&settings, &interfaces);
+	if (settings.transports != WEFT_SHM)
+		diagnose_choice(&settings, &ports, &interfaces);
+	bool uses_verbs = ports.usable;
+	free(ports.entries);
+	free(interfaces.entries);
 	report_list("transports");
 	if (settings.transports & WEFT_SHM)
 		report_text(NULL, "shm");
 	if (uses_verbs)
 		report_text(NULL, "verbs");
+	if (settings.transports & WEFT_TCP)
+		report_text(NULL, "tcp");
 	report_close();
 	survey_process(&settings, uses_verbs);
 	survey_gpus(&settings, uses_verbs);
 	survey_offers();
 	if (host)
-		survey_route(host, &settings);
+		survey_route(host, &settings, uses_verbs);
 }
 
 int main(int argc, char **argv)

@@ -159,38 +159,59 @@ static void survey_port(const struct weft_ports *ports, const struct weft_port *
 	report_close();
 }
 
-static void diagnose_choice(const struct weft_ports *ports, const struct weft_settings *settings)
+void diagnose_choice(const struct weft_settings *settings, const struct weft_ports *ports,
+		     const struct weft_ports *interfaces)
 {
 	struct weft_complaint complaint;
 
-	if (!weft_ports_check_choice(ports, settings->devices, &complaint)) {
+	if (!weft_ports_check_choice(ports, interfaces, settings->devices, &complaint)) {
 		diagnose(ERROR, "wrong-device", "%s", complaint.text);
 		advise("Name a usable device, device:port or interface, or unset FI_WEFT_DEVICES.");
-	} else if (!ports->usable && !(settings->transports & WEFT_SHM)) {
+	} else if (!ports->usable && settings->transports == WEFT_VERBS) {
 		diagnose(ERROR, "no-transport",
 			 "FI_WEFT_TRANSPORTS allows only verbs, and no RDMA port is usable");
-		advise("Mend a port, or unset FI_WEFT_TRANSPORTS to use shared memory.");
+		advise("Mend a port, or unset FI_WEFT_TRANSPORTS to use shared memory and TCP.");
 	}
 }
 
-bool survey_ports(const struct weft_settings *settings)
+void survey_ports(const struct weft_settings *settings, struct weft_ports *ports)
 {
-	struct weft_ports ports;
-	bool listed = !weft_verbs_list_ports(settings, &ports);
-	bool accessible = ports.count && check_device_access() && listed;
+	bool listed = !weft_verbs_list_ports(settings, ports);
+	bool accessible = ports->count && check_device_access() && listed;
 
-	if (!ports.count) {
-		diagnose(WARNING, "no-device",
-			 "this host has no RDMA device, so weft reaches no other");
+	if (!ports->count) {
+		diagnose(WARNING, "no-device", "this host has no RDMA device, so weft reaches %s",
+			 settings->transports & WEFT_TCP ? "others only by TCP" : "no other");
 		advise("Load the adapter's driver, or add Soft-RoCE: "
 		       "rdma link add rxe0 type rxe netdev INTERFACE");
 	}
 	report_list("ports");
-	for (size_t i = 0; i < ports.count; i++)
-		if (is_first_entry(&ports, &ports.entries[i]))
-			survey_port(&ports, &ports.entries[i], settings, accessible);
+	for (size_t i = 0; i < ports->count; i++)
+		if (is_first_entry(ports, &ports->entries[i]))
+			survey_port(ports, &ports->entries[i], settings, accessible);
 	report_close();
-	diagnose_choice(&ports, settings);
-	free(ports.entries);
-	return ports.usable;
+}
+
+void survey_interfaces(const struct weft_settings *settings, struct weft_ports *interfaces)
+{
+	static const char *const uses[] = {[WEFT_PORT_USABLE] = "usable",
+					   [WEFT_PORT_EXCLUDED] = "excluded",
+					   [WEFT_PORT_DOWN] = "down"};
+
+	weft_list_interfaces(settings, interfaces);
+	report_list("interfaces");
+	for (size_t i = 0; i < interfaces->count; i++) {
+		const struct weft_port *port = &interfaces->entries[i];
+
+		report_group(NULL);
+		report_text("interface", port->interface);
+		report_text("address", weft_address_ip_text(&port->address).text);
+		report_text("subnet", port->fabric.text);
+		report_text("driver", *port->hardware.driver ? port->hardware.driver : NULL);
+		if (port->hardware.speed)
+			report_number("megabits", port->hardware.speed / 1000000);
+		report_text("use", uses[port->use]);
+		report_close();
+	}
+	report_close();
 }

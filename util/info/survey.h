@@ -24,8 +24,11 @@ void survey_variables(void);
 /* leftovers.c. Takes the name of any variable. */
 void check_leftover(const char *name);
 
-/* ports.c. Returns whether weft has a port to use. */
-bool survey_ports(const struct weft_settings *settings);
+/* ports.c. The caller frees the entries. */
+void survey_ports(const struct weft_settings *settings, struct weft_ports *ports);
+void survey_interfaces(const struct weft_settings *settings, struct weft_ports *interfaces);
+void diagnose_choice(const struct weft_settings *settings, const struct weft_ports *ports,
+		     const struct weft_ports *interfaces);
 
 /* A port has an entry for each of its addresses, and the first is its best. */
 bool is_first_entry(const struct weft_ports *ports, const struct weft_port *port);
@@ -40,6 +43,6 @@ bool check_device_access(void);
 void survey_process(const struct weft_settings *settings, bool uses_verbs);
 
 /* route.c */
-void survey_route(const char *host, const struct weft_settings *settings);
+void survey_route(const char *host, const struct weft_settings *settings, bool has_rdma);
 
 #endif

@@ -28,3 +28,10 @@ static inline void weft_agent_summon(struct weft_loop *loop)
 	loop->agency.is_summoned = true;
 	weft_waitq_wake(&loop->agency.waitq);
 }
+
+/*
+ * For a loop that holds packets back until its next poll. Setting the alarm has the agent serve it
+ * within a millisecond, whatever the program does, unless `is_holding` is false by then.
+ */
+int weft_agent_open_alarm(struct weft_loop *loop);
+void weft_agent_set_alarm(struct weft_loop *loop);

@@ -14,3 +14,10 @@ int weft_fork_withhold(int fd);
 
 /* For one that will be closed before weft_fork_unblock. It need not have been withheld. */
 void weft_fork_forget(int fd);
+
+/* These make sockets that do not block, and are withheld. They fail as the system calls do. */
+int weft_withheld_socket(int family, int type);
+int weft_withheld_accept(int listener);
+
+/* Ignores a negative descriptor. */
+void weft_withheld_close(int fd);

@@ -47,7 +47,13 @@ struct weft_agency {
 	struct weft_waiter *waiter;
 	struct weft_subscription subscription;
 
+	/* See weft_agent_set_alarm. */
+	atomic_bool is_holding;
+	int alarm; /* Negative until it is opened. */
+	uint64_t alarm_at_ns;
+
 	/* The agent's own. */
+	bool is_alarmed;
 	enum weft_agency_state state;
 	struct weft_list node;
 	uint64_t due_ns, nap_ns, rounds;

@@ -7,9 +7,18 @@
 
 #include "weft/base/compiler.h"
 
-/* A set of transports has the bit of each one's enum fi_weft_transport. */
-#define WEFT_SHM (1U << FI_WEFT_SHM)
-#define WEFT_VERBS (1U << FI_WEFT_VERBS)
+/* Calls try them in this order. The first two are numbered as in enum fi_weft_transport. */
+enum weft_transport_id {
+	WEFT_OVER_SHM,
+	WEFT_OVER_VERBS,
+	WEFT_OVER_TCP,
+	WEFT_TRANSPORT_COUNT
+};
+
+/* A set of transports has a bit for each. */
+#define WEFT_SHM (1U << WEFT_OVER_SHM)
+#define WEFT_VERBS (1U << WEFT_OVER_VERBS)
+#define WEFT_TCP (1U << WEFT_OVER_TCP)
 
 /* A century: no deadline needs a case for "never", and none overflows, even in nanoseconds. */
 #define WEFT_NO_TIME_LIMIT_MS ((size_t)100 * 365 * 24 * 3600 * 1000)
@@ -22,6 +31,9 @@
 
 /* The ports that one endpoint can use. It is part of the wire protocol. */
 #define WEFT_MAX_RAILS 4
+
+/* The sockets that a TCP connection can have for long transfers. The wire depends on it. */
+#define WEFT_MAX_STRIPES 8
 
 struct weft_settings {
 	size_t transports;
@@ -42,6 +54,8 @@ struct weft_settings {
 	size_t verbs_relaxed_ordering; /* 0, 1 or WEFT_AUTO. */
 	size_t verbs_ud_setup; /* Likewise. */
 	size_t verbs_service_level, verbs_partition, verbs_gid_index;
+	size_t tcp_ports; /* The first in the low 16 bits and the last above, or 0 for any. */
+	size_t tcp_stripes;
 	size_t traffic_class;
 	size_t cache_entries, cache_size;
 	size_t monitor; /* 0, 1 or WEFT_AUTO. */
@@ -65,6 +79,8 @@ enum weft_setting_kind {
 	WEFT_SETTING_DURATION,
 	WEFT_SETTING_TIME_LIMIT, /* A duration of which 0 gives WEFT_NO_TIME_LIMIT_MS. */
 	WEFT_SETTING_TRANSPORTS,
+	WEFT_SETTING_PORTS,
+	WEFT_SETTING_STRIPES,
 	WEFT_SETTING_KEY, /* Kept as text, and never shown. */
 	WEFT_SETTING_DEVICES, /* Kept as text, which only the list of ports can check. */
 };

@@ -31,6 +31,49 @@ struct weft_ud_address {
 	uint32_t lid; /* 0 on Ethernet. */
 };
 
+/* How else TCP can reach an endpoint than at the IP of its name. It is sent as is. */
+struct weft_routes {
+	uint16_t host_mark; /* Tells its host from another with the same IP. 0 if unknown. */
+	uint8_t count;
+	uint8_t lacks_rdma;
+	uint8_t ips[48]; /* Of the name's family, without gaps. The rest is zero. */
+};
+
+#define WEFT_MAX_ROUTES 7
+
+static inline size_t weft_ip_size(int family)
+{
+	return family == AF_INET ? 4 : 16;
+}
+
+static inline size_t weft_routes_capacity(int family)
+{
+	return weft_min(WEFT_MAX_ROUTES,
+			sizeof(((struct weft_routes *)0)->ips) / weft_ip_size(family));
+}
+
+static inline uint16_t weft_host_mark(uint32_t digest)
+{
+	return (uint16_t)(1 + digest % UINT16_MAX);
+}
+
+/* Whether they are known to be of another host than that with this mark. */
+static inline bool weft_routes_lead_elsewhere(const struct weft_routes *routes, uint16_t mark)
+{
+	return routes->count && routes->host_mark != mark;
+}
+
+/* The address by a route. Route 0 is the name's own IP, and the list may then be NULL. */
+static inline struct weft_address weft_route_address(const struct weft_routes *routes,
+						     struct weft_address name, size_t route)
+{
+	size_t size = weft_ip_size(name.family);
+
+	if (route)
+		memcpy(name.ip, routes->ips + (route - 1) * size, size);
+	return name;
+}
+
 union weft_sockaddr {
 	struct sockaddr any;
 	struct sockaddr_in in;

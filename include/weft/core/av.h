@@ -13,7 +13,7 @@
 struct weft_av {
 	struct fid_av fid;
 	struct weft_domain *domain;
-	struct weft_pool entries, synonyms;
+	struct weft_pool entries, whole_names;
 	struct weft_hash by_address;
 	struct weft_list endpoints;
 	fi_addr_t index_mask; /* The bits above it name a receive context. */

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Names: all that an endpoint hands to those who may call it. A *short* name is a socket address,
- * whose spare bytes hold a secret. A *long* one has a longer secret behind that.
+ * whose spare bytes hold a secret. A *long* one has a longer secret behind that, and more of its
+ * host's IPs.
  */
 #pragma once
 
@@ -34,13 +35,22 @@ struct weft_name {
 	struct weft_ud_address ud_address;
 	uint16_t job_mark; /* A few bits of its job key, or 0. Only a long name has room for it. */
 	struct weft_secret secret;
+	struct weft_routes routes; /* Likewise, and for as many as fit. */
 };
 
-/* A short name ends with its socket address. */
+/* A short name ends with its socket address, and a long one of IPv4 with its secret. */
 struct weft_exported_name {
-	union weft_sockaddr sockaddr;
-	uint16_t job_mark, unused;
+	union {
+		union weft_sockaddr sockaddr;
+		struct {
+			struct sockaddr_in ipv4;
+			uint8_t ipv4_routes[12];
+		};
+	};
+	uint16_t job_mark : 15, lacks_rdma : 1;
+	uint16_t host_mark;
 	uint8_t secret[WEFT_SECRET_SIZE];
+	uint8_t ipv6_route[16];
 };
 
 /* Leaves the key alone if the text is empty. */

@@ -32,6 +32,10 @@ struct weft_header {
 	uint64_t first, second;
 };
 
+/* The most that a send on a network carries, so that any such lane can repeat it. */
+#define WEFT_SEND_PAYLOAD (8 * WEFT_KIB)
+#define WEFT_SEND_SIZE (sizeof(struct weft_header) + WEFT_SEND_PAYLOAD)
+
 /* Packets that travel in one send each start at a multiple of this. */
 #define WEFT_PACKET_ALIGNMENT 8
 
@@ -65,7 +69,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 8
+#define WEFT_WIRE_VERSION 9
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -176,6 +180,7 @@ enum weft_packet_type {
 	WEFT_RTS_CREDIT, /* -, how many more RTSs may be sent, -; none */
 	WEFT_TOMBSTONE, /* In place of the last packet of a message whose send has failed. */
 	WEFT_GAP, /* -, -, -; none. Something that was reported as sent is lost. */
+	WEFT_ROUTES, /* -, -, -; struct weft_routes. The sender takes calls over TCP. */
 };
 
 enum weft_packet_flags {

@@ -17,7 +17,7 @@ struct weft_bulk_send {
 	struct weft_completion *owner; /* NULL once the buffer is revoked. */
 	const struct weft_iov *buffer;
 	struct weft_mrs mrs;
-	bool is_open, streaming, is_pushed;
+	bool is_open, streaming, is_pushed, has_lent;
 	bool revocable; /* The owner sets it before it describes an offer that it may revoke. */
 	size_t wanted, sent;
 	weft_handle receiver;
@@ -82,6 +82,10 @@ struct weft_bulk_get *weft_bulk_find_get(const struct weft_session *session, wef
 /* Ends the peer's transfer with this handle, or refuses it. */
 void weft_bulk_send_ats(struct weft_session *session, weft_handle handle, enum weft_cause cause);
 
+/* The rest of the contiguous host memory that such a packet is for, which may be empty. */
+struct iovec weft_bulk_room(const struct weft_session *session, const struct weft_header *header);
+
+/* The payload may be in that room already. */
 bool weft_bulk_on_data(struct weft_session *session, const struct weft_header *header,
 		       const void *payload);
 

@@ -15,14 +15,16 @@ struct weft_rdma_peer {
 	struct weft_list known_keys;
 	int64_t vouched; /* Our credit, as it would be without the messages since the last FENCE. */
 	uint32_t lookups; /* All that have started. */
-	uint16_t access; /* What the peer's endpoint lets a NIC do. */
-	bool has_told : 1, was_told : 1; /* By KEY_TABLE. */
+	uint16_t access; /* What the peer's endpoint lets a NIC do, while the lane has one. */
+	bool has_told : 1, was_told : 1, may_read : 1, may_write : 1; /* By KEY_TABLE. */
 	bool is_fencing;
 };
 
 void weft_rdma_init_pools(struct weft_pools *pools, struct weft_trimmer *trimmer);
 void weft_rdma_init(struct weft_rdma_peer *peer);
 void weft_rdma_on_down(struct weft_session *session, struct weft_rdma_peer *peer);
+
+void weft_rdma_on_lane(const struct weft_session *session, struct weft_rdma_peer *peer);
 
 /* Tells a new peer of our key table, once. Its first packet shows that it can hear us. */
 void weft_rdma_announce(struct weft_session *session, struct weft_rdma_peer *peer);

@@ -2,6 +2,7 @@
 /* What sessions know of their worker and of their endpoint. Those fill it in. */
 #pragma once
 
+#include "weft/link/routes.h"
 #include "weft/link/watchdog.h"
 
 /* All of one worker's. */
@@ -13,7 +14,8 @@ struct weft_sessions {
 	struct weft_ifaces *ifaces;
 	struct weft_pool_set *buffers;
 	const struct weft_settings *settings;
-	struct weft_heard_hosts heard;
+	struct weft_heard_hosts heard[WEFT_TRANSPORT_COUNT]; /* One speaks for no other. */
+	struct weft_route_table routes;
 };
 
 /* The bounds on an endpoint's sessions: on their lanes, and on what expired ones keep. */
@@ -26,10 +28,12 @@ struct weft_cap {
 
 /* An endpoint, as the local end of its sessions. */
 struct weft_local {
-	struct fi_weft_stats stats; /* The members that are counted as things happen. */
+	struct weft_traffic traffic;
+	struct fi_weft_stats stats; /* The other members that are counted as things happen. */
 	struct weft_sessions *sessions;
 	enum weft_service service;
 	unsigned transports;
+	enum weft_scope scope; /* Of its listeners. */
 	uint8_t traffic_class;
 	bool is_patient; /* See weft_connect_params. */
 	bool withholds_window; /* From the peers that it now calls or accepts. */
@@ -44,6 +48,7 @@ struct weft_local {
 };
 
 void weft_sessions_init(struct weft_sessions *sessions);
+void weft_sessions_destroy(struct weft_sessions *sessions);
 void weft_local_init(struct weft_local *local);
 void weft_local_destroy(struct weft_local *local);
 
@@ -59,7 +64,16 @@ bool weft_local_screen(struct weft_local *local, struct weft_connreq *connreq,
 bool weft_local_admit(struct weft_local *local, struct weft_connreq *connreq,
 		      const struct weft_hello *hello, const struct weft_secret *callers);
 
-/* What the endpoint's name is to carry. Lanes that are set up over UD have only the port's IP. */
+static inline struct weft_claim weft_local_claim(const struct weft_local *local)
+{
+	return (struct weft_claim){local->transports, local->service, local->scope,
+				   local->sessions->settings->tcp_ports};
+}
+
+/* What the endpoint's name is to carry. */
+struct weft_routes weft_local_routes(const struct weft_local *local);
+
+/* Likewise. Lanes that are set up over UD have only the port's IP. */
 static inline struct weft_ud_address weft_local_ud_address(const struct weft_local *local)
 {
 	const struct weft_iface *iface = weft_ifaces_with_ud_setup(

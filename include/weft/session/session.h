@@ -32,6 +32,9 @@ enum weft_dependence {
 void weft_session_init(struct weft_session *session, struct weft_local *local,
 		       const struct weft_address *address);
 
+/* For one that is not active. */
+void weft_session_destroy(struct weft_session *session);
+
 /* Failing takes effect in the next control pass, which makes these safe from anywhere. */
 void weft_session_fail(struct weft_session *session, struct weft_failure failure);
 
@@ -55,6 +58,10 @@ void weft_session_on_lane_failure(struct weft_lane *lane);
 
 /* trust.c. For later calls. A ticket replaces only another. */
 void weft_session_take_secret(struct weft_session *session, const struct weft_secret *secret);
+
+/* fallback.c. For later calls. What the peer itself has said stands. False without memory. */
+bool weft_session_take_routes(struct weft_session *session, const struct weft_routes *routes);
+void weft_session_share_routes(struct weft_session *session, const struct weft_session *other);
 
 /* call.c. The first is for one that is at rest, or that has said that it is time. */
 unsigned weft_session_call(struct weft_session *session);

@@ -87,6 +87,8 @@ struct weft_remote {
 	bool has_closed;
 	bool is_owed_gap; /* Something that was reported as sent to it is lost. */
 	bool lacks_window : 1, gives_no_window : 1; /* As our latest hello has said, and its own. */
+	bool takes_sockets : 1; /* It has told us its routes in this session. */
+	bool was_on_sockets : 1, was_on_rdma : 1; /* The last lane that came up, and any. */
 	struct weft_address address;
 	struct weft_address called; /* Our address as it has called that, until we give up. */
 	struct weft_ud_address ud_address;
@@ -161,10 +163,11 @@ struct weft_session {
 	struct weft_failure failure; /* The latest. */
 
 	struct weft_trust trust;
+	uint32_t routes; /* Their id in the worker's table, or 0. */
 	struct weft_remote remote;
 	struct weft_stream stream;
 	struct weft_farewell farewell;
-	struct weft_rails *rails; /* NULL unless either side has several. */
+	struct weft_rails *rails; /* NULL unless either side has several, or it is on TCP. */
 	struct weft_nic_address flush_address; /* The peer's key table. */
 
 	struct weft_watchdog watchdog;

@@ -32,7 +32,7 @@ enum weft_progress weft_session_transfer(struct weft_session *session,
 WEFT_INLINE int weft_session_post(struct weft_session *session, struct weft_lane *lane,
 				  const struct weft_wr *wr)
 {
-	int status = weft_lane_ops(lane)->rma->post(lane, wr);
+	int status = weft_lane_post(lane, wr);
 
 	if (weft_likely(!status))
 		session->local->stats.rails[lane->iface->rail].rdma_bytes += wr->length;

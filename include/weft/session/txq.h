@@ -134,13 +134,13 @@ static inline void weft_session_summon_agent(const struct weft_session *session)
 static inline void weft_session_count_sent(struct weft_session *session,
 					   enum fi_weft_protocol protocol, size_t bytes)
 {
-	weft_traffic_add(session->local->stats.sent, session->link.lane->transport, protocol,
+	weft_traffic_add(session->local->traffic.sent, session->link.lane->transport, protocol,
 			 bytes);
 }
 
 static inline void weft_session_count_received(struct weft_session *session,
 					       enum fi_weft_protocol protocol, size_t bytes)
 {
-	weft_traffic_add(session->local->stats.received, session->link.lane->transport, protocol,
+	weft_traffic_add(session->local->traffic.received, session->link.lane->transport, protocol,
 			 bytes);
 }

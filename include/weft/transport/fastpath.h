@@ -9,6 +9,7 @@
 
 /* What a caller passes on without knowing what it is. */
 typedef struct weft_verbs weft_nic;
+typedef struct weft_tcp weft_sockets;
 
 /* One busy peer must not keep the caller, or the other peers, waiting. */
 #define WEFT_PACKETS_PER_TURN 64
@@ -60,22 +61,26 @@ static WEFT_NOINLINE WEFT_UNUSED bool weft_nic_stage(struct weft_ifaces *ifaces,
 /* Sends and counts an eager packet, if that alone completes an operation with these flags. */
 WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_lane *lane,
 				      const struct weft_header *header, const void *payload,
-				      size_t length, uint64_t flags, struct fi_weft_stats *stats)
+				      size_t length, uint64_t flags, struct weft_traffic *traffic)
 {
-	if (lane->transport == FI_WEFT_SHM) {
+	if (lane->transport == WEFT_OVER_SHM) {
 		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE) && weft_shm_check_peer(lane, true))
 			return false;
 		if (!weft_ring_send(weft_shm_lane(lane), header, payload, length))
 			return false;
-		weft_traffic_add(stats->sent, FI_WEFT_SHM, FI_WEFT_EAGER, length);
-	} else {
-		if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE))
-			return false;
+		weft_traffic_add(traffic->sent, WEFT_OVER_SHM, FI_WEFT_EAGER, length);
+	} else if (weft_unlikely(flags & FI_TRANSMIT_COMPLETE)) {
+		return false;
+	} else if (lane->transport == WEFT_OVER_VERBS) {
 		if (weft_unlikely(flags & FI_MORE ||
 				  !weft_verbs_send_inline(lane, header, payload, length)) &&
 		    !weft_nic_stage(ifaces, lane, *header, payload, flags & FI_MORE))
 			return false;
-		weft_traffic_add(stats->sent, FI_WEFT_VERBS, FI_WEFT_EAGER, length);
+		weft_traffic_add(traffic->sent, WEFT_OVER_VERBS, FI_WEFT_EAGER, length);
+	} else {
+		if (!weft_tcp_send(lane, *header, payload, flags & FI_MORE))
+			return false;
+		weft_traffic_add(traffic->sent, WEFT_OVER_TCP, FI_WEFT_EAGER, length);
 	}
 	if (weft_likely(!(flags & FI_MORE)))
 		weft_ifaces_uncork(ifaces);
@@ -86,7 +91,7 @@ WEFT_INLINE bool weft_lane_send_short(struct weft_ifaces *ifaces, struct weft_la
  * Takes a packet for the lane's owner. The payload is NULL if its length is impossible. A false
  * result stalls the lane: each poll offers that packet again, and none that came after it.
  */
-typedef bool weft_packet_fn(void *owner, enum fi_weft_transport transport,
+typedef bool weft_packet_fn(void *owner, enum weft_transport_id transport,
 			    const struct weft_header *header, const void *payload);
 
 /* Takes up to `limit` packets from a lane that has one of its own ready. */
@@ -103,7 +108,7 @@ WEFT_INLINE void weft_lane_receive(struct weft_lane *generic, size_t limit,
 
 		if (limit > 1)
 			weft_ring_read_ahead(&lane->in);
-		if (weft_unlikely(!on_packet(owner, FI_WEFT_SHM, &header, payload))) {
+		if (weft_unlikely(!on_packet(owner, WEFT_OVER_SHM, &header, payload))) {
 			weft_ring_put_back(&lane->in);
 			break;
 		}
@@ -123,10 +128,10 @@ WEFT_INLINE const void *weft_unpack(void *owner, const char *bytes, size_t lengt
 
 		offset += sizeof(*header);
 		if (weft_unlikely(offset > length || header->length > length - offset)) {
-			on_packet(owner, FI_WEFT_VERBS, &(struct weft_header){0}, NULL);
+			on_packet(owner, WEFT_OVER_VERBS, &(struct weft_header){0}, NULL);
 			break;
 		}
-		if (weft_unlikely(!on_packet(owner, FI_WEFT_VERBS, header, header + 1)))
+		if (weft_unlikely(!on_packet(owner, WEFT_OVER_VERBS, header, header + 1)))
 			return header;
 		offset += header->length;
 	}
@@ -161,10 +166,60 @@ WEFT_INLINE void weft_nic_receive(struct weft_verbs *nic, weft_packet_fn *on_pac
 	}
 }
 
-/* The caller's instances of those two. Out of line, they spare an empty poll saving registers. */
+/* Where the payload of this packet and of those that continue it belongs, if that is known. */
+typedef struct iovec weft_room_fn(void *owner, const struct weft_header *header);
+
+/* Takes what has been read. False if the lane has stalled. */
+WEFT_INLINE bool weft_socket_deliver(struct weft_lane *lane, weft_packet_fn *on_packet, bool *busy)
+{
+	const struct weft_header *header;
+	const void *payload;
+
+	for (; weft_tcp_peek(lane, &header, &payload); weft_tcp_take(lane)) {
+		*busy = true;
+		if (weft_unlikely(!on_packet(lane->owner, WEFT_OVER_TCP, header, payload)))
+			return false;
+	}
+	return true;
+}
+
+WEFT_INLINE bool weft_socket_receive(struct weft_lane *lane, weft_packet_fn *on_packet,
+				     weft_room_fn *find_room)
+{
+	bool busy = false, is_flowing;
+
+	while ((is_flowing = weft_socket_deliver(lane, on_packet, &busy))) {
+		const struct weft_header *run = weft_tcp_run_header(lane);
+
+		if (!weft_tcp_read(lane, run ? find_room(lane->owner, run) : (struct iovec){0}))
+			break;
+		busy = true;
+	}
+	for (struct weft_completion *done; (done = weft_tcp_next_done(lane)); busy = true)
+		weft_complete(done, WEFT_SUCCESS);
+	weft_tcp_end_turn(lane, !is_flowing);
+	return busy;
+}
+
+/* A thorough poll takes all that has arrived. True if anything came. */
+WEFT_INLINE bool weft_sockets_receive(struct weft_tcp *tcp, bool is_thorough,
+				      weft_packet_fn *on_packet, weft_room_fn *find_room)
+{
+	struct weft_lane *lane;
+	bool busy = false;
+
+	weft_tcp_start_poll(tcp, is_thorough);
+	while ((lane = weft_tcp_next_lane(tcp)))
+		busy |= weft_socket_receive(lane, on_packet, find_room);
+	weft_tcp_end_poll(tcp);
+	return busy;
+}
+
+/* The caller's instances of those. Out of line, they spare an empty poll saving registers. */
 struct weft_receivers {
 	void (*from_lane)(struct weft_lane *lane, size_t limit);
 	void (*from_nic)(weft_nic *nic);
+	bool (*from_sockets)(weft_sockets *sockets, bool is_thorough);
 };
 
 WEFT_INLINE bool weft_ring_poll(struct weft_shm_lane *lane, size_t limit,
@@ -208,13 +263,13 @@ WEFT_INLINE bool weft_ifaces_poll(struct weft_ifaces *ifaces, const bool *starve
 	for (struct weft_list *node = shm->active.next; node != &shm->active; node = node->next)
 		busy |= weft_ring_poll(WEFT_CONTAINER(node, struct weft_shm_lane, active_node),
 				       *starved ? 1 : WEFT_PACKETS_PER_TURN, take);
-	if (!*ifaces->polled)
+	if (!ifaces->polls_networks)
 		return busy;
 	weft_ifaces_uncork(ifaces);
-	struct weft_verbs **nic = ifaces->polled;
-	do
+	for (struct weft_verbs **nic = ifaces->polled; *nic; nic++)
 		busy |= weft_nic_poll(*nic, take);
-	while (weft_unlikely(*++nic));
+	if (ifaces->polled_tcp)
+		busy |= take.from_sockets(ifaces->polled_tcp, false);
 	return busy;
 }
 
@@ -248,7 +303,6 @@ WEFT_INLINE bool weft_ifaces_await(struct weft_ifaces *ifaces, uint64_t limit,
 	return false;
 }
 
-/* Takes all that has completed on any rail. */
 WEFT_INLINE void weft_nics_drain(struct weft_ifaces *ifaces, struct weft_receivers take)
 {
 	for (struct weft_verbs **nic = ifaces->polled; *nic; nic++) {
@@ -260,14 +314,26 @@ WEFT_INLINE void weft_nics_drain(struct weft_ifaces *ifaces, struct weft_receive
 	}
 }
 
+/* Takes all that has come over any network. */
+WEFT_INLINE void weft_networks_drain(struct weft_ifaces *ifaces, struct weft_receivers take)
+{
+	weft_nics_drain(ifaces, take);
+	if (ifaces->polled_tcp)
+		take.from_sockets(ifaces->polled_tcp, true);
+}
+
 /* Takes all that a lane has received so far. */
 WEFT_INLINE void weft_lane_drain(struct weft_ifaces *ifaces, struct weft_lane *lane,
 				 struct weft_receivers take)
 {
-	if (lane->transport == FI_WEFT_SHM)
+	if (lane->transport == WEFT_OVER_SHM) {
 		weft_ring_poll(weft_shm_lane(lane), WEFT_RING_SLOTS, take);
-	else
-		weft_nics_drain(ifaces, take);
+		return;
+	}
+	/* A session on TCP may have a stripe on a NIC. */
+	if (lane->transport == WEFT_OVER_TCP)
+		weft_tcp_suspect(lane);
+	weft_networks_drain(ifaces, take);
 }
 
 /* Now and then, stops polling the lanes that have fallen idle. */

@@ -28,10 +28,13 @@ struct weft_fabric_name {
 	char text[160];
 };
 
-/* One address of an RDMA port. The shared-memory domain is a port without a device. */
+/*
+ * One address of an RDMA port, or without a device, of a network interface. The loopback domain is
+ * a port too, and reaches no other host.
+ */
 struct weft_port {
 	char name[80]; /* The domain's name: the device's, with ":port" if it has several. */
-	char device[64]; /* Empty for shared memory. */
+	char device[64];
 	uint8_t number;
 	enum weft_port_use use;
 	struct weft_address address;
@@ -48,7 +51,13 @@ struct weft_port {
 	bool lacks_rdma_cm; /* Only RDM endpoints can connect, and only over UD. */
 	bool is_named_by_gid; /* It has no IP address. */
 	struct weft_hardware hardware;
+	uint64_t merit; /* What ranks an interface. */
 };
+
+static inline bool weft_port_is_loopback(const struct weft_port *port)
+{
+	return weft_address_is_loopback(&port->address);
+}
 
 static inline bool weft_port_uses_ud(const struct weft_port *port,
 				     const struct weft_settings *settings)
@@ -74,6 +83,9 @@ bool weft_verbs_has_devices(void);
 /* After an error, addresses may be missing. */
 int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_ports *ports);
 
+/* An entry for each address of each network interface, but for loopback and link-local ones. */
+int weft_list_interfaces(const struct weft_settings *settings, struct weft_ports *ports);
+
 /* Leaves one entry for each other port that can be a rail beside this one, the nearest first. */
 void weft_ports_keep_neighbours(struct weft_ports *ports, const struct weft_port *own);
 
@@ -83,6 +95,8 @@ enum weft_reach {
 	WEFT_REACH_SUBNET,
 };
 
+bool weft_port_shares_subnet(const struct weft_port *port, const struct weft_address *address);
+
 /* Outside the port's subnet, it asks the kernel. Nothing is sent. */
 enum weft_reach weft_port_reach(const struct weft_port *port, const struct weft_address *address);
 
@@ -91,8 +105,8 @@ struct weft_complaint {
 };
 
 /* False if FI_WEFT_DEVICES names what does not exist, or asks for nothing that is usable. */
-bool weft_ports_check_choice(const struct weft_ports *ports, const char *devices,
-			     struct weft_complaint *complaint);
+bool weft_ports_check_choice(const struct weft_ports *ports, const struct weft_ports *interfaces,
+			     const char *devices, struct weft_complaint *complaint);
 
 /* The type-of-service byte that the site has chosen for rdma_cm, or 0. */
 uint8_t weft_port_default_class(const struct weft_port *port);

@@ -37,13 +37,16 @@ struct weft_caps {
 	const struct weft_backend *backend;
 };
 
+/* The iface that goes through the kernel, by whichever route that has. It is the last resort. */
+#define WEFT_SOCKET_RAIL WEFT_MAX_RAILS
+
 struct weft_iface {
 	const struct weft_transport *ops;
 	struct weft_iface *next; /* Of its worker's. */
-	enum fi_weft_transport transport;
+	enum weft_transport_id transport;
 	struct weft_caps caps;
 	const struct weft_port *port; /* NULL for shared memory. */
-	uint8_t rail; /* Its number among those of its transport. */
+	uint8_t rail; /* Its number among the RDMA ports, or WEFT_SOCKET_RAIL. */
 	size_t stray_queues; /* Those of the NIC that closed lanes still hold, and probes. */
 	struct weft_ud_address ud_address; /* Empty unless it also connects by those. */
 };
@@ -55,7 +58,7 @@ enum weft_get_method {
 };
 
 struct weft_lane {
-	enum fi_weft_transport transport; /* For the fast path's switch, and for statistics. */
+	enum weft_transport_id transport; /* For the fast path's switch, and for statistics. */
 	bool is_loop; /* From an endpoint to itself. */
 	void *owner; /* NULL once the lane is closed. */
 	struct weft_iface *iface;
@@ -68,6 +71,20 @@ struct weft_lane {
 	size_t in_flight, moved; /* In bytes. The owner may reduce the second. */
 };
 
+/* Whose calls a listener takes, where the network leaves a choice. */
+enum weft_scope {
+	WEFT_AT_ITS_ADDRESS,
+	WEFT_AT_EVERY_IP, /* Only where callers must prove a secret. */
+	WEFT_FROM_THIS_HOST, /* The program has asked for the loopback address. */
+};
+
+struct weft_claim {
+	unsigned transports;
+	enum weft_service service;
+	enum weft_scope scope;
+	size_t ports; /* As in the settings. */
+};
+
 /* One transport's claim on an address. It belongs to no domain. */
 struct weft_listener {
 	struct weft_watch watch;
@@ -76,7 +93,7 @@ struct weft_listener {
 
 /* A peer's request for a lane. It belongs to no domain, and accepting or rejecting frees it. */
 struct weft_connreq {
-	enum fi_weft_transport transport;
+	enum weft_transport_id transport;
 	struct weft_address from; /* Only the IP is meaningful. */
 	struct weft_address to; /* Which of the listener's addresses the peer has called. */
 	struct weft_ud_address ud_address; /* The caller's, if it has called by ours. */
@@ -86,9 +103,17 @@ struct weft_connreq {
 
 	/* The layers above fill in the rest. */
 	bool is_patient; /* See weft_connect_params. */
-	struct weft_address source; /* `from`, before the caller's own word has replaced that. */
+	struct weft_address source; /* Where it has really come from, unless a transport says. */
 	struct weft_session_key key;
 	uint64_t ticket; /* If it is odd. */
+};
+
+/* What calls have found out about a host's routes. The sets have a bit for each route. */
+struct weft_known_routes {
+	struct weft_routes list;
+	uint8_t best; /* The one that has worked last. */
+	uint8_t proven; /* An endpoint of that host has answered there. */
+	uint8_t errors[1 + WEFT_MAX_ROUTES]; /* Of the last call by each. */
 };
 
 struct weft_connect_params {
@@ -96,6 +121,8 @@ struct weft_connect_params {
 	const struct weft_address *from, *to;
 	const struct weft_address *from_rail; /* In place of the first on a NIC, or NULL. */
 	struct weft_ud_address ud_address;
+	struct weft_known_routes *routes; /* NULL, or valid until the lane is up or closed. */
+	uint16_t listening_port; /* The peer's, for a probe that a firewall keeps from port 0. */
 	bool is_knock; /* It will be refused, so it needs nothing that carries packets. */
 	bool to_this_host; /* Then a listener on the wildcard address will do. */
 	const struct weft_private_data *private_data;
@@ -184,6 +211,7 @@ static inline uint32_t weft_psn_distance(uint32_t from, uint32_t to)
 
 /* It starts zeroed. */
 struct weft_salvage_cursor {
+	struct weft_list *place;
 	uint32_t done;
 };
 
@@ -201,7 +229,7 @@ struct weft_connection_ops {
 	 * Claims an address, or with a host's digest that port of every IP, and fills in a port of
 	 * 0. Requests are refused until `listen`.
 	 */
-	int (*bind)(enum weft_service service, struct weft_address *address,
+	int (*bind)(const struct weft_claim *claim, struct weft_address *address,
 		    struct weft_listener **listener);
 	int (*listen)(struct weft_listener *listener, struct weft_poller *poller);
 	void (*unbind)(struct weft_listener *listener);
@@ -255,42 +283,60 @@ struct weft_shared_memory_ops {
 	void (*note_revocation)(struct weft_lane *lane);
 };
 
-/* Where a device carries the packets, and each port has an iface. */
-struct weft_nic_ops {
-	/* Whether a request has come in on the iface's port. */
-	bool (*is_called)(const struct weft_iface *iface, const struct weft_connreq *connreq);
+/* Where a network carries the packets. */
+struct weft_network_ops {
 	void (*flush)(struct weft_iface *iface);
-	/* Has the peer's NIC acknowledge something. If it does not, the lane fails. */
+	/* Has the peer's host acknowledge something. If it does not, the lane fails. */
 	void (*keepalive)(struct weft_lane *lane);
-	/* For a lane that is about to close: what it sends from now on wakes the peer's agent. */
-	void (*hasten)(struct weft_lane *lane);
+	/*
+	 * For a lane that is about to close: what it sends from now on wakes the peer's agent. That
+	 * may take a call to the port at which the peer listens, which is 0 if there is none.
+	 */
+	void (*hasten)(struct weft_lane *lane, uint16_t listening_port);
 	/* What is wrong on our own side, if anything. It may take a system call. */
 	enum weft_cause (*diagnose)(struct weft_iface *iface);
-	/* Frees what closed lanes have left. Returns when it next wants to be called. */
-	uint64_t (*tidy)(struct weft_iface *iface, uint64_t now_ms);
 	void (*add_use)(struct weft_iface *iface, struct weft_pool_use *use);
 };
 
-struct weft_rma_ops {
+/* Where that has RDMA, and each port has an iface. */
+struct weft_nic_ops {
 	/*
 	 * Hands the NIC a request, which ends a part of its completion once it is delivered.
 	 * Returns -FI_EAGAIN without room, and -FI_ENOKEY if this rail cannot do it.
 	 */
 	int (*post)(struct weft_lane *lane, const struct weft_wr *wr);
+	/* Whether the peer has read or written since we last asked. That then counts as a use. */
+	bool (*was_accessed)(struct weft_lane *lane);
+	/* The number of the packet that a stopped lane would have taken next, if that is known. */
+	uint32_t (*expected_psn)(struct weft_lane *lane);
+	/* Whether a request has come in on the iface's port. */
+	bool (*is_called)(const struct weft_iface *iface, const struct weft_connreq *connreq);
+	/* Frees what closed lanes have left. Returns when it next wants to be called. */
+	uint64_t (*tidy)(struct weft_iface *iface, uint64_t now_ms);
 };
 
 /* Where a lane can break while both ends live. */
 struct weft_salvage_ops {
 	struct weft_lane_counters (*counters)(const struct weft_lane *lane);
-	/* Whether the peer has read or written since we last asked. That then counts as a use. */
-	bool (*was_accessed)(struct weft_lane *lane);
 	/* Ends all traffic. True once polling can find all that has arrived. */
 	bool (*stop)(struct weft_lane *lane);
-	/* Gives, oldest first, what may not have arrived. Its bytes go with the lane. */
+	/* Gives, oldest first, what may not have arrived. Its bytes last until the next call. */
 	bool (*next)(const struct weft_lane *lane, struct weft_salvage_cursor *cursor,
 		     struct weft_wr *wr);
-	/* The number of the packet that a stopped lane would have taken next, if that is known. */
-	uint32_t (*expected_psn)(struct weft_lane *lane);
+	/* Makes such a request again, on a lane of any transport. It fails as `post` does. */
+	int (*repeat)(struct weft_lane *lane, const struct weft_wr *wr);
+};
+
+/* Where long payloads can leave from the buffers that they are in. */
+struct weft_loan_ops {
+	/*
+	 * Sends the first of these bytes as packets of WEFT_SEND_PAYLOAD, whose headers differ only
+	 * in the offset in `second`. Returns how many it has taken, or 0 without room.
+	 */
+	size_t (*lend)(struct weft_lane *lane, const struct weft_header *header, struct iovec bytes,
+		       const void *lender);
+	/* Copies what it still needs of a lender's. Without memory it breaks the lane: false. */
+	bool (*recall)(struct weft_lane *lane, const void *lender);
 };
 
 /* All datagrams arrive on one UD lane, and the lanes to peers send through it. */
@@ -314,9 +360,10 @@ struct weft_transport {
 	void (*destroy)(struct weft_iface *iface);
 
 	const struct weft_shared_memory_ops *shared_memory;
+	const struct weft_network_ops *network;
 	const struct weft_nic_ops *nic;
-	const struct weft_rma_ops *rma;
 	const struct weft_salvage_ops *salvage;
+	const struct weft_loan_ops *loans;
 	const struct weft_datagram_ops *datagrams;
 	const struct weft_ud_setup_ops *ud_setup;
 };
@@ -329,6 +376,14 @@ static inline const struct weft_caps *weft_lane_caps(const struct weft_lane *lan
 static inline const struct weft_transport *weft_lane_ops(const struct weft_lane *lane)
 {
 	return lane->iface->ops;
+}
+
+/* As a NIC's `post`. Work that began on one may find its session on sockets. */
+WEFT_INLINE int weft_lane_post(struct weft_lane *lane, const struct weft_wr *wr)
+{
+	const struct weft_nic_ops *nic = weft_lane_ops(lane)->nic;
+
+	return weft_likely(nic) ? nic->post(lane, wr) : -FI_ENOKEY;
 }
 
 /* Copies a part of a buffer to the start of the room that `reserve` has found. */
@@ -370,8 +425,16 @@ static inline int weft_lane_hand_over(struct weft_lane *lane, int status, struct
 	return status;
 }
 
+/* What an endpoint has had on each transport. */
+struct weft_traffic {
+	struct fi_weft_traffic sent[WEFT_TRANSPORT_COUNT][FI_WEFT_PROTOCOL_COUNT];
+	struct fi_weft_traffic received[WEFT_TRANSPORT_COUNT][FI_WEFT_PROTOCOL_COUNT];
+	uint64_t connections[WEFT_TRANSPORT_COUNT];
+	uint64_t fallbacks, failovers, returns; /* As in struct fi_weft_tcp. */
+};
+
 WEFT_INLINE void weft_traffic_add(struct fi_weft_traffic table[][FI_WEFT_PROTOCOL_COUNT],
-				  enum fi_weft_transport transport, enum fi_weft_protocol protocol,
+				  enum weft_transport_id transport, enum fi_weft_protocol protocol,
 				  size_t bytes)
 {
 	table[transport][protocol].messages++;

@@ -5,9 +5,6 @@
 #include "weft/transport/port.h"
 #include "weft/transport/transport.h"
 
-/* The largest payload of a packet on a connection. It is part of the wire protocol. */
-#define WEFT_VERBS_MAX_PAYLOAD (8 * WEFT_KIB)
-
 extern const struct weft_transport weft_verbs_transport;
 
 /* A domain's memory domain is a back end of its memory, and is closed after that. */

@@ -21,7 +21,23 @@ static struct weft_name name_of(const struct weft_ep *ep)
 
 	return (struct weft_name){.address = local->address,
 				  .ud_address = weft_local_ud_address(local),
-				  .secret = local->gate.secret};
+				  .secret = local->gate.secret,
+				  .routes = weft_local_routes(local)};
+}
+
+static size_t context_count(const struct weft_ep *ep)
+{
+	return ep->slots ? weft_ep_endpoint_count(ep) : 1;
+}
+
+static struct weft_local *local_at(const struct weft_ep *ep, size_t index)
+{
+	return &(ep->slots ? ep->slots[index].endpoint : ep->endpoint)->base.local;
+}
+
+static bool is_guarded(const struct weft_ep *ep, const struct weft_name *wanted)
+{
+	return !wanted->address.port && !ep->domain->settings.admit_all;
 }
 
 /*
@@ -34,21 +50,30 @@ static void guard(struct weft_ep *ep, const struct weft_name *wanted)
 	unsigned bits = 0;
 
 	name.secret = (struct weft_secret){0};
-	if (!wanted->address.port && !ep->domain->settings.admit_all)
+	if (is_guarded(ep, wanted))
 		bits = weft_name_draw_secret(&name, has_long_name(ep));
 	else if (wanted->secret.kind == WEFT_LONG_SECRET || !name.ud_address.queue_pair)
 		name.secret = wanted->secret;
-	for (size_t i = 0; i < (ep->slots ? weft_ep_endpoint_count(ep) : 1); i++) {
-		struct weft_endpoint *endpoint = ep->slots ? ep->slots[i].endpoint : ep->endpoint;
-
-		endpoint->base.local.gate.secret = name.secret;
-		endpoint->base.local.gate.secret_bits = (uint8_t)bits;
+	for (size_t i = 0; i < context_count(ep); i++) {
+		local_at(ep, i)->gate.secret = name.secret;
+		local_at(ep, i)->gate.secret_bits = (uint8_t)bits;
 	}
 }
 
-/* A connected endpoint takes no callers, and a datagram proves nothing. */
-static int set_name(struct weft_ep *ep, const struct weft_name *wanted)
+/* One that takes only callers with a proof can do so on any network, and so outlive its own. */
+static void set_scope(struct weft_ep *ep, const struct weft_name *wanted, enum weft_scope scope)
 {
+	if (scope == WEFT_AT_ITS_ADDRESS &&
+	    (ep->type == FI_EP_MSG || (ep->type == FI_EP_RDM && is_guarded(ep, wanted))))
+		scope = WEFT_AT_EVERY_IP;
+	for (size_t i = 0; i < context_count(ep); i++)
+		local_at(ep, i)->scope = scope;
+}
+
+/* A connected endpoint takes no callers, and a datagram proves nothing. */
+static int set_name(struct weft_ep *ep, const struct weft_name *wanted, enum weft_scope scope)
+{
+	set_scope(ep, wanted, scope);
 	int status = ep->slots ? weft_sep_set_address(ep, &wanted->address)
 			       : weft_endpoint_set_address(ep->endpoint, &wanted->address);
 
@@ -59,7 +84,9 @@ static int set_name(struct weft_ep *ep, const struct weft_name *wanted)
 
 int weft_ep_claim_address(struct weft_ep *ep)
 {
-	return weft_endpoint_address(ep->endpoint)->family ? 0 : set_name(ep, &ep->wanted_name);
+	return weft_endpoint_address(ep->endpoint)->family
+		       ? 0
+		       : set_name(ep, &ep->wanted_name, ep->wanted_scope);
 }
 
 static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
@@ -75,7 +102,7 @@ static int cm_setname(struct fid *fid, void *sockaddr, size_t length)
 		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 				   "cannot rename an endpoint that is enabled");
 	weft_domain_lock(ep->domain);
-	status = set_name(ep, &name);
+	status = set_name(ep, &name, weft_scope_of(sockaddr, length));
 	weft_domain_unlock(ep->domain);
 	return status;
 }

@@ -169,6 +169,7 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 		.is_scalable = ep->fid.fid.fclass == FI_CLASS_SEP,
 		.counts_remote = ep->caps & FI_RMA_EVENT,
 		.remote_access = ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)};
+	ep->wanted_scope = weft_scope_of(info->src_addr, info->src_addrlen);
 	status = weft_attributes_job_key(info, &attr->job_key);
 	return status ? status : weft_info_source(info, &ep->domain->port, &ep->wanted_name);
 }

@@ -9,7 +9,7 @@ struct weft_pep {
 	struct weft_fabric *fabric;
 	struct fi_info *info;
 	struct weft_port port;
-	unsigned transports;
+	struct weft_claim claim;
 
 	struct weft_eq *eq;
 	struct weft_eq_source source;
@@ -82,8 +82,7 @@ static void progress_for_eq(struct weft_eq_source *source)
 /* The caller holds the mutex. */
 static int claim(struct weft_pep *pep, struct weft_address address)
 {
-	int status =
-		weft_listeners_bind(&pep->listeners, pep->transports, WEFT_CONNECTED, &address);
+	int status = weft_listeners_bind(&pep->listeners, pep->claim, &address);
 
 	if (!status)
 		pep->address = pep->listeners.address;
@@ -113,6 +112,7 @@ static int pep_setname(struct fid *fid, void *sockaddr, size_t length)
 	if (status)
 		return status;
 	pthread_mutex_lock(&pep->mutex);
+	pep->claim.scope = weft_scope_of(sockaddr, length);
 	status = pep->listening ? weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 					      "cannot rename an endpoint that listens")
 				: claim(pep, name.address);
@@ -245,7 +245,9 @@ static int start(struct weft_pep *pep, const struct fi_info *info)
 	if (status)
 		return status;
 	pep->address = name.address;
-	pep->transports = weft_transports_for(&pep->port, &settings);
+	pep->claim = (struct weft_claim){weft_transports_for(&pep->port, &settings), WEFT_CONNECTED,
+					 weft_scope_of(info->src_addr, info->src_addrlen),
+					 settings.tcp_ports};
 	pep->info = fi_dupinfo(info);
 	return pep->info ? 0 : -FI_ENOMEM;
 }

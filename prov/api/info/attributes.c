@@ -292,7 +292,7 @@ static void admit_reach(struct fi_info *info, const struct weft_port *port,
 {
 	uint64_t asked = hints->caps | (hints->domain_attr ? hints->domain_attr->caps : 0);
 
-	if (*port->device || asked & FI_REMOTE_COMM)
+	if (!weft_port_is_loopback(port) || asked & FI_REMOTE_COMM)
 		return;
 	info->caps &= ~FI_REMOTE_COMM;
 	info->domain_attr->caps &= ~FI_REMOTE_COMM;

@@ -14,6 +14,7 @@
 struct query {
 	int family;
 	bool has_long_names; /* Then it is for FI_EP_RDM. */
+	bool may_use_tcp;
 	struct weft_name source, destination;
 	const char *domain_name, *fabric_name;
 	bool any_port_is_near; /* To a destination on this host, and not only the one that has it.
@@ -26,48 +27,74 @@ struct port_list {
 };
 
 /* Like a wrong value of any other setting, a wrong choice of devices is always told. */
-static int list_rdma_ports(const struct weft_settings *settings, struct port_list *list)
+static int find_networks(const struct weft_settings *settings, struct weft_ports *rdma,
+			 struct weft_ports *interfaces)
 {
 	struct weft_complaint complaint;
-	struct weft_ports found;
-	int status = weft_verbs_list_ports(settings, &found);
+	int status = settings->transports & WEFT_VERBS ? weft_verbs_list_ports(settings, rdma) : 0;
 
-	*list = (struct port_list){found.entries, found.usable};
 	if (status == -FI_ENOMEM || status == -FI_EMFILE)
 		return status;
-	if (weft_ports_check_choice(&found, settings->devices, &complaint))
-		return 0;
+	status = settings->transports & WEFT_TCP ? weft_list_interfaces(settings, interfaces) : 0;
+	if (status || settings->transports == WEFT_SHM ||
+	    weft_ports_check_choice(rdma, interfaces, settings->devices, &complaint))
+		return status;
 	weft_tell(FI_LOG_WARN, FI_LOG_CORE, "%s", complaint.text);
 	return -FI_EINVAL;
 }
 
-static int list_ports(const struct weft_settings *settings, int family, struct port_list *list)
+static struct weft_port loopback_port(const struct weft_settings *settings, int family,
+				      uint32_t host)
+{
+	struct weft_port port = settings->transports & WEFT_SHM
+					? (struct weft_port){.name = SHM_NAME, .fabric = {SHM_NAME}}
+					: (struct weft_port){.name = "lo", .fabric = {"lo"}};
+
+	port.address = weft_address_loopback(family);
+	port.address.host = host;
+	return port;
+}
+
+/* RDMA ports come first, then the interfaces, and without RDMA the loopback domain. */
+static int gather_ports(const struct weft_settings *settings, const struct query *query,
+			const struct weft_ports *rdma, const struct weft_ports *interfaces,
+			struct port_list *list)
 {
 	uint32_t host = weft_host_digest();
-	int status = 0;
 
-	*list = (struct port_list){0};
-	if (settings->transports & WEFT_VERBS)
-		status = list_rdma_ports(settings, list);
-	for (size_t i = 0; i < list->count; i++)
-		list->ports[i].host = host;
-	if (list->count && !status)
-		return 0;
-	free(list->ports);
-	if (status)
-		return status;
-	if (!(settings->transports & WEFT_SHM))
-		return weft_refuse(FI_ENODATA, FI_LOG_CORE,
-				   "FI_WEFT_TRANSPORTS is verbs, and no RDMA port is usable");
-	list->ports = malloc(sizeof(*list->ports));
+	list->ports = calloc(rdma->usable + interfaces->usable + 1, sizeof(*list->ports));
 	if (!list->ports)
 		return -FI_ENOMEM;
-	list->ports[list->count++] = (struct weft_port){.name = SHM_NAME,
-							.fabric = {SHM_NAME},
-							.address = weft_address_loopback(family),
-							.host = host};
-	list->ports->address.host = host;
-	return 0;
+	for (size_t i = 0; i < rdma->usable; i++)
+		list->ports[list->count++] = rdma->entries[i];
+	for (size_t i = 0; query->may_use_tcp && i < interfaces->usable; i++)
+		list->ports[list->count++] = interfaces->entries[i];
+	if (!rdma->usable &&
+	    settings->transports & (query->may_use_tcp ? WEFT_SHM | WEFT_TCP : WEFT_SHM))
+		list->ports[list->count++] = loopback_port(settings, query->family, host);
+	for (size_t i = 0; i < list->count; i++)
+		list->ports[i].host = host;
+	if (list->count)
+		return 0;
+	free(list->ports);
+	if (settings->transports & WEFT_TCP)
+		return -FI_ENODATA;
+	return weft_refuse(FI_ENODATA, FI_LOG_CORE,
+			   "FI_WEFT_TRANSPORTS is verbs, and no RDMA port is usable");
+}
+
+static int list_ports(const struct weft_settings *settings, const struct query *query,
+		      struct port_list *list)
+{
+	struct weft_ports rdma = {0}, interfaces = {0};
+	int status = find_networks(settings, &rdma, &interfaces);
+
+	*list = (struct port_list){0};
+	if (!status)
+		status = gather_ports(settings, query, &rdma, &interfaces, list);
+	free(rdma.entries);
+	free(interfaces.entries);
+	return status;
 }
 
 static bool leads_to(const struct weft_port *port, const struct query *query)
@@ -92,7 +119,7 @@ static bool leads_to(const struct weft_port *port, const struct query *query)
 static bool is_in_fabric(const struct weft_port *port, const char *name)
 {
 	return !strcmp(name, port->fabric.text) ||
-	       (*port->device && !strcmp(name, weft_port_subnet(port).text));
+	       (!weft_port_is_loopback(port) && !strcmp(name, weft_port_subnet(port).text));
 }
 
 static bool suits(const struct weft_port *port, const struct query *query)
@@ -112,12 +139,16 @@ static bool is_listed(const struct port_list *list, const char *name)
 	return false;
 }
 
-/* Keeps one address of each port, since MPIs spread ranks over entries that look alike. */
+/*
+ * Keeps one address of each port, since MPIs spread ranks over entries that look alike. For the
+ * same reason, no interface is listed beside an RDMA port.
+ */
 static bool keep_suitable(struct port_list *list, size_t candidates, const struct query *query)
 {
 	list->count = 0;
 	for (size_t i = 0; i < candidates; i++)
-		if (!is_listed(list, list->ports[i].name) && suits(&list->ports[i], query))
+		if ((!list->count || !*list->ports->device || *list->ports[i].device) &&
+		    !is_listed(list, list->ports[i].name) && suits(&list->ports[i], query))
 			list->ports[list->count++] = list->ports[i];
 	return list->count;
 }
@@ -125,7 +156,7 @@ static bool keep_suitable(struct port_list *list, size_t candidates, const struc
 static int choose_ports(const struct weft_settings *settings, const struct query *query,
 			struct port_list *list)
 {
-	int status = list_ports(settings, query->family, list);
+	int status = list_ports(settings, query, list);
 	size_t candidates = list->count;
 	struct query lenient = *query;
 
@@ -212,9 +243,13 @@ static int read_query(const char *node, const char *service, uint64_t flags,
 static struct weft_address choose_source(const struct weft_port *port, enum fi_ep_type type,
 					 const struct query *query)
 {
+	/* See weft_scope_of. */
+	if (!*port->device && !weft_port_is_loopback(port) &&
+	    weft_address_is_loopback(&query->source.address))
+		return query->source.address;
 	if (query->source.address.family)
 		return weft_port_source(port, type, &query->source.address);
-	if (*port->device || !query->destination.address.family)
+	if (!weft_port_is_loopback(port) || !query->destination.address.family)
 		return port->address;
 	struct weft_address source = weft_port_place(port, type, &query->destination.address);
 	source.port = 0;
@@ -279,7 +314,8 @@ static int find_ports(const char *node, const char *service, uint64_t flags,
 	int status = -FI_ENODATA;
 
 	for (size_t i = 0; i < count && status == -FI_ENODATA; i++) {
-		*query = (struct query){.family = families[i]};
+		*query = (struct query){.family = families[i],
+					.may_use_tcp = weft_selection_is_weft(settings, hints)};
 		status = read_query(node, service, flags, hints, query);
 		if (!status)
 			status = choose_ports(settings, query, list);
@@ -303,8 +339,10 @@ int weft_getinfo(uint32_t version, const char *node, const char *service, uint64
 	if (status)
 		return status;
 	query.has_long_names |= weft_quirk_lengthens_names(&settings, hints);
+	if (!*list.ports->device && list.count > 1 && weft_quirk_keeps_to_one_interface(&settings))
+		list.count = 1;
 	weft_quirk_steer(&settings, hints, list.ports, list.count);
-	if (*list.ports->device || weft_selection_admits_local(&settings, hints))
+	if (!weft_port_is_loopback(list.ports) || weft_selection_admits_local(&settings, hints))
 		status = list_entries(&list, &query, &settings, version, hints, info);
 	free(list.ports);
 	if (!status)
@@ -318,7 +356,7 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 		   struct weft_port *port)
 {
 	struct port_list list;
-	struct query query = {0};
+	struct query query = {.may_use_tcp = true};
 	int status = read_query(NULL, NULL, 0, info, &query);
 
 	if (!status) {
@@ -336,7 +374,8 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 
 int weft_info_move(struct fi_info *info, const struct weft_address *source)
 {
-	struct query query = {.family = source->family, .source.address = *source};
+	struct query query = {
+		.family = source->family, .may_use_tcp = true, .source.address = *source};
 	struct weft_settings settings;
 	struct port_list list;
 

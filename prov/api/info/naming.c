@@ -16,8 +16,9 @@ struct weft_address weft_port_localize_among(const struct weft_port *port,
 	own.port = name->port;
 	if (weft_hosts_differ(name->host, port->host))
 		return weft_address_identity(name);
-	/* The shared-memory domain has one address, which stands for all of the host's. */
-	if (says_this_host(name) || (!*port->device && weft_host_ips_contain(ips, name)))
+	/* The loopback domain has one address, which stands for all of the host's. */
+	if (says_this_host(name) ||
+	    (weft_port_is_loopback(port) && weft_host_ips_contain(ips, name)))
 		return own;
 	return weft_address_identity(name);
 }
@@ -74,8 +75,8 @@ static bool is_of_this_host(const struct weft_port *port, const struct weft_addr
 
 	if (weft_port_has(port, name))
 		return true;
-	return *port->device && !says_this_host(name) && !weft_route_find(name, &route) &&
-	       route.local;
+	return !weft_port_is_loopback(port) && !says_this_host(name) &&
+	       !weft_route_find(name, &route) && route.local;
 }
 
 static int import_name(const struct weft_port *port, const void *bytes, size_t length, bool is_long,
@@ -86,6 +87,17 @@ static int import_name(const struct weft_port *port, const void *bytes, size_t l
 		return 0;
 	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "the name is not a %s of the domain's family",
 			   is_long ? "long name" : "socket address");
+}
+
+/* Whoever asks for the loopback address means to stay off the network, whatever it is mapped to. */
+enum weft_scope weft_scope_of(const void *sockaddr, size_t length)
+{
+	struct weft_address address;
+
+	return !weft_address_import(&address, sockaddr, length) &&
+			       weft_address_is_loopback(&address)
+		       ? WEFT_FROM_THIS_HOST
+		       : WEFT_AT_ITS_ADDRESS;
 }
 
 int weft_peer_name_in(const struct weft_port *port, const void *sockaddr, size_t length,

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Who is offered the shared-memory domain. It reaches no other host, but Open MPI asks for
- * FI_REMOTE_COMM even for a job on one. So it is granted that, to those who have chosen weft.
+ * Who is offered what. Installing weft must not take a program from libfabric's tcp provider, so
+ * the domains for TCP are for those who have chosen weft. The shared-memory domain reaches no other
+ * host, but Open MPI asks for FI_REMOTE_COMM even for a job on one. So it is granted that, to those
+ * who have chosen weft.
  */
 #include <strings.h>
 
@@ -26,7 +28,7 @@ bool weft_list_names_weft(const char *list)
 	return list && *list != '^' && names_weft(list, ",");
 }
 
-static bool is_chosen(const struct weft_settings *settings, const struct fi_info *hints)
+bool weft_selection_is_weft(const struct weft_settings *settings, const struct fi_info *hints)
 {
 	char *providers = NULL;
 
@@ -43,10 +45,10 @@ bool weft_selection_admits_local(const struct weft_settings *settings, const str
 	bool may_leave_host = caps & FI_REMOTE_COMM ||
 			      (!(caps & FI_LOCAL_COMM) && weft_quirk_may_leave_host(settings));
 
-	if (!may_leave_host || is_chosen(settings, hints))
+	if (!may_leave_host || weft_selection_is_weft(settings, hints))
 		return true;
 	weft_info(
 		FI_LOG_CORE,
-		"without an RDMA port weft reaches no other host; to use it all the same, set FI_PROVIDER=weft");
+		"without an RDMA port, weft reaches other hosts only for those who choose it; set FI_PROVIDER=weft");
 	return false;
 }

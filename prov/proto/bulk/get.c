@@ -250,10 +250,38 @@ void weft_bulk_get(struct weft_session *session, struct weft_bulk *bulk,
 	choose_method(get, descs);
 }
 
+static struct weft_bulk_get *get_for(const struct weft_session *session,
+				     const struct weft_header *header)
+{
+	return header->type == WEFT_PUSH
+		       ? weft_bulk_find_get(session, header->first)
+		       : weft_pool_resolve(weft_session_pool(session, WEFT_POOL_BULK_GETS),
+					   header->first);
+}
+
+static struct iovec room_of(const struct weft_bulk_get *get)
+{
+	struct weft_iov rest;
+
+	weft_iov_slice(get->buffer, get->moved, get->length - get->moved, &rest);
+	return rest.count ? *rest.iov : (struct iovec){0};
+}
+
+struct iovec weft_bulk_room(const struct weft_session *session, const struct weft_header *header)
+{
+	const struct weft_bulk_get *get = get_for(session, header);
+
+	return get && get->session == session && get->streaming && header->second == get->moved &&
+			       !get->buffer->on_device
+		       ? room_of(get)
+		       : (struct iovec){0};
+}
+
 static int store(struct weft_bulk_get *get, const void *payload, size_t length)
 {
 	if (weft_likely(!get->buffer->on_device) || !length) {
-		weft_iov_write(get->buffer, get->moved, payload, length);
+		if (payload != room_of(get).iov_base)
+			weft_iov_write(get->buffer, get->moved, payload, length);
 		return 0;
 	}
 	int status =
@@ -264,11 +292,7 @@ static int store(struct weft_bulk_get *get, const void *payload, size_t length)
 bool weft_bulk_on_data(struct weft_session *session, const struct weft_header *header,
 		       const void *payload)
 {
-	struct weft_bulk_get *get =
-		header->type == WEFT_PUSH
-			? weft_bulk_find_get(session, header->first)
-			: weft_pool_resolve(weft_session_pool(session, WEFT_POOL_BULK_GETS),
-					    header->first);
+	struct weft_bulk_get *get = get_for(session, header);
 
 	/* We may have copied the rest, or given up, while this was on its way. */
 	if (!get)

@@ -11,11 +11,24 @@ static void count_open(struct weft_bulk_send *send, int change)
 	weft_session_ep(send->session)->pools->open_buffers += (size_t)change;
 }
 
+/* A lane that has gone has copied what it needed. */
+static void recall(struct weft_bulk_send *send)
+{
+	struct weft_lane *lane = weft_session_lane(send->session);
+	const struct weft_loan_ops *loans =
+		send->has_lent && lane ? weft_lane_ops(lane)->loans : NULL;
+
+	if (loans && !loans->recall(lane, send))
+		weft_session_fail(send->session, WEFT_NO_RESOURCES);
+	send->has_lent = false;
+}
+
 static void finish(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	struct weft_bulk_send *send = send_of(pending);
 
+	recall(send);
 	weft_pipeline_close(&send->pipeline);
 	weft_mrs_release(&send->mrs);
 	count_open(send, -send->is_open);
@@ -54,6 +67,7 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 
 	if (ops)
 		ops->revoke(weft_session_lane(send->session));
+	recall(send);
 	weft_pipeline_close(&send->pipeline);
 	count_open(send, -send->is_open);
 	send->is_open = send->streaming = false;
@@ -63,6 +77,14 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 	weft_complete(owner, failure);
 }
 
+static struct weft_header next_header(const struct weft_bulk_send *send, size_t length)
+{
+	return (struct weft_header){.type = send->is_pushed ? WEFT_PUSH : WEFT_DATA,
+				    .length = (uint16_t)length,
+				    .first = send->receiver,
+				    .second = send->sent};
+}
+
 /* Sends what fits a packet, of bytes in host memory that continue the stream from the offset on. */
 static bool send_next(struct weft_bulk_send *send, const struct weft_iov *bytes, size_t offset)
 {
@@ -70,15 +92,30 @@ static bool send_next(struct weft_bulk_send *send, const struct weft_iov *bytes,
 	size_t most = send->is_pushed && send->wanted <= WEFT_EAGER_MAX ? caps->segment_size
 									: caps->max_payload;
 	size_t length = weft_min(weft_min(send->wanted - send->sent, bytes->length - offset), most);
-	struct weft_header data = {.type = send->is_pushed ? WEFT_PUSH : WEFT_DATA,
-				   .length = (uint16_t)length,
-				   .first = send->receiver,
-				   .second = send->sent};
+	struct weft_header data = next_header(send, length);
 
 	if (!weft_session_try_segment(send->session, &data, bytes, offset, NULL))
 		return false;
 	send->sent += length;
 	return true;
+}
+
+/* Sends as much of the buffer as is contiguous, without a copy if the lane can. */
+static bool lend_next(struct weft_bulk_send *send)
+{
+	struct weft_lane *lane = weft_session_lane(send->session);
+	const struct weft_loan_ops *loans = weft_lane_ops(lane)->loans;
+	struct weft_iov rest;
+
+	if (loans)
+		weft_iov_slice(send->buffer, send->sent, send->wanted - send->sent, &rest);
+	if (!loans || rest.iov->iov_len <= WEFT_SEND_PAYLOAD)
+		return send_next(send, send->buffer, send->sent);
+	struct weft_header header = next_header(send, 0);
+	size_t length = loans->lend(lane, &header, *rest.iov, send);
+	send->has_lent = true;
+	send->sent += length;
+	return length;
 }
 
 static enum weft_progress end_stream(struct weft_bulk_send *send)
@@ -94,7 +131,7 @@ static enum weft_progress stream(WEFT_UNUSED struct weft_session *session,
 	struct weft_bulk_send *send = send_of(pending);
 
 	while (send->sent < send->wanted)
-		if (!send_next(send, send->buffer, send->sent))
+		if (!lend_next(send))
 			return WEFT_NO_ROOM;
 	return end_stream(send);
 }
@@ -175,7 +212,7 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 	if (offer.is_ipc || (send->is_open && !on_device) || send->mrs.count)
 		offer.pieces = *send->buffer;
 	/* If the lane moves to another rail meanwhile, the peer asks for a stream. */
-	if (send->mrs.count)
+	if (send->mrs.count && weft_session_iface(send->session)->ops->nic)
 		weft_mrs_share(&send->mrs,
 			       1U << weft_session_iface(send->session)->rail |
 				       weft_session_stripes_for(send->session, offer.length),

@@ -131,8 +131,7 @@ static enum weft_progress read_table(struct weft_session *session, struct weft_p
 	read.completion = &known->completion;
 	known->completion = (struct weft_completion){
 		.count = 1, .done = read.bytes == &known->chunk ? on_chunk : on_entry};
-	int status = weft_lane_ops(weft_session_lane(session))
-			     ->rma->post(weft_session_lane(session), &read);
+	int status = weft_lane_post(weft_session_lane(session), &read);
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
 	weft_list_remove(&pending->node);

@@ -239,7 +239,7 @@ static enum weft_progress post(struct weft_rma *rma)
 static bool awaits_key_table(const struct weft_session *session, const struct weft_rdma_peer *peer)
 {
 	return weft_session_peer_has_key_table(session) && !peer->has_told &&
-	       weft_lane_ops(weft_session_lane(session))->rma &&
+	       weft_lane_ops(weft_session_lane(session))->nic &&
 	       weft_session_local(session)->sessions->settings->verbs_direct_rma;
 }
 

@@ -21,6 +21,15 @@ void weft_rdma_on_down(struct weft_session *session, struct weft_rdma_peer *peer
 	*weft_session_flush_address(session) = (struct weft_nic_address){0};
 }
 
+void weft_rdma_on_lane(const struct weft_session *session, struct weft_rdma_peer *peer)
+{
+	peer->access = 0;
+	if (weft_session_iface(session)->ops->nic &&
+	    weft_session_local(session)->sessions->settings->verbs_direct_rma)
+		peer->access = (peer->may_read ? FI_REMOTE_READ : 0) |
+			       (peer->may_write ? FI_REMOTE_WRITE : 0);
+}
+
 /* An endpoint that counts what peers do, or forbids some of it, must see every operation. */
 static const struct weft_nic_address *table_for(const struct weft_base_ep *ep)
 {
@@ -37,7 +46,7 @@ void weft_rdma_announce(struct weft_session *session, struct weft_rdma_peer *pee
 	const struct weft_base_ep *ep = weft_session_ep(session);
 
 	if (peer->was_told || !ep->local.hello.has_key_table ||
-	    !weft_lane_ops(weft_session_lane(session))->rma)
+	    !weft_lane_ops(weft_session_lane(session))->nic)
 		return;
 	const struct weft_nic_address *table = table_for(ep);
 	struct weft_header header = {.type = WEFT_KEY_TABLE,
@@ -58,15 +67,16 @@ static bool on_key_table(struct weft_session *session, struct weft_rdma_peer *pe
 		return false;
 	memcpy(weft_session_flush_address(session), payload, header->length);
 	peer->has_told = true;
-	if (weft_session_local(session)->sessions->settings->verbs_direct_rma)
-		peer->access = header->first & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+	peer->may_read = header->first & FI_REMOTE_READ;
+	peer->may_write = header->first & FI_REMOTE_WRITE;
+	weft_rdma_on_lane(session, peer);
 	return true;
 }
 
 bool weft_rdma_on_packet(struct weft_session *session, struct weft_rdma_peer *peer,
 			 const struct weft_header *header, const void *payload)
 {
-	if (!weft_lane_ops(weft_session_lane(session))->rma)
+	if (!weft_lane_ops(weft_session_lane(session))->network)
 		return false;
 	if (weft_session_oldest(session, WEFT_Q_ORDERED))
 		weft_session_schedule(session);

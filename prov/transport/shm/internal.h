@@ -59,9 +59,6 @@ int weft_socket_open(enum weft_service service, const struct weft_address *addre
 /* The same for the listener at the peer's address, or else for one on the wildcard address. */
 int weft_socket_connect(const struct weft_connect_params *params);
 
-/* Returns a descriptor, or -1 and sets errno. */
-int weft_socket_accept(int listener);
-
 /* Returns -FI_EACCES if the other end belongs to another user. */
 int weft_socket_check_peer(int socket, pid_t *pid);
 
@@ -80,7 +77,7 @@ int weft_handshake_receive(int socket, struct weft_handshake *handshake,
 			   struct weft_private_data *private_data, int fds[WEFT_FD_COUNT]);
 
 /* The operations of struct weft_transport. */
-int weft_shm_bind(enum weft_service service, struct weft_address *address,
+int weft_shm_bind(const struct weft_claim *claim, struct weft_address *address,
 		  struct weft_listener **listener);
 int weft_shm_listen(struct weft_listener *listener, struct weft_poller *poller);
 void weft_shm_unbind(struct weft_listener *listener);

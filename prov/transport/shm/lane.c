@@ -27,7 +27,7 @@ static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 	if (!lane)
 		return NULL;
 	*lane = (struct weft_shm_lane){
-		.lane = {.transport = FI_WEFT_SHM, .owner = owner, .iface = &shm->iface},
+		.lane = {.transport = WEFT_OVER_SHM, .owner = owner, .iface = &shm->iface},
 		.shm = shm,
 		.bit = shm->next_bit++ % WEFT_DOORBELL_BITS,
 		.socket = -1,

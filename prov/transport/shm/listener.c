@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 
 #include "internal.h"
+#include "weft/base/fork.h"
 #include "weft/core/host.h"
 
 #define FIRST_FREE_PORT 32768
@@ -73,9 +74,10 @@ static int check_overlap(const struct weft_address *address)
 	return status;
 }
 
-int weft_shm_bind(enum weft_service service, struct weft_address *address,
+int weft_shm_bind(const struct weft_claim *claim, struct weft_address *address,
 		  struct weft_listener **result)
 {
+	enum weft_service service = claim->service;
 	struct weft_listener *listener;
 	int status = service == WEFT_CONNECTED && address->port ? check_overlap(address) : 0;
 
@@ -137,7 +139,7 @@ static void turn_away(struct weft_shm_listener *listener)
 {
 	weft_alert(FI_LOG_EP_CTRL, "no descriptor left for a local peer; raise ulimit -n");
 	weft_fd_close(listener->spare_fd);
-	weft_socket_close(weft_socket_accept(listener->socket));
+	weft_socket_close(weft_withheld_accept(listener->socket));
 	keep_spare_fd(listener);
 }
 
@@ -208,7 +210,7 @@ static void make_room_for_caller(struct weft_shm_listener *listener)
 
 static struct weft_shm_connreq *accept_socket(struct weft_shm_listener *listener)
 {
-	int socket = weft_socket_accept(listener->socket);
+	int socket = weft_withheld_accept(listener->socket);
 
 	if (socket < 0) {
 		if (errno == EMFILE || errno == ENFILE)
@@ -221,7 +223,7 @@ static struct weft_shm_connreq *accept_socket(struct weft_shm_listener *listener
 		return NULL;
 	}
 	*connreq = (struct weft_shm_connreq){
-		.connreq = {.transport = FI_WEFT_SHM, .is_of_our_user = true},
+		.connreq = {.transport = WEFT_OVER_SHM, .is_of_our_user = true},
 		.fds = {-1, -1},
 		.socket = socket,
 		.listener = listener};

@@ -26,30 +26,9 @@ static socklen_t name_for(enum weft_service service, const struct weft_address *
 	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
 }
 
-/* Accepts from the listener, or makes a new socket if that is negative. Fails as they do. */
-static int create(int listener)
-{
-	const int flags = SOCK_CLOEXEC | SOCK_NONBLOCK;
-
-	weft_fork_block();
-	int fd = listener < 0 ? socket(AF_UNIX, SOCK_SEQPACKET | flags, 0)
-			      : accept4(listener, NULL, NULL, flags);
-	if (fd >= 0 && weft_fork_withhold(fd)) {
-		close(fd);
-		fd = -1;
-	}
-	weft_fork_unblock();
-	return fd;
-}
-
-int weft_socket_accept(int listener)
-{
-	return create(listener);
-}
-
 int weft_socket_open(enum weft_service service, const struct weft_address *address, bool binding)
 {
-	int fd = create(-1);
+	int fd = weft_withheld_socket(AF_UNIX, SOCK_SEQPACKET);
 	struct sockaddr_un name;
 	socklen_t length = name_for(service, address, &name);
 
@@ -105,10 +84,7 @@ void weft_socket_close(int socket)
 	if (socket < 0)
 		return;
 	shutdown(socket, SHUT_RDWR);
-	weft_fork_block();
-	weft_fork_forget(socket);
-	close(socket);
-	weft_fork_unblock();
+	weft_withheld_close(socket);
 }
 
 int weft_handshake_send(int socket, struct weft_handshake *handshake,

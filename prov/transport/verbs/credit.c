@@ -106,7 +106,7 @@ void weft_verbs_send_credit_messages(struct weft_verbs *verbs)
  * A peer that computes returns no credits, but its SRQ very likely has buffers to spare. Without
  * one, only a credit message can still wake its agent.
  */
-void weft_verbs_hasten(struct weft_lane *lane)
+void weft_verbs_hasten(struct weft_lane *lane, WEFT_UNUSED uint16_t listening_port)
 {
 	struct weft_qp *qp = weft_verbs_lane(lane)->qp;
 	bool must_wake = !qp->solicits && qp->credits <= 0 && !qp->must_not_start;

@@ -15,7 +15,7 @@
 static size_t affordable_lanes(const struct weft_verbs_md *md)
 {
 	size_t pinned = LEAST_PINNED_BY_A_LANE +
-			(md->wants_srq ? 0 : WEFT_VERBS_OWN_WINDOW * WEFT_VERBS_BUFFER_SIZE);
+			(md->wants_srq ? 0 : WEFT_VERBS_OWN_WINDOW * WEFT_SEND_SIZE);
 	size_t by_memory = weft_memlock_limit() / LANES_SHARE_OF_MEMLOCK / pinned;
 	size_t by_device = (size_t)md->device.max_qp / 2 / (size_t)sysconf(_SC_NPROCESSORS_ONLN);
 
@@ -35,7 +35,7 @@ static void prepare_rq_buffer(WEFT_UNUSED void *context, void *entry)
 static void init_pools(struct weft_verbs *verbs, struct weft_trimmer *trimmer)
 {
 	struct weft_pool_attr registered = {.name = "staging buffers",
-					    .entry_size = WEFT_VERBS_BUFFER_SIZE,
+					    .entry_size = WEFT_SEND_SIZE,
 					    .alignment = WEFT_CACHE_LINE,
 					    .region_entries = 32,
 					    .max_entries = WEFT_WR_RECEIVE,
@@ -133,12 +133,12 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		return -FI_ENOMEM;
 	verbs->md = WEFT_CONTAINER(md, struct weft_verbs_md, backend);
 	verbs->iface.ops = &weft_verbs_transport;
-	verbs->iface.transport = FI_WEFT_VERBS;
+	verbs->iface.transport = WEFT_OVER_VERBS;
 	verbs->iface.port = &verbs->md->port;
 	verbs->iface.rail = (uint8_t)md->slot;
 	verbs->iface.caps = (struct weft_caps){
-		.max_payload = WEFT_VERBS_MAX_PAYLOAD,
-		.segment_size = WEFT_VERBS_MAX_PAYLOAD,
+		.max_payload = WEFT_SEND_PAYLOAD,
+		.segment_size = WEFT_SEND_PAYLOAD,
 		.eager_limit = 32 * WEFT_KIB, /* Past this, RDMA is faster than copying twice. */
 		.needs_keepalive = true,
 		.has_get = true,
@@ -197,26 +197,27 @@ static void add_use(struct weft_iface *iface, struct weft_pool_use *use)
 	weft_pool_add_use(&weft_verbs_of(iface)->send_contexts, use);
 }
 
-static const struct weft_nic_ops nic_ops = {
-	.is_called = weft_verbs_is_called,
+static const struct weft_network_ops network_ops = {
 	.flush = weft_verbs_flush,
 	.keepalive = weft_verbs_keepalive,
 	.hasten = weft_verbs_hasten,
 	.diagnose = weft_verbs_diagnose,
-	.tidy = weft_verbs_tidy,
 	.add_use = add_use,
 };
 
-static const struct weft_rma_ops rma_ops = {
+static const struct weft_nic_ops nic_ops = {
 	.post = weft_verbs_post,
+	.was_accessed = weft_verbs_was_accessed,
+	.expected_psn = weft_verbs_expected_psn,
+	.is_called = weft_verbs_is_called,
+	.tidy = weft_verbs_tidy,
 };
 
 static const struct weft_salvage_ops salvage_ops = {
 	.counters = weft_verbs_counters,
-	.was_accessed = weft_verbs_was_accessed,
 	.stop = weft_verbs_stop_lane,
 	.next = weft_verbs_salvage,
-	.expected_psn = weft_verbs_expected_psn,
+	.repeat = weft_verbs_post,
 };
 
 static const struct weft_datagram_ops datagrams_ops = {
@@ -239,8 +240,8 @@ const struct weft_transport weft_verbs_transport = {
 			.close = weft_verbs_close},
 	.packets = {.reserve = weft_verbs_reserve, .commit = weft_verbs_commit, .arm = arm},
 	.destroy = destroy,
+	.network = &network_ops,
 	.nic = &nic_ops,
-	.rma = &rma_ops,
 	.salvage = &salvage_ops,
 	.datagrams = &datagrams_ops,
 	.ud_setup = &ud_setup_ops,

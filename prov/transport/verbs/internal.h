@@ -11,7 +11,6 @@
 #include "weft/transport/verbs.h"
 
 #define WEFT_VERBS_BATCH 16
-#define WEFT_VERBS_BUFFER_SIZE (sizeof(struct weft_header) + WEFT_VERBS_MAX_PAYLOAD)
 
 /* The buffers that an SRQ always has, and how many are posted again together. */
 #define WEFT_SRQ_BASE 256
@@ -62,7 +61,7 @@ struct weft_rq_buffer {
 	struct ibv_recv_wr request;
 	struct ibv_sge piece;
 	struct weft_rq *rq;
-	char bytes[WEFT_VERBS_BUFFER_SIZE];
+	char bytes[WEFT_SEND_SIZE];
 
 	struct weft_list node;
 	bool retiring; /* It is not to be posted again. */
@@ -422,7 +421,7 @@ bool weft_verbs_salvage(const struct weft_lane *lane, struct weft_salvage_cursor
 bool weft_qp_on_credit_message(struct weft_qp *qp, const struct weft_credit_message *message);
 void weft_verbs_send_credit_messages(struct weft_verbs *verbs);
 void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq);
-void weft_verbs_hasten(struct weft_lane *lane);
+void weft_verbs_hasten(struct weft_lane *lane, uint16_t listening_port);
 
 /* stall.c. The first holds the work that was just received behind what is held already. */
 void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);
@@ -447,7 +446,7 @@ void weft_verbs_close_channel(struct rdma_event_channel *channel);
 enum rdma_port_space weft_verbs_port_space(enum weft_service service);
 void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
 				  struct weft_private_data *data);
-int weft_verbs_bind(enum weft_service service, struct weft_address *address,
+int weft_verbs_bind(const struct weft_claim *claim, struct weft_address *address,
 		    struct weft_listener **listener);
 int weft_verbs_listen(struct weft_listener *listener, struct weft_poller *poller);
 void weft_verbs_unbind(struct weft_listener *listener);

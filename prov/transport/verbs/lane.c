@@ -16,9 +16,9 @@ int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_ve
 	if (!lane)
 		return status ? status : -FI_ENOMEM;
 	*lane = (struct weft_verbs_lane){
-		.lane = {.transport = FI_WEFT_VERBS, .owner = owner, .iface = &verbs->iface},
+		.lane = {.transport = WEFT_OVER_VERBS, .owner = owner, .iface = &verbs->iface},
 		.verbs = verbs,
-		.max_send = WEFT_VERBS_BUFFER_SIZE,
+		.max_send = WEFT_SEND_SIZE,
 		.send = {.sg_list = &lane->piece, .num_sge = 1, .opcode = IBV_WR_SEND}};
 	weft_list_init(&lane->closed_node);
 	*result = lane;

@@ -177,7 +177,7 @@ void weft_verbs_stop(struct weft_verbs *verbs)
 
 static size_t srq_depth(const struct weft_verbs *verbs)
 {
-	size_t affordable = weft_memlock_limit() / SRQ_SHARE_OF_MEMLOCK / WEFT_VERBS_BUFFER_SIZE;
+	size_t affordable = weft_memlock_limit() / SRQ_SHARE_OF_MEMLOCK / WEFT_SEND_SIZE;
 
 	return weft_min(weft_max(affordable, WEFT_SRQ_BASE),
 			weft_min(SRQ_DEPTH, (size_t)verbs->md->device.max_srq_wr));

@@ -46,7 +46,7 @@ Test(gpu_lifetime, on_the_double_a_handle_or_registration_is_made_once)
 		carry(from, to, GPU_LENGTH);
 	/* A handle that is refused is remembered too, but no NIC is asked for what is not offered.
 	 */
-	cr_assert_eq(openings(), !over_verbs() || tested_path() == FI_WEFT_DEVICE_NIC);
+	cr_assert_eq(openings(), over_shm() || tested_path() == FI_WEFT_DEVICE_NIC);
 }
 
 Test(gpu_lifetime, on_the_double_closing_in_mid_transfer_leaves_nothing_of_the_driver_s)

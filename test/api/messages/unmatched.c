@@ -94,15 +94,13 @@ Test(unmatched, it_does_so_however_many_peers_have_come_and_gone)
 	setenv("FI_WEFT_LINGER", "0", 1);
 	open_node(&b, (struct options){0});
 	for (int client = 0; client < (over_verbs() ? 30 : 1500); client++) {
-		uint64_t before =
-			stats_of(b.ep).received[tested_transport()][FI_WEFT_RENDEZVOUS].messages;
+		uint64_t before = traffic_of(b.ep).received[FI_WEFT_RENDEZVOUS].messages;
 
 		open_sender(&a);
 		POST(fi_tsend(a.ep, blank(client < 30 ? 32 * KIB : 1), client < 30 ? 32 * KIB : 1,
 			      NULL, a.peer, 1, NULL));
 		POST(send_word(&a, 1, FI_MATCH_COMPLETE));
-		AWAIT(stats_of(b.ep).received[tested_transport()][FI_WEFT_RENDEZVOUS].messages >
-		      before);
+		AWAIT(traffic_of(b.ep).received[FI_WEFT_RENDEZVOUS].messages > before);
 		close_node(&a);
 		most = stats_of(b.ep).unexpected_peak;
 		cr_assert_leq(most, 768 * KIB + 4 * KIB, "after %d clients", client);
@@ -157,7 +155,7 @@ static void expect_short_messages_to_be_taken(void)
 	for (uint64_t tag = 0; tag < 100; tag++)
 		POST(send_word(&a, tag, 0));
 	AWAIT(fi_cntr_read(a.sent) == 100);
-	EXPECT_RESULT(stats_of(a.ep).sent[tested_transport()][FI_WEFT_RENDEZVOUS].messages, 100);
+	EXPECT_RESULT(traffic_of(a.ep).sent[FI_WEFT_RENDEZVOUS].messages, 100);
 	for (uint64_t tag = 100; tag--;)
 		receive_word(tag);
 }
@@ -177,7 +175,7 @@ Test(unmatched, so_has_one_that_the_receiver_has_called)
 	OK(fi_tinject(b.ep, NULL, 0, introduce(&b, &a), 1));
 	a.paused = b.paused = true;
 	AWAIT((fi_cq_read(a.rx, NULL, 0), usleep(50000), fi_cq_read(b.rx, NULL, 0),
-	       stats_of(b.ep).connections[tested_transport()] == 4));
+	       traffic_of(b.ep).connections == 4));
 	b.paused = false;
 	drive_for_ms(200);
 	a.paused = false;

@@ -34,11 +34,19 @@ Test(info, lists_rdm_first_with_nothing_layered_on_top)
 		for (size_t i = 0; i < COUNT(types) - over_iwarp(); i++, info = info->next) {
 			cr_assert(info);
 			cr_assert_str_eq(info->fabric_attr->prov_name, "weft");
-			cr_assert_str_eq(info->domain_attr->name, over_verbs() ? "rxe0" : "shm");
+			cr_assert_str_eq(info->domain_attr->name, over_verbs() ? "rxe0"
+								  : over_tcp() ? "eth0"
+									       : "shm");
 			cr_assert_eq(info->ep_attr->type, types[i]);
 			cr_assert_eq(info->addr_format, FI_SOCKADDR_IN);
 			cr_assert_eq(info->mode, 0);
-			cr_assert_eq(!!(info->caps & FI_REMOTE_COMM), over_verbs());
+			cr_assert_eq(!!(info->caps & FI_REMOTE_COMM), !over_shm());
+			if (!over_tcp())
+				continue;
+			info = info->next;
+			cr_assert_str_eq(info->domain_attr->name, "lo");
+			cr_assert(info->ep_attr->type == types[i] &&
+				  !(info->caps & FI_REMOTE_COMM));
 		}
 		cr_assert_null(info);
 		fi_freeinfo(list);
@@ -132,10 +140,11 @@ Test(info, resolves_node_and_service)
 
 Test(info, a_wrong_setting_is_named_with_its_allowed_values)
 {
-	setenv("FI_WEFT_TRANSPORTS", "tcp", 1);
+	setenv("FI_WEFT_TRANSPORTS", "udp", 1);
 	setenv("FI_WEFT_UNEXPECTED_LIMIT", "lots", 1);
 	EXPECT_RESULT(ask(NULL, NULL), -FI_ENODATA);
-	cr_assert(LOGGED("FI_WEFT_TRANSPORTS is \"tcp\", but must be shm, verbs"));
+	cr_assert(LOGGED(
+		"FI_WEFT_TRANSPORTS is \"udp\", but must be one or more of shm, verbs and tcp"));
 	cr_assert(LOGGED("FI_WEFT_UNEXPECTED_LIMIT is \"lots\", but must be a size"));
 }
 

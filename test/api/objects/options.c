@@ -39,26 +39,30 @@ Test(options, limits_are_reported_and_cannot_be_raised)
 		      -FI_EINVAL);
 }
 
-Test(options, shared_memory_can_be_forbidden_where_there_is_a_device)
+Test(options, shared_memory_can_be_forbidden_where_there_is_a_network)
 {
 	struct fid_ep *ep;
 	int status;
 
-	setenv("FI_WEFT_TRANSPORTS", over_verbs() ? "shm,verbs" : "shm", 1);
+	setenv("FI_WEFT_TRANSPORTS",
+	       over_verbs() ? "shm,verbs"
+	       : over_tcp() ? "shm,tcp"
+			    : "shm",
+	       1);
 	open_node(&b, (struct options){0});
 	open_domain(&a, (struct options){0});
 	OK(fi_endpoint(a.domain, a.info, &ep, NULL));
 	a.ep = ep;
 	status = fi_setopt(&ep->fid, FI_OPT_ENDPOINT, SHARED_MEMORY_PERMITTED, &(bool){false},
 			   sizeof(bool));
-	EXPECT_RESULT(status, over_verbs() ? 0 : -FI_EOPNOTSUPP);
+	EXPECT_RESULT(status, over_shm() ? -FI_EOPNOTSUPP : 0);
 	OK(fi_ep_bind(ep, &a.av->fid, 0));
 	OK(fi_ep_bind(ep, &a.tx->fid, FI_TRANSMIT | FI_RECV));
 	OK(fi_enable(ep));
 	OK(fi_recv(b.ep, NULL, 0, NULL, 0, NULL));
 	OK(fi_inject(ep, NULL, 0, introduce(&a, &b)));
 	expect_entry(b.rx);
-	cr_assert_eq(ring_mappings(), over_verbs() ? 0 : 2);
+	cr_assert_eq(ring_mappings(), over_shm() ? 2 : 0);
 }
 
 Test(options, an_alias_has_its_own_default_flags)

@@ -159,8 +159,7 @@ Test(scalable, its_options_statistics_and_cancel_cover_every_context)
 		OK(fi_cancel(&right.sep->fid, &value));
 		expect_error(right.received[i], FI_ECANCELED);
 	}
-	EXPECT_RESULT(stats_of(right.sep).received[tested_transport()][FI_WEFT_EAGER].messages,
-		      CONTEXTS);
+	EXPECT_RESULT(traffic_of(right.sep).received[FI_WEFT_EAGER].messages, CONTEXTS);
 	close_sides();
 }
 

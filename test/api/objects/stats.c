@@ -2,6 +2,8 @@
 /* An endpoint's statistics. */
 #include <rdma/fi_rma.h>
 
+#include <stdio.h>
+
 #include "../support/harness.h"
 
 SUITE(stats);
@@ -18,13 +20,15 @@ static void expect_traffic(enum fi_weft_protocol protocol, uint64_t messages, ui
 {
 	struct fi_weft_stats out = stats_of(a.ep), in = stats_of(b.ep);
 
-	for (int transport = 0; transport < FI_WEFT_TRANSPORT_COUNT; transport++) {
-		bool used = transport == (int)tested_transport();
+	for (enum transport transport = SHM; transport <= TCP; transport++) {
+		bool used = transport == tested_transport();
 		struct fi_weft_traffic expected = {used * messages, used * bytes};
+		struct carried from = traffic_over(&out, transport),
+			       to = traffic_over(&in, transport);
 
-		cr_assert_arr_eq(&out.sent[transport][protocol], &expected, sizeof(expected));
-		cr_assert_arr_eq(&in.received[transport][protocol], &expected, sizeof(expected));
-		cr_assert_eq(out.connections[transport], used);
+		cr_assert_arr_eq(&from.sent[protocol], &expected, sizeof(expected));
+		cr_assert_arr_eq(&to.received[protocol], &expected, sizeof(expected));
+		cr_assert_eq(from.connections, used);
 	}
 }
 
@@ -93,10 +97,13 @@ Test(stats, a_caller_gets_the_size_that_it_was_built_with)
 Test(stats, a_summary_is_logged_at_close_on_request)
 {
 	const char *traffic =
-		over_verbs() ? "verbs, eager: sent 1 (6 bytes)" : "shm, eager: sent 1 (6 bytes)";
-	const char *connections =
-		over_verbs() ? "connections: 0 shm, 1 verbs" : "connections: 1 shm, 0 verbs";
+		(const char *[]){[SHM] = "shm, eager: sent 1 (6 bytes)",
+				 [VERBS] = "verbs, eager: sent 1 (6 bytes)",
+				 [TCP] = "tcp, eager: sent 1 (6 bytes)"}[tested_transport()];
+	char connections[64];
 
+	snprintf(connections, sizeof(connections), "connections: %d shm, %d verbs, %d tcp",
+		 over_shm(), over_verbs(), over_tcp());
 	open_pair((struct options){0});
 	close_all();
 	EXPECT_RESULT(LOGGED(traffic) + LOGGED(connections), 0);

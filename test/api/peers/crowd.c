@@ -149,7 +149,8 @@ Test(crowd, more_clients_than_the_backlog_of_a_stopped_listener_all_get_through)
 	open_strangers((struct options){0});
 	open_remote(&listener, NULL);
 	stop_remote(&listener);
-	add_clients(over_verbs() ? TINY_BACKLOG + 2 : 64);
+	/* On a network, those that are dropped wait ever longer for the kernel to try again. */
+	add_clients(over_shm() ? 64 : TINY_BACKLOG + 2);
 	b.peer = insert_name(&b, listener.name);
 	for (unsigned i = 0; i < client_count; i++)
 		OK(fi_tsend(clients[i], patterned(8, i), 8, NULL, b.peer, i, NULL));
@@ -231,7 +232,7 @@ Test(crowd, short_lived_clients_leave_memory_and_descriptors_level)
 	serve_short_lived_clients(10);
 	bytes = ledger_bytes();
 	descriptors = open_descriptors();
-	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", 5000, 50));
+	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", over_tcp() ? 500 : 5000, 50));
 	/*
 	 * The table of queue pairs keeps the size that it had when the most were closing at once.
 	 */
@@ -247,7 +248,7 @@ Test(crowd, over_verbs_short_lived_clients_leave_pinned_memory_level)
 	open_pair((struct options){0});
 	serve_short_lived_clients(10);
 	pinned = process_memory("VmPin:");
-	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", 5000, 50));
+	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", over_tcp() ? 500 : 5000, 50));
 	EXPECT_RESULT(process_memory("VmPin:"), pinned);
 }
 

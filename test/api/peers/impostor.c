@@ -4,6 +4,7 @@
  * test alters on its way out. Node a must end that connection, say why, and go on serving others.
  */
 #include <sys/mman.h>
+#include <sys/syscall.h>
 
 #include "../support/ledger.h"
 #include "../support/remote.h"
@@ -48,7 +49,7 @@ static void expect_refusal(size_t byte, const char *message)
 
 Test(impostor, with_another_wire_version_is_refused_with_a_message)
 {
-	expect_refusal(2, "it speaks wire version 9, and we speak 8");
+	expect_refusal(2, "it speaks wire version 10, and we speak 9");
 }
 
 Test(impostor, with_another_protocol_is_refused_with_a_message)
@@ -101,6 +102,21 @@ __attribute__((no_sanitize_address)) static size_t spoil_packets(void)
 	return spoiled;
 }
 
+/* A socket's packets wait in the kernel, so they are spoiled on their way there. */
+static long spoiling_syscall(long number, long fd, long bytes, long length, long flags, long fifth,
+			     long sixth)
+{
+	char *copy = number == SYS_sendto
+			     ? memcpy(host_blank((size_t)length), (void *)bytes, (size_t)length)
+			     : NULL;
+	char *tag =
+		copy ? memmem(copy, (size_t)length, &(uint64_t){ODD_TAG}, sizeof(uint64_t)) : NULL;
+
+	if (tag)
+		tag[-TYPE_BEFORE_TAG] = NO_SUCH_TYPE;
+	return syscall(number, fd, tag ? (long)copy : bytes, length, flags, fifth, sixth);
+}
+
 static void expect_word_of_gap(struct fid_cq *senders, struct fid_cq *receivers)
 {
 	cr_assert_null(expect_error(senders, FI_ECONNABORTED).op_context);
@@ -118,21 +134,23 @@ Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 	OK(fi_sendmsg(b.ep, &(struct fi_msg){.addr = b.peer, .context = &a}, FI_MATCH_COMPLETE));
 	await_arrival(&b, &a);
 	a.paused = true;
+	if (over_tcp())
+		redirect("syscall", spoiling_syscall);
 	OK(fi_tinject(b.ep, NULL, 0, b.peer, ODD_TAG));
 	drive_for_ms(100);
-	AWAIT(spoil_packets());
+	AWAIT(over_tcp() || spoil_packets());
 	a.paused = false;
 	cr_assert_eq(expect_error(a.rx, FI_EIO).op_context, &b);
 	EXPECT_RESULT(LOGGED("malformed", "type 99"), 1);
-	/* Over verbs, b also learns that a lives, and so may have matched it. */
-	cr_assert_eq(expect_error(b.tx, over_verbs() ? FI_ECONNABORTED : FI_ECONNRESET).op_context,
+	/* Over a network, b also learns that a lives, and so may have matched it. */
+	cr_assert_eq(expect_error(b.tx, over_shm() ? FI_ECONNRESET : FI_ECONNABORTED).op_context,
 		     &a);
 	EXPECT_RESULT(stats_of(a.ep).connection_errors, 1);
-	if (over_verbs()) {
+	if (!over_shm())
 		expect_word_of_gap(b.tx, a.rx);
-		/* Nor does a know whether its own last messages have arrived. */
+	/* Nor does a NIC tell a whether its own last messages have arrived. */
+	if (over_verbs())
 		expect_word_of_gap(a.tx, b.rx);
-	}
 	await_arrival(&honest, &a);
 	expect_connections(honest.ep, 1);
 	exchange_with_b(8);

@@ -23,7 +23,7 @@ static char inbox[8];
 static struct name with_wrong_secret(struct name name)
 {
 	if (name.length > LONG_SECRET_AT)
-		name.bytes[name.length - 1] ^= 1;
+		name.bytes[LONG_SECRET_AT + 15] ^= 1;
 	else
 		*short_secret_of(&name) ^= 1;
 	return name;
@@ -360,7 +360,8 @@ Test(stranger, an_mpi_has_long_names_unless_it_asks_for_socket_addresses)
 
 	open_pair((struct options){.as_mpi = true});
 	EXPECT_RESULT(a.info->addr_format, FI_WEFT_ADDR_LONG);
-	EXPECT_RESULT(name_of(&a.ep->fid).length, LONG_SECRET_AT + 16);
+	EXPECT_RESULT(name_of(&a.ep->fid).length,
+		      ((struct sockaddr *)a.info->src_addr)->sa_family == AF_INET ? 48 : 64);
 	hints->addr_format = FI_SOCKADDR;
 	OK(fi_getinfo(api_version(), NULL, NULL, 0, hints, &info));
 	open_node(&stranger, (struct options){.info = info});

@@ -10,7 +10,7 @@ SUITE(closing);
 static int close_under(char *local, size_t length, uint64_t direction)
 {
 	struct window window = open_window(patterned(length, 1), length, READ_WRITE);
-	uint64_t seen = stats_of(b.ep).received[tested_transport()][FI_WEFT_ONE_SIDED].messages;
+	uint64_t seen = traffic_of(b.ep).received[FI_WEFT_ONE_SIDED].messages;
 	struct fi_cq_err_entry error = {0};
 	struct fi_cq_tagged_entry entry;
 	ssize_t count;
@@ -20,8 +20,7 @@ static int close_under(char *local, size_t length, uint64_t direction)
 	if (route_bypasses_target())
 		drive_for_ms(20);
 	else
-		AWAIT(stats_of(b.ep).received[tested_transport()][FI_WEFT_ONE_SIDED].messages >
-		      seen);
+		AWAIT(traffic_of(b.ep).received[FI_WEFT_ONE_SIDED].messages > seen);
 	close_window(window);
 	memset(window.bytes, 0, length);
 	a.paused = false;
@@ -41,7 +40,8 @@ static void expect_only_the_operation_to_fail(size_t length, uint64_t direction)
 	char *local = blank(length);
 	int error = close_under(local, length, direction);
 	/* A target may get a write's bytes by itself, or have sent a read's without being asked. */
-	if (!error && direction == FI_READ && !over_verbs() && length <= LONGEST_PUSH)
+	if (!error && direction == FI_READ &&
+	    (over_tcp() || (over_shm() && length <= LONGEST_PUSH)))
 		expect_pattern(local, length, 1);
 	else
 		cr_assert(error == FI_EACCES || (!error && direction == FI_WRITE), "it gave %d",

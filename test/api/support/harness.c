@@ -24,7 +24,7 @@ struct kept {
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct kept *messages, *buffers;
-static bool verbs, default_log_level;
+static bool verbs, tcp, default_log_level;
 
 static void *keep(struct kept **list, void *bytes)
 {
@@ -112,9 +112,19 @@ bool bug_reported(void)
 	return LOGGED(BUG_MARK);
 }
 
+bool over_shm(void)
+{
+	return !verbs && !tcp;
+}
+
 bool over_verbs(void)
 {
 	return verbs;
+}
+
+bool over_tcp(void)
+{
+	return tcp;
 }
 
 bool over_iwarp(void)
@@ -143,7 +153,8 @@ void harness_start(void)
 	const char *transport = getenv("FI_WEFT_TRANSPORTS");
 
 	verbs = transport && !strcmp(transport, "verbs");
-	setenv("FI_WEFT_TRANSPORTS", verbs ? "verbs" : "shm", 1);
+	tcp = transport && !strcmp(transport, "tcp");
+	setenv("FI_WEFT_TRANSPORTS", verbs ? "verbs" : tcp ? "tcp" : "shm", 1);
 	setenv("FI_PROVIDER", "weft", 1);
 	check_library();
 	place_payloads_as_told();

@@ -2,8 +2,8 @@
 /*
  * What the API tests share. They use only libfabric's public calls, on the plug-in that
  * FI_PROVIDER_PATH names, and over the transport that FI_WEFT_TRANSPORTS names.
- * A test whose name starts with over_shm_ or over_verbs_ is for that transport alone, and test/run
- * leaves it out on the other.
+ * A test whose name starts with over_shm_, over_verbs_ or over_tcp_ is for that transport alone,
+ * and test/run leaves it out on the others.
  *
  * A node is an endpoint with a domain of its own. Waiting for anything drives all open nodes.
  */
@@ -132,7 +132,9 @@ void harness_start(void);
 void harness_finish(void);
 
 uint32_t api_version(void);
+bool over_shm(void);
 bool over_verbs(void);
+bool over_tcp(void);
 bool over_iwarp(void);
 uint64_t now_ms(void);
 
@@ -228,13 +230,29 @@ void expect_pattern(const void *buffer, size_t length, unsigned seed);
 void expect_blank(const void *buffer, size_t length);
 
 struct fi_weft_stats stats_of(struct fid_ep *ep);
-enum fi_weft_transport tested_transport(void);
+
+enum transport {
+	SHM = FI_WEFT_SHM,
+	VERBS = FI_WEFT_VERBS,
+	TCP
+};
+
+struct carried {
+	struct fi_weft_traffic sent[FI_WEFT_PROTOCOL_COUNT], received[FI_WEFT_PROTOCOL_COUNT];
+	uint64_t connections;
+};
+
+enum transport tested_transport(void);
+struct carried traffic_over(const struct fi_weft_stats *stats, enum transport transport);
+
+/* That over the transport under test. */
+struct carried traffic_of(struct fid_ep *ep);
 
 /* Fails unless weft has moved data for the endpoint, and only over the transport under test. */
 void expect_transport(struct fid_ep *ep);
 
 /* The endpoint has made exactly so many connections, and none has failed. */
-void expect_connections_by_transport(struct fid_ep *ep, uint64_t shm, uint64_t verbs);
+void expect_connections_by_transport(struct fid_ep *ep, uint64_t shm, uint64_t network);
 
 /* The same, if all take the transport under test. */
 void expect_connections(struct fid_ep *ep, uint64_t count);

@@ -76,9 +76,9 @@ static bool is_offered(const char *ip)
 
 void take_two_ips(void)
 {
-	if (over_verbs()) {
+	if (!over_shm()) {
 		cr_assert(getenv("JOB"),
-			  "this test changes the network, so it needs test/rig/guest");
+			  "this test changes the network, so it needs a host of test/rig's");
 		add_alias("eth0:second", SECOND_IP);
 	} else {
 		become_another_host();

@@ -185,7 +185,7 @@ struct name without_secret(struct name name)
 
 	memset(lower, 0, 3);
 	/* docs/protocol.md says when the rest is secret too. */
-	if (over_verbs() && upper[3] >= 0xc0 && upper[3] < 0xe0) {
+	if (!over_shm() && upper[3] >= 0xc0 && upper[3] < 0xe0) {
 		lower[3] = 0;
 		memset(upper, 0, 4);
 	}
@@ -298,7 +298,7 @@ void open_pair(struct options options)
 		cr_assert(!ring_mappings() && device_packets() > packets,
 			  "the device did not carry the data");
 	else
-		cr_assert_eq(ring_mappings(), 2, "the two nodes do not share one pair of rings");
+		EXPECT_RESULT(ring_mappings(), over_shm() ? 2 : 0);
 }
 
 void open_loop(struct options options)

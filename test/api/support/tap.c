@@ -3,6 +3,7 @@
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "harness.h"
 #include "ledger.h"
@@ -26,6 +27,15 @@ static ssize_t tapped_sendmsg(int socket, const struct msghdr *message, int flag
 {
 	search(message->msg_iov->iov_base, message->msg_iov->iov_len);
 	return sendmsg(socket, message, flags);
+}
+
+/* TCP goes past libc. */
+static long tapped_syscall(long number, long fd, long bytes, long length, long flags, long fifth,
+			   long sixth)
+{
+	if (number == SYS_sendto)
+		search((const void *)bytes, (size_t)length);
+	return syscall(number, fd, bytes, length, flags, fifth, sixth);
 }
 
 /* A struct rdma_conn_param starts with a pointer to its private data. */
@@ -68,6 +78,7 @@ void tap_hellos(void (*see)(struct hello *hello))
 		return;
 	redirect("sendmsg", tapped_sendmsg);
 	real_rdma_connect = redirect("rdma_connect", tapped_rdma_connect);
+	redirect("syscall", tapped_syscall);
 	redirect("malloc", tapped_malloc);
 	redirect("free", tapped_free);
 	redirect("eventfd_write", tapped_eventfd_write);

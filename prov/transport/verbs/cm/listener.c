@@ -78,8 +78,8 @@ static int bind_id(struct rdma_cm_id *id, struct weft_address address)
 	return rdma_bind_addr(id, &sockaddr.any) ? -FI_EADDRNOTAVAIL : -FI_EADDRINUSE;
 }
 
-static int claim(struct weft_verbs_listener *listener, enum weft_service service,
-		 struct weft_address *address)
+static int take_address(struct weft_verbs_listener *listener, enum weft_service service,
+			struct weft_address *address)
 {
 	struct weft_address wildcard = {.family = address->family, .port = address->port};
 	int yes = 1;
@@ -99,7 +99,7 @@ static int claim(struct weft_verbs_listener *listener, enum weft_service service
 	return status;
 }
 
-int weft_verbs_bind(enum weft_service service, struct weft_address *address,
+int weft_verbs_bind(const struct weft_claim *claim, struct weft_address *address,
 		    struct weft_listener **result)
 {
 	struct weft_verbs_listener *listener = calloc(1, sizeof(*listener));
@@ -107,7 +107,7 @@ int weft_verbs_bind(enum weft_service service, struct weft_address *address,
 	if (!listener)
 		return -FI_ENOMEM;
 	listener->references = 1;
-	int status = claim(listener, service, address);
+	int status = take_address(listener, claim->service, address);
 	if (status)
 		weft_verbs_unbind(&listener->base);
 	else
@@ -162,7 +162,7 @@ static struct weft_verbs_connreq *new_connreq(struct weft_verbs_listener *listen
 
 	if (!connreq)
 		return NULL;
-	connreq->connreq.transport = FI_WEFT_VERBS;
+	connreq->connreq.transport = WEFT_OVER_VERBS;
 	connreq->connreq.exceeds_mtu = exceeds_mtu(request->id);
 	connreq->id = request->id;
 	connreq->listener = listener;

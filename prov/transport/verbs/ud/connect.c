@@ -104,7 +104,7 @@ static bool on_request(const struct weft_ud_event *request, struct weft_lane_eve
 		return false;
 	}
 	*connreq = (struct weft_verbs_connreq){
-		.connreq = {.transport = FI_WEFT_VERBS,
+		.connreq = {.transport = WEFT_OVER_VERBS,
 			    .from = request->peer.from.address,
 			    .to = request->peer.to,
 			    .ud_address = request->peer.from.ud_address,

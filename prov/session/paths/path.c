@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Learns the peer's rails, pairs them with ours, and calls over the path whose turn it is. */
-#include "internal.h"
+#include "../internal.h"
 
 static const struct weft_iface *own_rail(const struct weft_session *session, unsigned rail)
 {
@@ -22,8 +22,14 @@ static uint16_t port_for_calls(struct weft_local *local)
 	if (local->sessions->ifaces->rail_count == 1)
 		return local->address.port;
 	if (!listeners->address.port)
-		weft_listeners_open_rails(listeners, local->sessions->ifaces, &local->address,
-					  local);
+		weft_listeners_open_rails(
+			listeners, local->sessions->ifaces,
+			(struct weft_claim){
+				.transports =
+					1U
+					<< weft_ifaces_rail(local->sessions->ifaces, 0)->transport,
+				.service = WEFT_CONNECTED},
+			&local->address, local);
 	return listeners->address.port;
 }
 
@@ -32,7 +38,7 @@ void weft_session_announce_rails(struct weft_session *session)
 	struct weft_wire_rail rails[WEFT_MAX_RAILS];
 	unsigned count = rail_count(session);
 
-	if (!session->stream.id || (count == 1 && !session->rails))
+	if (!session->stream.id || !count || (count == 1 && !session->rails))
 		return;
 	for (unsigned rail = 0; rail < count; rail++) {
 		const struct weft_iface *iface = own_rail(session, rail);
@@ -50,6 +56,35 @@ void weft_session_announce_rails(struct weft_session *session)
 		weft_session_control(session, &header, rails);
 }
 
+/* On sockets, the primary path is the one that a first call over RDMA would take. */
+static bool create_rails(struct weft_session *session, uint16_t port, size_t remote_count)
+{
+	struct weft_path primary = session->link.path.own == WEFT_SOCKET_RAIL
+					   ? (struct weft_path){session->remote.called_rail, 0}
+					   : session->link.path;
+
+	session->rails =
+		weft_pool_set_get(session->local->sessions->buffers, sizeof(*session->rails));
+	if (session->rails)
+		*session->rails = (struct weft_rails){
+			.port = port,
+			.remote_count = (uint8_t)remote_count,
+			.paths = {primary},
+			.last_up = session->remote.was_on_sockets ? WEFT_SOCKET_PATH : primary};
+	return session->rails;
+}
+
+bool weft_session_know_rails(struct weft_session *session)
+{
+	if (session->rails || !session->stream.port || !weft_session_has_both(session) ||
+	    !create_rails(session, session->stream.port, 1))
+		return session->rails;
+	memcpy(session->rails->remote->ip, session->remote.address.ip,
+	       sizeof(session->remote.address.ip));
+	session->rails->remote->ud_address = session->remote.ud_address;
+	return true;
+}
+
 bool weft_session_on_rails(struct weft_session *session, const struct weft_header *header,
 			   const void *payload)
 {
@@ -58,18 +93,12 @@ bool weft_session_on_rails(struct weft_session *session, const struct weft_heade
 	if (!session->stream.id || !count || count > WEFT_MAX_RAILS ||
 	    header->length % sizeof(struct weft_wire_rail))
 		return false;
-	if (session->rails)
+	if (session->rails || !rail_count(session))
 		return true;
-	session->rails =
-		weft_pool_set_get(session->local->sessions->buffers, sizeof(*session->rails));
-	if (!session->rails) {
+	if (!create_rails(session, (uint16_t)header->word, count)) {
 		weft_session_stall(session);
 		return true;
 	}
-	*session->rails = (struct weft_rails){.port = (uint16_t)header->word,
-					      .remote_count = (uint8_t)count,
-					      .paths = {session->link.path},
-					      .last_up = session->link.path};
 	memcpy(session->rails->remote, payload, header->length);
 	/* One that is not up yet will do so then. */
 	if (rail_count(session) == 1 && !session->remote.is_provisional)
@@ -140,6 +169,9 @@ static uint8_t first_rail(const struct weft_session *session)
 	enum weft_reach best = WEFT_REACH_NONE;
 	unsigned chosen = session->remote.called_rail, count = rail_count(session);
 
+	if (weft_session_lacks_rdma(session) ||
+	    (session->turn == WEFT_SOCKET_RAIL && weft_session_has_both(session)))
+		return WEFT_SOCKET_RAIL;
 	/* Other hellos have no room to say who calls. */
 	if (count < 2 || session->local->service != WEFT_RELIABLE)
 		return (uint8_t)chosen;
@@ -154,31 +186,56 @@ static uint8_t first_rail(const struct weft_session *session)
 	return (uint8_t)chosen;
 }
 
+/* Sockets have their turn when the search has come round to a rail that it has tried. */
+static void change_first_path(struct weft_session *session)
+{
+	uint8_t old = session->link.path.own;
+
+	session->turn = (uint8_t)(old + 1) % (WEFT_SOCKET_RAIL + 1);
+	session->link.path.own = first_rail(session);
+	if (old == WEFT_SOCKET_RAIL || session->link.path.own > old ||
+	    !weft_session_has_both(session))
+		return;
+	session->turn = session->link.path.own = WEFT_SOCKET_RAIL;
+}
+
+/* Sockets come after all the others. */
+static void change_later_path(struct weft_session *session)
+{
+	struct weft_path old = session->link.path;
+	unsigned count = weft_session_count_paths(session),
+		 turns = count + weft_session_has_both(session);
+
+	for (unsigned i = 0; i < turns && weft_path_equal(session->link.path, old); i++) {
+		unsigned turn = session->turn % turns;
+
+		session->link.path = turn < count ? session->rails->paths[turn] : WEFT_SOCKET_PATH;
+		session->turn = (uint8_t)(turn + 1);
+	}
+}
+
 bool weft_session_change_path(struct weft_session *session)
 {
 	struct weft_path old = session->link.path;
-	unsigned count = weft_session_count_paths(session);
 
-	if (!session->stream.id) {
-		session->turn = (uint8_t)(old.own + 1);
-		session->link.path.own = first_rail(session);
-	}
-	for (unsigned i = 0;
-	     session->rails && i < count && weft_path_equal(session->link.path, old); i++) {
-		session->turn %= count;
-		session->link.path = session->rails->paths[session->turn++];
-	}
+	if (!session->stream.id)
+		change_first_path(session);
+	else if (weft_session_know_rails(session))
+		change_later_path(session);
 	if (weft_path_equal(session->link.path, old))
 		return false;
 	weft_watchdog_drop_probes(&session->watchdog);
 	return true;
 }
 
-/* Separate fabrics may use the same private addresses. */
+/* Separate fabrics may use the same private addresses, and a firewall may refuse a socket. */
 bool weft_session_trusts_path(const struct weft_session *session)
 {
-	return !session->rails || weft_path_equal(session->link.path, session->rails->paths[0]) ||
-	       weft_path_equal(session->link.path, session->rails->last_up);
+	const struct weft_rails *rails = session->rails;
+
+	return !rails || weft_path_equal(session->link.path, rails->last_up) ||
+	       (weft_path_equal(session->link.path, rails->paths[0]) &&
+		!session->remote.was_on_sockets);
 }
 
 static struct weft_connect_params prepare(struct weft_session *session, unsigned rail,
@@ -186,24 +243,27 @@ static struct weft_connect_params prepare(struct weft_session *session, unsigned
 {
 	const struct weft_local *local = session->local;
 	const struct weft_address *own = weft_session_own_address(session);
-	const struct weft_address *from_rail = rail == session->remote.called_rail
-						       ? NULL
-						       : &own_rail(session, rail)->port->address;
+	const struct weft_address *from_rail =
+		rail == session->remote.called_rail || rail == WEFT_SOCKET_RAIL
+			? NULL
+			: &own_rail(session, rail)->port->address;
 
 	if (hello) {
 		hello->rail = rail % WEFT_MAX_RAILS;
 		if (from_rail)
 			memcpy(hello->own_ip, own->ip, sizeof(own->ip));
 	}
-	return (struct weft_connect_params){.service = local->service,
-					    .from = own,
-					    .from_rail = from_rail,
-					    .to = &session->remote.address,
-					    .ud_address = session->remote.ud_address,
-					    .owner = session,
-					    .traffic_class = local->traffic_class,
-					    .is_patient = local->is_patient,
-					    .ud_lane = local->ud ? local->ud->link.lane : NULL};
+	return (struct weft_connect_params){
+		.service = local->service,
+		.from = own,
+		.from_rail = from_rail,
+		.to = &session->remote.address,
+		.ud_address = session->remote.ud_address,
+		.routes = weft_local_has_sockets(local) ? weft_session_routes(session) : NULL,
+		.owner = session,
+		.traffic_class = local->traffic_class,
+		.is_patient = local->is_patient,
+		.ud_lane = local->ud ? local->ud->link.lane : NULL};
 }
 
 int weft_session_call_first(struct weft_session *session, unsigned transports)
@@ -227,7 +287,8 @@ int weft_session_call_on(struct weft_session *session, struct weft_link *link,
 	struct weft_address callee = session->remote.address;
 
 	callee.port = session->stream.port;
-	if (session->rails) {
+	params.listening_port = session->stream.id ? callee.port : session->remote.address.port;
+	if (session->rails && iface->ops->nic) {
 		callee = remote_address(session, link->path.remote);
 		if (session->remote.ud_address.queue_pair || iface->caps.needs_ud_address)
 			params.ud_address = session->rails->remote[link->path.remote].ud_address;

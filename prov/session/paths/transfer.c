@@ -5,7 +5,7 @@
  */
 #include "weft/session/transfer.h"
 
-#include "internal.h"
+#include "../internal.h"
 
 /* The fastest lane's window is this part of the transfer, within bounds. */
 #define WINDOWS_PER_TRANSFER 4
@@ -27,7 +27,7 @@ unsigned weft_session_stripes_for(struct weft_session *session, size_t length)
 {
 	unsigned rails = 0;
 
-	if (length < WEFT_MIN_STRIPED || !session->rails)
+	if (length < WEFT_MIN_STRIPED || !session->rails || !session->iface->ops->nic)
 		return 0;
 	weft_stripes_want(session);
 	WEFT_FOR_STRIPES(stripe, session)
@@ -112,7 +112,7 @@ static enum weft_progress post_piece(struct weft_session *session,
 	struct weft_wr wr;
 	size_t length = next_piece(transfer, &wr);
 
-	if (transfer->is_striped)
+	if (transfer->is_striped && weft_lane_ops(choice.lane)->nic)
 		choice = choose(session, wr.remote_keys, transfer->rdma.length);
 	if (!choice.lane)
 		return WEFT_BUSY;
@@ -155,5 +155,5 @@ int weft_session_touch(struct weft_session *session, struct weft_completion *com
 			     .remote_keys = session->flush_address.keys,
 			     .completion = completion};
 
-	return weft_lane_ops(session->link.lane)->rma->post(session->link.lane, &wr);
+	return weft_lane_post(session->link.lane, &wr);
 }

@@ -33,8 +33,9 @@ static bool is_called(const struct weft_port *port, struct weft_span name)
 	char numbered[sizeof(port->name)];
 
 	snprintf(numbered, sizeof(numbered), "%s:%u", port->device, port->number);
-	return weft_span_spells(name, port->device) || weft_span_spells(name, numbered) ||
-	       weft_span_spells(name, port->interface);
+	return weft_span_spells(name, port->interface) ||
+	       (*port->device &&
+		(weft_span_spells(name, port->device) || weft_span_spells(name, numbered)));
 }
 
 static bool includes_any(const char *devices)
@@ -92,6 +93,17 @@ static void say_what_exists(const struct weft_ports *ports, struct weft_complain
 	}
 }
 
+static void say_interfaces(const struct weft_ports *interfaces, struct weft_complaint *complaint)
+{
+	for (size_t i = 0; i < interfaces->count; i++) {
+		const struct weft_port *port = &interfaces->entries[i];
+
+		if (!repeats_earlier(interfaces->entries, port))
+			say(complaint, "%s %s%s", i ? "," : "; for TCP it has", port->interface,
+			    port->use == WEFT_PORT_DOWN ? " (down)" : "");
+	}
+}
+
 static bool exists(const struct weft_ports *ports, struct weft_span name)
 {
 	for (size_t i = 0; i < ports->count; i++)
@@ -100,21 +112,22 @@ static bool exists(const struct weft_ports *ports, struct weft_span name)
 	return false;
 }
 
-bool weft_ports_check_choice(const struct weft_ports *ports, const char *devices,
-			     struct weft_complaint *complaint)
+bool weft_ports_check_choice(const struct weft_ports *ports, const struct weft_ports *interfaces,
+			     const char *devices, struct weft_complaint *complaint)
 {
 	const size_t longest_name = sizeof(ports->entries->name);
 
 	*complaint->text = '\0';
 	for (struct cursor cursor = start(devices); !*complaint->text && next_name(&cursor);)
-		if (!exists(ports, cursor.name))
+		if (!exists(ports, cursor.name) && !exists(interfaces, cursor.name))
 			say(complaint,
 			    "FI_WEFT_DEVICES has \"%.*s\", which is no RDMA device, port or interface",
 			    (int)weft_min(cursor.name.length, longest_name), cursor.name.start);
-	if (!*complaint->text && !ports->usable && includes_any(devices))
+	if (!*complaint->text && !ports->usable && !interfaces->usable && includes_any(devices))
 		say(complaint, "FI_WEFT_DEVICES leaves no port that weft can use");
 	if (!*complaint->text)
 		return true;
 	say_what_exists(ports, complaint);
+	say_interfaces(interfaces, complaint);
 	return false;
 }

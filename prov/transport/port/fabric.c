@@ -24,13 +24,19 @@ struct weft_fabric_name weft_port_subnet(const struct weft_port *port)
 	return name;
 }
 
+bool weft_port_shares_subnet(const struct weft_port *port, const struct weft_address *address)
+{
+	struct weft_address own = subnet_of(port, port->address), other = subnet_of(port, *address);
+
+	return weft_address_same_ip(&own, &other);
+}
+
 /* InfiniBand's packets cannot pass an IP gateway. */
 enum weft_reach weft_port_reach(const struct weft_port *port, const struct weft_address *address)
 {
-	struct weft_address own = subnet_of(port, port->address), other = subnet_of(port, *address);
 	bool routable = strcmp(port->hardware.link_layer, "InfiniBand") != 0;
 
-	if (weft_address_same_ip(&own, &other))
+	if (weft_port_shares_subnet(port, address))
 		return WEFT_REACH_SUBNET;
 	return !port->is_named_by_gid && weft_route_leaves_by(port, address, routable)
 		       ? WEFT_REACH_ROUTED

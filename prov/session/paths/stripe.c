@@ -4,9 +4,10 @@
  * cross. A write that a stripe has lost could still land, so it waits for the peer's word that its
  * end has stopped too.
  */
-#include "internal.h"
+#include "../internal.h"
 
 #define LONGEST_RETRY_MS 2000
+#define LONGEST_RETRY_AFTER_FALLBACK_MS 30000 /* The peer may be on another fabric. */
 #define FAILURES_AT_FIRST 3
 #define STOPPING_INTERVAL_MS 2
 
@@ -41,17 +42,28 @@ void weft_stripes_want(struct weft_session *session)
 
 void weft_stripes_seek_primary(struct weft_session *session)
 {
-	if (!session->rails || weft_path_equal(session->link.path, session->rails->paths[0]))
+	bool is_on_sockets = session->link.path.own == WEFT_SOCKET_RAIL;
+
+	if (!(is_on_sockets ? weft_session_know_rails(session) : session->rails != NULL) ||
+	    weft_path_equal(session->link.path, session->rails->paths[0]))
 		return;
-	weft_warn(FI_LOG_EP_CTRL, "the connection to %s has moved to %s, and the peer's rail %u",
-		  weft_peer_text(session), session->iface->port->name, session->link.path.remote);
+	if (!is_on_sockets)
+		weft_warn(FI_LOG_EP_CTRL,
+			  "the connection to %s has moved to %s, and the peer's rail %u",
+			  weft_peer_text(session), session->iface->port->name,
+			  session->link.path.remote);
 	if (session->stream.prevails)
 		obtain(session);
 }
 
 static void rest(struct weft_session *session, struct weft_stripe *stripe)
 {
-	weft_session_wake_by(session, weft_link_back_off(&stripe->link, LONGEST_RETRY_MS));
+	bool is_hopeless = session->remote.was_on_sockets && !session->remote.was_on_rdma;
+
+	weft_session_wake_by(
+		session,
+		weft_link_back_off(&stripe->link, is_hopeless ? LONGEST_RETRY_AFTER_FALLBACK_MS
+							      : LONGEST_RETRY_MS));
 }
 
 /* Even one that we have only accepted may be in use by the peer. */
@@ -119,7 +131,7 @@ void weft_stripes_on_connreq(struct weft_session *session, struct weft_connreq *
 			     const struct weft_hello *hello)
 {
 	struct weft_ifaces *ifaces = weft_session_ifaces(session);
-	bool suits = weft_ifaces_called(ifaces, connreq)->caps.salvages && !connreq->exceeds_mtu;
+	bool suits = weft_ifaces_called(ifaces, connreq)->ops->nic && !connreq->exceeds_mtu;
 	struct weft_stripe *stripe = is_expected(session, hello) && suits
 					     ? make_way(session, hello->resume.attempts)
 					     : NULL;
@@ -136,7 +148,7 @@ void weft_stripes_on_connreq(struct weft_session *session, struct weft_connreq *
 		weft_link_join(&stripe->link, hello->rail, &session->flush_address);
 }
 
-/* A stripe on the primary path shows that it works again. Parking lets the session move there. */
+/* One on the primary path, or any beside sockets, shows that it works. Parking moves there. */
 static void go_up(struct weft_session *session, struct weft_stripe *stripe)
 {
 	const struct weft_lane *lane = stripe->link.lane;
@@ -146,7 +158,7 @@ static void go_up(struct weft_session *session, struct weft_stripe *stripe)
 	weft_info(FI_LOG_EP_CTRL, "%s also reaches %s, at its rail %u", lane->iface->port->name,
 		  weft_peer_text(session), lane->remote_rail);
 	weft_session_schedule(session);
-	if (stripe != session->rails->stripes->of)
+	if (stripe != session->rails->stripes->of && !session->remote.was_on_sockets)
 		return;
 	session->link.path = stripe->link.path;
 	if (session->stream.prevails)
@@ -258,7 +270,7 @@ static void take_down(struct weft_session *session, struct weft_stripe *stripe)
 		stripe->link.failures = FAILURES_AT_FIRST;
 	if (!weft_replay_salvage_stripe(session, stripe, &has_writes))
 		weft_session_fail(session, WEFT_NO_RESOURCES);
-	stripe->stopped_psn = weft_lane_ops(lane)->salvage->expected_psn(lane);
+	stripe->stopped_psn = weft_lane_ops(lane)->nic->expected_psn(lane);
 	stripe->owes_answer = false;
 	rest(session, stripe);
 	if (peer_has_stopped || has_writes)
@@ -273,7 +285,7 @@ static bool should_call(const struct weft_session *session, unsigned place)
 
 	return session->stream.prevails && weft_session_may_send(session) &&
 	       !session->farewell.step && !session->local->closing &&
-	       (!place || rails->stripes->are_wanted) &&
+	       (!place || rails->stripes->are_wanted || session->remote.was_on_sockets) &&
 	       (place >= rails->path_count ||
 		!weft_path_equal(rails->paths[place], rails->last_up));
 }

@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Looks after a lane while either side has something unacknowledged. If the peer's program does
+ * not poll, its kernel's word shows that a send was delivered, and that its host lives.
+ */
+#include "internal.h"
+
+#define LONGEST_INTERVAL_MS 250
+
+/* A new call finds the end of an outage, or another route, sooner than the kernel would. */
+#define PARTS_OF_TIMEOUT 8
+#define LEAST_PATIENCE_MS 500
+#define MOST_PATIENCE_MS 3000
+
+/* A peer that polls has answered by then, and closing has usually needed only its kernel. */
+#define RING_AFTER_MS 8
+
+static uint64_t patience_ms(const struct weft_tcp_lane *lane)
+{
+	uint64_t timeout_ms = lane->tcp->settings->timeout_ms;
+
+	if (lane->is_datagrams || !lane->tcp->iface.caps.salvages)
+		return weft_max(timeout_ms, LEAST_PATIENCE_MS);
+	return weft_min(weft_max(timeout_ms / PARTS_OF_TIMEOUT, LEAST_PATIENCE_MS),
+			MOST_PATIENCE_MS);
+}
+
+/* With stripes, it is not known where in the stream the unacknowledged bytes are. */
+static struct weft_socket_state state_of(const struct weft_tcp_lane *lane)
+{
+	struct weft_socket_state all = weft_tcp_socket_state(lane->socket.fd);
+
+	for (uint32_t i = 0; i < weft_tcp_stripe_count(lane); i++) {
+		struct weft_socket_state one = weft_tcp_socket_state(lane->stripes->of[i].fd);
+
+		all.has_ended |= one.has_ended;
+		all.silent_ms = (uint32_t)weft_max(all.silent_ms, one.silent_ms);
+		all.unacknowledged = all.unacknowledged || one.unacknowledged ? INT32_MAX : 0;
+	}
+	return all;
+}
+
+static void note_delivery(struct weft_tcp_lane *lane, uint32_t unacknowledged)
+{
+	struct weft_tcp_writer *out = &lane->out;
+
+	if (unacknowledged >= out->written - out->delivered)
+		return;
+	out->delivered = out->written - unacknowledged;
+	lane->moved_at_ms = weft_clock_ms();
+	if (weft_list_empty(&out->awaited))
+		return;
+	weft_tcp_make_ready(lane);
+	weft_loop_hurry(lane->tcp->loop);
+}
+
+/* Returns whether the kernels have yet to deliver something. */
+static bool ask_kernel(struct weft_tcp_lane *lane)
+{
+	struct weft_socket_state state = state_of(lane);
+
+	note_delivery(lane, state.unacknowledged);
+	lane->has_timed_out =
+		weft_min(state.silent_ms, weft_clock_ms() - lane->moved_at_ms) >= patience_ms(lane);
+	if (state.has_ended || lane->has_timed_out)
+		weft_tcp_break(lane);
+	return state.unacknowledged || lane->out.unwritten;
+}
+
+static bool is_haste_unheard(const struct weft_tcp_writer *out)
+{
+	return out->haste == WEFT_HASTE_WANTED ||
+	       (out->haste && !weft_has_reached(out->acked, out->haste_end));
+}
+
+/* A peer that is stopped would only collect the calls, so they end unless they help. */
+static bool wake_peer(struct weft_tcp_lane *lane)
+{
+	if (!is_haste_unheard(&lane->out) || lane->check_interval_ms >= LONGEST_INTERVAL_MS)
+		return false;
+	if (lane->check_interval_ms >= RING_AFTER_MS)
+		weft_tcp_ring(lane);
+	return true;
+}
+
+static uint32_t next_interval_ms(const struct weft_tcp_lane *lane, bool is_lively)
+{
+	if (is_lively)
+		return lane->out.haste ? RING_AFTER_MS : WEFT_TCP_CHECK_MS;
+	return (uint32_t)weft_min(2 * (size_t)lane->check_interval_ms, LONGEST_INTERVAL_MS);
+}
+
+void weft_tcp_supervise(struct weft_timer *timer)
+{
+	struct weft_tcp_lane *lane = WEFT_CONTAINER(timer, struct weft_tcp_lane, timer);
+	bool is_lively = lane->acked_at_check != lane->out.acked;
+	uint64_t now_ms = weft_clock_ms();
+
+	if (lane->state != WEFT_TCP_UP)
+		return;
+	if (lane->out.told != lane->in.consumed)
+		weft_tcp_write_ack(lane);
+	lane->acked_at_check = lane->out.acked;
+	if (is_lively)
+		lane->moved_at_ms = now_ms;
+	bool is_waiting = is_lively ? lane->out.acked != lane->out.committed : ask_kernel(lane);
+	if (!wake_peer(lane) && !is_waiting)
+		return;
+	lane->check_interval_ms = next_interval_ms(lane, is_lively);
+	weft_loop_set(lane->tcp->loop, timer, now_ms + lane->check_interval_ms);
+}
+
+/* A lane that is being looked after is being tried already. */
+void weft_tcp_keepalive(struct weft_lane *generic)
+{
+	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
+
+	if (lane->timer.place)
+		return;
+	lane->acked_at_check = lane->out.acked;
+	weft_tcp_write_ack(lane);
+	weft_tcp_check_in(lane, LONGEST_INTERVAL_MS);
+}
+
+void weft_tcp_hasten(struct weft_lane *generic, uint16_t listening_port)
+{
+	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
+	struct weft_tcp_writer *out = &lane->out;
+
+	lane->listening_port = listening_port;
+	if (out->haste == WEFT_HASTE_QUEUED)
+		return;
+	if (out->haste == WEFT_HASTE_NONE)
+		weft_tcp_check_in(lane, RING_AFTER_MS);
+	out->haste = WEFT_HASTE_WANTED;
+	if (!weft_tcp_queue_control(lane, WEFT_FRAME_HASTE, NULL, 0))
+		return;
+	out->haste = WEFT_HASTE_QUEUED;
+	out->haste_end = out->committed;
+	out->last_frame->wants_ack = true;
+	weft_tcp_write(lane);
+}
