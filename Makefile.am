@@ -432,6 +432,8 @@ EXTRA_DIST = \
 	bench/compare.py \
 	bench/count_verbs.c \
 	bench/keep_mapped.c \
+	bench/limit_flows.c \
+	bench/raw_socket.c \
 	bench/raw_write.c \
 	bench/guest.py \
 	bench/mpi.py \

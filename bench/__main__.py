@@ -16,7 +16,7 @@ from .plot import draw, size_text
 from .probes import OUTPUT, ROOT
 from .rows import PLOTTED, ROWS, Row
 
-COLUMNS = "{:<24} {:<14} {:>10} {:>10}  {:<17} {:>6} {:<12} {:<7} {}"
+COLUMNS = "{:<24} {:<17} {:>10} {:>10}  {:<17} {:>6} {:<12} {:<7} {}"
 HEADINGS = ("row", "figure", "weft", "peer", "", "ratio", "quartiles", "target", "")
 PLOTS = {
     "mean_us": ("latency.svg", "Latency on one host, µs (lower is better)"),
@@ -35,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench", description="Compares weft with its peers in interleaved rounds.",
         epilog="The exit status is 1 if a target is missed or a row could not be measured.")
     parser.add_argument("names", nargs="*", metavar="NAME",
-                        help="a group (fresh, host, mpi, growth, guest, rails, plots), a row, "
-                             "or a pattern such as 'depth-*'; by default, all groups")
+                        help="a group (fresh, host, mpi, growth, tcp, guest, rails, plots), "
+                             "a row, or a pattern such as 'depth-*'; by default, all groups")
     parser.add_argument("--list", action="store_true", help="name the rows, and run nothing")
     parser.add_argument("-r", "--rounds", type=int, default=15, help="15 by default")
     parser.add_argument("-t", "--seconds", type=float, default=0.25,
@@ -124,7 +124,7 @@ def main() -> int:
     rows = [row for row in ROWS if any(is_named(row, name) for name in arguments.names)]
     if arguments.list:
         for row in rows:
-            print(f"{row.group:<8}{row.name:<25}{row.figure:<15}{row.target or ''}".rstrip())
+            print(f"{row.group:<8}{row.name:<25}{row.figure:<18}{row.target or ''}".rstrip())
         return 0
     OUTPUT.mkdir(parents=True, exist_ok=True)
     path, started = OUTPUT / time.strftime("%Y%m%d-%H%M%S.json"), time.monotonic()

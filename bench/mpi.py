@@ -26,6 +26,14 @@ WAYS = {
     },
 }
 
+TCP_WAYS = {
+    "weft": WAYS["openmpi"]["weft"],
+    "Open MPI's tcp": "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo",
+    "UCX": WAYS["openmpi"]["UCX"],
+    # Without rxm, that provider fails in Open MPI's fi_enable.
+    "tcp;ofi_rxm": WAYS["openmpi"]["weft"].replace("weft", "tcp;ofi_rxm"),
+}
+
 
 @dataclass(frozen=True)
 class Mpi:
@@ -36,18 +44,22 @@ class Mpi:
     test: str
     sizes: tuple[int, ...]
     share: float = 1
+    transport: str = "shm"
 
     def run(self, seconds: float) -> Figures:
         prefix = conda(self.mpi)
         program = compiled("mpi_bench.c", f"{self.mpi}-bench", f"-I{prefix}/include",
                            f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi")
-        launcher, *options = f"{LAUNCHERS[self.mpi]} {WAYS[self.mpi][self.label]}".split()
+        ways = TCP_WAYS if self.transport == "tcp" else WAYS[self.mpi]
+        launcher, *options = f"{LAUNCHERS[self.mpi]} {ways[self.label]}".split()
+        provider = self.label if self.label.endswith("ofi_rxm") else "weft"
         output, errors = execute(
             [*LOOPBACK_ONLY, prefix / "bin" / launcher, *options, "-n", 2, program, self.test,
              ",".join(map(str, self.sizes)), seconds * self.share],
-            {**Provider("weft", "weft", "shm", libfabric_2=False).variables(),
-             "UCX_TLS": "sm,self", "FI_WEFT_STATS": "yes"})
-        if (self.label == "weft") != bool(re.search(r": shm, [a-z-]+: sent [1-9]", errors)):
+            {**Provider(provider, provider, self.transport, libfabric_2=False).variables(),
+             "UCX_TLS": self.transport.replace("shm", "sm") + ",self", "FI_WEFT_STATS": "yes"})
+        is_carried = re.search(f": {self.transport}, [a-z-]+: sent [1-9]", errors)
+        if (self.label == "weft") != bool(is_carried):
             raise ProbeError(f"weft's statistics do not fit a run over {self.label}:\n{errors}")
         figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
         return figures

@@ -91,6 +91,11 @@ def build_for_guests() -> None:
     compiled("raw_write.c", "raw-write", "-pthread", "-libverbs")
 
 
+def flow_limit() -> list[str]:
+    preload = compiled("limit_flows.c", "limit-flows.so", "-shared", "-fPIC")
+    return ["env", f"LD_PRELOAD={preload}"]
+
+
 @dataclass(frozen=True)
 class Provider:
     label: str
@@ -105,12 +110,14 @@ class Provider:
                      "FI_PROVIDER_PATH": str(WEFT_BENCH.parent / ".libs"), **dict(self.settings)}
         if self.libfabric_2:
             variables["LD_LIBRARY_PATH"] = str(conda("libfabric") / "lib")
-        if self.name.endswith("ofi_rxm"):
+        if self.name == "verbs;ofi_rxm":
             # Its default asks for a longer CQ than Soft-RoCE allows.
             variables["FI_UNIVERSE_SIZE"] = "8"
         return variables
 
     def bench(self, arguments: Sequence[str], wrapper: Sequence[str] = ()) -> tuple[Figures, str]:
+        if self.transport == "tcp":
+            wrapper = [*LOOPBACK_ONLY, *wrapper]
         output, errors = execute([*wrapper, WEFT_BENCH, "--json", "-p", self.name, *arguments],
                                  self.variables())
         report = json.loads(output)
@@ -128,6 +135,7 @@ class Bench:
     arguments: str
     share: float = 1
     variant: str = ""
+    limits_flows: bool = False
 
     @property
     def label(self) -> str:
@@ -135,7 +143,8 @@ class Bench:
 
     def run(self, seconds: float) -> Figures:
         duration = ["-t", f"{max(seconds * self.share, 0.001):f}"] if self.share else []
-        return self.provider.bench([*self.arguments.split(), *duration])[0]
+        return self.provider.bench([*self.arguments.split(), *duration],
+                                   flow_limit() if self.limits_flows else ())[0]
 
 
 @dataclass(frozen=True)
@@ -208,22 +217,36 @@ def run_pair(command: Sequence[object], port: int, variables: Mapping[str, str])
 
 @dataclass(frozen=True)
 class UcxOnHost:
-    """A test of ucx_perftest with 8 B messages, of which it makes about so many in a second."""
+    """A test of ucx_perftest, which sends about so many messages in a second."""
 
     test: str
     per_second: float
     label: str = "ucx_perftest"
+    transport: str = "sm"
+    size: int = 8
 
     def run(self, seconds: float) -> Figures:
+        count = max(int(seconds * self.per_second), 10)
         command = shlex.join([str(conda("openmpi") / "bin/ucx_perftest"), "-t", self.test, "-s",
-                              "8", "-f", "-v", "-n", str(int(seconds * self.per_second))])
+                              str(self.size), "-f", "-v", "-n", str(count), "-w", str(count // 5)])
         first, second = sorted(os.sched_getaffinity(0))[:2]
         output, _ = execute([*LOOPBACK_ONLY, "sh", "-c", f"""
             taskset -c {second} {command} >/dev/null &
             until [ "$(ss -Hltn)" ] || ! kill -0 $!; do sleep 0.02; done
-            taskset -c {first} {command} 127.0.0.1 && wait"""], {"UCX_TLS": "sm,self"})
+            taskset -c {first} {command} 127.0.0.1 && wait"""],
+                            {"UCX_TLS": f"{self.transport},self"})
         each_us = ucx_time(output)
-        return [{"bytes": 8, "mean_us": each_us, "per_second": 1e6 / each_us}]
+        return [{"bytes": self.size, "mean_us": each_us, "per_second": 1e6 / each_us,
+                 "mb_per_second": self.size / each_us}]
+
+
+@dataclass(frozen=True)
+class RawSocketLatency:
+    label: str = "bare socket"
+
+    def run(self, seconds: float) -> Figures:
+        program = compiled("raw_socket.c", "raw-socket")
+        return [json.loads(execute([*LOOPBACK_ONLY, program, seconds], {})[0])]
 
 
 def ucx_time(output: str) -> float:

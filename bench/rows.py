@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from .mpi import WAYS, Mpi
-from .probes import (Bench, Instructions, OverRails, Probe, Provider, RawVerbsLatency,
-                     RawWriteLatency, UcxLatency, UcxOnHost, VerbsCounts)
+from .mpi import TCP_WAYS, WAYS, Mpi
+from .probes import (Bench, Instructions, OverRails, Probe, Provider, RawSocketLatency,
+                     RawVerbsLatency, RawWriteLatency, UcxLatency, UcxOnHost, VerbsCounts)
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ SHM = Provider("shm 2.6", "shm", "shm")
 SYSTEM_SHM = Provider("system's shm", "shm", "shm", libfabric_2=False)
 WEFT_VERBS = Provider("weft", "weft", "verbs")
 RXM = Provider("verbs;ofi_rxm 2.6", "verbs;ofi_rxm", "verbs")
+WEFT_TCP = Provider("weft", "weft", "tcp")
+TCP = Provider("tcp 2.6", "tcp", "tcp")
 
 KIB, MIB = 1 << 10, 1 << 20
 MPI_SIZES = tuple(8 << shift for shift in range(22))
@@ -113,6 +115,35 @@ def mpi_rows() -> Iterator[Row]:
                                        ("mpi-bandwidth-1m", "mb_per_second", at_least(1.3), MIB)):
         weft, *peers = (Mpi("openmpi", way, "stream", (size,)) for way in WAYS["openmpi"])
         yield Row(name, "mpi", figure, target, weft, tuple(peers))
+
+
+def over_tcp(name: str, figure: str, target: Target, arguments: str, *others: Probe) -> Row:
+    return Row(f"tcp-{name}", "tcp", figure, target, Bench(WEFT_TCP, arguments),
+               (Bench(TCP, arguments), *others))
+
+
+def ucx_stream(size: int, per_second: float) -> Probe:
+    return UcxOnHost("tag_bw", per_second, transport="tcp", size=size)
+
+
+def tcp_rows() -> Iterator[Row]:
+    yield Row("tcp-latency-8", "tcp", "mean_us", at_most(1.05), Bench(WEFT_TCP, "latency -s 8"),
+              (RawSocketLatency(),))
+    yield over_tcp("latency-16k", "mean_us", at_most(0.85), "latency -s 16K")
+    yield over_tcp("rate-8", "per_second", at_least(10), "rate", ucx_stream(8, 2e5))
+    yield over_tcp("bandwidth-64k", "mb_per_second", at_least(1.1), "bandwidth -s 64K",
+                   ucx_stream(64 * KIB, 2e4))
+    yield over_tcp("bandwidth-1m", "mb_per_second", at_least(1), "bandwidth -s 1M",
+                   ucx_stream(MIB, 1e3))
+    ours, theirs = (Bench(provider, "bandwidth -s 1M -w 8", 2, limits_flows=True)
+                    for provider in (WEFT_TCP, TCP))
+    yield Row("tcp-limited-flows", "tcp", "mb_per_second", at_least(3.5), ours, (theirs,),
+              most_rounds=5)
+    for test in "latency", "exchange":
+        weft, *peers = (Mpi("openmpi", way, test, MPI_SIZES, 0.06, "tcp") for way in TCP_WAYS)
+        yield Row(f"tcp-openmpi-{test}", "tcp", "mean_us", at_most(1.05), weft, tuple(peers))
+    yield Row("tcp-idle-1000", "tcp", "kib_per_idle_peer", at_most(4),
+              Bench(WEFT_TCP, "latency -s 8 --idle 1000"), most_rounds=1)
 
 
 def in_guest(name: str, figure: str, target: Target, arguments: str, share: float = 1) -> Row:
@@ -201,5 +232,5 @@ def growth_rows() -> Iterator[Row]:
               (Bench(SHM, one_cpu, 0.25),))
 
 
-ROWS = (*fresh_rows(), *host_rows(), *mpi_rows(), *growth_rows(), *guest_rows(), *rma_rows(),
-        *rails_rows())
+ROWS = (*fresh_rows(), *host_rows(), *mpi_rows(), *growth_rows(), *tcp_rows(), *guest_rows(),
+        *rma_rows(), *rails_rows())

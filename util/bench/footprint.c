@@ -45,10 +45,15 @@ static double count_files(void)
 	return (double)count - 1;
 }
 
+/* The one in the status file is only an estimate. */
+double resident_kib(void)
+{
+	return read_kib("/proc/self/smaps_rollup", "Rss:");
+}
+
 static struct footprint own_footprint(void)
 {
-	/* The resident size in the status file is only an estimate. */
-	return (struct footprint){.resident_kib = read_kib("/proc/self/smaps_rollup", "Rss:"),
+	return (struct footprint){.resident_kib = resident_kib(),
 				  .pinned_kib = read_kib("/proc/self/status", "VmPin:") +
 						read_kib("/proc/self/status", "VmLck:"),
 				  .files = count_files(),

@@ -62,11 +62,16 @@ void with_idle_peers(struct bench *bench, void (*measure)(struct bench *bench))
 		hold_idle_peers(bench);
 		return;
 	}
+	double after_first = 0;
 	for (size_t i = 0; i < bench->plan->idle; i++) {
 		if (!team->rank)
 			progress_show("idle peer", i, (double)i / (double)bench->plan->idle);
 		connect_idle_peer(bench, &bench->node);
+		after_first = i ? after_first : resident_kib();
 	}
+	if (bench->plan->idle > 1)
+		bench->kib_per_idle_peer =
+			(resident_kib() - after_first) / (double)(bench->plan->idle - 1);
 	/* The holder now sleeps, so it neither hears about batches nor competes for a CPU. */
 	team->size = HOLDER;
 	team->link_count = 1;

@@ -57,9 +57,10 @@ static void report_latency(struct bench *bench, const struct traffic *traffic, s
 		{"median_us", 3, quantile(samples, count, 0.5) / 2000},
 		{"p99_us", 3, quantile(samples, count, 0.99) / 2000},
 		{"messages", 0, 2 * (double)(timing.all_steps + count)},
+		{"kib_per_idle_peer", 2, bench->kib_per_idle_peer},
 	};
 
-	report_row(&bench->report, row, COUNT(row));
+	report_row(&bench->report, row, COUNT(row) - !bench->plan->idle);
 	free(samples);
 }
 

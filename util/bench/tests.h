@@ -17,6 +17,7 @@ struct bench {
 	fi_addr_t *peers;
 	struct remote *remotes;
 	uint64_t open_ns;
+	double kib_per_idle_peer;
 };
 
 enum feature {
@@ -80,6 +81,8 @@ void test_memory(struct bench *bench);
 void test_addresses(struct bench *bench);
 void test_step(struct bench *bench);
 void test_step_read(struct bench *bench);
+
+double resident_kib(void);
 
 /* Runs the measurement in ranks 0 and 1, while the plan's idle endpoints are connected to both. */
 void with_idle_peers(struct bench *bench, void (*measure)(struct bench *bench));
