@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/link/watchdog.h"
 
-#define PROBES 2
 #define SHORTEST_BEAT_MS 25
 #define SLOW_BEATS_PER_TIMEOUT 4
 #define QUICK_BEATS_PER_TIMEOUT 10
@@ -10,6 +9,13 @@
 
 /* These let a probe that leaves just after an outage of a whole timeout be answered. */
 #define QUICK_BEATS_OF_GRACE 2
+
+enum probe {
+	FIRST,
+	LATEST,
+	FIRST_ELSEWHERE, /* On another path than the first. */
+	PROBES
+};
 
 uint64_t weft_slow_beat_ms(const struct weft_settings *settings)
 {
@@ -56,32 +62,47 @@ enum weft_verdict_on_silence weft_watchdog_beat(struct weft_watchdog *watchdog,
 	return beats % BEATS_PER_DETOUR ? WEFT_SILENCE_NEEDS_PROBE : WEFT_SILENCE_NEEDS_DETOUR;
 }
 
+static enum probe choose(const struct weft_link *probes, struct weft_path path)
+{
+	if (!probes[FIRST].lane)
+		return FIRST;
+	return probes[FIRST_ELSEWHERE].lane || weft_path_equal(probes[FIRST].path, path)
+		       ? LATEST
+		       : FIRST_ELSEWHERE;
+}
+
 /*
- * The first probe stays out, in case the host is slow. Later ones replace each other, in case the
- * network loses packets.
+ * The first probe on each of two paths stays out, in case the host is slow. Later ones replace each
+ * other, in case the network loses packets.
  */
 struct weft_link *weft_watchdog_next_probe(struct weft_watchdog *watchdog,
-					   struct weft_pool_set *buffers)
+					   struct weft_pool_set *buffers, struct weft_path path)
 {
 	const size_t size = PROBES * sizeof(*watchdog->probes);
 
 	if (watchdog->probes)
-		return &watchdog->probes[watchdog->probes->lane != NULL];
+		return &watchdog->probes[choose(watchdog->probes, path)];
 	watchdog->probes = weft_pool_set_get(buffers, size);
 	return watchdog->probes ? memset(watchdog->probes, 0, size) : NULL;
 }
 
 void weft_watchdog_excuse(struct weft_watchdog *watchdog, uint64_t beat_ms)
 {
-	if (!watchdog->probes || (!watchdog->probes[0].lane && !watchdog->probes[1].lane))
-		watchdog->silent_ms -= (int64_t)beat_ms;
+	for (size_t i = 0; watchdog->probes && i < PROBES; i++)
+		if (watchdog->probes[i].lane)
+			return;
+	watchdog->silent_ms -= (int64_t)beat_ms;
 }
 
-bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event)
+bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event,
+			    struct weft_path *path)
 {
-	for (size_t i = 0; watchdog->probes && i < PROBES; i++)
-		if (watchdog->probes[i].lane == event->lane)
-			weft_link_close(&watchdog->probes[i]);
+	for (size_t i = 0; watchdog->probes && i < PROBES; i++) {
+		if (watchdog->probes[i].lane != event->lane)
+			continue;
+		*path = watchdog->probes[i].path;
+		weft_link_close(&watchdog->probes[i]);
+	}
 	return event->error == FI_ECONNREFUSED;
 }
 

@@ -76,6 +76,8 @@ static void on_no_resumption(struct weft_session *session, bool nobody_listens)
 	struct weft_iface *iface = session->iface;
 
 	weft_session_drop_lane(session);
+	if (nobody_listens)
+		weft_watchdog_drop_probes(&session->watchdog);
 	if (nobody_listens && weft_session_trusts_path(session))
 		weft_session_interrupt(session, WEFT_PEER_GONE, WEFT_OUTCOME_END);
 	else if (!weft_session_change_path(session) &&

@@ -97,6 +97,9 @@ void weft_session_wake_by(struct weft_session *session, uint64_t due_ms);
 void weft_session_interrupt(struct weft_session *session, struct weft_failure failure,
 			    enum weft_outcome outcome);
 
+/* For when a call ends or starts. */
+void weft_session_outdate_probes(struct weft_session *session);
+
 /* These follow the link's gain of a lane, and close that or bring it up. */
 unsigned weft_session_use_lane(struct weft_session *session);
 void weft_session_drop_lane(struct weft_session *session);

@@ -32,7 +32,8 @@ static void probe(struct weft_session *session)
 	struct weft_watchdog *watchdog = &session->watchdog;
 	struct weft_link *link =
 		weft_local_may_probe(session->local)
-			? weft_watchdog_next_probe(watchdog, session->local->sessions->buffers)
+			? weft_watchdog_next_probe(watchdog, session->local->sessions->buffers,
+						   session->link.path)
 			: NULL;
 
 	if (!link) {
@@ -59,9 +60,12 @@ void weft_session_on_probe(struct weft_session *session, const struct weft_lane_
 	bool was_cut_off =
 		session->watchdog.silent_ms >= 3 * (int64_t)beat_ms(session) ||
 		(session->state == WEFT_SESSION_HEALING && !session->watchdog.was_reassured);
+	struct weft_path path = session->link.path;
 
-	if (!weft_watchdog_on_event(&session->watchdog, event))
+	if (!weft_watchdog_on_event(&session->watchdog, event, &path))
 		return;
+	if (session->state == WEFT_SESSION_HEALING && session->link.state != WEFT_LINK_ACCEPTING)
+		session->link.path = path;
 	if (session->state == WEFT_SESSION_EXPIRED) {
 		weft_session_rouse(session);
 		return;

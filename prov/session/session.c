@@ -133,12 +133,22 @@ static void leave_cap(struct weft_session *session)
 	weft_list_remove(&session->cap_node);
 }
 
+/*
+ * Healing leaves a silent path within a second. A kernel that the dead path keeps busy may answer
+ * later than that on the sound one, so those probes outlast their calls.
+ */
+void weft_session_outdate_probes(struct weft_session *session)
+{
+	if (session->state != WEFT_SESSION_HEALING || !session->rails)
+		weft_watchdog_drop_probes(&session->watchdog);
+}
+
 unsigned weft_session_use_lane(struct weft_session *session)
 {
 	struct weft_local *local = session->local;
 
 	leave_cap(session);
-	weft_watchdog_drop_probes(&session->watchdog);
+	weft_session_outdate_probes(session);
 	session->iface = session->link.lane->iface;
 	session->holds_place = session->iface->caps.salvages && weft_local_capped_iface(local);
 	if (session->holds_place) {
@@ -153,7 +163,7 @@ unsigned weft_session_use_lane(struct weft_session *session)
 void weft_session_drop_lane(struct weft_session *session)
 {
 	weft_link_close(&session->link);
-	weft_watchdog_drop_probes(&session->watchdog);
+	weft_session_outdate_probes(session);
 	leave_cap(session);
 }
 

@@ -33,14 +33,15 @@ static void receive(struct actor *actor, fi_addr_t source)
 	process_leave(&actor->process);
 }
 
-static void start(void)
+static void start_with_rails(unsigned count)
 {
+	setenv("FI_WEFT_RAILS", count == 1 ? "1" : "2", 1);
 	for (unsigned host = 0; host < WEFT_COUNT(actors); host++) {
 		struct actor *actor = &actors[host];
 
 		actor->process.on_entry = on_entry;
 		process_start(&actor->process,
-			      (struct process_options){.host = host, .rail_count = 1});
+			      (struct process_options){.host = host, .rail_count = count});
 		actor->ep = process_open_endpoint(&actor->process, PORT);
 		for (unsigned peer = 0; peer < WEFT_COUNT(actors); peer++) {
 			struct sockaddr_in address = address_of(peer, PORT);
@@ -49,6 +50,11 @@ static void start(void)
 		}
 	}
 	receive(receiver, FI_ADDR_UNSPEC);
+}
+
+static void start(void)
+{
+	start_with_rails(1);
 }
 
 static void send_to(const struct actor *to, bool injects)
@@ -111,6 +117,26 @@ static void a_host_that_is_slow_to_refuse_probes_lives(void)
 	send_to_stopped_receiver(take_longer_than_a_beat);
 	run_for(10 * TIMEOUT);
 	expect_late_delivery();
+}
+
+static void so_does_one_whose_other_rail_is_dead(void)
+{
+	start_with_rails(2);
+	send_to(receiver, false);
+	run_for(SECOND);
+	receive(receiver, FI_ADDR_UNSPEC);
+	probe_delay_ns = take_longer_than_a_beat;
+	process_set_activity(&receiver->process, STOPPED);
+	cut_path(0, 1, 1, 1);
+	WEFT_FOREACH(struct weft_verbs, verbs, &sender->process.host->ifaces, host_node)
+		WEFT_FOREACH(struct queue_pair, qp, &verbs->lanes, node)
+			queue_pair_stop(qp, true);
+	run_for(MS);
+	send_to(receiver, false);
+	run_for(5 * TIMEOUT);
+	process_set_activity(&receiver->process, POLLING);
+	run_for(TIMEOUT);
+	REQUIRE(!sender->failed && receiver->received == 2, "the message has not arrived");
 }
 
 static void set_outage(int change)
@@ -212,6 +238,7 @@ static const struct {
 	SCENE(a_host_that_answers_no_probe_is_given_up),
 	SCENE(a_host_lives_though_probes_are_lost),
 	SCENE(a_host_that_is_slow_to_refuse_probes_lives),
+	SCENE(so_does_one_whose_other_rail_is_dead),
 	SCENE(an_inject_outlasts_an_outage_before_first_contact),
 	SCENE(it_fails_once_the_host_says_that_nobody_is_there),
 	SCENE(it_is_not_kept_for_ever),

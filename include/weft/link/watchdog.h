@@ -13,7 +13,7 @@
 
 /* It starts zeroed, which is how stopping leaves it. */
 struct weft_watchdog {
-	struct weft_link *probes; /* Two, or NULL. */
+	struct weft_link *probes; /* Three, or NULL. */
 	int64_t silent_ms;
 	uint64_t beat_at_ms; /* 0 until it is started. */
 	bool was_reassured;
@@ -38,13 +38,14 @@ enum weft_verdict_on_silence weft_watchdog_beat(struct weft_watchdog *watchdog,
 
 /* The link for the next probe, or NULL without memory. */
 struct weft_link *weft_watchdog_next_probe(struct weft_watchdog *watchdog,
-					   struct weft_pool_set *buffers);
+					   struct weft_pool_set *buffers, struct weft_path path);
 
 /* Takes back a beat whose probe could not be made, unless an earlier one is still out. */
 void weft_watchdog_excuse(struct weft_watchdog *watchdog, uint64_t beat_ms);
 
-/* For an event of a probe. Returns true if the host has answered. */
-bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event);
+/* For an event of a probe. Gives its path, and returns true if the host has answered. */
+bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event,
+			    struct weft_path *path);
 
 /* The host lives, so it is left alone for a while. */
 void weft_watchdog_reassure(struct weft_watchdog *watchdog, const struct weft_settings *settings);

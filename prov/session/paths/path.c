@@ -224,7 +224,7 @@ bool weft_session_change_path(struct weft_session *session)
 		change_later_path(session);
 	if (weft_path_equal(session->link.path, old))
 		return false;
-	weft_watchdog_drop_probes(&session->watchdog);
+	weft_session_outdate_probes(session);
 	return true;
 }
 
