@@ -182,3 +182,26 @@ Test(cut, a_read_whose_answers_are_lost_for_a_while_is_repeated, .fini = mend_ne
 	expect_connections(a.ep, 1);
 	meet("done");
 }
+
+/* The outage is over before any probe, and the host then answers those. */
+Test(cut, a_call_over_tcp_is_made_again_though_its_reset_was_lost, .fini = mend_network)
+{
+	as_if_stopped();
+	open_node(&a, (struct options){.port = ports[0]});
+	a.paused = this_host();
+	meet("open");
+	if (!this_host()) {
+		OK(fi_send(a.ep, NULL, 0, NULL, other_host_at(&a, ports[0]), NULL));
+		drive_for_ms(200);
+	}
+	meet("called");
+	cut_network();
+	if (this_host())
+		shell("ss --kill --no-header --tcp state established | grep -q .");
+	meet("reset");
+	mend_network();
+	a.paused = false;
+	if (!this_host())
+		expect_entry(a.tx);
+	meet("done");
+}

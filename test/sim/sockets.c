@@ -225,6 +225,26 @@ void weft_tcp_socket_set_class(WEFT_UNUSED int fd, WEFT_UNUSED int family,
 {
 }
 
+static void send_keepalive(void *subject)
+{
+	struct sim_socket *socket = subject, *peer = socket->peer;
+
+	if (!socket->keeps_alive || socket->state != ESTABLISHED ||
+	    !weft_list_linked(&socket->node))
+		return;
+	if (peer->state == RESET && reaches(socket, peer->host->number) &&
+	    reaches(peer, socket->host->number))
+		reset(socket, ECONNRESET);
+	after(SECOND, send_keepalive, socket);
+}
+
+void weft_tcp_socket_keep_alive(int fd, bool is_on)
+{
+	socket_of(fd)->keeps_alive = is_on;
+	if (is_on)
+		after(SECOND, send_keepalive, socket_of(fd));
+}
+
 int weft_tcp_socket_error(int fd)
 {
 	return -socket_of(fd)->error;

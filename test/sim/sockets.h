@@ -29,7 +29,7 @@ struct sim_socket {
 
 	struct byte_queue out, in;
 	size_t arrived; /* What the peer has of `out`, without our knowing. */
-	bool is_stopped, is_closing, has_end, is_moving;
+	bool is_stopped, is_closing, has_end, is_moving, keeps_alive;
 	unsigned retries;
 	uint64_t heard_at_ns;
 };

@@ -233,6 +233,7 @@ static int on_connected(struct weft_tcp_call *call, struct attempt *attempt)
 	if (status || call->is_probe)
 		return status ? status : -FI_ECONNREFUSED;
 	attempt->state = ASKED;
+	weft_tcp_socket_keep_alive(socket->fd, true);
 	if (is_proven(call, attempt->route))
 		weft_timer_cancel(&call->lane->tcp->loop->timers, &call->timer);
 	else if (call->started < call->count)

@@ -73,6 +73,7 @@ int weft_tcp_go_up(struct weft_tcp_lane *lane)
 		status = weft_tcp_watch(&lane->socket);
 	if (status)
 		return status;
+	weft_tcp_socket_keep_alive(lane->socket.fd, false);
 	lane->state = WEFT_TCP_UP;
 	lane->tcp->lane_count++;
 	weft_subscriptions_notify(&lane->tcp->loop->waiters);
@@ -106,6 +107,7 @@ static int send_reply(struct weft_tcp_lane *lane, struct weft_tcp_caller *caller
 	lane->traffic_class = caller->greeting.traffic_class;
 	caller->socket = -1;
 	weft_tcp_socket_set_class(lane->socket.fd, lane->remote.family, lane->traffic_class);
+	weft_tcp_socket_keep_alive(lane->socket.fd, true);
 	int status = weft_watch_start(&lane->socket.alert, &lane->tcp->loop->poller,
 				      serve_confirmation, lane->socket.fd);
 	/* If the caller has left, the watch says so. */

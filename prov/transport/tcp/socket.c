@@ -14,6 +14,9 @@
 /* A caller that says nothing costs us no descriptor for this long. */
 #define DEFERRED_SECONDS 5
 
+#define KEEPALIVE_SECONDS 1
+#define MOST_KEEPALIVES 127
+
 static void set(int socket, int level, int name, int value)
 {
 	setsockopt(socket, level, name, &value, sizeof(value));
@@ -91,6 +94,17 @@ void weft_tcp_socket_set_class(int socket, int family, uint8_t traffic_class)
 		set(socket, IPPROTO_IP, IP_TOS, traffic_class);
 	else if (traffic_class)
 		set(socket, IPPROTO_IPV6, IPV6_TCLASS, traffic_class);
+}
+
+/* It is for the watchdog to give up on a silent host, so the kernel tries as often as it can. */
+void weft_tcp_socket_keep_alive(int socket, bool is_on)
+{
+	if (is_on) {
+		set(socket, IPPROTO_TCP, TCP_KEEPIDLE, KEEPALIVE_SECONDS);
+		set(socket, IPPROTO_TCP, TCP_KEEPINTVL, KEEPALIVE_SECONDS);
+		set(socket, IPPROTO_TCP, TCP_KEEPCNT, MOST_KEEPALIVES);
+	}
+	set(socket, SOL_SOCKET, SO_KEEPALIVE, is_on);
 }
 
 /* libc's wrappers, here and below, are cancellation points, and the caller holds a lock. */

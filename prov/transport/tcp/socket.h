@@ -15,6 +15,9 @@ int weft_tcp_socket_connect(const struct weft_address *to, uint8_t traffic_class
 int weft_tcp_socket_listen(int socket);
 void weft_tcp_socket_set_class(int socket, int family, uint8_t traffic_class);
 
+/* For a handshake, in which we have nothing to send that would show a reset to have been lost. */
+void weft_tcp_socket_keep_alive(int socket, bool is_on);
+
 /* How connecting has ended, once the socket is writable. */
 int weft_tcp_socket_error(int socket);
 
