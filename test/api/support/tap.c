@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "tap.h"
 
+#include <pthread.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -11,8 +12,13 @@
 static void (*listener)(struct hello *hello);
 static int (*real_rdma_connect)(void *id, void *parameters);
 
-/* A request over UD is allocated, filled in, and then handed to a thread that an eventfd wakes. */
-static _Thread_local struct iovec allocations[2]; /* A table may grow in between. */
+/*
+ * A request over UD is allocated, filled in, and then handed to a thread that an eventfd wakes. A
+ * table may grow in between, so a thread's last two allocations count. Any thread may free them.
+ */
+static struct iovec allocations[64][2];
+static size_t thread_count;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static void search(const void *bytes, size_t length)
 {
@@ -45,27 +51,47 @@ static int tapped_rdma_connect(void *id, void *parameters)
 	return real_rdma_connect(id, parameters);
 }
 
+static struct iovec *lock_own_allocations(void)
+{
+	static _Thread_local struct iovec *own;
+
+	pthread_mutex_lock(&mutex);
+	if (!own)
+		own = allocations[thread_count++ % COUNT(allocations)];
+	return own;
+}
+
 static void *tapped_malloc(size_t size)
 {
-	allocations[1] = allocations[0];
-	allocations[0] = (struct iovec){calloc(1, size), size};
-	return allocations->iov_base;
+	struct iovec *own = lock_own_allocations();
+	void *bytes = calloc(1, size);
+
+	own[1] = own[0];
+	own[0] = (struct iovec){bytes, size};
+	pthread_mutex_unlock(&mutex);
+	return bytes;
 }
 
 static void tapped_free(void *bytes)
 {
-	for (size_t i = 0; i < COUNT(allocations); i++)
-		if (allocations[i].iov_base == bytes)
-			allocations[i] = (struct iovec){0};
+	pthread_mutex_lock(&mutex);
+	for (size_t thread = 0; thread < COUNT(allocations); thread++)
+		for (size_t i = 0; i < COUNT(*allocations); i++)
+			if (allocations[thread][i].iov_base == bytes)
+				allocations[thread][i] = (struct iovec){0};
+	pthread_mutex_unlock(&mutex);
 	free(bytes);
 }
 
 static int tapped_eventfd_write(int fd, eventfd_t value)
 {
-	for (size_t i = 0; i < COUNT(allocations); i++)
-		if (allocations[i].iov_base && allocations[i].iov_len < KIB / 2)
-			search(allocations[i].iov_base, allocations[i].iov_len);
-	memset(allocations, 0, sizeof(allocations));
+	struct iovec *own = lock_own_allocations();
+
+	for (size_t i = 0; i < COUNT(*allocations); i++)
+		if (own[i].iov_base && own[i].iov_len < KIB / 2)
+			search(own[i].iov_base, own[i].iov_len);
+	memset(own, 0, sizeof(*allocations));
+	pthread_mutex_unlock(&mutex);
 	return eventfd_write(fd, value);
 }
 
