@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 #include "stress.h"
 
@@ -26,13 +27,27 @@ static void put_in(struct operation *ring, struct operation *operation)
 	ring->next = ring->next->previous = operation;
 }
 
+/* A famine is meant for weft, but an earlier message may still need a receive in it. */
+void *reallocate(void *old, size_t size)
+{
+	void *memory = realloc(old, size);
+	struct rlimit limit;
+
+	if (memory)
+		return memory;
+	CHECK(!getrlimit(RLIMIT_AS, &limit));
+	CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){limit.rlim_max, limit.rlim_max}));
+	memory = realloc(old, size);
+	CHECK(memory && !setrlimit(RLIMIT_AS, &limit));
+	return memory;
+}
+
 struct operation *new_operation(const char *name, end_function *end, struct fid_ep *ep,
 				enum part side, size_t length)
 {
-	struct operation *operation = malloc(sizeof(*operation));
-	char *bytes = malloc(length ? length : 1);
+	struct operation *operation = reallocate(NULL, sizeof(*operation));
+	char *bytes = reallocate(NULL, length ? length : 1);
 
-	CHECK(operation && bytes);
 	*operation = (struct operation){
 		.name = name, .end = end, .ep = ep, .side = side, .length = length, .bytes = bytes};
 	put_in(&pending, operation);

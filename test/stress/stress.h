@@ -135,6 +135,7 @@ void poison(char *bytes, size_t length);
 bool is_poison(const char *bytes, size_t length);
 
 /* operation.c */
+void *reallocate(void *old, size_t size);
 struct operation *new_operation(const char *name, end_function *end, struct fid_ep *ep,
 				enum part side, size_t length);
 struct operation *new_transmit(const char *name, end_function *end, struct link link,
