@@ -773,7 +773,7 @@ test_strict_check_SOURCES = \
 # The tests that need neither a guest nor much memory. ./dev test runs all.
 TESTS = test/unit-tests test/api-tests
 AM_TESTS_ENVIRONMENT = export FI_PROVIDER_PATH=$(abs_builddir)/.libs \
-	CRITERION_TEST_PATTERN="!($$(ls $(srcdir)/test/api/device | sed 's,\.c$$,/*|,' | tr -d '\n')gpu_*/*|huge/*|*/over_verbs_*)";
+	CRITERION_TEST_PATTERN="!($$(ls $(srcdir)/test/api/device | sed 's,\.c$$,/*|,' | tr -d '\n')gpu_*/*|huge/*|*/over_verbs_*|tcp_*)";
 endif
 
 # These need clang, and --with-sanitizer=fuzzer-no-link.
