@@ -179,7 +179,6 @@ static void collect(struct operation *receive, const struct message *message)
 	receive->end = on_received;
 	receive->length = message->length;
 	receive->bytes = reallocate(receive->bytes, message->length + 1);
-	CHECK(receive->bytes);
 	if (!post_tagged(receive, FI_CLAIM))
 		return;
 	CHECK(!is_intact(&message->link));

@@ -31,16 +31,6 @@ static void finish_rounds(void)
 	finish_round(&of_b);
 }
 
-static void expect_only_reconnections(void)
-{
-	await_arrival(&a, &b);
-	await_arrival(&b, &a);
-	cr_assert(stats_of(a.ep).reconnections && stats_of(b.ep).reconnections);
-	expect_connections(a.ep, 1);
-	expect_connections(b.ep, 1);
-	expect_transport(a.ep);
-}
-
 Test(healing, every_operation_takes_effect_once_and_in_order_through_random_breaks)
 {
 	setenv("FI_WEFT_REPEAT_WRITES", "yes", 1);

@@ -85,3 +85,13 @@ bool finish_round(struct traffic *traffic)
 	traffic->round++;
 	return traffic->peer_is_done;
 }
+
+void expect_only_reconnections(void)
+{
+	await_arrival(&a, &b);
+	await_arrival(&b, &a);
+	cr_assert(stats_of(a.ep).reconnections && stats_of(b.ep).reconnections);
+	expect_connections(a.ep, 1);
+	expect_connections(b.ep, 1);
+	expect_transport(a.ep);
+}

@@ -27,4 +27,7 @@ void accept_traffic(struct traffic *traffic);
 void start_round(struct traffic *traffic, bool is_done);
 bool finish_round(struct traffic *traffic);
 
+/* Fails unless a and b have healed their one connection, and it still carries messages. */
+void expect_only_reconnections(void);
+
 #endif

@@ -24,16 +24,6 @@ static void drive_a_little(unsigned *seed)
 		drive_all();
 }
 
-static void expect_only_reconnections(void)
-{
-	await_arrival(&a, &b);
-	await_arrival(&b, &a);
-	cr_assert(stats_of(a.ep).reconnections && stats_of(b.ep).reconnections);
-	expect_connections(a.ep, 1);
-	expect_connections(b.ep, 1);
-	expect_transport(a.ep);
-}
-
 Test(tcp_resets, every_operation_takes_effect_once_and_in_order)
 {
 	struct traffic of_a, of_b;
