@@ -22,9 +22,20 @@ host_sources = \
 	prov/transport/tcp/socket.c \
 	prov/transport/verbs/async.c \
 	prov/transport/verbs/cm/connect.c \
+	prov/transport/verbs/cm/dial.c \
+	prov/transport/verbs/cm/keepalive.c \
 	prov/transport/verbs/cm/listener.c \
+	prov/transport/verbs/cm/paths.c \
+	prov/transport/verbs/cm/probe.c \
 	prov/transport/verbs/create.c \
 	prov/transport/verbs/credit.c \
+	prov/transport/verbs/device/drivers.c \
+	prov/transport/verbs/device/drivers.h \
+	prov/transport/verbs/device/open.c \
+	prov/transport/verbs/device/pair.c \
+	prov/transport/verbs/device/pair.h \
+	prov/transport/verbs/device/steps.c \
+	prov/transport/verbs/device/trial.c \
 	prov/transport/verbs/iface.c \
 	prov/transport/verbs/internal.h \
 	prov/transport/verbs/lane.c \
@@ -493,6 +504,7 @@ EXTRA_DIST = \
 	test/rig/guest \
 	test/rig/init \
 	test/rig/make-image \
+	test/rig/make-siw \
 	test/rig/network \
 	test/rig/roce \
 	test/rig/start \
@@ -546,10 +558,12 @@ test_api_tests_SOURCES = \
 	$(payload_sources) \
 	test/api/device/adapter.c \
 	test/api/device/direct.c \
+	test/api/device/fabric.c \
 	test/api/device/faults.c \
 	test/api/device/handshake.c \
 	test/api/device/healing.c \
 	test/api/device/iwarp.c \
+	test/api/device/lacking.c \
 	test/api/device/parking.c \
 	test/api/gpu/gpu.h \
 	test/api/gpu/lifetime.c \
@@ -664,6 +678,7 @@ test_hosts_tests_SOURCES = \
 	test/api/support/rounds.h \
 	test/api/support/traffic.c \
 	test/api/support/window.c \
+	test/hosts/changes.c \
 	test/hosts/computing.c \
 	test/hosts/loss.c \
 	test/hosts/cut.c \
@@ -671,6 +686,7 @@ test_hosts_tests_SOURCES = \
 	test/hosts/hosts.c \
 	test/hosts/hosts.h \
 	test/hosts/outage.c \
+	test/hosts/paths.c \
 	test/hosts/ports.c \
 	test/hosts/rails.c \
 	test/hosts/fallback.c \
@@ -741,7 +757,9 @@ test_libstrict_la_SOURCES = \
 	test/rig/strict/infiniband.c \
 	test/rig/strict/keys.c \
 	test/rig/strict/layer.c \
+	test/rig/strict/manager.c \
 	test/rig/strict/objects.c \
+	test/rig/strict/partitions.c \
 	test/rig/strict/profile.c \
 	test/rig/strict/queue.c \
 	test/rig/strict/receive.c \

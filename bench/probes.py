@@ -286,17 +286,17 @@ class RawWriteLatency:
 
 
 @dataclass(frozen=True)
-class OverRails:
-    """Bandwidth from the second of two guests, whose rails are shaped to these Mbit/s."""
+class BetweenGuests:
+    """Bandwidth from the second of two guests, whose rails have these queueing disciplines."""
 
     label: str
-    rails: int
-    rates: tuple[float, float]
+    setting: tuple[str, str]
+    disciplines: tuple[str, ...]
 
     def run(self, seconds: float) -> Figures:
-        provider = Provider("weft", "weft", "verbs", settings=(("FI_WEFT_RAILS", str(self.rails)),))
-        shaping = [f"tc qdisc replace dev eth{rail} root netem rate {rate}mbit limit 10000"
-                   for rail, rate in enumerate(self.rates)]
+        provider = Provider("weft", "weft", "verbs", settings=(self.setting,))
+        shaping = [f"tc qdisc replace dev eth{rail} root {discipline}"
+                   for rail, discipline in enumerate(self.disciplines)]
         serving = shlex.join(["env", *map("=".join, provider.variables().items()),
                               str(WEFT_BENCH), "--listen", "node1:7500"])
         server = start([ROOT / "test/mpi/remote-shell", "node1", " && ".join([*shaping, serving])],

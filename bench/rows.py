@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .mpi import TCP_WAYS, WAYS, Mpi
-from .probes import (Bench, Instructions, OverRails, Probe, Provider, RawSocketLatency,
+from .probes import (Bench, BetweenGuests, Instructions, Probe, Provider, RawSocketLatency,
                      RawVerbsLatency, RawWriteLatency, UcxLatency, UcxOnHost, VerbsCounts)
 
 
@@ -192,9 +192,14 @@ def rma_rows() -> Iterator[Row]:
 def rails_rows() -> Iterator[Row]:
     rate = 20
     for name, second, bound in ("rails-equal", rate, 1.8), ("rails-one-slow", rate / 4, 1):
+        links = tuple(f"netem rate {mbit}mbit limit 10000" for mbit in (rate, second))
         yield Row(name, "rails", "mb_per_second", at_least(bound),
-                  OverRails("weft", 2, (rate, second)), (OverRails("one rail", 1, (rate, second)),),
-                  most_rounds=3)
+                  BetweenGuests("weft", ("FI_WEFT_RAILS", "2"), links),
+                  (BetweenGuests("one rail", ("FI_WEFT_RAILS", "1"), links),), most_rounds=3)
+    flows = (f"fq maxrate {rate / 2}mbit flow_limit 10000",)
+    yield Row("rails-four-paths", "rails", "mb_per_second", at_least(3),
+              BetweenGuests("weft", ("FI_WEFT_PATHS", "4"), flows),
+              (BetweenGuests("one path", ("FI_WEFT_PATHS", "1"), flows),), most_rounds=3)
 
 
 def sweep(name: str, figure: str, target: Target, test: str) -> Row:

@@ -22,8 +22,12 @@ conda_prefix() {
 	echo "${XDG_CACHE_HOME:-$HOME/.cache}/weft/conda/$1"
 }
 
-# The packets that all RDMA devices have received, as far as they count them.
+# The packets that all RDMA devices have received, as far as they count them. Soft-iWARP's are TCP's.
 device_packets() {
+	if [[ ${DRIVER-} == siw ]]; then
+		awk '$1 == "Tcp:" { segments = $11 } END { print segments }' /proc/net/snmp
+		return
+	fi
 	cat /sys/class/infiniband/*/ports/*/{hw_counters/rcvd_pkts,counters/port_rcv_packets} 2>/dev/null |
 		awk '{ total += $1 } END { print total + 0 }' || true
 }

@@ -31,6 +31,8 @@ static const struct setting table[] = {
 	 "The RDMA ports and network interfaces that may be used, if not all"},
 	{"RAILS", WEFT_SETTING_RAILS, FIELD(rails), "1", 0,
 	 "The ports that an endpoint stripes over and fails over to: its own, and the nearest others"},
+	{"PATHS", WEFT_SETTING_WIDTH, FIELD(paths), "auto", 0,
+	 "The queue pairs on each port that share a long transfer; auto takes one for each member of a bond"},
 	{"TIMEOUT", WEFT_SETTING_TIME_LIMIT, FIELD(timeout_ms), "10s", 0,
 	 "How long a peer may be absent, or its host silent, before operations on it fail"},
 	{"LINGER", WEFT_SETTING_DURATION, FIELD(linger_ms), "5s", 0,
@@ -73,7 +75,7 @@ static const struct setting table[] = {
 	{"VERBS_SERVICE_LEVEL", WEFT_SETTING_SERVICE_LEVEL, FIELD(verbs_service_level), "0", 0,
 	 "The service level of connections that are set up over UD"},
 	{"VERBS_PARTITION", WEFT_SETTING_PARTITION, FIELD(verbs_partition), "auto", 0,
-	 "Their partition; with auto, that of the address, or the port's first"},
+	 "Their partition; with auto, that of the address, or the first with full membership"},
 	{"VERBS_GID_INDEX", WEFT_SETTING_INDEX, FIELD(verbs_gid_index), "auto", 0,
 	 "Their source GID on RoCE; with auto, the address's, by RoCE v2 if there is a choice"},
 	{"TCP_PORTS", WEFT_SETTING_PORTS, FIELD(tcp_ports), "auto", 0,
@@ -104,6 +106,7 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_SERVICE_LEVEL] = "a number from 0 to 15",
 	[WEFT_SETTING_PARTITION] = "a P_Key in hexadecimal, such as 0x8001, or auto",
 	[WEFT_SETTING_RAILS] = "a number from 1 to 4",
+	[WEFT_SETTING_WIDTH] = "a number from 1 to 8, or auto",
 	[WEFT_SETTING_COUNT] = "a number such as 0, 1024 or 4K",
 	[WEFT_SETTING_BYTES] = "a size such as 65536, 64K, 64KiB or 1m",
 	[WEFT_SETTING_DURATION] = "a time such as 10, 10s or 500ms",
@@ -190,6 +193,9 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 		return parse_auto(span, 0, value) || parse_pkey(span, value);
 	case WEFT_SETTING_RAILS:
 		return weft_parse_count(span, value) && *value && *value <= WEFT_MAX_RAILS;
+	case WEFT_SETTING_WIDTH:
+		return parse_auto(span, 0, value) ||
+		       (weft_parse_count(span, value) && *value && *value <= WEFT_MAX_WIDTH);
 	case WEFT_SETTING_COUNT:
 		return weft_parse_count(span, value);
 	case WEFT_SETTING_BYTES:

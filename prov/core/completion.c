@@ -35,6 +35,7 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_NOT_STARTED] =
 			"the triggered operation could not start; FI_LOG_LEVEL=warn says why",
 		[WEFT_CAUSE_PORT_DOWN] = "this host's own RDMA port is down",
+		[WEFT_CAUSE_NO_MANAGER] = "the subnet manager does not answer",
 		[WEFT_CAUSE_DEVICE_FAILED] =
 			"this host's own RDMA device has failed or was removed",
 		[WEFT_CAUSE_IN_DOUBT] =

@@ -23,6 +23,7 @@ static const char *const advice[] = {
 	[WEFT_CAUSE_REGION_CLOSED] = "close a region only after the operations on it",
 	[WEFT_CAUSE_NOT_STARTED] = "check the operation's arguments",
 	[WEFT_CAUSE_PORT_DOWN] = "check its cable and switch; weft_info shows its state",
+	[WEFT_CAUSE_NO_MANAGER] = "check it with sminfo",
 	[WEFT_CAUSE_DEVICE_FAILED] = "see the driver's messages in dmesg",
 	[WEFT_CAUSE_QUEUE_FAILED] = "see the driver's messages in dmesg",
 	[WEFT_CAUSE_GAP] = "see whether the network has failed for long, or an adapter",

@@ -6,6 +6,7 @@
 #define QUICK_BEATS_PER_TIMEOUT 10
 #define LONGEST_QUICK_BEAT_MS 300
 #define BEATS_PER_DETOUR 3
+#define REFUSALS_OF_THE_DEAD 8
 
 /* These let a probe that leaves just after an outage of a whole timeout be answered. */
 #define QUICK_BEATS_OF_GRACE 2
@@ -104,6 +105,17 @@ bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_la
 		weft_link_close(&watchdog->probes[i]);
 	}
 	return event->error == FI_ECONNREFUSED;
+}
+
+/* A listener may be overrun for a moment, and some drivers report a silent host in the same way. */
+bool weft_watchdog_suspects(struct weft_watchdog *watchdog, const struct weft_lane_event *event)
+{
+	if (!event->may_lack_listener)
+		watchdog->refusals = 0;
+	else if (watchdog->was_reassured && watchdog->silent_ms <= 0 &&
+		 watchdog->refusals < REFUSALS_OF_THE_DEAD)
+		watchdog->refusals++;
+	return watchdog->refusals == REFUSALS_OF_THE_DEAD;
 }
 
 void weft_watchdog_drop_probes(struct weft_watchdog *watchdog)

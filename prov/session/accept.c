@@ -73,13 +73,19 @@ bool weft_local_admit(struct weft_local *local, struct weft_connreq *connreq,
 	return false;
 }
 
+static void describe_own_end(const struct weft_session *session, struct weft_connreq *connreq)
+{
+	connreq->is_patient = session->local->is_patient;
+	connreq->traffic_class = session->local->traffic_class;
+}
+
 static int reply(struct weft_session *session, struct weft_connreq *connreq,
 		 struct weft_hello *hello, struct weft_seal seal)
 {
 	bool withholds_window = session->local->withholds_window;
 
 	hello->withholds_window = withholds_window;
-	connreq->is_patient = session->local->is_patient;
+	describe_own_end(session, connreq);
 	weft_session_take_ud_address(session, connreq->ud_address);
 	int status = weft_link_accept(&session->link, weft_session_ifaces(session), connreq, hello,
 				      seal, session);
@@ -224,6 +230,10 @@ static bool should_resume(struct weft_session *session, const struct weft_hello 
 static unsigned accept_resumption(struct weft_session *session, struct weft_connreq *connreq,
 				  const struct weft_hello *hello)
 {
+	/* The fabric may have given the peer another LID. */
+	if (session->rails && connreq->ud_address.queue_pair)
+		session->rails->remote[hello->rail % WEFT_MAX_RAILS].ud_address =
+			connreq->ud_address;
 	weft_session_activate(session);
 	weft_session_drop_lane(session);
 	unsigned events = weft_stream_catch_up(session, hello);
@@ -285,7 +295,7 @@ unsigned weft_session_on_connreq(struct weft_session *session, struct weft_connr
 		return on_request_to_resume(session, connreq, hello);
 	if (hello->service != WEFT_STRIPE)
 		return on_first_request(session, connreq, hello);
-	connreq->is_patient = session->local->is_patient;
+	describe_own_end(session, connreq);
 	weft_stripes_on_connreq(session, connreq, hello);
 	return 0;
 }

@@ -13,8 +13,10 @@ static void give_up(struct weft_session *session, int error, enum weft_cause cau
 /* We may have been stopped, so only a fresh call that began after the deadline is the last. */
 static bool deserves_retry(const struct weft_session *session, int error, uint64_t called_at_ms)
 {
-	return called_at_ms < session->deadline_ms ||
-	       (error != FI_EHOSTUNREACH && weft_clock_ms() - called_at_ms > STALE_CALL_MS);
+	if (called_at_ms < session->deadline_ms)
+		return true;
+	return error == FI_EHOSTUNREACH ? weft_ifaces_await_manager(weft_session_ifaces(session))
+					: weft_clock_ms() - called_at_ms > STALE_CALL_MS;
 }
 
 /* The next call takes over the last one's place under the cap. */
@@ -236,9 +238,10 @@ static unsigned on_resumption(struct weft_session *session, const struct weft_la
 		retry(session);
 	else if (is_rejected && reply.reason == WEFT_REJECT_SESSION_LOST)
 		weft_session_fail(session, WEFT_PEER_SILENT);
+	else if (answer == WEFT_ANSWER_NONE)
+		on_no_resumption(session, weft_watchdog_suspects(&session->watchdog, event));
 	else
-		on_no_resumption(session,
-				 answer != WEFT_ANSWER_NONE && answer != WEFT_ANSWER_ACCEPTED);
+		on_no_resumption(session, answer != WEFT_ANSWER_ACCEPTED);
 	return 0;
 }
 

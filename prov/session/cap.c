@@ -71,15 +71,6 @@ bool weft_local_may_accept(const struct weft_local *local, const struct weft_con
 	       headroom(local) > !weft_list_empty(&local->cap.queued);
 }
 
-/* Probes to silent hosts last long, so they leave the cap's own places alone, and one more. */
-bool weft_local_may_probe(const struct weft_local *local)
-{
-	const struct weft_iface *capped = weft_local_capped_iface(local);
-
-	return !capped || !capped->caps.probes_take_queues ||
-	       (headroom(local) > 1 && capped->stray_queues + 1 < most_over_cap(local));
-}
-
 bool weft_local_is_contended(const struct weft_local *local)
 {
 	return !weft_list_empty(&local->cap.queued) || !headroom(local);

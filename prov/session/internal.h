@@ -7,10 +7,13 @@
 
 #define WEFT_PEER_GONE ((struct weft_failure){FI_ECONNRESET, WEFT_CAUSE_PEER_LOST})
 
+/* The first stripe of each path comes first, then the second of each, and so on. */
+#define WEFT_STRIPE_PLACES (WEFT_MAX_RAILS * WEFT_MAX_WIDTH)
+
 /* A further lane to the peer, for nothing but pieces of long transfers. */
 struct weft_stripe {
 	struct weft_link link;
-	uint32_t number; /* Unique in the session. Its remainder by WEFT_MAX_RAILS is its place. */
+	uint32_t number; /* Unique in the session. Its remainder by the places is its own. */
 	uint32_t stopped_psn, peers_psn; /* As STRIPE_DOWN tells them. */
 	bool owes_answer;
 	struct weft_list lost; /* Its writes wait here until the peer has stopped its end too. */
@@ -19,7 +22,8 @@ struct weft_stripe {
 /* They end with the session's own lane, whose next handshake thus vouches for them too. */
 struct weft_stripes {
 	bool are_wanted; /* Otherwise only the primary path is tried. */
-	struct weft_stripe of[WEFT_MAX_RAILS];
+	unsigned count; /* The places from here on have never been used. */
+	struct weft_stripe of[WEFT_STRIPE_PLACES];
 };
 
 /* A session's packets keep to one path. They leave it when it dies, and return to the primary. */
@@ -28,7 +32,7 @@ struct weft_rails {
 	struct weft_wire_rail remote[WEFT_MAX_RAILS];
 	uint32_t stripes_opened;
 	uint16_t port;
-	uint8_t remote_count;
+	uint8_t remote_count, remote_widths[WEFT_MAX_RAILS];
 	uint8_t path_count; /* 0 until they are paired. The first is the primary, known before. */
 	struct weft_path paths[WEFT_MAX_RAILS], last_up;
 };
@@ -38,10 +42,11 @@ static inline struct weft_stripes *weft_session_stripes(const struct weft_sessio
 	return session->rails ? session->rails->stripes : NULL;
 }
 
-#define WEFT_FOR_STRIPES(stripe, session)                                                  \
-	for (struct weft_stripe *stripe =                                                  \
-		     weft_session_stripes(session) ? (session)->rails->stripes->of : NULL; \
-	     stripe && stripe < (session)->rails->stripes->of + WEFT_MAX_RAILS; stripe++)
+#define WEFT_FOR_STRIPES(stripe, session)                                                         \
+	for (struct weft_stripe *stripe =                                                         \
+		     weft_session_stripes(session) ? (session)->rails->stripes->of : NULL;        \
+	     stripe && stripe < (session)->rails->stripes->of + (session)->rails->stripes->count; \
+	     stripe++)
 
 static inline const struct weft_settings *weft_session_settings(const struct weft_session *session)
 {
@@ -165,13 +170,16 @@ int weft_session_call_first(struct weft_session *session, unsigned transports);
 int weft_session_call_on(struct weft_session *session, struct weft_link *link,
 			 struct weft_hello *hello);
 
-/* Tells a new peer of our rails, if either has several. The second checks a packet. */
+/* Tells a new peer of our rails, if either side wants stripes. The second checks a packet. */
 void weft_session_announce_rails(struct weft_session *session);
 bool weft_session_on_rails(struct weft_session *session, const struct weft_header *header,
 			   const void *payload);
 
 /* The count of the paths, which are paired by now. */
 unsigned weft_session_count_paths(struct weft_session *session);
+
+/* The lanes that a path is to have: as many as either of its ports asks for. */
+unsigned weft_session_width(const struct weft_session *session, struct weft_path path);
 
 /* Gives a session with one rail at each end a record of those, for when it has left them. */
 bool weft_session_know_rails(struct weft_session *session);
@@ -217,7 +225,6 @@ bool weft_session_loses_patience(struct weft_session *session, uint64_t since_ms
 bool weft_session_may_call(const struct weft_session *session);
 void weft_session_queue_for_lane(struct weft_session *session);
 bool weft_local_may_accept(const struct weft_local *local, const struct weft_connreq *connreq);
-bool weft_local_may_probe(const struct weft_local *local);
 bool weft_local_is_contended(const struct weft_local *local);
 
 /* stripe.c. The first is for a lane that has come up, and the second for a long transfer. */
@@ -234,6 +241,7 @@ bool weft_stripes_on_failure(struct weft_session *session, const struct weft_lan
 /* Stops those that have failed, or all. True if there are any. */
 bool weft_stripes_stop(struct weft_session *session, bool all);
 void weft_stripes_advance(struct weft_session *session);
+void weft_stripes_keep_alive(struct weft_session *session);
 
 /* For a session that has failed. Closing is false without memory. */
 bool weft_stripes_have_stopped(const struct weft_session *session);

@@ -30,11 +30,8 @@ static uint64_t beat_ms(const struct weft_session *session)
 static void probe(struct weft_session *session)
 {
 	struct weft_watchdog *watchdog = &session->watchdog;
-	struct weft_link *link =
-		weft_local_may_probe(session->local)
-			? weft_watchdog_next_probe(watchdog, session->local->sessions->buffers,
-						   session->link.path)
-			: NULL;
+	struct weft_link *link = weft_watchdog_next_probe(
+		watchdog, session->local->sessions->buffers, session->link.path);
 
 	if (!link) {
 		weft_watchdog_excuse(watchdog, beat_ms(session));
@@ -94,12 +91,13 @@ static void on_final_silence(struct weft_session *session)
 	enum weft_cause cause = session->state == WEFT_SESSION_OPENING ? WEFT_CAUSE_NO_ANSWER
 								       : WEFT_CAUSE_PEER_LOST;
 
-	if (session->state != WEFT_SESSION_EXPIRED) {
+	if (session->state != WEFT_SESSION_EXPIRED &&
+	    !weft_ifaces_await_manager(weft_session_ifaces(session))) {
 		weft_session_interrupt(session, (struct weft_failure){FI_EHOSTUNREACH, cause},
 				       WEFT_OUTCOME_EXPIRE);
 		return;
 	}
-	/* The ladder starts again, and other sessions may be waiting to probe. */
+	/* A subnet manager's silence is not the peer's. The ladder starts again. */
 	session->watchdog.silent_ms = 0;
 	weft_watchdog_drop_probes(&session->watchdog);
 }
@@ -204,8 +202,10 @@ void weft_session_watch(struct weft_session *session, enum weft_dependence depen
 	case WEFT_SESSION_OPEN:
 		if (needs_keepalive(session) && session->local->service != WEFT_DATAGRAM &&
 		    has_slow_beat_come(session) &&
-		    (dependence != WEFT_NAMED_PEER || weft_session_is_parking(session)))
+		    (dependence != WEFT_NAMED_PEER || weft_session_is_parking(session))) {
 			session->iface->ops->network->keepalive(session->link.lane);
+			weft_stripes_keep_alive(session);
+		}
 		break;
 	case WEFT_SESSION_PARKED:
 		watch_parked(session, dependence);

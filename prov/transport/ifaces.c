@@ -6,7 +6,7 @@
 #include "weft/base/log.h"
 #include "weft/core/host.h"
 
-/* On iWARP, which has no datagrams, a port of rdma_cm's is that of TCP. A GID is no IP. */
+/* On iWARP, a port of rdma_cm's is that of TCP. A GID is no IP. */
 unsigned weft_transports_for(const struct weft_port *port, const struct weft_settings *settings)
 {
 	unsigned allowed = (unsigned)settings->transports;
@@ -15,7 +15,7 @@ unsigned weft_transports_for(const struct weft_port *port, const struct weft_set
 		return allowed & WEFT_SHM ? WEFT_SHM : allowed & WEFT_TCP;
 	if (!*port->device)
 		return allowed & ~WEFT_VERBS;
-	return port->datagram_size && !port->is_named_by_gid ? allowed : allowed & ~WEFT_TCP;
+	return !port->is_iwarp && !port->is_named_by_gid ? allowed : allowed & ~WEFT_TCP;
 }
 
 /* One address of each other interface, the best first. */
@@ -180,6 +180,14 @@ uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms)
 	FOR_IFACES_WITH(nic, iface, ifaces)
 		next_ms = weft_min(next_ms, iface->ops->nic->tidy(iface, now_ms));
 	return next_ms;
+}
+
+bool weft_ifaces_await_manager(struct weft_ifaces *ifaces)
+{
+	FOR_IFACES_WITH(nic, iface, ifaces)
+		if (iface->ops->nic->awaits_manager(iface))
+			return true;
+	return false;
 }
 
 void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use)

@@ -18,8 +18,7 @@ void hosts_start(void)
 	cr_assert(node && job_folder,
 		  "these tests run under test/rig/guest -2 or test/rig/network -2");
 	host = *node == '1';
-	setenv("FI_WEFT_TRANSPORTS", access("/sys/class/infiniband/rxe0", F_OK) ? "tcp" : "verbs",
-	       1);
+	setenv("FI_WEFT_TRANSPORTS", getenv("DRIVER") ? "verbs" : "tcp", 1);
 	harness_start();
 	shell(MEND(0));
 }
@@ -96,35 +95,6 @@ fi_addr_t swap_names(struct node *node)
 	return insert_name(node, name);
 }
 
-/* The number in this column after the label, on the last line that has it. */
-static uint64_t network_counter(const char *path, const char *label, int column)
-{
-	FILE *file = fopen(path, "r");
-	uint64_t number = 0;
-
-	cr_assert(file);
-	for (char line[1024], *rest; fgets(line, sizeof(line), file);) {
-		if (!(rest = strstr(line, label)))
-			continue;
-		rest = strchr(rest, ':') + 1;
-		for (int i = 0; i <= column; i++)
-			number = strtoull(rest, &rest, 10);
-	}
-	fclose(file);
-	return number;
-}
-
-/* sysfs would show the network in which it was mounted. */
-uint64_t bytes_received_on(const char *interface)
-{
-	return network_counter("/proc/net/dev", interface, 0);
-}
-
-uint64_t tcp_segments(void)
-{
-	return network_counter("/proc/net/snmp", "Tcp:", 9);
-}
-
 void swap_messages(struct node *node, size_t length)
 {
 	uint64_t packets = over_tcp() ? 0 : device_packets();
@@ -158,7 +128,7 @@ struct window swap_windows(struct node *node, size_t length, const char *point)
 	expect_entry(node->rx);
 	OK(fi_write(node->ep, blank(8), 8, NULL, node->peer, peers.address, peers.key, NULL));
 	expect_entry(node->tx);
-	cr_assert(over_tcp() || stats_of(node->ep).direct_operations);
+	cr_assert(over_tcp() || on_soft_iwarp() || stats_of(node->ep).direct_operations);
 	meet(point);
 	return (struct window){own.mr, own.bytes, peers.address, peers.key};
 }

@@ -49,9 +49,6 @@ fi_addr_t other_host_at(struct node *node, const char *port);
 /* The name of the node that the other host has opened likewise, in this one's address vector. */
 fi_addr_t swap_names(struct node *node);
 
-uint64_t bytes_received_on(const char *interface);
-uint64_t tcp_segments(void);
-
 /* Sends a message to the node's peer, and checks the one that the peer sends in the same way. */
 void swap_messages(struct node *node, size_t length);
 

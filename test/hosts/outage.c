@@ -23,6 +23,7 @@ static void run_through_outage(unsigned seconds, bool both_ways)
 {
 	struct traffic traffic;
 	unsigned rounds_after = 0;
+	uint64_t over_at_ms = UINT64_MAX;
 	bool is_done;
 
 	setenv("FI_WEFT_REPEAT_WRITES", "yes", 1);
@@ -35,7 +36,10 @@ static void run_through_outage(unsigned seconds, bool both_ways)
 	do {
 		if (traffic.round == ROUNDS_AROUND && (both_ways || this_host()))
 			start_outage(seconds);
-		rounds_after += stats_of(a.ep).reconnections > 0;
+		/* iWARP's own TCP may ride the outage out, so that nothing breaks. */
+		if (traffic.round == ROUNDS_AROUND && on_soft_iwarp())
+			over_at_ms = now_ms() + 1000 * (seconds + 2ULL);
+		rounds_after += stats_of(a.ep).reconnections || now_ms() > over_at_ms;
 		is_done = rounds_after > ROUNDS_AROUND;
 		start_round(&traffic, is_done);
 	} while (!finish_round(&traffic) || !is_done);

@@ -107,3 +107,23 @@ Test(ports, one_that_goes_down_is_named_as_the_cause)
 	close_all();
 	shell("ip address flush dev flaky");
 }
+
+/* Queue pairs hold the old entry of the table of GIDs, so the address comes back at another. */
+Test(ports, set_up_over_ud_follows_an_address_that_goes_and_comes_back)
+{
+	setenv("FI_WEFT_VERBS_UD_SETUP", "yes", 1);
+	shell("ip link add flapping type dummy && ip address add 10.8.0.1/24 dev flapping && "
+	      "ip link set flapping up && rdma link add rxe8 type rxe netdev flapping");
+	open_from(&a, ask("10.8.0.1", NULL, FI_SOURCE), "rxe8", "10.8.0.1");
+	open_from(&b, ask("10.8.0.1", NULL, FI_SOURCE), "rxe8", "10.8.0.1");
+	a.peer = introduce(&a, &b);
+	await_arrival(&a, &b);
+	shell("gids=/sys/class/infiniband/rxe8/ports/1/gids && old=$(grep -ls ffff:0a08:0001 $gids/*) && "
+	      "ip address flush dev flapping scope global && while grep -qs ffff:0a08 $old; do sleep 0.1; done && "
+	      "ip address add 10.8.0.1/24 dev flapping && "
+	      "until new=$(grep -ls ffff:0a08:0001 $gids/*); [ $new ]; do sleep 0.1; done && [ $new != $old ]");
+	await_arrival(&a, &b);
+	cr_assert(stats_of(a.ep).reconnections);
+	close_all();
+	shell("ip address flush dev flapping");
+}

@@ -352,6 +352,11 @@ static void destroy(struct weft_iface *iface)
 	REQUIRE(weft_list_empty(&verbs_of(iface)->lanes), "a lane has outlived its domain");
 }
 
+static bool awaits_manager(WEFT_UNUSED struct weft_iface *iface)
+{
+	return false;
+}
+
 const struct weft_transport weft_verbs_transport = {
 	.connections = {bind_address, start_listening, unbind, reject, connect_lane, accept_lane,
 			close_lane},
@@ -360,6 +365,6 @@ const struct weft_transport weft_verbs_transport = {
 	.network = &(const struct weft_network_ops){nic_flush, nic_keepalive, nic_hasten, diagnose,
 						    add_use},
 	.nic = &(const struct weft_nic_ops){nic_post, nic_was_accessed, nic_expected_psn, is_called,
-					    tidy},
+					    tidy, awaits_manager},
 	.salvage = &sim_salvage_ops,
 };

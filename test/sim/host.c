@@ -9,6 +9,7 @@ struct memory_domain {
 	struct weft_backend backend;
 	struct weft_port port;
 	struct host *host;
+	uint8_t width;
 };
 
 struct registration {
@@ -179,13 +180,15 @@ char *host_memory(struct host *host, uint32_t key, uint64_t address, size_t leng
 	return NULL;
 }
 
-int weft_verbs_open_md(const struct weft_port *port,
-		       WEFT_UNUSED const struct weft_settings *settings, struct weft_memory *memory,
-		       struct weft_backend **result)
+int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings *settings,
+		       struct weft_memory *memory, struct weft_backend **result)
 {
 	struct memory_domain *md = allocate(sizeof(*md));
 
-	*md = (struct memory_domain){{.attach = attach, .detach = detach}, *port, current_host};
+	*md = (struct memory_domain){{.attach = attach, .detach = detach},
+				     *port,
+				     current_host,
+				     (uint8_t)weft_port_width(port, settings)};
 	*result = &md->backend;
 	return weft_memory_add_backend(memory, &md->backend);
 }
@@ -212,6 +215,7 @@ int weft_verbs_open(struct weft_backend *backend, WEFT_UNUSED struct weft_poller
 						    .survives_refusal = true,
 						    .max_transfer = 64 * WEFT_KIB,
 						    .affordable_lanes = LANES_BY_DEFAULT,
+						    .width = md->width,
 						    .backend = backend},
 					   .port = &md->port,
 					   .rail = (uint8_t)backend->slot};

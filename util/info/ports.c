@@ -50,6 +50,8 @@ static const char *explain_choice(const struct weft_port *port, const struct wef
 		return "FI_WEFT_DEVICES leaves it out";
 	if (port->use == WEFT_PORT_DOWN)
 		return "it is not active";
+	if (port->use == WEFT_PORT_NO_RC)
+		return "it has no RC queue pairs";
 	if (port->use == WEFT_PORT_NO_ADDRESS)
 		return accessible ? "it has no IP address" : "this process cannot open it";
 	if (port == first)
@@ -72,7 +74,7 @@ static void report_choice(const struct weft_port *port, const struct weft_port *
 }
 
 static int probe(const struct weft_port *port, const struct weft_settings *settings,
-		 struct weft_verbs_limits *limits)
+		 struct weft_verbs_limits *limits, struct weft_findings *findings)
 {
 	struct weft_backend *md = NULL;
 	struct weft_iface *iface = NULL;
@@ -88,6 +90,8 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 		status = weft_verbs_open(md, &poller, NULL, &iface);
 	if (!status)
 		status = weft_verbs_probe(iface, limits);
+	if (!status)
+		*findings = weft_verbs_try(md);
 	if (iface)
 		iface->ops->destroy(iface);
 	weft_memory_destroy(&memory);
@@ -97,13 +101,39 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 	return status;
 }
 
+/* weft does without any but the first three. */
+static void report_self_test(const struct weft_port *port, const struct weft_findings *findings)
+{
+	static const char *const names[WEFT_ABILITIES] = {
+		"message", "read", "write", "empty_write", "wake_up", "chosen_address"};
+	static const char *const outcomes[] = {
+		[WEFT_UNTRIED] = "not tried", [WEFT_WORKS] = "works", [WEFT_FAILS] = "fails"};
+
+	report_group("self_test");
+	for (size_t ability = 0; ability < WEFT_ABILITIES; ability++)
+		report_text(names[ability], outcomes[findings->of[ability]]);
+	report_close();
+	for (size_t ability = WEFT_CAN_SEND; ability <= WEFT_CAN_WRITE; ability++) {
+		if (findings->of[ability] == WEFT_WORKS)
+			continue;
+		diagnose(ERROR, "self-test", "a %s from %s to itself %s", names[ability],
+			 port->name,
+			 findings->of[ability] == WEFT_FAILS ? "fails" : "does not arrive");
+		advise("See the driver's messages in dmesg. If only loopback is blocked, weft_check "
+		       "shows whether other hosts are reached.");
+		return;
+	}
+}
+
 static void survey_limits(const struct weft_port *port, const struct weft_settings *settings)
 {
 	struct weft_verbs_limits limits;
-	int status = probe(port, settings, &limits);
+	struct weft_findings findings;
+	int status = probe(port, settings, &limits, &findings);
 
 	report_text("domain", port->name);
 	report_text("setup", weft_port_uses_ud(port, settings) ? "ud" : "rdma_cm");
+	report_number("paths", weft_port_width(port, settings));
 	if (port->datagram_size)
 		report_number("mtu", port->datagram_size);
 	if (status) {
@@ -119,6 +149,7 @@ static void survey_limits(const struct weft_port *port, const struct weft_settin
 	report_bytes("inline", limits.max_inline);
 	report_flag("shared_receive_queue", limits.shared_queue);
 	report_close();
+	report_self_test(port, &findings);
 }
 
 static void diagnose_unused(const struct weft_port *port, bool accessible)

@@ -32,6 +32,9 @@ enum weft_transport_id {
 /* The ports that one endpoint can use. It is part of the wire protocol. */
 #define WEFT_MAX_RAILS 4
 
+/* The lanes that a session can have on each. That is too. */
+#define WEFT_MAX_WIDTH 8
+
 /* The sockets that a TCP connection can have for long transfers. The wire depends on it. */
 #define WEFT_MAX_STRIPES 8
 
@@ -39,6 +42,7 @@ struct weft_settings {
 	size_t transports;
 	const char *devices; /* It points into the environment. */
 	size_t rails;
+	size_t paths; /* 0 leaves it to each port. */
 	size_t timeout_ms;
 	size_t linger_ms;
 	size_t reconnect;
@@ -74,6 +78,7 @@ enum weft_setting_kind {
 	WEFT_SETTING_SERVICE_LEVEL,
 	WEFT_SETTING_PARTITION,
 	WEFT_SETTING_RAILS,
+	WEFT_SETTING_WIDTH,
 	WEFT_SETTING_COUNT,
 	WEFT_SETTING_BYTES,
 	WEFT_SETTING_DURATION,

@@ -35,6 +35,7 @@ enum weft_cause {
 	WEFT_CAUSE_QUEUE_FAILED,
 	WEFT_CAUSE_STRANGER,
 	WEFT_CAUSE_IMPOSTOR,
+	WEFT_CAUSE_NO_MANAGER,
 };
 
 /* Takes any number, since it comes back from the application. */

@@ -17,6 +17,7 @@ struct weft_watchdog {
 	int64_t silent_ms;
 	uint64_t beat_at_ms; /* 0 until it is started. */
 	bool was_reassured;
+	uint8_t refusals; /* In a row, from a host that lives. */
 };
 
 /* What a beat asks for. Each but the last includes those before it. */
@@ -46,6 +47,9 @@ void weft_watchdog_excuse(struct weft_watchdog *watchdog, uint64_t beat_ms);
 /* For an event of a probe. Gives its path, and returns true if the host has answered. */
 bool weft_watchdog_on_event(struct weft_watchdog *watchdog, const struct weft_lane_event *event,
 			    struct weft_path *path);
+
+/* For a call that has failed with no word from the peer. True once that shows it to be gone. */
+bool weft_watchdog_suspects(struct weft_watchdog *watchdog, const struct weft_lane_event *event);
 
 /* The host lives, so it is left alone for a while. */
 void weft_watchdog_reassure(struct weft_watchdog *watchdog, const struct weft_settings *settings);

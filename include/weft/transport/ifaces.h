@@ -49,6 +49,7 @@ void weft_ifaces_close(struct weft_ifaces *ifaces);
 void weft_ifaces_flush(struct weft_ifaces *ifaces);
 bool weft_ifaces_arm(struct weft_ifaces *ifaces);
 uint64_t weft_ifaces_tidy(struct weft_ifaces *ifaces, uint64_t now_ms);
+bool weft_ifaces_await_manager(struct weft_ifaces *ifaces);
 void weft_ifaces_add_use(struct weft_ifaces *ifaces, struct weft_pool_use *use);
 
 /* A flush may hold a burst for the next poll. This sends it, as weft_tcp_push does. */

@@ -14,6 +14,7 @@ struct weft_hardware {
 	uint64_t speed; /* In bits a second. */
 	char vendor_id[8], device_id[8], revision[16], driver[32], firmware[64];
 	struct fi_bus_attr bus;
+	unsigned bond_members; /* 0 unless its interface is a bond. */
 	int numa_node; /* Negative if it is not known. */
 };
 
@@ -22,6 +23,7 @@ enum weft_port_use {
 	WEFT_PORT_EXCLUDED, /* By FI_WEFT_DEVICES. */
 	WEFT_PORT_DOWN,
 	WEFT_PORT_NO_ADDRESS,
+	WEFT_PORT_NO_RC, /* Its device has no reliable connections. */
 };
 
 struct weft_fabric_name {
@@ -48,6 +50,7 @@ struct weft_port {
 	uint16_t pkey; /* Of the address's partition, in network order. */
 	size_t mtu;
 	size_t datagram_size; /* The largest UD packet, or 0 without UD. */
+	bool is_iwarp;
 	bool lacks_rdma_cm; /* Only RDM endpoints can connect, and only over UD. */
 	bool is_named_by_gid; /* It has no IP address. */
 	struct weft_hardware hardware;
@@ -63,6 +66,14 @@ static inline bool weft_port_uses_ud(const struct weft_port *port,
 				     const struct weft_settings *settings)
 {
 	return port->lacks_rdma_cm || (port->datagram_size && settings->verbs_ud_setup == 1);
+}
+
+/* The lanes over which a long transfer leaves the port. */
+static inline size_t weft_port_width(const struct weft_port *port,
+				     const struct weft_settings *settings)
+{
+	return settings->paths ? settings->paths
+			       : weft_min(weft_max(port->hardware.bond_members, 1), WEFT_MAX_WIDTH);
 }
 
 static inline bool weft_port_is_same(const struct weft_port *a, const struct weft_port *b)

@@ -25,12 +25,12 @@ struct weft_caps {
 	/* A committed packet is with the peer, and room comes back without a poll of ours. */
 	bool commit_delivers;
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
-	bool probes_take_queues;
 	bool has_get;
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
 	bool survives_refusal; /* It tells which request was refused, and salvages the rest. */
 	size_t max_transfer; /* Of one request to a NIC. */
 	size_t affordable_lanes; /* For one that salvages: an endpoint's, unless a setting says. */
+	uint8_t width; /* For a NIC: how many lanes it takes to fill its port. */
 	bool needs_ud_address; /* It cannot listen at or call a plain address. */
 	/* What reads and writes need memory registered with. Without one, our own processor copies.
 	 */
@@ -47,7 +47,7 @@ struct weft_iface {
 	struct weft_caps caps;
 	const struct weft_port *port; /* NULL for shared memory. */
 	uint8_t rail; /* Its number among the RDMA ports, or WEFT_SOCKET_RAIL. */
-	size_t stray_queues; /* Those of the NIC that closed lanes still hold, and probes. */
+	size_t stray_queues; /* Those of the NIC that closed lanes still hold. */
 	struct weft_ud_address ud_address; /* Empty unless it also connects by those. */
 };
 
@@ -103,6 +103,7 @@ struct weft_connreq {
 
 	/* The layers above fill in the rest. */
 	bool is_patient; /* See weft_connect_params. */
+	uint8_t traffic_class; /* That of our own calls. */
 	struct weft_address source; /* Where it has really come from, unless a transport says. */
 	struct weft_session_key key;
 	uint64_t ticket; /* If it is odd. */
@@ -147,6 +148,7 @@ struct weft_lane_event {
 	struct weft_connreq *connreq;
 	int error; /* Positive. FI_ESHUTDOWN if the peer is known to have left on purpose. */
 	bool nobody_listens; /* The peer's host has said so. */
+	bool may_lack_listener; /* It has refused, in a way that it also would for other reasons. */
 	struct weft_private_data private_data;
 };
 
@@ -313,6 +315,8 @@ struct weft_nic_ops {
 	bool (*is_called)(const struct weft_iface *iface, const struct weft_connreq *connreq);
 	/* Frees what closed lanes have left. Returns when it next wants to be called. */
 	uint64_t (*tidy)(struct weft_iface *iface, uint64_t now_ms);
+	/* Whether the subnet manager has lately been silent, and may yet come back. */
+	bool (*awaits_manager)(struct weft_iface *iface);
 };
 
 /* Where a lane can break while both ends live. */

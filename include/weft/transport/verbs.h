@@ -16,6 +16,30 @@ void weft_verbs_close_md(struct weft_backend *md);
 int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		    struct weft_trimmer *trimmer, struct weft_iface **iface);
 
+/* In the order in which they are tried. */
+enum weft_ability {
+	WEFT_CAN_SEND,
+	WEFT_CAN_READ,
+	WEFT_CAN_WRITE,
+	WEFT_CAN_WRITE_NOTHING, /* Without a key, for a keepalive. iWARP does not need it. */
+	WEFT_CAN_WAKE, /* A solicited send raises an event. It is tried only on iWARP. */
+	WEFT_CAN_ALIAS, /* A registration has the address that it is given. */
+	WEFT_ABILITIES,
+};
+
+enum __attribute__((packed)) weft_finding {
+	WEFT_UNTRIED,
+	WEFT_WORKS,
+	WEFT_FAILS,
+};
+
+struct weft_findings {
+	enum weft_finding of[WEFT_ABILITIES];
+};
+
+/* Tries the port on itself. Opening the first memory domain of a model has done that too. */
+struct weft_findings weft_verbs_try(struct weft_backend *md);
+
 struct weft_verbs_limits {
 	size_t max_transfer, queue_pairs, completion_entries, max_inline;
 	bool shared_queue;

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Learns the peer's rails, pairs them with ours, and calls over the path whose turn it is. */
+#include <limits.h>
+
 #include "../internal.h"
 
 static const struct weft_iface *own_rail(const struct weft_session *session, unsigned rail)
@@ -33,12 +35,18 @@ static uint16_t port_for_calls(struct weft_local *local)
 	return listeners->address.port;
 }
 
+static bool wants_stripes(const struct weft_session *session)
+{
+	return rail_count(session) > 1 || own_rail(session, 0)->caps.width > 1;
+}
+
 void weft_session_announce_rails(struct weft_session *session)
 {
 	struct weft_wire_rail rails[WEFT_MAX_RAILS];
 	unsigned count = rail_count(session);
+	uint64_t widths = 0;
 
-	if (!session->stream.id || !count || (count == 1 && !session->rails))
+	if (!session->stream.id || !count || (!wants_stripes(session) && !session->rails))
 		return;
 	for (unsigned rail = 0; rail < count; rail++) {
 		const struct weft_iface *iface = own_rail(session, rail);
@@ -48,10 +56,12 @@ void weft_session_announce_rails(struct weft_session *session)
 							   : iface->port->address.ip,
 		       sizeof(rails[rail].ip));
 		rails[rail].ud_address = iface->ud_address;
+		widths |= (uint64_t)iface->caps.width << rail * CHAR_BIT;
 	}
 	struct weft_header header = {.type = WEFT_RAILS,
 				     .length = (uint16_t)(count * sizeof(*rails)),
-				     .word = port_for_calls(session->local)};
+				     .word = port_for_calls(session->local),
+				     .first = widths};
 	if (header.word)
 		weft_session_control(session, &header, rails);
 }
@@ -100,8 +110,10 @@ bool weft_session_on_rails(struct weft_session *session, const struct weft_heade
 		return true;
 	}
 	memcpy(session->rails->remote, payload, header->length);
+	for (size_t rail = 0; rail < count; rail++)
+		session->rails->remote_widths[rail] = (uint8_t)(header->first >> rail * CHAR_BIT);
 	/* One that is not up yet will do so then. */
-	if (rail_count(session) == 1 && !session->remote.is_provisional)
+	if (!wants_stripes(session) && !session->remote.is_provisional)
 		weft_session_announce_rails(session);
 	return true;
 }
@@ -161,6 +173,13 @@ unsigned weft_session_count_paths(struct weft_session *session)
 	while (rails->path_count < WEFT_MAX_RAILS && add_best_path(session))
 		continue;
 	return rails->path_count;
+}
+
+unsigned weft_session_width(const struct weft_session *session, struct weft_path path)
+{
+	return (unsigned)weft_min(weft_max(own_rail(session, path.own)->caps.width,
+					   session->rails->remote_widths[path.remote]),
+				  WEFT_MAX_WIDTH);
 }
 
 /* The first lane goes to the peer's name, from whichever rail reaches that best. */

@@ -7,7 +7,7 @@
 #include "../internal.h"
 
 #define LONGEST_RETRY_MS 2000
-#define LONGEST_RETRY_AFTER_FALLBACK_MS 30000 /* The peer may be on another fabric. */
+#define LONGEST_PATIENT_RETRY_MS 30000 /* The peer may be on another fabric, or lack room. */
 #define FAILURES_AT_FIRST 3
 #define STOPPING_INTERVAL_MS 2
 
@@ -19,8 +19,8 @@ static struct weft_stripes *obtain(struct weft_session *session)
 	if (stripes ||
 	    !(stripes = weft_pool_set_get(session->local->sessions->buffers, sizeof(*stripes))))
 		return stripes;
-	*stripes = (struct weft_stripes){0};
-	for (size_t place = 0; place < WEFT_MAX_RAILS; place++) {
+	*stripes = (struct weft_stripes){.count = WEFT_MAX_RAILS};
+	for (size_t place = 0; place < WEFT_STRIPE_PLACES; place++) {
 		stripes->of[place].link.failures = FAILURES_AT_FIRST;
 		weft_list_init(&stripes->of[place].lost);
 	}
@@ -59,10 +59,11 @@ void weft_stripes_seek_primary(struct weft_session *session)
 static void rest(struct weft_session *session, struct weft_stripe *stripe)
 {
 	bool is_hopeless = session->remote.was_on_sockets && !session->remote.was_on_rdma;
+	bool can_wait = is_hopeless || stripe >= session->rails->stripes->of + WEFT_MAX_RAILS;
 
 	weft_session_wake_by(
 		session,
-		weft_link_back_off(&stripe->link, is_hopeless ? LONGEST_RETRY_AFTER_FALLBACK_MS
+		weft_link_back_off(&stripe->link, can_wait ? LONGEST_PATIENT_RETRY_MS
 							      : LONGEST_RETRY_MS));
 }
 
@@ -85,6 +86,24 @@ static struct weft_hello hello_for(const struct weft_session *session,
 					      .taken = weft_session_lane_number(session)}};
 }
 
+static void use_place(struct weft_stripes *stripes, unsigned place)
+{
+	stripes->count = (unsigned)weft_max(stripes->count, place + 1);
+}
+
+/* Those that widen a path get half the cap. An endpoint with many busy peers has flows enough. */
+static bool has_room_at(const struct weft_session *session, unsigned place)
+{
+	size_t count = 0;
+
+	if (place < WEFT_MAX_RAILS)
+		return true;
+	WEFT_FOREACH(struct weft_session, holder, &session->local->cap.holders, cap_node)
+		WEFT_FOR_STRIPES(stripe, holder)
+			count += stripe->link.lane && stripe >= holder->rails->stripes->of + WEFT_MAX_RAILS;
+	return count < weft_max(weft_local_lane_limit(session->local) / 2, WEFT_MAX_WIDTH - 1);
+}
+
 static void renumber(struct weft_stripe *stripe, uint32_t number)
 {
 	stripe->number = number;
@@ -93,10 +112,11 @@ static void renumber(struct weft_stripe *stripe, uint32_t number)
 
 static void call(struct weft_session *session, struct weft_stripe *stripe, unsigned place)
 {
-	renumber(stripe, ++session->rails->stripes_opened * WEFT_MAX_RAILS + place);
+	renumber(stripe, ++session->rails->stripes_opened * WEFT_STRIPE_PLACES + place);
 	struct weft_hello hello = hello_for(session, stripe);
 
-	stripe->link.path = session->rails->paths[place];
+	use_place(session->rails->stripes, place);
+	stripe->link.path = session->rails->paths[place % WEFT_MAX_RAILS];
 	if (weft_session_call_on(session, &stripe->link, &hello))
 		rest(session, stripe);
 	else
@@ -119,12 +139,13 @@ static bool is_free(const struct weft_stripe *stripe)
 static struct weft_stripe *make_way(struct weft_session *session, uint32_t number)
 {
 	struct weft_stripes *stripes = obtain(session);
-	struct weft_stripe *stripe = stripes ? &stripes->of[number % WEFT_MAX_RAILS] : NULL;
+	struct weft_stripe *stripe = stripes ? &stripes->of[number % WEFT_STRIPE_PLACES] : NULL;
 
 	if (!stripe || number <= stripe->number)
 		return NULL;
+	use_place(stripes, number % WEFT_STRIPE_PLACES);
 	fail(session, stripe);
-	return is_free(stripe) ? stripe : NULL;
+	return is_free(stripe) && has_room_at(session, number % WEFT_STRIPE_PLACES) ? stripe : NULL;
 }
 
 void weft_stripes_on_connreq(struct weft_session *session, struct weft_connreq *connreq,
@@ -158,8 +179,10 @@ static void go_up(struct weft_session *session, struct weft_stripe *stripe)
 	weft_info(FI_LOG_EP_CTRL, "%s also reaches %s, at its rail %u", lane->iface->port->name,
 		  weft_peer_text(session), lane->remote_rail);
 	weft_session_schedule(session);
-	if (stripe != session->rails->stripes->of && !session->remote.was_on_sockets)
+	if (stripe != session->rails->stripes->of && !session->remote.was_on_sockets) {
+		weft_session_wake(session);
 		return;
+	}
 	session->link.path = stripe->link.path;
 	if (session->stream.prevails)
 		weft_session_start_parking(session);
@@ -231,7 +254,8 @@ static void release(struct weft_session *session, struct weft_stripe *stripe)
 static void on_stripe_down(struct weft_session *session, const struct weft_header *header)
 {
 	struct weft_stripes *stripes = weft_session_stripes(session);
-	struct weft_stripe *stripe = stripes ? &stripes->of[header->word % WEFT_MAX_RAILS] : NULL;
+	struct weft_stripe *stripe =
+		stripes ? &stripes->of[header->word % WEFT_STRIPE_PLACES] : NULL;
 	bool is_current = stripe && stripe->number == header->word;
 
 	if (is_current)
@@ -279,13 +303,32 @@ static void take_down(struct weft_session *session, struct weft_stripe *stripe)
 		release(session, stripe);
 }
 
+/* A path gets more lanes only while its first is up, so a dead one is not called many times. */
+static bool widens_path(const struct weft_session *session, unsigned place)
+{
+	const struct weft_rails *rails = session->rails;
+	unsigned first = place % WEFT_MAX_RAILS;
+
+	return rails->stripes->are_wanted && !session->remote.was_on_sockets &&
+	       first < rails->path_count &&
+	       place / WEFT_MAX_RAILS < weft_session_width(session, rails->paths[first]) &&
+	       (weft_path_equal(rails->paths[first], rails->last_up) ||
+		rails->stripes->of[first].link.state == WEFT_LINK_UP);
+}
+
 static bool should_call(const struct weft_session *session, unsigned place)
 {
 	const struct weft_rails *rails = session->rails;
 
-	return session->stream.prevails && weft_session_may_send(session) &&
-	       !session->farewell.step && !session->local->closing &&
-	       (!place || rails->stripes->are_wanted || session->remote.was_on_sockets) &&
+	if (!session->stream.prevails || !weft_session_may_send(session) ||
+	    session->farewell.step || session->local->closing)
+		return false;
+	if (place >= WEFT_MAX_RAILS)
+		return widens_path(session, place);
+	/* Each path after the first needs a rail of its own, at one end. */
+	if (place + 1 >= weft_session_ifaces(session)->rail_count + rails->remote_count)
+		return false;
+	return (!place || rails->stripes->are_wanted || session->remote.was_on_sockets) &&
 	       (place >= rails->path_count ||
 		!weft_path_equal(rails->paths[place], rails->last_up));
 }
@@ -302,7 +345,7 @@ static void advance(struct weft_session *session, struct weft_stripe *stripe, un
 		return;
 	if (weft_clock_ms() < weft_link_retry_at(link))
 		weft_session_wake_by(session, weft_link_retry_at(link));
-	else if (place < weft_session_count_paths(session) && should_call(session, place))
+	else if (place % WEFT_MAX_RAILS < weft_session_count_paths(session) && should_call(session, place) && has_room_at(session, place))
 		call(session, stripe, place);
 	else /* A rail that reaches none of the peer's now may only be down. */
 		rest(session, stripe);
@@ -310,11 +353,18 @@ static void advance(struct weft_session *session, struct weft_stripe *stripe, un
 
 void weft_stripes_advance(struct weft_session *session)
 {
-	unsigned place = 0;
+	struct weft_stripes *stripes = weft_session_stripes(session);
 
+	for (unsigned place = 0;
+	     stripes && place < WEFT_STRIPE_PLACES && !weft_session_has_failed(session); place++)
+		advance(session, &stripes->of[place], place);
+}
+
+void weft_stripes_keep_alive(struct weft_session *session)
+{
 	WEFT_FOR_STRIPES(stripe, session)
-		if (!weft_session_has_failed(session))
-			advance(session, stripe, place++);
+		if (stripe->link.state == WEFT_LINK_UP && stripe->link.lane->in_flight)
+			weft_lane_ops(stripe->link.lane)->network->keepalive(stripe->link.lane);
 }
 
 bool weft_stripes_stop(struct weft_session *session, bool all)

@@ -64,7 +64,7 @@ static size_t most_moved(struct weft_lane *const *lanes, size_t count, size_t wi
 /* The lane with the emptiest window, or none if all are full. */
 static struct choice choose(const struct weft_session *session, const uint32_t *keys, size_t length)
 {
-	struct weft_lane *lanes[1 + WEFT_MAX_RAILS];
+	struct weft_lane *lanes[1 + WEFT_STRIPE_PLACES];
 	size_t count = list_lanes(session, keys, lanes);
 	size_t full =
 		weft_min(weft_max(length / WINDOWS_PER_TRANSFER, SMALLEST_WINDOW), LARGEST_WINDOW);

@@ -80,7 +80,8 @@ static void say_what_exists(const struct weft_ports *ports, struct weft_complain
 	static const char *const remarks[] = {[WEFT_PORT_USABLE] = "",
 					      [WEFT_PORT_EXCLUDED] = "",
 					      [WEFT_PORT_DOWN] = ", down",
-					      [WEFT_PORT_NO_ADDRESS] = ", no IP address"};
+					      [WEFT_PORT_NO_ADDRESS] = ", no IP address",
+					      [WEFT_PORT_NO_RC] = ", no RC queue pairs"};
 
 	say(complaint, "; this host has%s", ports->count ? "" : " no RDMA port");
 	for (size_t i = 0; i < ports->count; i++) {

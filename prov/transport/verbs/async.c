@@ -33,6 +33,13 @@ static void notify(const struct weft_verbs *verbs)
 	eventfd_write(verbs->notice_watch.fd, 1);
 }
 
+/* An agent polls only when an event tells it to. */
+void weft_verbs_ask_for_poll(struct weft_verbs *verbs)
+{
+	verbs->wants_poll = true;
+	notify(verbs);
+}
+
 /* The queues for handshakes over UD have no context. */
 static void note_queue_fault(struct weft_verbs *verbs, enum ibv_event_type type)
 {
@@ -66,7 +73,17 @@ void weft_verbs_lose_device(struct weft_verbs_md *md)
 	pthread_mutex_unlock(&md->event_mutex);
 }
 
-static void log_port_event(const struct weft_verbs_md *md, const struct ibv_async_event *event)
+static void follow_fabric(struct weft_verbs_md *md)
+{
+	weft_ud_route_refresh(md->context, &md->route);
+	if (!md->ud_cm)
+		return;
+	weft_ud_cm_wake(md->ud_cm);
+	WEFT_FOREACH(struct weft_verbs, verbs, &md->ifaces, md_node)
+		notify(verbs);
+}
+
+static void note_port_event(struct weft_verbs_md *md, const struct ibv_async_event *event)
 {
 	if (event->element.port_num != md->port.number)
 		return;
@@ -74,7 +91,10 @@ static void log_port_event(const struct weft_verbs_md *md, const struct ibv_asyn
 		weft_alert(FI_LOG_EP_CTRL, "the port %s has gone down; check its cable and switch",
 			   md->port.name);
 	else
-		weft_info(FI_LOG_EP_CTRL, "the port %s is active", md->port.name);
+		weft_info(FI_LOG_EP_CTRL, "%s: %s", md->port.name,
+			  ibv_event_type_str(event->event_type));
+	if (md->has_route)
+		follow_fabric(md);
 }
 
 static void note(struct weft_verbs_md *md, const struct ibv_async_event *event)
@@ -100,7 +120,11 @@ static void note(struct weft_verbs_md *md, const struct ibv_async_event *event)
 		break;
 	case IBV_EVENT_PORT_ERR:
 	case IBV_EVENT_PORT_ACTIVE:
-		log_port_event(md, event);
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
+		note_port_event(md, event);
 		break;
 	default:
 		break;
@@ -135,19 +159,23 @@ static void take_notes(struct weft_verbs *verbs)
 		fail_iface(verbs, verbs->noted_fault);
 	verbs->noted_fault = NULL;
 	verbs->noted_cq_error = false;
+	if (verbs->md->ud_cm)
+		verbs->iface.ud_address = weft_ud_address_of(&verbs->md->route);
 }
 
 static bool serve_notices(struct weft_watch *watch, void *event)
 {
 	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, notice_watch);
+	bool wants_poll = verbs->wants_poll;
 
+	verbs->wants_poll = false;
 	eventfd_read(watch->fd, &(eventfd_t){0});
 	pthread_mutex_lock(&verbs->md->event_mutex);
 	take_notes(verbs);
 	pthread_mutex_unlock(&verbs->md->event_mutex);
 	*(struct weft_lane_event *)event = (struct weft_lane_event){.type = WEFT_LANES_WOKEN};
 	if (!verbs->md->fault)
-		return !weft_list_empty(&verbs->failed_qps);
+		return wants_poll || !weft_list_empty(&verbs->failed_qps);
 	fail_iface(verbs, verbs->md->fault);
 	/* A removed device's descriptors are ready for good. */
 	weft_watch_stop(&verbs->event_watch);
@@ -189,7 +217,7 @@ void weft_verbs_ignore_events(struct weft_verbs *verbs)
 
 enum weft_cause weft_verbs_diagnose(struct weft_iface *iface)
 {
-	const struct weft_verbs *verbs = weft_verbs_of(iface);
+	struct weft_verbs *verbs = weft_verbs_of(iface);
 	struct ibv_port_attr port;
 
 	if (verbs->md->fault)
@@ -199,5 +227,5 @@ enum weft_cause weft_verbs_diagnose(struct weft_iface *iface)
 	if (!ibv_query_port(verbs->md->context, verbs->md->port.number, &port) &&
 	    port.state != IBV_PORT_ACTIVE)
 		return WEFT_CAUSE_PORT_DOWN;
-	return WEFT_CAUSE_NONE;
+	return weft_paths_miss_manager(verbs) ? WEFT_CAUSE_NO_MANAGER : WEFT_CAUSE_NONE;
 }

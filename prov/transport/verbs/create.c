@@ -26,8 +26,9 @@ static bool takes_inline(const struct weft_verbs *verbs, uint32_t length)
 						.max_send_sge = 1,
 						.max_recv_sge = 1,
 						.max_inline_data = length}};
-	struct ibv_qp *qp = ibv_create_qp(verbs->md->pd, &attr);
 
+	errno = EINVAL; /* bnxt_re sets none. */
+	struct ibv_qp *qp = ibv_create_qp(verbs->md->pd, &attr);
 	if (qp)
 		ibv_destroy_qp(qp);
 	return qp;
@@ -67,18 +68,6 @@ uint32_t weft_verbs_find_inline_limit(const struct weft_verbs *verbs)
 	return limit;
 }
 
-/* librdmacm insists that the identifier has the PD's context, and needs its own back afterwards. */
-static struct ibv_qp *create_connected(struct rdma_cm_id *id, struct ibv_pd *pd,
-				       struct ibv_qp_init_attr *attr)
-{
-	struct ibv_context *shared = id->verbs;
-
-	id->verbs = pd->context;
-	int failed = rdma_create_qp(id, pd, attr);
-	id->verbs = shared;
-	return failed ? NULL : id->qp;
-}
-
 static bool try_size(struct weft_qp *qp, enum ibv_qp_type type, uint32_t rq_size,
 		     struct send_queue size)
 {
@@ -91,11 +80,11 @@ static bool try_size(struct weft_qp *qp, enum ibv_qp_type type, uint32_t rq_size
 		.srq = rq_size ? NULL : verbs->srq.srq,
 		.cap = {.max_recv_wr = rq_size, .max_send_sge = 1, .max_recv_sge = 1}};
 
-	qp->depth = (uint32_t)weft_min(size.depth, (size_t)verbs->md->device.max_qp_wr);
-	attr.cap.max_send_wr = qp->depth;
+	attr.cap.max_send_wr = (uint32_t)weft_min(size.depth, (size_t)verbs->md->device.max_qp_wr);
+	/* On iWARP the last send may need a read behind it. */
+	qp->depth = attr.cap.max_send_wr - verbs->md->is_iwarp;
 	attr.cap.max_inline_data = (uint32_t)weft_min(size.max_inline, verbs->max_inline);
-	qp->ibv = qp->lane->id ? create_connected(qp->lane->id, verbs->md->pd, &attr)
-			       : ibv_create_qp(verbs->md->pd, &attr);
+	qp->ibv = weft_verbs_create_qp(verbs->md, qp->lane->id, &attr);
 	qp->max_inline = attr.cap.max_inline_data;
 	return qp->ibv;
 }

@@ -16,9 +16,14 @@ static void on_release(struct weft_qp *qp, uint32_t amount)
 	weft_qp_schedule_credit_messages(qp);
 }
 
-WEFT_NOINLINE bool weft_qp_on_credit_message(struct weft_qp *qp,
-					     const struct weft_credit_message *message)
+WEFT_NOINLINE bool weft_qp_on_credit_message(struct weft_qp *qp, const void *bytes, size_t length)
 {
+	const struct weft_credit_message *message = bytes;
+
+	if (length == sizeof(struct weft_first_grant) && qp->must_not_start)
+		qp->echo = ((const struct weft_first_grant *)bytes)->echo;
+	else if (length != sizeof(*message))
+		return false;
 	qp->must_not_start = false;
 	qp->psns.extra_taken++;
 	switch (message->type) {
@@ -53,7 +58,10 @@ static void grant(struct weft_qp *qp)
 		weft_window_adapt(qp);
 	if (qp->window.owed < qp->window.due_at)
 		return;
-	weft_qp_send_credit_message(qp, WEFT_CREDIT_GRANT, qp->window.owed);
+	if (qp->lane->verbs->md->is_iwarp && qp->lane->is_active && !qp->posted)
+		weft_qp_send_first_grant(qp, qp->window.owed);
+	else
+		weft_qp_send_credit_message(qp, WEFT_CREDIT_GRANT, qp->window.owed);
 	qp->window.owed = 0;
 }
 
@@ -109,9 +117,10 @@ void weft_verbs_send_credit_messages(struct weft_verbs *verbs)
 void weft_verbs_hasten(struct weft_lane *lane, WEFT_UNUSED uint16_t listening_port)
 {
 	struct weft_qp *qp = weft_verbs_lane(lane)->qp;
-	bool must_wake = !qp->solicits && qp->credits <= 0 && !qp->must_not_start;
+	bool can_wake = qp->lane->verbs->md->wakes_when_asked;
+	bool must_wake = can_wake && !qp->solicits && qp->credits <= 0 && !qp->must_not_start;
 
-	qp->solicits = true;
+	qp->solicits = can_wake;
 	if (qp->may_overdraw && qp->credits <= 0) {
 		qp->credits = OVERDRAFT;
 	} else if (must_wake) {

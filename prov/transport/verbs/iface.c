@@ -72,7 +72,9 @@ static bool serve_completion_channel(struct weft_watch *watch, void *event)
 
 static int open_connection_channels(struct weft_verbs *verbs, struct weft_poller *poller)
 {
-	int status = verbs->md->ud_cm ? weft_ud_open_channel(verbs, poller) : 0;
+	int status = verbs->md->ud_cm	   ? weft_ud_open_channel(verbs, poller)
+		     : verbs->md->is_iwarp ? weft_dialler_open(verbs, poller)
+					   : 0;
 
 	if (status || verbs->md->port.lacks_rdma_cm)
 		return status;
@@ -117,6 +119,8 @@ static void destroy(struct weft_iface *iface)
 	weft_watch_stop(&verbs->completion_watch);
 	weft_watch_stop(&verbs->connection_watch);
 	weft_ud_close_channel(verbs);
+	weft_dialler_close(verbs);
+	weft_paths_destroy(&verbs->paths);
 	if (verbs->completion_channel)
 		ibv_destroy_comp_channel(verbs->completion_channel);
 	if (verbs->connection_channel)
@@ -143,10 +147,11 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.needs_keepalive = true,
 		.has_get = true,
 		.salvages = verbs->md->reconnects,
-		.probes_take_queues = verbs->md->is_iwarp,
-		.survives_refusal = verbs->md->reconnects && !verbs->md->is_iwarp,
+		.survives_refusal = verbs->md->reconnects && !verbs->md->is_iwarp &&
+				    verbs->md->driver->names_refusals,
 		.max_transfer = verbs->md->max_transfer,
 		.affordable_lanes = affordable_lanes(verbs->md),
+		.width = verbs->md->width,
 		.needs_ud_address = verbs->md->port.lacks_rdma_cm,
 		.backend = md};
 	weft_hash_init(&verbs->qps, weft_qp_hash);
@@ -155,6 +160,9 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 	weft_list_init(&verbs->failed_qps);
 	weft_list_init(&verbs->stalled_qps);
 	weft_list_init(&verbs->closed_lanes);
+	weft_list_init(&verbs->dialling_lanes);
+	weft_list_init(&verbs->nudged_lanes);
+	weft_paths_init(&verbs->paths);
 	weft_list_init(&verbs->noted_qps);
 	weft_list_init(&verbs->demand.raised);
 	weft_list_init(&verbs->demand.retiring);
@@ -177,7 +185,7 @@ int weft_verbs_probe(struct weft_iface *iface, struct weft_verbs_limits *limits)
 		*limits =
 			(struct weft_verbs_limits){.max_transfer = verbs->md->max_transfer,
 						   .queue_pairs = (size_t)verbs->md->device.max_qp,
-						   .completion_entries = (size_t)verbs->cq->cqe,
+						   .completion_entries = verbs->cq_size,
 						   .max_inline = verbs->max_inline,
 						   .shared_queue = verbs->md->wants_srq};
 	return status;
@@ -211,6 +219,7 @@ static const struct weft_nic_ops nic_ops = {
 	.expected_psn = weft_verbs_expected_psn,
 	.is_called = weft_verbs_is_called,
 	.tidy = weft_verbs_tidy,
+	.awaits_manager = weft_verbs_awaits_manager,
 };
 
 static const struct weft_salvage_ops salvage_ops = {

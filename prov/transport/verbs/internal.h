@@ -6,6 +6,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 
+#include "device/drivers.h"
 #include "ud/cm.h"
 #include "weft/base/log.h"
 #include "weft/transport/verbs.h"
@@ -34,6 +35,28 @@ struct weft_credit_message {
 	uint32_t type, amount;
 };
 
+/*
+ * On iWARP, a byte that the peer reads to learn that all before has arrived. An empty read would
+ * need none, but Soft-iWARP answers one that had to queue with the previous read's address.
+ */
+struct __attribute__((packed)) weft_echo {
+	uint64_t address;
+	uint32_t key;
+};
+
+/* There, the caller's first credit message has its echo behind it, and so has the callee's hello.
+ */
+struct weft_first_grant {
+	struct weft_credit_message message;
+	struct weft_echo echo;
+};
+
+_Static_assert(sizeof(struct weft_first_grant) < sizeof(struct weft_header), "it is no packet");
+
+/* The window, and the credit messages that can be on their way beside it. */
+#define WEFT_VERBS_OWN_RQ_SIZE (WEFT_VERBS_OWN_WINDOW + 4)
+
+#define WEFT_RESOLVE_TIMEOUT_MS 2000
 #define WEFT_VERBS_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
 #define WEFT_VERBS_MAX_READS 16
 #define WEFT_VERBS_RNR_RETRY_FOR_EVER 7
@@ -116,6 +139,8 @@ struct weft_qp {
 	bool unconfirmed; /* No read follows the latest write yet. */
 	bool has_timed_out, was_refused;
 	uint32_t refused_at;
+	struct weft_echo echo; /* The peer's. */
+	uint32_t heard_at_beat, silent_beats; /* On iWARP, which has no timeout of its own. */
 
 	uint32_t sent; /* But for credit messages. */
 	struct weft_psns psns;
@@ -154,6 +179,20 @@ struct weft_send_context {
 	struct weft_wr request; /* A send has no bytes here if it went inline. */
 };
 
+/* Where an iWARP lane is in a handshake. */
+struct weft_dial {
+	enum {
+		WEFT_DIAL_IDLE,
+		WEFT_DIAL_CALLING, /* The thread is in rdma_connect, or has been. */
+		WEFT_DIAL_WAITING, /* For the peer, and without a thread. */
+		WEFT_DIAL_HANGING_UP, /* The thread is in rdma_destroy_id, or has been. */
+	} step;
+	struct weft_list node; /* While it is calling. */
+	pthread_t thread;
+	struct rdma_conn_param param;
+	atomic_int error;
+};
+
 struct weft_verbs_lane {
 	struct weft_lane lane;
 	struct weft_verbs *verbs;
@@ -166,11 +205,16 @@ struct weft_verbs_lane {
 	struct weft_qp own_qp;
 	struct rdma_cm_id *id; /* It has this or the next, but for a loopback. */
 	struct weft_ud_id *ud_id;
+	struct weft_watch probe; /* A socket, in place of either. */
+	struct weft_dial dial;
+	struct {
+		struct weft_list node;
+		uint64_t due_ms, interval_ms;
+	} nudge;
 	uint32_t first_psn;
 	struct weft_private_data private_data; /* Kept until the route is known. */
-	bool is_active, is_patient;
+	bool is_active, is_patient, has_kept_path;
 	bool is_unanswered; /* Its call by rdma_cm has had no reply, so no packet can have come. */
-	bool is_stray; /* It counts among the iface's stray_queues. */
 	uint8_t traffic_class;
 
 	struct weft_list closed_node;
@@ -193,14 +237,18 @@ struct weft_verbs_md {
 	struct weft_backend backend;
 	struct ibv_context *context;
 	struct ibv_pd *pd;
+	struct ibv_mr *echo; /* Or NULL. */
 	struct ibv_device_attr device;
 	struct weft_port port;
 	struct weft_ud_cm *ud_cm; /* Or NULL. */
-	struct weft_ud_route route; /* Of the former. */
+	struct weft_ud_route route; /* For that, and to the port itself. */
+	const struct weft_driver *driver;
+	struct weft_findings findings;
 	size_t max_transfer;
+	uint8_t width;
 	uint64_t timeout_ms;
 	size_t relaxed_ordering;
-	bool reconnects, is_iwarp, wants_srq, kernel_copies_on_fork;
+	bool has_route, reconnects, is_iwarp, wants_srq, wakes_when_asked, kernel_copies_on_fork;
 
 	/* Under the memory's mutex. */
 	bool has_reached_device;
@@ -224,7 +272,15 @@ struct weft_demand {
 	struct weft_list retiring; /* Buffers that are still posted, but no longer counted. */
 	bool flush_due;
 	struct weft_verbs_lane *loopback; /* While it flushes those out. */
-	struct ibv_qp_attr path; /* Some lane's, which the loopback imitates. */
+};
+
+/* On InfiniBand: the paths to hosts, and whether the subnet manager answers. */
+struct weft_paths {
+	struct weft_hash known;
+	struct rdma_cm_id *check; /* Or NULL. */
+	uint64_t checked_at_ms,
+		asked_at_ms; /* The second is 0 unless the check awaits the manager. */
+	uint64_t silent_since_ms, silent_at_ms;
 };
 
 /* The iface: the queues and pools that all of a worker's lanes share. */
@@ -240,12 +296,13 @@ struct weft_verbs {
 	struct weft_verbs_lane *corked; /* The lane that the staged bytes are for. */
 
 	/* Any request can produce a completion if its lane fails, so all count against the CQ. */
-	size_t sends_unreaped, send_budget, receives_posted;
+	size_t sends_unreaped, send_budget, receives_posted, cq_size;
 
 	struct weft_hash qps; /* By number. */
 	struct weft_qp *recent_qp;
 	uint64_t uses; /* Of all of them. */
 	struct weft_list due_rqs, due_qps, failed_qps, stalled_qps, closed_lanes;
+	struct weft_list dialling_lanes, nudged_lanes;
 	bool has_due; /* One of the first two may have members. */
 	/* Of the last batch of completions. */
 	int polled, taken;
@@ -259,7 +316,8 @@ struct weft_verbs {
 	struct rdma_event_channel *connection_channel;
 	struct ibv_comp_channel *completion_channel;
 	struct weft_ud_channel ud_channel;
-	struct weft_watch connection_watch, completion_watch, ud_watch;
+	struct weft_paths paths;
+	struct weft_watch connection_watch, completion_watch, ud_watch, dial_watch;
 	uint32_t max_inline;
 
 	const char *fault; /* Why the shared queues can no longer be used, or NULL. */
@@ -268,6 +326,7 @@ struct weft_verbs {
 	struct weft_list md_node, noted_qps;
 	const char *noted_fault;
 	bool noted_cq_error;
+	bool wants_poll;
 };
 
 #define weft_verbs_lane(pointer) WEFT_CONTAINER(pointer, struct weft_verbs_lane, lane)
@@ -297,6 +356,42 @@ static inline const struct weft_address *weft_verbs_source(const struct weft_con
 static inline uint8_t weft_verbs_reads(int most_by_device)
 {
 	return (uint8_t)weft_min(WEFT_VERBS_MAX_READS, (size_t)most_by_device);
+}
+
+/* It needs no key, but some drivers take one of 0 for a mistake. */
+static inline struct ibv_send_wr weft_empty_write(void)
+{
+	return (struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE, .wr.rdma.rkey = 1};
+}
+
+static inline struct ibv_send_wr weft_echo_read(const struct weft_qp *qp, struct ibv_sge *piece)
+{
+	void *sink = qp->lane->verbs->sink;
+
+	*piece = (struct ibv_sge){(uintptr_t)sink, 1, weft_buffer_key(sink)};
+	return (struct ibv_send_wr){.sg_list = piece,
+				    .num_sge = 1,
+				    .opcode = IBV_WR_RDMA_READ,
+				    .send_flags = IBV_SEND_SIGNALED,
+				    .wr.rdma = {qp->echo.address, qp->echo.key}};
+}
+
+static inline struct weft_echo weft_verbs_own_echo(const struct weft_verbs_md *md)
+{
+	return md->echo ? (struct weft_echo){(uintptr_t)md->echo->addr, md->echo->rkey}
+			: (struct weft_echo){0};
+}
+
+static inline uint32_t weft_verbs_flush_key(const struct weft_lane *lane)
+{
+	return lane->flush_address->keys[lane->remote_rail];
+}
+
+static inline int weft_verbs_set_class(struct rdma_cm_id *id, uint8_t traffic_class)
+{
+	return traffic_class ? rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+					       &traffic_class, sizeof(traffic_class))
+			     : 0;
 }
 
 /* For a request of this length. */
@@ -332,10 +427,25 @@ static inline void weft_qp_schedule_credit_messages(struct weft_qp *qp)
 
 /* Each file below calls only those before it. */
 
+/* device/steps.c. A queue pair is created for the id, if there is one. */
+struct rdma_event_channel *weft_verbs_open_channel(void);
+void weft_verbs_close_channel(struct rdma_event_channel *channel);
+struct ibv_qp *weft_verbs_create_qp(const struct weft_verbs_md *md, struct rdma_cm_id *id,
+				    struct ibv_qp_init_attr *attr);
+
+/* These do what rdma_cm would: take an RC queue pair to INIT, and to RTS. The second gives an
+ * errno. */
+int weft_qp_initialize(struct ibv_qp *qp, const struct weft_ud_route *route, unsigned access);
+int weft_qp_start(struct ibv_qp *qp, struct ibv_qp_attr *attr);
+
 /* md.c. The hooks of the pools that packets pass through, whose context is the md. */
 int weft_verbs_register_staging_region(void *md, struct weft_pool_region *region);
 int weft_verbs_register_receive_region(void *md, struct weft_pool_region *region);
 void weft_verbs_deregister_pool_region(void *md, struct weft_pool_region *region);
+
+int weft_verbs_attach(struct weft_backend *backend, const struct weft_region *region,
+		      struct weft_registration *slot);
+void weft_verbs_detach(struct weft_backend *backend, struct weft_registration *slot);
 
 /* For a queue that could not be created. The first says whether to try again, the second why not.
  */
@@ -372,20 +482,33 @@ uint64_t weft_qp_hash(const struct weft_hash *table, const struct weft_list *nod
 struct weft_qp *weft_qp_find(struct weft_verbs *verbs, uint32_t number);
 int weft_qp_open_connected(struct weft_verbs_lane *lane);
 int weft_qp_open_datagram(struct weft_verbs_lane *lane);
-int weft_qp_open_loopback(struct weft_verbs_lane *lane, const struct ibv_qp_attr *path);
+int weft_qp_open_loopback(struct weft_verbs_lane *lane);
 uint8_t weft_verbs_ack_timeout(const struct weft_verbs_lane *lane);
-
-/* Does what rdma_cm would: takes an RC queue pair from INIT to RTS. Returns an errno. */
-int weft_qp_start(struct weft_qp *qp, struct ibv_qp_attr *attr);
 void weft_qp_stop(struct weft_qp *qp);
 void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
+void weft_qp_on_refusal(struct weft_qp *qp, int error);
 void weft_send_context_release(struct weft_send_context *context);
+
+/* cm/paths.c. These do little or nothing on Ethernet. */
+void weft_paths_init(struct weft_paths *paths);
+void weft_paths_destroy(struct weft_paths *paths);
+int weft_paths_resolve(struct weft_verbs_lane *lane);
+void weft_paths_learn(struct weft_verbs *verbs, const struct rdma_cm_id *id, uint8_t traffic_class);
+void weft_paths_check(struct weft_verbs *verbs);
+void weft_paths_on_check(struct weft_verbs *verbs, enum rdma_cm_event_type type, int status);
+void weft_paths_note_silence(struct weft_verbs *verbs);
+bool weft_paths_miss_manager(struct weft_verbs *verbs);
+bool weft_verbs_awaits_manager(struct weft_iface *iface);
+
+/* For a call that has failed. True if its path may be outdated, which the next call then renews. */
+bool weft_paths_doubt(struct weft_verbs_lane *lane);
 
 /* async.c */
 int weft_verbs_watch_events(struct weft_verbs *verbs, struct weft_poller *poller);
 void weft_verbs_ignore_events(struct weft_verbs *verbs);
 void weft_verbs_lose_cq(struct weft_verbs *verbs, const char *fault);
+void weft_verbs_ask_for_poll(struct weft_verbs *verbs);
 void weft_verbs_lose_device(struct weft_verbs_md *md);
 enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 
@@ -393,13 +516,17 @@ enum weft_cause weft_verbs_diagnose(struct weft_iface *iface);
 bool weft_qp_has_room_for_credit_message(struct weft_qp *qp);
 void weft_qp_send_credit_message(struct weft_qp *qp, enum weft_credit_message_type type,
 				 uint32_t amount);
+void weft_qp_send_first_grant(struct weft_qp *qp, uint32_t amount);
 void weft_verbs_flush(struct weft_iface *iface);
 int weft_verbs_post(struct weft_lane *lane, const struct weft_wr *wr);
-void weft_verbs_keepalive(struct weft_lane *lane);
+void weft_qp_post_empty(struct weft_qp *qp, struct ibv_send_wr *request);
 
 /* rdma.c. No packet may be corked. Confirming is false without room. */
 int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct weft_wr *wr);
 bool weft_qp_confirm_writes(struct weft_qp *qp);
+
+/* Posts a request that has been counted, so that it completes once the peer's NIC has it. */
+void weft_qp_ring_for_completion(struct weft_qp *qp, struct ibv_send_wr *request);
 
 /* For a completion that is not a send's. */
 struct weft_completion *weft_verbs_on_rdma(struct weft_verbs *verbs,
@@ -418,7 +545,7 @@ bool weft_verbs_salvage(const struct weft_lane *lane, struct weft_salvage_cursor
 			struct weft_wr *wr);
 
 /* credit.c. The first is false for an unknown message. The second leaves those without room due. */
-bool weft_qp_on_credit_message(struct weft_qp *qp, const struct weft_credit_message *message);
+bool weft_qp_on_credit_message(struct weft_qp *qp, const void *bytes, size_t length);
 void weft_verbs_send_credit_messages(struct weft_verbs *verbs);
 void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq);
 void weft_verbs_hasten(struct weft_lane *lane, uint16_t listening_port);
@@ -428,11 +555,33 @@ void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);
 bool weft_verbs_next_held(struct weft_verbs *verbs, struct weft_work *work);
 void weft_qp_drop_held(struct weft_qp *qp);
 
+/* cm/keepalive.c. Nudging returns when it is next due. */
+void weft_verbs_keepalive(struct weft_lane *lane);
+void weft_verbs_start_nudging(struct weft_verbs_lane *lane);
+uint64_t weft_verbs_nudge(struct weft_verbs *verbs, uint64_t now_ms);
+
+/* cm/probe.c */
+int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_params *params);
+void weft_probe_stop(struct weft_verbs_lane *lane);
+
+/* cm/dial.c. Ending waits for the thread, if there is one. */
+int weft_dialler_open(struct weft_verbs *verbs, struct weft_poller *poller);
+void weft_dialler_close(struct weft_verbs *verbs);
+int weft_dial_start(struct weft_verbs_lane *lane, const struct rdma_conn_param *param);
+void weft_dial_end(struct weft_verbs_lane *lane);
+
+/* For a lane that closes: gets the thread out of rdma_connect. */
+void weft_dial_withdraw(struct weft_verbs_lane *lane);
+
+/* True if a thread has taken the lane's id, to destroy it. The lane must stay until that is over.
+ */
+bool weft_dial_hang_up(struct weft_verbs_lane *lane);
+bool weft_dial_is_over(struct weft_verbs_lane *lane);
+
 /* lane.c */
 int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **lane);
 int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **lane);
 void weft_verbs_close(struct weft_lane *lane);
-void weft_verbs_count_as_stray(struct weft_verbs_lane *lane);
 void weft_verbs_lane_free(struct weft_verbs_lane *lane);
 uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
 
@@ -441,8 +590,6 @@ void weft_verbs_start_trimming(struct weft_verbs *verbs, struct weft_trimmer *tr
 void weft_verbs_stop_trimming(struct weft_verbs *verbs);
 
 /* cm/listener.c */
-struct rdma_event_channel *weft_verbs_open_channel(void);
-void weft_verbs_close_channel(struct rdma_event_channel *channel);
 enum rdma_port_space weft_verbs_port_space(enum weft_service service);
 void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
 				  struct weft_private_data *data);

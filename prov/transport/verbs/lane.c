@@ -20,6 +20,8 @@ int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_ve
 		.verbs = verbs,
 		.max_send = WEFT_SEND_SIZE,
 		.send = {.sg_list = &lane->piece, .num_sge = 1, .opcode = IBV_WR_SEND}};
+	weft_list_init(&lane->dial.node);
+	weft_list_init(&lane->nudge.node);
 	weft_list_init(&lane->closed_node);
 	*result = lane;
 	return 0;
@@ -44,10 +46,13 @@ static void abandon_completions(struct weft_verbs_lane *lane)
 		write->completion = NULL;
 }
 
-void weft_verbs_count_as_stray(struct weft_verbs_lane *lane)
+/* This tells the peer and frees the port. The queue pair is ours to destroy. */
+static void release_id(struct weft_verbs_lane *lane)
 {
-	lane->lane.iface->stray_queues += !lane->is_stray;
-	lane->is_stray = true;
+	lane->id->qp = NULL;
+	if (!weft_dial_hang_up(lane))
+		rdma_destroy_id(lane->id);
+	lane->id = NULL;
 }
 
 void weft_verbs_close(struct weft_lane *generic)
@@ -55,20 +60,19 @@ void weft_verbs_close(struct weft_lane *generic)
 	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 
 	weft_verbs_flush(&lane->verbs->iface);
+	weft_probe_stop(lane);
+	weft_dial_withdraw(lane);
+	weft_list_remove(&lane->nudge.node);
 	lane->lane.owner = NULL;
 	if (lane->qp)
 		abandon_completions(lane);
 	if (lane->own_qp.ibv) {
 		weft_qp_stop(&lane->own_qp);
 		weft_qp_drop_held(&lane->own_qp);
-		weft_verbs_count_as_stray(lane);
+		lane->lane.iface->stray_queues++;
 	}
-	if (lane->id) {
-		/* This tells the peer and frees the port now. The queue pair is ours to destroy. */
-		lane->id->qp = NULL;
-		rdma_destroy_id(lane->id);
-		lane->id = NULL;
-	}
+	if (lane->id)
+		release_id(lane);
 	if (lane->ud_id)
 		weft_ud_release(lane->ud_id, NULL);
 	lane->ud_id = NULL;
@@ -79,7 +83,8 @@ void weft_verbs_close(struct weft_lane *generic)
 void weft_verbs_lane_free(struct weft_verbs_lane *lane)
 {
 	weft_list_remove(&lane->closed_node);
-	lane->lane.iface->stray_queues -= lane->is_stray;
+	weft_dial_end(lane);
+	lane->lane.iface->stray_queues -= lane->own_qp.ibv != NULL;
 	if (lane->own_qp.ibv)
 		weft_qp_close(lane->verbs, &lane->own_qp);
 	if (lane->send.wr.ud.ah)
@@ -114,14 +119,18 @@ static bool has_been_polled_past(struct weft_verbs_lane *lane)
 uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms)
 {
 	struct weft_verbs *verbs = weft_verbs_of(iface);
+	uint64_t next_ms = weft_verbs_nudge(verbs, now_ms);
 
 	WEFT_FOREACH(struct weft_verbs_lane, lane, &verbs->closed_lanes, closed_node) {
 		uint64_t due_ms = when_to_free(lane);
 
 		/* Another worker may read the event, so we look again soon. */
 		if (now_ms < due_ms || !has_been_polled_past(lane))
-			return weft_min(due_ms, now_ms + FLUSH_TIME_MS);
-		weft_verbs_lane_free(lane);
+			return weft_min(next_ms, weft_min(due_ms, now_ms + FLUSH_TIME_MS));
+		if (weft_dial_is_over(lane))
+			weft_verbs_lane_free(lane);
+		else
+			next_ms = weft_min(next_ms, now_ms + FLUSH_TIME_MS);
 	}
-	return WEFT_NEVER;
+	return next_ms;
 }

@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The memory domain: a protection domain, and the registration of pools and regions with it. */
+/* Registers pools and regions with a memory domain. */
 #include <stdio.h>
 #include <sys/mman.h>
 
 #include "internal.h"
-#include "weft/base/fork.h"
 #include "weft/base/memlock.h"
 
-#define SOFT_IWARP_VENDOR 0x626d74
 #define SKIPS_AFTER_REFUSAL 100
 
 /* The protocols copy what they cannot register, but without pools and queues there is no lane. */
@@ -94,28 +92,6 @@ static unsigned access_flags(const struct weft_verbs_md *md, unsigned access)
 
 /* libibverbs exports this for its drivers. */
 int ibv_dofork_range(void *base, size_t size);
-
-/*
- * Before Linux 5.12, a parent that writes to a pinned page after a fork leaves it to the child.
- * libibverbs then keeps the adapter's queues from children, but also every buffer that we register,
- * for as long as we do. mem/fork.c looks after the application's buffers instead.
- */
-static int prepare_for_fork(struct weft_verbs_md *md, struct weft_memory *memory)
-{
-	md->kernel_copies_on_fork = ibv_is_fork_initialized() == IBV_FORK_UNNEEDED;
-	if (md->kernel_copies_on_fork)
-		return 0;
-	weft_memory_guard_against_fork(memory);
-	int error = ibv_fork_init();
-	if (error == EINVAL)
-		weft_alert(
-			FI_LOG_DOMAIN,
-			"another library has used verbs first, so on this kernel a fork may stop "
-			"the adapter's queues; set RDMAV_FORK_SAFE=1");
-	else if (error)
-		return weft_refuse(error, FI_LOG_DOMAIN, "ibv_fork_init: %s", strerror(error));
-	return 0;
-}
 
 /* With a length of 0, deregistering leaves the pages' inheritance alone. */
 static void let_children_inherit(struct ibv_mr *mr)
@@ -205,11 +181,15 @@ static int attach_on_device(struct weft_verbs_md *md, const struct weft_region *
 	return 0;
 }
 
-static int attach(struct weft_backend *backend, const struct weft_region *region,
-		  struct weft_registration *slot)
+int weft_verbs_attach(struct weft_backend *backend, const struct weft_region *region,
+		      struct weft_registration *slot)
 {
 	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
 
+	/* The protocols then send packets instead. */
+	if (md->findings.of[WEFT_CAN_READ] == WEFT_FAILS ||
+	    md->findings.of[WEFT_CAN_WRITE] == WEFT_FAILS)
+		return -FI_EOPNOTSUPP;
 	if (region->allocation.gpu != WEFT_HOST)
 		return attach_on_device(md, region, slot);
 	struct ibv_mr *mr = pin(md, region->base, region->length, region->alias, region->access);
@@ -219,49 +199,9 @@ static int attach(struct weft_backend *backend, const struct weft_region *region
 	return 0;
 }
 
-static void detach(WEFT_UNUSED struct weft_backend *backend, struct weft_registration *slot)
+void weft_verbs_detach(WEFT_UNUSED struct weft_backend *backend, struct weft_registration *slot)
 {
 	ibv_dereg_mr(slot->object);
-}
-
-/*
- * librdmacm's context is shared with other libraries and with forked children. An event that the
- * wrong one of them read would never be acknowledged, so each domain opens its own.
- */
-static struct ibv_context *open_context(struct ibv_device *device)
-{
-	weft_fork_block();
-	struct ibv_context *context = ibv_open_device(device);
-	if (context && weft_fork_withhold(context->async_fd)) {
-		ibv_close_device(context);
-		context = NULL;
-	}
-	weft_fork_unblock();
-	return context;
-}
-
-static void close_context(struct ibv_context *context)
-{
-	weft_fork_block();
-	weft_fork_forget(context->async_fd);
-	ibv_close_device(context);
-	weft_fork_unblock();
-}
-
-static int open_device(struct weft_verbs_md *md)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-
-	if (!devices)
-		return weft_failed(FI_LOG_DOMAIN, "ibv_get_device_list");
-	errno = ENODEV;
-	for (struct ibv_device **device = devices; *device; device++)
-		if (!strcmp(ibv_get_device_name(*device), md->port.device))
-			md->context = open_context(*device);
-	int status = md->context ? weft_fd_set_nonblocking(md->context->async_fd)
-				 : weft_failed(FI_LOG_DOMAIN, "ibv_open_device");
-	ibv_free_device_list(devices);
-	return status;
 }
 
 int weft_verbs_check_device(const struct weft_verbs_md *md, const struct rdma_cm_id *id)
@@ -270,74 +210,4 @@ int weft_verbs_check_device(const struct weft_verbs_md *md, const struct rdma_cm
 		return 0;
 	return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL,
 			   "the route to a peer does not go through %s", md->port.name);
-}
-
-static int read_limits(struct weft_verbs_md *md, const struct weft_settings *settings)
-{
-	struct ibv_port_attr port;
-
-	if (ibv_query_device(md->context, &md->device) ||
-	    ibv_query_port(md->context, md->port.number, &port))
-		return weft_refuse(FI_EIO, FI_LOG_DOMAIN, "cannot query %s", md->port.name);
-	md->max_transfer = weft_min(port.max_msg_sz, settings->verbs_max_transfer);
-	md->is_iwarp = md->context->device->transport_type == IBV_TRANSPORT_IWARP;
-	md->backend.ignores_aliases = md->device.vendor_id == SOFT_IWARP_VENDOR;
-	/* A shared queue can run dry, and on iWARP that ends the connection. */
-	md->wants_srq = settings->verbs_shared_queue && md->device.max_srq &&
-			md->device.max_srq_wr >= WEFT_SRQ_BASE && !md->is_iwarp;
-	return 0;
-}
-
-void weft_verbs_close_md(struct weft_backend *backend)
-{
-	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
-
-	if (md->ud_cm)
-		weft_ud_cm_close(md->ud_cm);
-	if (md->pd)
-		ibv_dealloc_pd(md->pd);
-	if (md->context)
-		close_context(md->context);
-	pthread_mutex_destroy(&md->event_mutex);
-	free(md);
-}
-
-static int open_ud_cm(struct weft_verbs_md *md, const struct weft_settings *settings)
-{
-	int status = weft_ud_route_find(md->context, &md->port, settings, &md->route);
-
-	return status ? status : weft_ud_cm_open(md->pd, &md->route, &md->ud_cm);
-}
-
-int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings *settings,
-		       struct weft_memory *memory, struct weft_backend **backend)
-{
-	struct weft_verbs_md *md = malloc(sizeof(*md));
-
-	if (!md)
-		return -FI_ENOMEM;
-	*md = (struct weft_verbs_md){.backend = {.attach = attach, .detach = detach},
-				     .port = *port,
-				     .timeout_ms = settings->timeout_ms,
-				     .reconnects = settings->reconnect,
-				     .relaxed_ordering = settings->verbs_relaxed_ordering};
-	pthread_mutex_init(&md->event_mutex, NULL);
-	weft_list_init(&md->ifaces);
-	int status = prepare_for_fork(md, memory);
-	if (!status)
-		status = open_device(md);
-	if (!status)
-		status = read_limits(md, settings);
-	md->pd = status ? NULL : ibv_alloc_pd(md->context);
-	if (!status && !md->pd)
-		status = weft_failed(FI_LOG_DOMAIN, "ibv_alloc_pd");
-	if (!status && weft_port_uses_ud(port, settings))
-		status = open_ud_cm(md, settings);
-	if (!status)
-		status = weft_memory_add_backend(memory, &md->backend);
-	if (status)
-		weft_verbs_close_md(&md->backend);
-	else
-		*backend = &md->backend;
-	return status;
 }

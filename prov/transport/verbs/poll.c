@@ -23,8 +23,8 @@ WEFT_INLINE struct weft_rq_buffer *spend_buffer(struct weft_verbs *verbs, const 
 /* Returns false for a credit message, which is the transport's own. */
 WEFT_INLINE bool settle_credits(struct weft_qp *qp, const void *bytes, size_t length)
 {
-	if (weft_unlikely(length == sizeof(struct weft_credit_message)) &&
-	    weft_qp_on_credit_message(qp, bytes))
+	if (weft_unlikely(length < sizeof(struct weft_header)) &&
+	    weft_qp_on_credit_message(qp, bytes, length))
 		return false;
 	qp->credits += ((const struct weft_header *)bytes)->flags >> WEFT_HEADER_CREDIT_SHIFT;
 	qp->window.taken++;
@@ -86,7 +86,7 @@ static WEFT_NOINLINE void on_error(struct weft_verbs *verbs, const struct ibv_wc
 
 	if (wc->wr_id & WEFT_WR_RECEIVE)
 		spend_buffer(verbs, wc);
-	else if (wc->status == IBV_WC_REM_ACCESS_ERR)
+	else if (wc->status == IBV_WC_REM_ACCESS_ERR && verbs->iface.caps.survives_refusal)
 		context = weft_pool_resolve(&verbs->send_contexts, wc->wr_id);
 	if (context && context->request.type != WEFT_WR_SEND && !context->qp->was_refused) {
 		context->qp->was_refused = true;

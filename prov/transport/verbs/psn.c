@@ -24,8 +24,8 @@ void weft_qp_learn_psns(struct weft_qp *qp)
 	const struct weft_verbs_md *md = qp->lane->verbs->md;
 	struct ibv_qp_attr attr = {0};
 
-	if (!md->reconnects || md->is_iwarp || qp->posted || !query(qp, &attr) ||
-	    attr.path_mtu < IBV_MTU_256 || attr.path_mtu > IBV_MTU_4096)
+	if (!md->reconnects || md->is_iwarp || !md->driver->counts_packets || qp->posted ||
+	    !query(qp, &attr) || attr.path_mtu < IBV_MTU_256 || attr.path_mtu > IBV_MTU_4096)
 		return;
 	uint32_t mtu = 256U << (attr.path_mtu - IBV_MTU_256);
 	if (mtu >= qp->max_inline)

@@ -3,11 +3,7 @@
 #include "internal.h"
 
 #define DATAGRAM_RQ_SIZE 128
-#define FULL_MEMBER 0x8000
 #define LOOPBACK_TIMEOUT_1_S 18
-
-/* The window, and the notes that can be on their way beside it. */
-#define OWN_RQ_SIZE (WEFT_VERBS_OWN_WINDOW + 4)
 
 uint64_t weft_qp_hash(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
@@ -72,39 +68,9 @@ uint8_t weft_verbs_ack_timeout(const struct weft_verbs_lane *lane)
 							     : hasty);
 }
 
-static int initialize(struct weft_qp *qp, uint16_t pkey_index, unsigned access)
-{
-	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
-				   .port_num = qp->lane->verbs->md->port.number,
-				   .pkey_index = pkey_index,
-				   .qp_access_flags = access};
-
-	errno = ibv_modify_qp(qp->ibv, &attr,
-			      IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-	return errno ? weft_failed(FI_LOG_EP_CTRL, "preparing a queue pair") : 0;
-}
-
-int weft_qp_start(struct weft_qp *qp, struct ibv_qp_attr *attr)
-{
-	attr->min_rnr_timer = WEFT_VERBS_RNR_WAIT_1_MS;
-	attr->rnr_retry = WEFT_VERBS_RNR_RETRY_FOR_EVER;
-	attr->qp_state = IBV_QPS_RTR;
-	int error = ibv_modify_qp(qp->ibv, attr,
-				  IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-					  IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-					  IBV_QP_MIN_RNR_TIMER);
-
-	attr->qp_state = IBV_QPS_RTS;
-	return error ? error
-		     : ibv_modify_qp(qp->ibv, attr,
-				     IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT |
-					     IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
-					     IBV_QP_MAX_QP_RD_ATOMIC);
-}
-
 static int open_log(struct weft_qp *qp)
 {
-	qp->log_mask = (1U << weft_log2_ceil(qp->depth)) - 1;
+	qp->log_mask = (1U << weft_log2_ceil(qp->depth + qp->lane->verbs->md->is_iwarp)) - 1;
 	qp->log_stride = (uint32_t)weft_align_up(sizeof(struct weft_logged) + qp->max_inline,
 						 WEFT_PACKET_ALIGNMENT);
 	qp->log = calloc(qp->log_mask + 1, qp->log_stride);
@@ -113,12 +79,12 @@ static int open_log(struct weft_qp *qp)
 
 int weft_qp_open_connected(struct weft_verbs_lane *lane)
 {
-	uint32_t rq_size = lane->verbs->srq.srq ? 0 : OWN_RQ_SIZE;
+	uint32_t rq_size = lane->verbs->srq.srq ? 0 : WEFT_VERBS_OWN_RQ_SIZE;
 	int status = open_qp(lane, IBV_QPT_RC, rq_size);
 
 	if (!status && !lane->id)
-		status = initialize(lane->qp, lane->verbs->md->route.pkey_index,
-				    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
+		status = weft_qp_initialize(lane->qp->ibv, &lane->verbs->md->route,
+					    IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
 	if (!status && lane->verbs->md->reconnects)
 		status = open_log(lane->qp);
 	if (status || !rq_size)
@@ -132,20 +98,12 @@ static int move_to(struct ibv_qp *qp, enum ibv_qp_state state, int fields)
 	return errno;
 }
 
-/* Ethernet's addresses name no partition. IPoIB's claim full membership, which a port may lack. */
-static int find_pkey_index(struct ibv_context *context, const struct weft_port *port)
-{
-	int index = port->pkey ? ibv_get_pkey_index(context, port->number, port->pkey) : 0;
-
-	return index >= 0 ? index
-			  : ibv_get_pkey_index(context, port->number,
-					       port->pkey & ~htons(FULL_MEMBER));
-}
-
 /* librdmacm does the same for the queue pairs of connections. */
-static int join_partition(struct ibv_qp *qp, const struct weft_port *port)
+static int join_partition(struct ibv_qp *qp, const struct weft_verbs_md *md)
 {
-	int index = find_pkey_index(qp->context, port);
+	const struct weft_port *port = &md->port;
+	int index =
+		weft_find_pkey(qp->context, port->number, md->device.max_pkeys, ntohs(port->pkey));
 	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
 				   .port_num = port->number,
 				   .pkey_index = (uint16_t)index,
@@ -164,7 +122,7 @@ int weft_qp_open_datagram(struct weft_verbs_lane *lane)
 	int status = open_qp(lane, IBV_QPT_UD, DATAGRAM_RQ_SIZE);
 
 	if (!status)
-		status = join_partition(lane->qp->ibv, &lane->verbs->md->port);
+		status = join_partition(lane->qp->ibv, lane->verbs->md);
 	if (status)
 		return status;
 	if (move_to(lane->qp->ibv, IBV_QPS_RTR, 0) ||
@@ -173,30 +131,18 @@ int weft_qp_open_datagram(struct weft_verbs_lane *lane)
 	return weft_rq_fill(lane->verbs, &lane->qp->rq, DATAGRAM_RQ_SIZE, 1);
 }
 
-/* Turns a path to a peer into one to our own port. */
-static int aim_at_self(const struct weft_verbs_md *md, struct ibv_ah_attr *path)
-{
-	struct ibv_port_attr port;
-
-	if (ibv_query_port(md->context, md->port.number, &port))
-		return -1;
-	path->dlid = port.lid;
-	return path->is_global ? ibv_query_gid(md->context, md->port.number, path->grh.sgid_index,
-					       &path->grh.dgid)
-			       : 0;
-}
-
-int weft_qp_open_loopback(struct weft_verbs_lane *lane, const struct ibv_qp_attr *path)
+int weft_qp_open_loopback(struct weft_verbs_lane *lane)
 {
 	const struct weft_verbs_md *md = lane->verbs->md;
-	struct ibv_qp_attr attr = {
-		.ah_attr = path->ah_attr, .path_mtu = IBV_MTU_256, .timeout = LOOPBACK_TIMEOUT_1_S};
-	int status = open_qp(lane, IBV_QPT_RC, 0);
+	struct ibv_qp_attr attr = {.ah_attr = weft_ud_path_to_self(&md->route),
+				   .path_mtu = IBV_MTU_256,
+				   .timeout = LOOPBACK_TIMEOUT_1_S};
+	int status = md->has_route ? open_qp(lane, IBV_QPT_RC, 0) : -FI_EADDRNOTAVAIL;
 
-	if (status || (status = initialize(lane->qp, path->pkey_index, 0)))
+	if (status || (status = weft_qp_initialize(lane->qp->ibv, &md->route, 0)))
 		return status;
 	attr.dest_qp_num = lane->qp->number;
-	if (aim_at_self(md, &attr.ah_attr) || weft_qp_start(lane->qp, &attr))
+	if (weft_qp_start(lane->qp->ibv, &attr))
 		return weft_refuse(FI_EIO, FI_LOG_EP_CTRL, "%s cannot send to itself",
 				   md->port.name);
 	return 0;
@@ -206,9 +152,19 @@ void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *caus
 {
 	if (qp->failed)
 		return;
-	weft_warn(FI_LOG_EP_DATA, "queue pair %u failed: %s", qp->number, cause);
 	qp->failed = true;
+	/* iWARP flushes the queue pair of a call that fails, and the event that says why comes
+	 * later. */
+	if (verbs->md->is_iwarp && qp->lane->is_unanswered && !verbs->fault)
+		return;
+	weft_warn(FI_LOG_EP_DATA, "queue pair %u failed: %s", qp->number, cause);
 	weft_list_append(&verbs->failed_qps, &qp->failed_node);
+}
+
+/* Drivers return an errno, its negative, or -1. */
+WEFT_NOINLINE void weft_qp_on_refusal(struct weft_qp *qp, int error)
+{
+	weft_qp_fail(qp->lane->verbs, qp, strerror(error == -1 ? errno : abs(error)));
 }
 
 void weft_qp_stop(struct weft_qp *qp)

@@ -6,15 +6,13 @@
  */
 #include "room.h"
 
+/* On iWARP only completions show that a lane lives, so a long transfer must have some on its way. */
+#define ALWAYS_CONFIRMED (64 * WEFT_KIB)
+
 struct request {
 	struct ibv_send_wr wr;
 	struct ibv_sge piece;
 };
-
-static uint32_t flush_key(const struct weft_lane *lane)
-{
-	return lane->flush_address->keys[lane->remote_rail];
-}
 
 /* Fills in all but the local side. The caller has checked has_slot. */
 WEFT_INLINE struct weft_send_context *prepare(struct weft_verbs_lane *lane,
@@ -77,7 +75,36 @@ WEFT_INLINE void ring(struct weft_verbs_lane *lane, struct request *first)
 	int error = ibv_post_send(lane->qp->ibv, &first->wr, &refused);
 
 	if (weft_unlikely(error))
-		weft_qp_fail(lane->verbs, lane->qp, strerror(error));
+		weft_qp_on_refusal(lane->qp, error);
+}
+
+/*
+ * iWARP completes a send or a write once its own TCP has the bytes, which a break then loses, and
+ * may do so before an earlier read. So a read of the echo follows, and completes in the request's
+ * place.
+ */
+void weft_qp_ring_for_completion(struct weft_qp *qp, struct ibv_send_wr *request)
+{
+	struct weft_verbs *verbs = qp->lane->verbs;
+	struct ibv_send_wr first = *request, read, *refused;
+	struct ibv_sge piece;
+
+	qp->last_signalled = qp->posted;
+	if (!verbs->md->is_iwarp || first.opcode == IBV_WR_RDMA_READ) {
+		first.send_flags |= IBV_SEND_SIGNALED;
+	} else {
+		read = weft_echo_read(qp, &piece);
+		read.wr_id = first.wr_id;
+		first.wr_id = 0;
+		first.next = &read;
+		verbs->sends_unreaped++;
+		qp->posted++;
+		if (qp->log)
+			weft_qp_logged(qp, qp->posted)->length = 0;
+	}
+	int error = ibv_post_send(qp->ibv, &first, &refused);
+	if (error)
+		weft_qp_on_refusal(qp, error);
 }
 
 bool weft_qp_confirm_writes(struct weft_qp *qp)
@@ -103,18 +130,17 @@ static void ring_for_write(struct weft_verbs_lane *lane, const struct weft_wr *w
 	bool is_due = signal_due(lane->verbs, qp);
 	struct request read;
 
-	if ((is_due || (!wr->more && (wr->region || !qp->reads))) && has_slot(lane->verbs, qp)) {
+	if ((is_due || (!wr->more && (wr->region || !qp->reads)) || wr->length >= ALWAYS_CONFIRMED) && has_slot(lane->verbs, qp)) {
 		prepare_confirmation(lane, &read);
 		write->wr.next = &read.wr;
 	} else {
 		weft_qp_schedule_credit_messages(qp);
 	}
 	/* Only a completion brings room for the confirmation. */
-	if (is_due && !write->wr.next) {
-		write->wr.send_flags |= IBV_SEND_SIGNALED;
-		qp->last_signalled = qp->posted;
-	}
-	ring(lane, write);
+	if (is_due && !write->wr.next)
+		weft_qp_ring_for_completion(qp, &write->wr);
+	else
+		ring(lane, write);
 }
 
 WEFT_INLINE void stage(struct weft_send_context *context, struct request *request)
@@ -137,7 +163,7 @@ WEFT_HOT int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct wef
 
 	if (!wr->remote_keys[lane->lane.remote_rail] ||
 	    wr->length > weft_lane_caps(&lane->lane)->max_transfer ||
-	    (is_write && !flush_key(&lane->lane)))
+	    (is_write && !weft_verbs_flush_key(&lane->lane)))
 		return -FI_ENOKEY;
 	if (!has_slot(verbs, qp) || qp->must_not_start || (is_staged && !can_stage(verbs, qp)))
 		return -FI_EAGAIN;

@@ -18,7 +18,7 @@ WEFT_INLINE bool can_get(struct weft_pool *pool)
 static WEFT_NOINLINE bool has_reserve(const struct weft_verbs *verbs, const struct weft_qp *qp)
 {
 	return qp->signal_count < WEFT_VERBS_RESERVED_SENDS &&
-	       weft_verbs_most_completions(verbs) < (size_t)verbs->cq->cqe;
+	       weft_verbs_most_completions(verbs) + verbs->md->is_iwarp < verbs->cq_size;
 }
 
 /* Whenever this says no, a completion is on its way or the lane has failed. */
@@ -30,7 +30,7 @@ WEFT_INLINE bool has_slot(struct weft_verbs *verbs, const struct weft_qp *qp)
 	       !qp->failed && can_get(&verbs->send_contexts);
 }
 
-static WEFT_NOINLINE bool can_stage(struct weft_verbs *verbs, struct weft_qp *qp)
+static WEFT_NOINLINE WEFT_UNUSED bool can_stage(struct weft_verbs *verbs, struct weft_qp *qp)
 {
 	bool scarce = weft_pool_in_use(&verbs->staging_buffers) >= WEFT_STAGING_SCARCE_AT;
 

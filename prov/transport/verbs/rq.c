@@ -9,11 +9,27 @@
 
 #define SRQ_SHARE_OF_MEMLOCK 8
 
+static size_t fitting_cq_size(const struct weft_verbs *verbs, size_t entries)
+{
+	return weft_min(((size_t)1 << weft_log2_ceil(entries + 1)) - 1,
+			(size_t)verbs->md->device.max_cqe);
+}
+
+/* Some drivers report more entries than are safe to use. */
+static void note_cq_size(struct weft_verbs *verbs, size_t asked)
+{
+	verbs->cq_size = weft_min(asked, (size_t)verbs->cq->cqe);
+}
+
 static int resize_cq(struct weft_verbs *verbs, size_t entries)
 {
-	size_t size = ((size_t)1 << weft_log2_ceil(entries + 1)) - 1;
+	size_t size = fitting_cq_size(verbs, entries);
+	int error = verbs->md->driver->cannot_resize_cq ? EOPNOTSUPP
+							: abs(ibv_resize_cq(verbs->cq, (int)size));
 
-	return ibv_resize_cq(verbs->cq, (int)weft_min(size, (size_t)verbs->md->device.max_cqe));
+	if (!error)
+		note_cq_size(verbs, size);
+	return error;
 }
 
 /* Some devices cannot resize a CQ. Their lanes' reserves then share what is left of it. */
@@ -22,7 +38,7 @@ void weft_verbs_reserve_sends(struct weft_verbs *verbs)
 	size_t wanted = verbs->send_budget + verbs->receives_posted +
 			WEFT_VERBS_RESERVED_SENDS * verbs->qps.count;
 
-	if (wanted > (size_t)verbs->cq->cqe && verbs->cq->cqe < verbs->md->device.max_cqe)
+	if (wanted > verbs->cq_size && verbs->cq_size < (size_t)verbs->md->device.max_cqe)
 		resize_cq(verbs, wanted);
 }
 
@@ -30,7 +46,7 @@ static int make_completion_room(struct weft_verbs *verbs, size_t receives)
 {
 	size_t needed = weft_verbs_most_completions(verbs) + receives;
 
-	if (needed <= (size_t)verbs->cq->cqe)
+	if (needed <= verbs->cq_size)
 		return 0;
 	if (needed > (size_t)verbs->md->device.max_cqe)
 		return weft_refuse(FI_ENOSPC, FI_LOG_EP_CTRL,
@@ -198,16 +214,29 @@ static int open_srq(struct weft_verbs *verbs)
 	return weft_rq_fill(verbs, &verbs->srq, WEFT_SRQ_BASE, WEFT_SRQ_REFILL);
 }
 
-/* Failures count as solicited. A sleeper's arming for all completions is not undone by this. */
+/*
+ * Failures count as solicited. A sleeper's arming for all completions is not undone by this, except
+ * on Soft-iWARP, where it would wake nobody anyway.
+ */
 int weft_verbs_arm_for_agent(struct weft_verbs *verbs)
 {
-	errno = ibv_req_notify_cq(verbs->cq, 1);
+	errno = verbs->md->wakes_when_asked ? ibv_req_notify_cq(verbs->cq, 1) : 0;
 	return errno ? weft_failed(FI_LOG_EP_CTRL, "ibv_req_notify_cq") : 0;
+}
+
+/* Most devices without an SRQ cannot resize a CQ either. Twice the cap of lanes may exist. */
+static size_t first_cq_size(const struct weft_verbs *verbs)
+{
+	size_t lanes = verbs->md->wants_srq ? 0 : 2 * verbs->iface.caps.affordable_lanes;
+
+	return fitting_cq_size(
+		verbs, weft_max(CQ_SIZE, CQ_SIZE / 2 + lanes * (WEFT_VERBS_OWN_RQ_SIZE +
+								WEFT_VERBS_RESERVED_SENDS)));
 }
 
 static int open_queues(struct weft_verbs *verbs)
 {
-	size_t size = weft_min(CQ_SIZE, (size_t)verbs->md->device.max_cqe);
+	size_t size = first_cq_size(verbs);
 
 	do
 		verbs->cq = ibv_create_cq(verbs->md->context, (int)size, verbs,
@@ -216,8 +245,9 @@ static int open_queues(struct weft_verbs *verbs)
 	if (!verbs->cq)
 		return weft_verbs_cannot_create("a completion queue");
 	verbs->has_cq = true;
+	note_cq_size(verbs, size);
 	verbs->max_inline = weft_verbs_find_inline_limit(verbs);
-	verbs->send_budget = size / 2;
+	verbs->send_budget = weft_min(size, CQ_SIZE) / 2;
 	if (!verbs->staging)
 		verbs->staging = weft_pool_get(&verbs->staging_buffers);
 	if (verbs->staging && !verbs->sink)

@@ -2,11 +2,11 @@
 /* Posts packets, inline where they fit. */
 #include "room.h"
 
-static WEFT_NOINLINE void add_send_context(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
-					   struct ibv_send_wr *request, void *staging,
-					   struct weft_completion *completion)
+static WEFT_NOINLINE void post_with_context(struct weft_verbs_lane *lane,
+					    struct ibv_send_wr *request, void *staging,
+					    struct weft_completion *completion)
 {
-	struct weft_send_context *context = weft_pool_get(&verbs->send_contexts);
+	struct weft_send_context *context = weft_pool_get(&lane->verbs->send_contexts);
 	struct weft_qp *qp = lane->qp;
 
 	*context = (struct weft_send_context){
@@ -18,10 +18,9 @@ static WEFT_NOINLINE void add_send_context(struct weft_verbs *verbs, struct weft
 		.request = {.bytes = staging, .length = staging ? request->sg_list->length : 0}};
 	weft_list_append(&qp->send_contexts, &context->node);
 	qp->signal_count++;
-	qp->last_signalled = qp->posted;
 	qp->staged += staging != NULL;
 	request->wr_id = weft_pool_handle(context);
-	request->send_flags |= IBV_SEND_SIGNALED;
+	weft_qp_ring_for_completion(qp, request);
 }
 
 /* The caller has checked has_slot. */
@@ -34,11 +33,13 @@ WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
 
 	qp->posted++;
 	verbs->sends_unreaped++;
-	if (staging || completion || signal_due(verbs, qp))
-		add_send_context(verbs, lane, request, staging, completion);
+	if (staging || completion || signal_due(verbs, qp)) {
+		post_with_context(lane, request, staging, completion);
+		return;
+	}
 	int error = ibv_post_send(qp->ibv, request, &refused);
 	if (weft_unlikely(error))
-		weft_qp_fail(verbs, qp, strerror(error));
+		weft_qp_on_refusal(qp, error);
 }
 
 /* The buffer stays with the device until the send completes, and the next takes its place. */
@@ -55,6 +56,7 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 			   struct weft_completion *completion)
 {
 	bool fits_inline = size <= lane->qp->max_inline;
+	uint32_t position = lane->qp->posted + 1;
 
 	lane->piece.addr = (uintptr_t)verbs->staging;
 	lane->piece.length = (uint32_t)size;
@@ -66,7 +68,7 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 	     completion);
 	/* The packet is on its way already, so this adds no latency. */
 	if (fits_inline && lane->qp->log) {
-		struct weft_logged *logged = weft_qp_logged(lane->qp, lane->qp->posted);
+		struct weft_logged *logged = weft_qp_logged(lane->qp, position);
 
 		logged->length = (uint32_t)size;
 		memcpy(logged->bytes, verbs->staging, size);
@@ -184,7 +186,7 @@ bool weft_qp_has_room_for_credit_message(struct weft_qp *qp)
 
 	weft_verbs_flush(&verbs->iface);
 	return has_slot(verbs, qp) &&
-	       (sizeof(struct weft_credit_message) <= qp->max_inline || can_stage(verbs, qp));
+	       (sizeof(struct weft_first_grant) <= qp->max_inline || can_stage(verbs, qp));
 }
 
 void weft_qp_send_credit_message(struct weft_qp *qp, enum weft_credit_message_type type,
@@ -195,6 +197,16 @@ void weft_qp_send_credit_message(struct weft_qp *qp, enum weft_credit_message_ty
 
 	memcpy(verbs->staging, &message, sizeof(message));
 	post_send(verbs, qp->lane, sizeof(message), NULL);
+}
+
+void weft_qp_send_first_grant(struct weft_qp *qp, uint32_t amount)
+{
+	struct weft_verbs *verbs = qp->lane->verbs;
+	struct weft_first_grant grant = {{WEFT_CREDIT_GRANT, amount},
+					 weft_verbs_own_echo(verbs->md)};
+
+	memcpy(verbs->staging, &grant, sizeof(grant));
+	post_send(verbs, qp->lane, sizeof(grant), NULL);
 }
 
 static WEFT_NOINLINE bool repeat_send(struct weft_lane *lane, const struct weft_wr *wr)
@@ -222,19 +234,12 @@ int weft_verbs_post(struct weft_lane *generic, const struct weft_wr *wr)
 	return weft_verbs_post_rdma(lane, wr);
 }
 
-/*
- * An empty write needs no key and no receive. A lane that awaits a completion is being tried
- * already, and Soft-RoCE would refuse to repeat a read that such a write has followed.
- */
-void weft_verbs_keepalive(struct weft_lane *generic)
+/* A read of the echo has a context as if it were a send, since it has nothing to repeat either. */
+void weft_qp_post_empty(struct weft_qp *qp, struct ibv_send_wr *request)
 {
-	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
-	struct weft_qp *qp = lane->qp;
-
-	weft_verbs_flush(&lane->verbs->iface);
-	if (qp->signal_count || !has_slot(lane->verbs, qp) || qp->must_not_start)
-		return;
-	post(lane->verbs, lane, &(struct ibv_send_wr){.opcode = IBV_WR_RDMA_WRITE}, NULL, NULL);
 	if (qp->log)
-		weft_qp_logged(qp, qp->posted)->length = 0;
+		weft_qp_logged(qp, qp->posted + 1)->length = 0;
+	if (request->send_flags & IBV_SEND_SIGNALED)
+		qp->last_signalled = qp->posted - qp->depth;
+	post(qp->lane->verbs, qp->lane, request, NULL, NULL);
 }

@@ -33,7 +33,7 @@ static void flush_srq(struct weft_verbs *verbs)
 
 	if (weft_verbs_lane_create(verbs, NULL, &demand->loopback))
 		return;
-	if (weft_qp_open_loopback(demand->loopback, &demand->path)) {
+	if (weft_qp_open_loopback(demand->loopback)) {
 		close_loopback(demand);
 		return;
 	}

@@ -73,20 +73,15 @@ void weft_window_shrink(struct weft_qp *qp, uint32_t size)
 		resize(qp, window->size - (uint32_t)weft_min(window->size - size, window->owed));
 }
 
-static void grow_srq(struct weft_qp *qp, size_t size)
+static void grow_srq(struct weft_verbs *verbs, size_t size)
 {
-	struct weft_verbs *verbs = qp->lane->verbs;
 	struct weft_demand *demand = &verbs->demand;
 
 	if (weft_rq_fill(verbs, &verbs->srq, size, WEFT_SRQ_REFILL))
 		demand->limit = verbs->srq.size;
 	weft_verbs_reserve_sends(verbs);
-	if (!demand->trimmer || weft_list_linked(&demand->trimmable.node))
-		return;
-	/* This lane may be gone by the time that the loopback needs a path. */
-	ibv_query_qp(qp->ibv, &demand->path, IBV_QP_AV | IBV_QP_PKEY_INDEX,
-		     &(struct ibv_qp_init_attr){0});
-	weft_list_append(&demand->trimmer->members, &demand->trimmable.node);
+	if (demand->trimmer)
+		weft_list_include(&demand->trimmer->members, &demand->trimmable.node);
 }
 
 /* Raises the window, if the SRQ then needs no more than `limit` buffers and gets them. */
@@ -96,7 +91,7 @@ static void raise_within(struct weft_qp *qp, uint32_t size, size_t limit)
 	size_t promised = verbs->demand.promised + size - cost_of(qp->window.size);
 
 	if (RESERVE + promised > verbs->srq.size && RESERVE + promised <= limit)
-		grow_srq(qp, buffers_for(&verbs->demand, promised));
+		grow_srq(verbs, buffers_for(&verbs->demand, promised));
 	if (RESERVE + promised <= weft_min(verbs->srq.size, limit))
 		resize(qp, size);
 }

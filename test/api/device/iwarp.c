@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include "../support/ledger.h"
+#include "../support/remote.h"
 
 SUITE(iwarp);
 
@@ -33,4 +34,18 @@ Test(iwarp, no_peer_may_write_to_the_receive_buffers)
 	real_register = redirect("ibv_reg_mr_iova2", count_registration);
 	open_pair((struct options){0});
 	cr_assert_gt(closed_to_peers, 0);
+}
+
+/* Adapters report a port without a listener as they do any other reset. */
+Test(iwarp, a_killed_peer_is_not_called_for_ever)
+{
+	struct remote victim = fork_remote(NULL);
+
+	setenv("FI_WEFT_TIMEOUT", "5min", 1);
+	open_node(&a, (struct options){.caps = REMOTE_CAPS});
+	open_remote(&victim, NULL);
+	exchange_with(&victim, 8);
+	OK(fi_recv(a.ep, NULL, 0, NULL, victim.address, NULL));
+	kill_child(victim.child);
+	expect_error(a.rx, FI_ECONNRESET);
 }

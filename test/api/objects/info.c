@@ -34,7 +34,7 @@ Test(info, lists_rdm_first_with_nothing_layered_on_top)
 		for (size_t i = 0; i < COUNT(types) - over_iwarp(); i++, info = info->next) {
 			cr_assert(info);
 			cr_assert_str_eq(info->fabric_attr->prov_name, "weft");
-			cr_assert_str_eq(info->domain_attr->name, over_verbs() ? "rxe0"
+			cr_assert_str_eq(info->domain_attr->name, over_verbs() ? first_device()
 								  : over_tcp() ? "eth0"
 									       : "shm");
 			cr_assert_eq(info->ep_attr->type, types[i]);

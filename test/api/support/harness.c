@@ -127,11 +127,21 @@ bool over_tcp(void)
 	return tcp;
 }
 
+bool on_soft_iwarp(void)
+{
+	return !access("/sys/class/infiniband/siw0", F_OK);
+}
+
+const char *first_device(void)
+{
+	return on_soft_iwarp() ? "siw0" : "rxe0";
+}
+
 bool over_iwarp(void)
 {
 	const char *profile = getenv("WEFT_STRICT_PROFILE");
 
-	return profile && !strcmp(profile, "iwarp");
+	return on_soft_iwarp() || (profile && !strcmp(profile, "iwarp"));
 }
 
 /* The runner says which libfabric it means to test, so that a wrong library path cannot pass. */
@@ -308,6 +318,35 @@ bool stays_asleep(pid_t thread)
 	return asleep && switches(path) == before && scan(path, "S (sleeping)", NULL);
 }
 
+/* The number in this column after the label, on the last line that has it. */
+static uint64_t network_counter(const char *path, const char *label, int column)
+{
+	FILE *file = fopen(path, "r");
+	uint64_t number = 0;
+
+	cr_assert(file);
+	for (char line[1024], *rest; fgets(line, sizeof(line), file);) {
+		if (!(rest = strstr(line, label)))
+			continue;
+		rest = strchr(rest, ':') + 1;
+		for (int i = 0; i <= column; i++)
+			number = strtoull(rest, &rest, 10);
+	}
+	fclose(file);
+	return number;
+}
+
+/* sysfs would show the network in which it was mounted. */
+uint64_t bytes_received_on(const char *interface)
+{
+	return network_counter("/proc/net/dev", interface, 0);
+}
+
+uint64_t tcp_segments(void)
+{
+	return network_counter("/proc/net/snmp", "Tcp:", 9);
+}
+
 uint64_t device_counter(const char *name)
 {
 	char path[PATH_MAX];
@@ -318,9 +357,10 @@ uint64_t device_counter(const char *name)
 	return count;
 }
 
+/* Soft-iWARP counts nothing, and its packets are the kernel's. */
 uint64_t device_packets(void)
 {
-	return device_counter("rcvd_pkts");
+	return on_soft_iwarp() ? tcp_segments() : device_counter("rcvd_pkts");
 }
 
 void deny_system_call(unsigned call)

@@ -135,7 +135,9 @@ uint32_t api_version(void);
 bool over_shm(void);
 bool over_verbs(void);
 bool over_tcp(void);
-bool over_iwarp(void);
+bool over_iwarp(void); /* Real, or the strict device's. */
+bool on_soft_iwarp(void);
+const char *first_device(void);
 uint64_t now_ms(void);
 
 struct fi_info *hints_for(struct options options);
@@ -294,6 +296,8 @@ bool stays_asleep(pid_t thread);
 /* Pages that this process maps several times count once. */
 size_t shared_memory(void);
 size_t ring_mappings(void);
+uint64_t bytes_received_on(const char *interface);
+uint64_t tcp_segments(void);
 uint64_t device_counter(const char *name);
 uint64_t device_packets(void);
 

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#define WIRE_VERSION 9
+#define WIRE_VERSION 10
 
 struct hello {
 	uint8_t magic[2], version, reason;

@@ -11,12 +11,14 @@
 /* The program sees an epoll descriptor, which is ready if either of these is. */
 struct context {
 	struct strict_object object;
+	struct weft_list node;
 	int device_fd, made_up_fd;
 	struct ibv_async_event made_up;
 };
 
 struct strict_latest strict_latest;
 static bool hides_last_wqe;
+static struct weft_list contexts = {&contexts, &contexts};
 
 static bool watch(int poller, int fd)
 {
@@ -27,6 +29,7 @@ bool strict_events_open(struct ibv_context *context)
 {
 	int poller = epoll_create1(EPOLL_CLOEXEC), made_up = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	struct context *record;
+	STRICT_LOCKED;
 
 	if (made_up < 0 || !watch(poller, made_up) || !watch(poller, context->async_fd)) {
 		close(poller);
@@ -34,6 +37,7 @@ bool strict_events_open(struct ibv_context *context)
 		return false;
 	}
 	record = strict_track(STRICT_CONTEXT, (uintptr_t)context, sizeof(*record));
+	weft_list_append(&contexts, &record->node);
 	record->device_fd = context->async_fd;
 	record->made_up_fd = made_up;
 	context->async_fd = poller;
@@ -56,6 +60,9 @@ int ibv_close_device(struct ibv_context *context)
 	struct context *record = strict_find(STRICT_CONTEXT, (uintptr_t)context);
 
 	if (record) {
+		STRICT_LOCKED;
+
+		weft_list_remove(&record->node);
 		close(context->async_fd);
 		close(record->made_up_fd);
 		context->async_fd = record->device_fd;
@@ -81,6 +88,14 @@ void weft_strict_raise(enum weft_strict_fault fault)
 		return;
 	record->made_up = events[fault];
 	eventfd_write(record->made_up_fd, 1);
+}
+
+void strict_raise_port_event(enum ibv_event_type type)
+{
+	WEFT_FOREACH(struct context, record, &contexts, node) {
+		record->made_up = (struct ibv_async_event){{.port_num = 1}, type};
+		eventfd_write(record->made_up_fd, 1);
+	}
 }
 
 void weft_strict_hide_last_wqe(void)

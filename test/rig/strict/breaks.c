@@ -59,12 +59,18 @@ bool strict_port_is_down(void)
 	return port_is_down;
 }
 
+static bool goes_unheard(const struct strict_qp *qp)
+{
+	return qp->leads_nowhere ||
+	       (qp->pkey_index >= 0 && !strict_is_in_partition((uint16_t)qp->pkey_index));
+}
+
 /* Lateness is the rarest, because it makes the program wait. */
 enum weft_strict_break strict_next_break(const struct strict_qp *qp)
 {
 	if (qp->qp->qp_type != IBV_QPT_RC || qp->qp->state != IBV_QPS_RTS)
 		return WEFT_STRICT_WHOLE;
-	if (port_is_down || one_in == 1)
+	if (port_is_down || one_in == 1 || goes_unheard(qp))
 		return WEFT_STRICT_BEFORE;
 	if (countdown && !--countdown) {
 		usleep(SETTLING_US);
@@ -100,7 +106,8 @@ void weft_strict_lose_datagrams(unsigned long datagrams)
 /* The receiver drops what has the wrong Q_Key, and the sender sees nothing of that. */
 void strict_maybe_lose(const struct strict_qp *qp, struct ibv_send_wr *wr)
 {
-	if (qp->qp->qp_type == IBV_QPT_UD && datagrams_for_a_loss &&
-	    by_chance(datagrams_for_a_loss))
+	if (qp->qp->qp_type == IBV_QPT_UD &&
+	    (goes_unheard(qp) || strict_find(STRICT_STALE_AH, (uintptr_t)wr->wr.ud.ah) ||
+	     (datagrams_for_a_loss && by_chance(datagrams_for_a_loss))))
 		wr->wr.ud.remote_qkey ^= 1;
 }

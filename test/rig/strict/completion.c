@@ -32,6 +32,14 @@ static void scramble(struct ibv_wc *entry, bool is_send)
 	entry->vendor_err = valid.vendor_err;
 }
 
+static uint64_t blame_for(struct strict_qp *qp, const struct strict_request *refused)
+{
+	WEFT_FOREACH(struct strict_request, request, &qp->sends, node)
+		if (strict_profile()->blames_oldest && request->position > qp->completed)
+			return request->wr_id;
+	return refused->wr_id;
+}
+
 static void take(struct strict_cq *cq, const struct ibv_wc *entry)
 {
 	struct strict_qp *qp = strict_get(STRICT_QP, entry->qp_num);
@@ -47,7 +55,10 @@ static void take(struct strict_cq *cq, const struct ibv_wc *entry)
 		       "a send found no receive posted");
 	*completion =
 		(struct completion){.entry = *entry, .qp = qp, .send_position = request->position};
-	completion->entry.wr_id = request->wr_id;
+	completion->entry.wr_id = send && entry->status == IBV_WC_REM_ACCESS_ERR
+					  ? blame_for(qp, send)
+					  : request->wr_id;
+	qp->completed = send ? send->position : qp->completed;
 	if (entry->status != IBV_WC_SUCCESS)
 		scramble(&completion->entry, send);
 	if (!send)
@@ -174,6 +185,8 @@ int ibv_resize_cq(struct ibv_cq *cq, int size)
 	struct ibv_mr *charge;
 	int error;
 
+	STRICT_REQUIRE(!strict_profile()->loses_cq_in_resizing, "if that fails, bnxt_re unmaps it",
+		       "a completion queue is resized");
 	collect(record);
 	if (strict_fails(__func__) || !charge_for(cq->context, size, &charge))
 		return errno;

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* rdma_cm's identifiers, and the terms on which they connect. */
-#include "strict.h"
 #include <errno.h>
+#include <unistd.h>
+
+#include "strict.h"
 
 /* InfiniBand's room for private data. iWARP has more, but Soft-RoCE could not carry it. */
 #define CONNECT_DATA 56
@@ -9,11 +11,6 @@
 #define REJECT_DATA 148
 #define DATAGRAM_REQUEST_DATA 180
 #define DATAGRAM_REPLY_DATA 136
-
-struct identifier {
-	struct strict_object object;
-	uint8_t offered_read_depth; /* By the request that made it. */
-};
 
 static bool is_datagram(const struct rdma_cm_id *id)
 {
@@ -42,8 +39,7 @@ static void check_read_depths(const char *call, const struct rdma_conn_param *te
 
 void strict_track_request(const struct rdma_cm_event *request)
 {
-	struct identifier *record =
-		strict_track(STRICT_ID, (uintptr_t)request->id, sizeof(*record));
+	struct strict_id *record = strict_track(STRICT_ID, (uintptr_t)request->id, sizeof(*record));
 
 	record->offered_read_depth = request->param.conn.initiator_depth;
 }
@@ -57,15 +53,18 @@ int rdma_create_id(struct rdma_event_channel *channel, struct rdma_cm_id **id, v
 		       "an identifier is not for RDMA_PS_TCP");
 	if (strict_fails(__func__) || STRICT_REAL(rdma_create_id, channel, id, context, space))
 		return -1;
-	strict_track(STRICT_ID, (uintptr_t)*id, sizeof(struct identifier));
+	strict_track(STRICT_ID, (uintptr_t)*id, sizeof(struct strict_id));
 	return 0;
 }
 
 int rdma_destroy_id(struct rdma_cm_id *id)
 {
-	strict_require_acknowledged(id, __func__);
+	/* Another thread may wait for whichever reads the events. */
+	if (!strict_profile()->iwarp || gettid() == getpid())
+		strict_require_acknowledged(id, __func__);
 	if (strict_fails(__func__))
 		return -1;
+	strict_withdraw_query(id);
 	/* librdmacm itself destroys the identifier of a request that it fails to hand out. */
 	if (!strict_nesting || strict_find(STRICT_ID, (uintptr_t)id))
 		strict_forget(strict_get(STRICT_ID, (uintptr_t)id));
@@ -85,12 +84,19 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *terms)
 			   is_datagram(id) ? DATAGRAM_REQUEST_DATA : CONNECT_DATA);
 	if (terms && !is_datagram(id))
 		check_read_depths(__func__, terms);
-	return strict_fails(__func__) ? -1 : STRICT_REAL(rdma_connect, id, terms);
+	if (strict_fails(__func__))
+		return -1;
+	/* So it is with irdma and qedr. */
+	if (strict_profile()->iwarp && !rdma_get_dst_port(id)) {
+		errno = EINVAL;
+		return -1;
+	}
+	return strict_connect(id, terms);
 }
 
 static void check_acceptance(const struct rdma_cm_id *id, const struct rdma_conn_param *terms)
 {
-	const struct identifier *record = strict_get(STRICT_ID, (uintptr_t)id);
+	const struct strict_id *record = strict_get(STRICT_ID, (uintptr_t)id);
 
 	check_data("rdma_accept", terms->private_data_len,
 		   is_datagram(id) ? DATAGRAM_REPLY_DATA : ACCEPT_DATA);
@@ -135,18 +141,15 @@ void rdma_free_devices(struct ibv_context **devices)
 
 int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
 {
-	if (strict_profile()->infiniband) {
+	if (!strict_has_ip_addresses()) {
 		errno = ENODEV;
 		return -1;
 	}
 	if (strict_fails(__func__) || STRICT_REAL(rdma_bind_addr, id, address))
 		return -1;
-	if (strict_in_second_partition)
-		id->route.addr.addr.ibaddr.pkey = htons(STRICT_SECOND_PKEY);
+	strict_place_address(id);
 	return 0;
 }
-
-/* The rest are wrapped only so that they can fail. */
 
 int rdma_listen(struct rdma_cm_id *id, int backlog)
 {
@@ -164,11 +167,6 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct socka
 				      : STRICT_REAL(rdma_resolve_addr, id, from, to, timeout_ms);
 }
 
-int rdma_resolve_route(struct rdma_cm_id *id, int timeout_ms)
-{
-	return strict_fails(__func__) ? -1 : STRICT_REAL(rdma_resolve_route, id, timeout_ms);
-}
-
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	return strict_fails(__func__) ? -1 : STRICT_REAL(rdma_create_qp, id, pd, attr);
@@ -176,8 +174,10 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 
 int rdma_set_option(struct rdma_cm_id *id, int level, int name, void *value, size_t length)
 {
-	return strict_fails(__func__)
-		       ? -1
+	if (strict_fails(__func__))
+		return -1;
+	return level == RDMA_OPTION_IB
+		       ? strict_supply_path(id, value, length)
 		       : STRICT_REAL(rdma_set_option, id, level, name, value, length);
 }
 

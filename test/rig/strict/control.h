@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #pragma GCC visibility push(default)
 
@@ -39,6 +40,17 @@ void weft_strict_raise(enum weft_strict_fault fault);
 void weft_strict_hide_last_wqe(void);
 void weft_strict_lack_copy_on_fork(void);
 void weft_strict_use_second_partition(void);
+
+/* Rewrites the port's P_Keys, with an event. The job's peers hear only the last of these. */
+void weft_strict_set_partitions(const uint16_t *pkeys, size_t count, uint16_t job);
+
+/* On InfiniBand. A host is the last byte of its address, and only its own port announces a move. */
+void weft_strict_add_ipoib(void);
+void weft_strict_silence_manager(bool silent);
+void weft_strict_move_lid(uint8_t host, bool is_announced);
+
+/* From now on, an old LID leads to a host where nobody listens. */
+void weft_strict_reuse_lids(void);
 
 /* From now on, a query does not show which packet a queue pair expects next. */
 void weft_strict_hide_psns(void);

@@ -5,7 +5,6 @@
 #include "strict.h"
 
 struct ibv_context_ops strict_device;
-bool strict_in_second_partition;
 
 static bool lacks_copy_on_fork;
 static int (*device_query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *, size_t);
@@ -20,6 +19,10 @@ struct ibv_device **ibv_get_device_list(int *count)
 	for (size_t i = 0; list && list[i] && strict_profile()->iwarp; i++) {
 		list[i]->node_type = IBV_NODE_RNIC;
 		list[i]->transport_type = IBV_TRANSPORT_IWARP;
+	}
+	for (size_t i = 0; list && list[i] && strict_lacks("rc"); i++) {
+		list[i]->node_type = IBV_NODE_UNSPECIFIED;
+		list[i]->transport_type = IBV_TRANSPORT_UNSPECIFIED;
 	}
 	return strict_created(list);
 }
@@ -37,13 +40,14 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 	int error = strict_fails("ibv_query_port") ? errno
 						   : device_query_port(context, port, attr, size);
 
-	if (!error)
-		attr->max_msg_sz = strict_profile()->max_message;
-	if (!error)
-		strict_ib_describe_port(context, port, attr);
-	if (!error && strict_port_is_down())
+	if (error)
+		return error;
+	attr->max_msg_sz = strict_profile()->max_message;
+	attr->pkey_tbl_len = STRICT_PKEYS;
+	strict_ib_describe_port(context, port, attr);
+	if (strict_port_is_down())
 		attr->state = IBV_PORT_DOWN;
-	return error;
+	return 0;
 }
 
 /* These calls are inline functions that jump through the context, out of a preload's reach. */
@@ -92,18 +96,6 @@ enum ibv_fork_status ibv_is_fork_initialized(void)
 	return lacks_copy_on_fork ? IBV_FORK_DISABLED : STRICT_REAL(ibv_is_fork_initialized, );
 }
 
-void weft_strict_use_second_partition(void)
-{
-	strict_in_second_partition = true;
-}
-
-int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
-{
-	return strict_in_second_partition && pkey == htons(STRICT_SECOND_PKEY)
-		       ? STRICT_SECOND_PKEY_INDEX
-		       : STRICT_REAL(ibv_get_pkey_index, context, port, pkey);
-}
-
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	const struct strict_profile *profile = strict_profile();
@@ -113,6 +105,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		return error;
 	attr->max_sge =
 		(int)weft_min((size_t)profile->max_send_sge, (size_t)profile->max_receive_sge);
+	attr->vendor_id = profile->vendor;
 	attr->max_sge_rd = profile->max_read_sge;
 	attr->max_qp_rd_atom = attr->max_qp_init_rd_atom = profile->max_reads;
 	attr->max_srq_sge = profile->max_receive_sge;
@@ -137,15 +130,22 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct ibv_ah_attr path = *attr;
+	bool is_current = strict_ib_translate_path(pd->context, &path);
 
-	strict_ib_translate_path(pd->context, &path);
 	if (strict_fails(__func__) || strict_port_is_down())
 		return NULL;
-	return strict_created(STRICT_REAL(ibv_create_ah, pd, &path));
+	struct ibv_ah *ah = strict_created(STRICT_REAL(ibv_create_ah, pd, &path));
+	if (ah && !is_current)
+		strict_track(STRICT_STALE_AH, (uintptr_t)ah, sizeof(struct strict_object));
+	return ah;
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)
 {
+	void *stale = strict_find(STRICT_STALE_AH, (uintptr_t)ah);
+
+	if (stale)
+		strict_forget(stale);
 	return strict_fails(__func__)
 		       ? errno
 		       : strict_destroyed(STRICT_REAL(ibv_destroy_ah, ah), (uintptr_t)ah);

@@ -128,6 +128,10 @@ int rdma_get_cm_event(struct rdma_event_channel *channel, struct rdma_cm_event *
 		return -1;
 	if ((*event)->event == RDMA_CM_EVENT_CONNECT_REQUEST)
 		strict_track_request(*event);
+	/* An iWARP adapter says no more than that TCP was reset. */
+	if ((*event)->event == RDMA_CM_EVENT_REJECTED && strict_profile()->iwarp)
+		(*event)->status = -ECONNRESET;
+	strict_describe_route(*event);
 	strict_hand_out(subject_of(*event));
 	return 0;
 }

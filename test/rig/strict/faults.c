@@ -71,6 +71,13 @@ static size_t index_of(const char *call)
 	strict_abort("the layer wraps no call of that name", "cannot make %s fail", call);
 }
 
+bool strict_lacks(const char *what)
+{
+	const char *lack = getenv("WEFT_STRICT_LACK");
+
+	return lack && !strcmp(lack, what);
+}
+
 const char *weft_strict_fallible_call(size_t index)
 {
 	return index < WEFT_COUNT(calls) - RELEASING_CALLS ? calls[index] : NULL;

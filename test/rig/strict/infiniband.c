@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * An InfiniBand port with no IP address, over Soft-RoCE. A host's LID is the last byte of its IPv4
- * address behind a fixed first, and a path by LID is turned back into one to that address.
+ * An InfiniBand port, over Soft-RoCE. A host's LID is the last byte of its IPv4 address behind a
+ * first byte that a test can change, and a path by LID is turned back into one to that address.
  */
 #include <arpa/inet.h>
 #include <string.h>
@@ -9,7 +9,28 @@
 #include "strict.h"
 
 #define LID_BASE 0x1200
+#define MOST_MOVES 3
 #define LAST_BYTE 15
+
+static uint8_t moves[UINT8_MAX + 1];
+
+uint16_t strict_ib_lid_of(const union ibv_gid *gid)
+{
+	STRICT_LOCKED;
+	uint8_t host = gid->raw[LAST_BYTE];
+
+	return (uint16_t)(LID_BASE + (moves[host] << 8) + host);
+}
+
+void weft_strict_move_lid(uint8_t host, bool is_announced)
+{
+	STRICT_LOCKED;
+
+	STRICT_REQUIRE(++moves[host] <= MOST_MOVES, "the layer has no more", "a LID moves again");
+	strict_break_all();
+	if (is_announced)
+		strict_raise_port_event(IBV_EVENT_LID_CHANGE);
+}
 
 /* Returns its index. */
 static uint8_t find_ipv4_gid(struct ibv_context *context, uint8_t port, union ibv_gid *gid)
@@ -28,7 +49,7 @@ void strict_ib_describe_port(struct ibv_context *context, uint8_t port, struct i
 		return;
 	find_ipv4_gid(context, port, &gid);
 	attr->link_layer = IBV_LINK_LAYER_INFINIBAND;
-	attr->lid = LID_BASE + gid.raw[LAST_BYTE];
+	attr->lid = strict_ib_lid_of(&gid);
 	attr->gid_tbl_len = 1;
 	attr->flags &= (uint8_t)~IBV_QPF_GRH_REQUIRED;
 }
@@ -42,11 +63,12 @@ int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ib
 	return index ? -1 : 0;
 }
 
-void strict_ib_translate_path(struct ibv_context *context, struct ibv_ah_attr *path)
+/* librdmacm's own paths are Soft-RoCE's already. */
+bool strict_ib_translate_path(struct ibv_context *context, struct ibv_ah_attr *path)
 {
-	if (!strict_profile()->infiniband)
-		return;
-	STRICT_REQUIRE(!path->is_global && path->dlid >> 8 == LID_BASE >> 8,
+	if (!strict_profile()->infiniband || strict_nesting)
+		return true;
+	STRICT_REQUIRE(!path->is_global && (unsigned)(path->dlid - LID_BASE) >> 8 <= MOST_MOVES,
 		       "within a subnet, InfiniBand routes by LID", "a path leads to the LID %#x",
 		       path->dlid);
 	strict_latest.service_level = path->sl;
@@ -54,12 +76,13 @@ void strict_ib_translate_path(struct ibv_context *context, struct ibv_ah_attr *p
 	path->grh = (struct ibv_global_route){.hop_limit = 1};
 	path->grh.sgid_index = find_ipv4_gid(context, path->port_num, &path->grh.dgid);
 	path->grh.dgid.raw[LAST_BYTE] = (uint8_t)path->dlid;
+	return path->dlid == strict_ib_lid_of(&path->grh.dgid);
 }
 
 void strict_ib_hide_path(struct ibv_ah_attr *path)
 {
 	if (strict_profile()->infiniband)
-		*path = (struct ibv_ah_attr){.dlid = LID_BASE + path->grh.dgid.raw[LAST_BYTE],
+		*path = (struct ibv_ah_attr){.dlid = strict_ib_lid_of(&path->grh.dgid),
 					     .port_num = path->port_num};
 }
 

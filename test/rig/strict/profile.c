@@ -9,6 +9,7 @@
 static const struct strict_profile profiles[] = {
 	{
 		.name = "mlx5",
+		.vendor = 0x02c9,
 		.max_inline = 512,
 		.max_message = 8 * WEFT_MIB,
 		.max_send_sge = 30,
@@ -21,6 +22,7 @@ static const struct strict_profile profiles[] = {
 	},
 	{
 		.name = "infiniband",
+		.vendor = 0x02c9,
 		.max_inline = 220,
 		.max_message = 2 * WEFT_MIB,
 		.max_send_sge = 16,
@@ -34,6 +36,10 @@ static const struct strict_profile profiles[] = {
 	},
 	{
 		.name = "bnxt",
+		.vendor = 0x14e4,
+		.blames_oldest = true,
+		.hides_mtu = true,
+		.loses_cq_in_resizing = true,
 		.max_inline = 96,
 		.max_message = 4 * WEFT_MIB,
 		.max_send_sge = 6,
@@ -46,6 +52,8 @@ static const struct strict_profile profiles[] = {
 	},
 	{
 		.name = "irdma",
+		.vendor = 0x8086,
+		.blames_oldest = true,
 		.max_inline = 101,
 		.max_message = WEFT_MIB - 1,
 		.max_send_sge = 3,
@@ -57,6 +65,7 @@ static const struct strict_profile profiles[] = {
 	/* A destroyed queue's completions stay here, since a program must cope with that too. */
 	{
 		.name = "iwarp",
+		.vendor = 0x8086,
 		.max_inline = 48,
 		.max_message = 256 * WEFT_KIB,
 		.max_send_sge = 3,

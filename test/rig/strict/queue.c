@@ -89,6 +89,22 @@ size_t weft_strict_inline_limit(void)
 	return record->cap.max_inline_data;
 }
 
+void strict_break_all(void)
+{
+	WEFT_FOREACH(struct strict_qp, record, &connected, connected_node)
+		record->leads_nowhere = true;
+}
+
+/* Its receives go without a completion. */
+static void reset(struct strict_qp *record)
+{
+	struct strict_receive_queue *receives = &record->own_receives;
+
+	strict_cq_orphan(record->qp->recv_cq, record);
+	strict_request_free_all(&receives->requests);
+	receives->reaped = receives->posted;
+}
+
 /* librdmacm makes its transitions through this, which shows us the terms of a connection. */
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 {
@@ -103,16 +119,14 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 		if (fields & IBV_QP_STATE && copy.qp_state == IBV_QPS_SQD)
 			copy.qp_state = IBV_QPS_ERR;
 	}
-	if (strict_in_second_partition &&
-	    (qp->qp_type == IBV_QPT_UD || strict_profile()->infiniband) &&
-	    fields & IBV_QP_PKEY_INDEX) {
-		STRICT_REQUIRE(attr->pkey_index == STRICT_SECOND_PKEY_INDEX,
-			       "its address is in another partition",
-			       "a queue pair has the P_Key index %u", attr->pkey_index);
+	if (fields & IBV_QP_PKEY_INDEX) {
+		record->pkey_index = strict_nesting ? -1 : attr->pkey_index;
 		copy.pkey_index = 0;
 	}
 	if (fields & IBV_QP_AV)
-		strict_ib_translate_path(qp->context, &copy.ah_attr);
+		record->leads_nowhere = !strict_ib_translate_path(qp->context, &copy.ah_attr);
+	if (fields & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET)
+		reset(record);
 	error = strict_fails(__func__) ? errno : STRICT_REAL(ibv_modify_qp, qp, &copy, fields);
 	if (error)
 		return error;
@@ -146,6 +160,7 @@ int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields,
 		return error;
 	attr->cap = init_attr->cap = record->cap;
 	attr->rq_psn = hides_psns ? 0 : attr->rq_psn;
+	attr->path_mtu = strict_profile()->hides_mtu ? IBV_MTU_256 : attr->path_mtu;
 	strict_ib_hide_path(&attr->ah_attr);
 	return 0;
 }

@@ -25,7 +25,9 @@ static bool reaches_gpu_by(const char *way)
 static struct ibv_mr *pin(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 			  unsigned access)
 {
-	struct ibv_mr *mr = STRICT_REAL(ibv_reg_mr_iova2, pd, address, length, iova, access);
+	struct ibv_mr *mr =
+		STRICT_REAL(ibv_reg_mr_iova2, pd, address, length,
+			    strict_lacks("aliases") ? (uintptr_t)address : iova, access);
 
 	if (mr) {
 		struct strict_mr *record = strict_track(STRICT_MR, mr->lkey, sizeof(*record));

@@ -152,6 +152,12 @@ static void note_posted(struct strict_qp *qp, const struct ibv_send_wr *wr,
 		weft_list_append(&qp->reads, &request->read_node);
 }
 
+static bool is_lacking(const struct ibv_send_wr *wr)
+{
+	return (reads(wr) && strict_lacks("reads")) ||
+	       (writes(wr) && !wr->num_sge && strict_lacks("empty-writes"));
+}
+
 static int post_one(struct strict_qp *qp, struct ibv_send_wr copy)
 {
 	struct strict_request *request =
@@ -192,7 +198,7 @@ int strict_post_send(struct ibv_qp *qp, struct ibv_send_wr *chain, struct ibv_se
 	int error = strict_fails("ibv_post_send") ? errno : 0;
 
 	while (chain && !error) {
-		error = post_one(record, *chain);
+		error = is_lacking(chain) ? EINVAL : post_one(record, *chain);
 		if (!error)
 			chain = chain->next;
 	}

@@ -13,11 +13,13 @@
 
 struct strict_profile {
 	const char *name;
-	uint32_t max_inline, max_message;
+	uint32_t vendor, max_inline, max_message;
 	int max_send_sge, max_receive_sge, max_read_sge;
 	int max_reads;
 	bool shared_receive_queues, immediate_data;
 	bool erases_completions;
+	bool blames_oldest; /* An error goes to the oldest request that has no completion yet. */
+	bool hides_mtu, loses_cq_in_resizing;
 	bool iwarp, infiniband;
 };
 
@@ -30,6 +32,7 @@ enum strict_kind {
 	STRICT_ID,
 	STRICT_CHANNEL,
 	STRICT_CONTEXT,
+	STRICT_STALE_AH,
 	STRICT_EVENT, /* Found by the object that it is about. */
 };
 
@@ -38,6 +41,13 @@ struct strict_object {
 	struct weft_list node;
 	enum strict_kind kind;
 	uintptr_t key;
+};
+
+struct strict_id {
+	struct strict_object object;
+	uint8_t offered_read_depth; /* By the request that made it. */
+	uint16_t supplied_lid; /* 0 unless the program has given it a path. */
+	bool is_unanswered; /* By the subnet manager. */
 };
 
 struct strict_mr {
@@ -76,13 +86,15 @@ struct strict_qp {
 
 	struct weft_list sends; /* Each holds a slot. */
 	struct weft_list reads; /* Those of them that are reads or atomics. */
-	uint64_t posted, reaped;
+	uint64_t posted, completed, reaped;
 	uint64_t last_fence; /* The position of the latest fenced request. */
 	uint64_t messages; /* Sends that take a receive at the peer. */
 
 	uint32_t peer_number;
 	union ibv_gid peer_gid;
 	uint8_t read_depth;
+	int pkey_index; /* Negative if librdmacm has chosen it. */
+	bool leads_nowhere;
 	bool must_hear_first;
 	uint64_t late_until_ms;
 	bool hides_receives; /* For the whole of one poll, so that they keep their order. */
@@ -139,6 +151,7 @@ const struct strict_profile *strict_profile(void);
 /* faults.c. If this use of the call is to fail, it sets errno and returns true. */
 bool strict_fails(const char *call);
 unsigned long strict_delay_ms(void);
+bool strict_lacks(const char *what);
 
 /* keys.c. The access is the region's. */
 void strict_key_vacate(uint32_t key, unsigned access);
@@ -155,15 +168,28 @@ bool strict_is_late(const struct strict_qp *qp);
 /* device.c. Soft-RoCE's own entry points for the data path. */
 extern struct ibv_context_ops strict_device;
 
-/* Addresses seem to be in this partition, at this index, once a test has asked for that. */
-#define STRICT_SECOND_PKEY 0x8001
-#define STRICT_SECOND_PKEY_INDEX 1
-extern bool strict_in_second_partition;
+/* partitions.c */
+#define STRICT_PKEYS 8
+void strict_place_address(struct rdma_cm_id *id);
+bool strict_is_in_partition(uint16_t index);
 
 /* infiniband.c. Under other profiles these do nothing. */
 void strict_ib_describe_port(struct ibv_context *context, uint8_t port, struct ibv_port_attr *attr);
-void strict_ib_translate_path(struct ibv_context *context, struct ibv_ah_attr *path);
+uint16_t strict_ib_lid_of(const union ibv_gid *gid);
 void strict_ib_hide_path(struct ibv_ah_attr *path);
+
+/* False if the path's LID is nobody's any more. */
+bool strict_ib_translate_path(struct ibv_context *context, struct ibv_ah_attr *path);
+
+/* manager.c */
+bool strict_has_ip_addresses(void);
+int strict_supply_path(struct rdma_cm_id *id, const struct ibv_path_data *data, size_t length);
+void strict_describe_route(struct rdma_cm_event *event);
+int strict_connect(struct rdma_cm_id *id, struct rdma_conn_param *terms);
+void strict_withdraw_query(const struct rdma_cm_id *id);
+
+/* queue.c. What any connection that exists now posts is lost. */
+void strict_break_all(void);
 
 /* connection.c */
 void strict_track_request(const struct rdma_cm_event *request);
@@ -182,6 +208,7 @@ extern struct strict_latest {
 	uint8_t service_level;
 } strict_latest;
 
+void strict_raise_port_event(enum ibv_event_type type);
 bool strict_events_open(struct ibv_context *context);
 void strict_swap_event_fd(struct ibv_context *context);
 

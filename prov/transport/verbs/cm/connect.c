@@ -2,12 +2,11 @@
 /* Brings lanes up through librdmacm: resolve the address, resolve the route, connect or accept. */
 #include "../internal.h"
 
-#define RESOLVE_TIMEOUT_MS 2000
 #define MANAGEMENT_QUEUE_PAIR 1
 #define REJECTED_FOR_NO_LISTENER 8 /* InfiniBand's "invalid service ID". */
 
 /* On iWARP, a rejection with no data at all looks like a port where nobody listens. */
-static const struct weft_private_data not_now = {.length = 1};
+static const struct weft_private_data not_now = {.length = 2, .bytes = {'w', 'n'}};
 
 static bool is_datagram(const struct weft_verbs_lane *lane)
 {
@@ -67,12 +66,12 @@ static int start_resolving(struct weft_verbs_lane *lane, const struct weft_conne
 	if (rdma_create_id(lane->verbs->connection_channel, &lane->id, lane,
 			   weft_verbs_port_space(params->service)))
 		return explain_lack_of_id();
-	if (lane->traffic_class &&
-	    rdma_set_option(lane->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &lane->traffic_class,
-			    sizeof(lane->traffic_class)))
+	if (weft_verbs_set_class(lane->id, lane->traffic_class))
 		return weft_failed(FI_LOG_EP_CTRL, "setting the traffic class");
-	if (rdma_resolve_addr(lane->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
+	if (rdma_resolve_addr(lane->id, &from.any, &to.any, WEFT_RESOLVE_TIMEOUT_MS))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_resolve_addr");
+	if (!params->to->port)
+		weft_paths_check(lane->verbs);
 	return 0;
 }
 
@@ -82,6 +81,8 @@ static int start_calling(struct weft_verbs_lane *lane, const struct weft_connect
 	if (lane->verbs->md->ud_cm && params->ud_address.queue_pair &&
 	    params->service == WEFT_RELIABLE)
 		return weft_ud_connect(lane, params);
+	if (lane->verbs->md->is_iwarp && !params->to->port)
+		return weft_probe_start(lane, params);
 	if (lane->verbs->connection_channel)
 		return start_resolving(lane, params);
 	return params->to_this_host ? -FI_ECONNREFUSED : -EDESTADDRREQ;
@@ -102,13 +103,33 @@ int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_param
 	lane->is_patient = params->is_patient;
 	lane->traffic_class = params->traffic_class;
 	lane->private_data = *params->private_data;
-	if (!params->to->port && iface->caps.probes_take_queues)
-		weft_verbs_count_as_stray(lane);
 	if (params->ud_lane) {
 		lane->qp = weft_verbs_lane(params->ud_lane)->qp;
 		lane->max_send = verbs->md->port.datagram_size;
 	}
 	return weft_lane_hand_over(&lane->lane, start_calling(lane, params), result);
+}
+
+/* A reply on iWARP. */
+struct long_reply {
+	uint8_t hello[WEFT_PRIVATE_DATA_MAX];
+	struct weft_echo echo;
+};
+
+static int accept_with(struct weft_verbs_lane *lane, struct rdma_conn_param param)
+{
+	struct long_reply reply = {.echo = weft_verbs_own_echo(lane->verbs->md)};
+
+	if (lane->verbs->md->is_iwarp) {
+		memcpy(reply.hello, param.private_data, param.private_data_len);
+		param.private_data = &reply;
+		param.private_data_len = sizeof(reply);
+	}
+	if (rdma_accept(lane->id, &param))
+		return weft_negative(errno == EINVAL || errno == EPIPE ? -FI_ECONNRESET : -errno);
+	if (lane->verbs->md->is_iwarp)
+		lane->dial.step = WEFT_DIAL_WAITING;
+	return 0;
 }
 
 static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param *peer,
@@ -129,8 +150,10 @@ static int send_reply(struct weft_verbs_lane *lane, const struct rdma_conn_param
 	param.responder_resources =
 		(uint8_t)weft_min(param.responder_resources, peer->responder_resources);
 	param.initiator_depth = (uint8_t)weft_min(param.initiator_depth, peer->initiator_depth);
-	if (rdma_accept(lane->id, &param))
-		return weft_negative(errno == EINVAL ? -FI_ECONNRESET : -errno);
+	status = accept_with(lane, param);
+	if (status)
+		return status;
+	weft_paths_learn(lane->verbs, lane->id, lane->traffic_class);
 	weft_qp_learn_psns(lane->qp);
 	shorten_not_ready_wait(lane->qp);
 	return 0;
@@ -149,6 +172,7 @@ int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *accepted,
 		return status;
 	}
 	lane->is_patient = accepted->is_patient;
+	lane->traffic_class = accepted->traffic_class;
 	lane->id = connreq->id;
 	connreq->id = NULL;
 	status = lane->id ? send_reply(lane, &connreq->peer, reply)
@@ -164,15 +188,13 @@ static int on_address(struct weft_verbs_lane *lane)
 {
 	int status = weft_verbs_check_device(lane->verbs->md, lane->id);
 
-	if (!status && rdma_resolve_route(lane->id, RESOLVE_TIMEOUT_MS))
-		status = weft_failed(FI_LOG_EP_CTRL, "rdma_resolve_route");
-	return status;
+	return status ? status : weft_paths_resolve(lane);
 }
 
-/* Nobody accepts a request to port 0. iWARP's drivers look the queue pair up all the same. */
+/* Nobody accepts a request to port 0. */
 static bool needs_own_qp(const struct weft_verbs_lane *lane)
 {
-	return !is_datagram(lane) && (rdma_get_dst_port(lane->id) || lane->is_stray);
+	return !is_datagram(lane) && rdma_get_dst_port(lane->id);
 }
 
 static int on_route(struct weft_verbs_lane *lane)
@@ -180,11 +202,15 @@ static int on_route(struct weft_verbs_lane *lane)
 	struct rdma_conn_param param = conn_param(lane->verbs, &lane->private_data);
 	int status = needs_own_qp(lane) ? open_connection_qp(lane) : 0;
 
+	if (!lane->has_kept_path)
+		weft_paths_learn(lane->verbs, lane->id, lane->traffic_class);
 	/* Without one, naming any other would end the connection that has that number. */
 	param.qp_num = MANAGEMENT_QUEUE_PAIR;
-	if (!status && rdma_connect(lane->id, &param))
-		status = weft_failed(FI_LOG_EP_CTRL, "rdma_connect");
-	return status;
+	if (status)
+		return status;
+	if (lane->verbs->md->is_iwarp)
+		return weft_dial_start(lane, &param);
+	return rdma_connect(lane->id, &param) ? weft_failed(FI_LOG_EP_CTRL, "rdma_connect") : 0;
 }
 
 static int on_datagram_reply(struct weft_verbs_lane *lane, struct rdma_ud_param *peer)
@@ -204,12 +230,19 @@ static int on_established(struct weft_verbs_lane *lane, struct rdma_cm_event *ev
 
 	if (is_datagram(lane))
 		return on_datagram_reply(lane, &event->param.ud);
-	if (!qp)
+	if (!qp || event->status)
 		return -FI_ECONNRESET;
 	if (!lane->is_active)
 		return 0;
+	if (qp->failed)
+		weft_list_include(&lane->verbs->failed_qps, &qp->failed_node);
 	weft_qp_learn_psns(qp);
 	shorten_not_ready_wait(qp);
+	if (lane->verbs->md->is_iwarp &&
+	    event->param.conn.private_data_len >= sizeof(struct long_reply)) {
+		qp->echo = ((const struct long_reply *)event->param.conn.private_data)->echo;
+		weft_verbs_start_nudging(lane);
+	}
 	weft_qp_agree_on_credits(qp, event->param.conn.srq);
 	return 0;
 }
@@ -230,7 +263,12 @@ static int advance(struct weft_verbs_lane *lane, struct rdma_cm_event *event)
 		/* A datagram listener's refusal comes this way too, with a status above zero. */
 		return event->status > 0 ? -FI_ECONNREFUSED : -FI_EHOSTUNREACH;
 	case RDMA_CM_EVENT_ADDR_ERROR:
+		/* A host needs the manager to answer ARP too. */
+		weft_paths_check(lane->verbs);
+		return -FI_EHOSTUNREACH;
 	case RDMA_CM_EVENT_ROUTE_ERROR:
+		if (event->status == -ETIMEDOUT)
+			weft_paths_note_silence(lane->verbs);
 		return -FI_EHOSTUNREACH;
 	case RDMA_CM_EVENT_CONNECT_ERROR:
 	case RDMA_CM_EVENT_DISCONNECTED:
@@ -243,24 +281,28 @@ static int advance(struct weft_verbs_lane *lane, struct rdma_cm_event *event)
 	}
 }
 
-/* A listener that is overrun, or short of memory, rejects too. iWARP reports TCP's errno. */
-static bool finds_no_listener(const struct rdma_cm_event *event)
+/*
+ * A listener that is overrun rejects too, and iWARP cannot tell that from none. On InfiniBand, a
+ * host that has been given the peer's old LID would say that nobody listens.
+ */
+static void classify_failure(struct weft_verbs_lane *lane, const struct rdma_cm_event *cm_event,
+			     struct weft_lane_event *event)
 {
-	return event->event == RDMA_CM_EVENT_REJECTED &&
-	       (event->status == REJECTED_FOR_NO_LISTENER ||
-		(event->status == -ECONNREFUSED && !event->param.conn.private_data_len));
+	if (cm_event->event == RDMA_CM_EVENT_UNREACHABLE)
+		weft_paths_doubt(lane);
+	if (cm_event->event != RDMA_CM_EVENT_REJECTED)
+		return;
+	event->nobody_listens = cm_event->status == REJECTED_FOR_NO_LISTENER && !weft_paths_doubt(lane);
+	event->may_lack_listener = cm_event->status == -ECONNRESET &&
+				   memcmp(event->private_data.bytes, not_now.bytes, not_now.length) != 0;
 }
 
-bool weft_verbs_serve_connections(struct weft_watch *watch, void *result)
+static bool on_lane_event(struct weft_verbs_lane *lane, struct rdma_cm_event *cm_event,
+			  struct weft_lane_event *event)
 {
-	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, connection_watch);
-	struct weft_lane_event *event = result;
-	struct rdma_cm_event *cm_event;
-
-	if (rdma_get_cm_event(verbs->connection_channel, &cm_event))
-		return false;
-	struct weft_verbs_lane *lane = cm_event->id->context;
 	bool established = cm_event->event == RDMA_CM_EVENT_ESTABLISHED;
+
+	weft_dial_end(lane);
 	lane->lane.advanced_at_ms = weft_clock_ms();
 	/* librdmacm has started the queue pair before it reports either. */
 	lane->is_unanswered &= !established && cm_event->event != RDMA_CM_EVENT_CONNECT_ERROR;
@@ -268,9 +310,26 @@ bool weft_verbs_serve_connections(struct weft_watch *watch, void *result)
 	*event = (struct weft_lane_event){.type = status ? WEFT_LANE_DOWN : WEFT_LANE_UP,
 					  .owner = lane->lane.owner,
 					  .lane = &lane->lane,
-					  .error = -status,
-					  .nobody_listens = finds_no_listener(cm_event)};
+					  .error = -status};
 	weft_verbs_copy_private_data(cm_event, &event->private_data);
-	rdma_ack_cm_event(cm_event);
+	classify_failure(lane, cm_event, event);
 	return status || established;
+}
+
+/* The id of a closed lane may still have events, while a thread waits to destroy it. */
+bool weft_verbs_serve_connections(struct weft_watch *watch, void *event)
+{
+	struct weft_verbs *verbs = WEFT_CONTAINER(watch, struct weft_verbs, connection_watch);
+	struct rdma_cm_event *cm_event;
+
+	if (rdma_get_cm_event(verbs->connection_channel, &cm_event))
+		return false;
+	struct rdma_cm_event seen = *cm_event;
+	struct weft_verbs_lane *lane = cm_event->id->context;
+	bool is_news = lane && lane->id && on_lane_event(lane, cm_event, event);
+
+	rdma_ack_cm_event(cm_event);
+	if (!lane)
+		weft_paths_on_check(verbs, seen.event, seen.status);
+	return is_news;
 }

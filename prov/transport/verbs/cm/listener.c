@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Takes connection requests. A listener has its own event channel, so it needs no domain. */
 #include <stdatomic.h>
+#include <sys/socket.h>
 
 #include "../internal.h"
-#include "weft/base/fork.h"
 
 #define BACKLOG 1024
 
@@ -11,40 +11,11 @@ struct weft_verbs_listener {
 	struct weft_listener base;
 	struct rdma_event_channel *channel;
 	struct rdma_cm_id *id;
+	int socket; /* It only holds the port, or is negative. */
 	atomic_uint references; /* An unanswered request needs the channel, even after unbinding. */
 };
 
 #define listener_of(pointer) WEFT_CONTAINER(pointer, struct weft_verbs_listener, base)
-
-void weft_verbs_close_channel(struct rdma_event_channel *channel)
-{
-	weft_fork_block();
-	weft_fork_forget(channel->fd);
-	rdma_destroy_event_channel(channel);
-	weft_fork_unblock();
-}
-
-/* The kernel disconnects a channel's peers and frees its ports when the last copy closes. */
-struct rdma_event_channel *weft_verbs_open_channel(void)
-{
-	weft_fork_block();
-	struct rdma_event_channel *channel = rdma_create_event_channel();
-	if (channel && weft_fork_withhold(channel->fd)) {
-		rdma_destroy_event_channel(channel);
-		channel = NULL;
-	}
-	weft_fork_unblock();
-	if (!channel) {
-		weft_warn(FI_LOG_FABRIC, "cannot open /dev/infiniband/rdma_cm: %s",
-			  strerror(errno));
-		return NULL;
-	}
-	if (weft_fd_set_nonblocking(channel->fd)) {
-		weft_verbs_close_channel(channel);
-		return NULL;
-	}
-	return channel;
-}
 
 enum rdma_port_space weft_verbs_port_space(enum weft_service service)
 {
@@ -78,6 +49,24 @@ static int bind_id(struct rdma_cm_id *id, struct weft_address address)
 	return rdma_bind_addr(id, &sockaddr.any) ? -FI_EADDRNOTAVAIL : -FI_EADDRINUSE;
 }
 
+/* rdma_cm chooses a port without asking TCP, whose ports iWARP shares or takes over. */
+static int hold_tcp_port(struct weft_verbs_listener *listener)
+{
+	struct sockaddr *address = rdma_get_local_addr(listener->id);
+	const struct ibv_context *device = listener->id->verbs;
+	int yes = 1;
+
+	if (listener->id->ps != RDMA_PS_TCP ||
+	    (device && device->device->transport_type != IBV_TRANSPORT_IWARP))
+		return 0;
+	listener->socket = socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	if (listener->socket < 0 ||
+	    setsockopt(listener->socket, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) ||
+	    bind(listener->socket, address, (socklen_t)weft_sockaddr_size(address->sa_family)))
+		return weft_negative(-errno);
+	return 0;
+}
+
 static int take_address(struct weft_verbs_listener *listener, enum weft_service service,
 			struct weft_address *address)
 {
@@ -94,6 +83,8 @@ static int take_address(struct weft_verbs_listener *listener, enum weft_service 
 	    rdma_set_option(listener->id, RDMA_OPTION_ID, RDMA_OPTION_ID_AFONLY, &yes, sizeof(yes)))
 		return weft_failed(FI_LOG_EP_CTRL, "rdma_set_option");
 	int status = bind_id(listener->id, address->host ? wildcard : *address);
+	if (!status && !address->port)
+		status = hold_tcp_port(listener);
 	if (!status)
 		address->port = ntohs(rdma_get_src_port(listener->id));
 	return status;
@@ -107,6 +98,7 @@ int weft_verbs_bind(const struct weft_claim *claim, struct weft_address *address
 	if (!listener)
 		return -FI_ENOMEM;
 	listener->references = 1;
+	listener->socket = -1;
 	int status = take_address(listener, claim->service, address);
 	if (status)
 		weft_verbs_unbind(&listener->base);
@@ -131,6 +123,7 @@ void weft_verbs_unbind(struct weft_listener *base)
 	weft_watch_stop(&base->watch);
 	if (listener->id)
 		rdma_destroy_id(listener->id);
+	weft_fd_close(listener->socket);
 	release(listener);
 }
 

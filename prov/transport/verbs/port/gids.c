@@ -4,6 +4,7 @@
 #include <infiniband/verbs.h>
 #include <stdio.h>
 
+#include "../device/drivers.h"
 #include "internal.h"
 
 #define SUBNET_PREFIX_BITS 64
@@ -11,12 +12,17 @@
 void weft_port_describe(struct weft_port *port, struct ibv_context *context,
 			const struct ibv_device_attr *device, const struct ibv_port_attr *attr)
 {
+	enum ibv_transport_type transport = context->device->transport_type;
+
 	snprintf(port->device, sizeof(port->device), "%s", ibv_get_device_name(context->device));
 	snprintf(port->name, sizeof(port->name), device->phys_port_cnt > 1 ? "%s:%u" : "%s",
 		 port->device, port->number);
 	port->use = attr->state == IBV_PORT_ACTIVE ? WEFT_PORT_USABLE : WEFT_PORT_DOWN;
 	port->mtu = (size_t)128 << attr->active_mtu;
-	if (context->device->transport_type != IBV_TRANSPORT_IWARP)
+	port->is_iwarp = transport == IBV_TRANSPORT_IWARP;
+	if ((transport != IBV_TRANSPORT_IB && !port->is_iwarp) || !device->max_qp_rd_atom)
+		port->use = WEFT_PORT_NO_RC;
+	else if (!port->is_iwarp && !weft_driver_of(device->vendor_id)->lacks_ud)
 		port->datagram_size = port->mtu;
 }
 
@@ -62,19 +68,20 @@ static void offer_gids(struct ibv_context *context, struct weft_port *port,
 	}
 }
 
-void weft_port_read_gids(struct weft_port port, weft_gid_fn *found, void *argument)
+bool weft_port_read_gids(struct weft_port port, weft_gid_fn *found, void *argument)
 {
 	struct ibv_context *context = open_device(port.device);
 	struct ibv_device_attr device;
 	struct ibv_port_attr attr;
 
 	if (!context)
-		return;
+		return true;
 	if (!ibv_query_device(context, &device) && !ibv_query_port(context, port.number, &attr)) {
 		weft_port_describe(&port, context, &device, &attr);
 		port.lacks_rdma_cm = true;
-		if (port.datagram_size)
+		if (port.datagram_size && found)
 			offer_gids(context, &port, &attr, found, argument);
 	}
 	ibv_close_device(context);
+	return port.use != WEFT_PORT_NO_RC;
 }

@@ -11,8 +11,11 @@ struct ibv_port_attr;
 /* sysfs.c. Returns an entry without an address for each port that the kernel has. */
 int weft_sysfs_list_ports(struct weft_ports *ports);
 
-/* gids.c. The port has its number. The second calls back with it, once for each GID as address. */
+/* gids.c. The port has its number. */
 void weft_port_describe(struct weft_port *port, struct ibv_context *context,
 			const struct ibv_device_attr *device, const struct ibv_port_attr *attr);
+
+/* Calls back, if asked to, once for each GID as address. False if the port has no RC queue pairs.
+ */
 typedef void weft_gid_fn(const struct weft_port *port, void *argument);
-void weft_port_read_gids(struct weft_port port, weft_gid_fn *found, void *argument);
+bool weft_port_read_gids(struct weft_port port, weft_gid_fn *found, void *argument);

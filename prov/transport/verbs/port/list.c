@@ -25,7 +25,7 @@ static bool describe_device(struct rdma_cm_id *id, struct weft_port *port)
 	port->pkey = id->route.addr.addr.ibaddr.pkey;
 	if (port->use == WEFT_PORT_DOWN)
 		weft_info(FI_LOG_FABRIC, "skipping %s: the port is not active", port->name);
-	return true;
+	return port->use != WEFT_PORT_NO_RC;
 }
 
 /* Loopback and link-local addresses mean something else on every host. */
@@ -126,13 +126,18 @@ static bool has_address(const struct weft_ports *ports, const struct weft_port *
 }
 
 /* An entry that gains an address moves to the end, and the next takes its place. */
-static void add_by_gid(struct nl_cache *addresses, struct weft_ports *ports)
+static void add_by_gid(struct nl_cache *addresses, struct weft_ports *ports, bool may_use_ud)
 {
 	for (size_t i = 0, left = ports->count; left--;) {
 		struct weft_port port = ports->entries[i];
 
-		if (port.use == WEFT_PORT_NO_ADDRESS && !has_address(ports, &port))
-			weft_port_read_gids(port, add_gid, &(struct search){addresses, ports});
+		if (port.use == WEFT_PORT_NO_ADDRESS && !has_address(ports, &port) &&
+		    !weft_port_read_gids(port, may_use_ud ? add_gid : NULL,
+					 &(struct search){addresses, ports})) {
+			weft_info(FI_LOG_FABRIC, "skipping %s: it has no RC queue pairs",
+				  port.device);
+			ports->entries[i].use = WEFT_PORT_NO_RC;
+		}
 		i += weft_port_is_same(&port, &ports->entries[i]) &&
 		     weft_address_equal(&port.address, &ports->entries[i].address);
 	}
@@ -147,8 +152,7 @@ static int add_entries(struct nl_cache *addresses, struct weft_ports *ports, boo
 		return -FI_ENOMEM;
 	ports->entries = entries;
 	add_by_rdma_cm(addresses, ports);
-	if (may_use_ud)
-		add_by_gid(addresses, ports);
+	add_by_gid(addresses, ports, may_use_ud);
 	return 0;
 }
 

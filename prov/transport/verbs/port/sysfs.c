@@ -78,6 +78,18 @@ static void read_bus(const char *device_folder, struct weft_hardware *hardware)
 		snprintf(hardware->driver, sizeof(hardware->driver), "%.31s", basename(folder));
 }
 
+static unsigned count_bond_members(const char *interface)
+{
+	char folder[PATH_MAX], names[1024];
+	unsigned count = 0;
+
+	snprintf(folder, sizeof(folder), "/sys/class/net/%s/bonding", interface);
+	READ(folder, "slaves", names);
+	for (char *rest = names, *name; (name = strsep(&rest, " "));)
+		count += *name != '\0';
+	return count;
+}
+
 static void read_port(const char *folder, struct weft_port *port)
 {
 	struct weft_hardware *hardware = &port->hardware;
@@ -91,6 +103,7 @@ static void read_port(const char *folder, struct weft_port *port)
 	sscanf(state, "%*s %15s", hardware->state); /* "4: ACTIVE" */
 	port->use = strcmp(hardware->state, "ACTIVE") != 0 ? WEFT_PORT_DOWN : WEFT_PORT_NO_ADDRESS;
 	hardware->speed = read_speed(folder);
+	hardware->bond_members = count_bond_members(port->interface);
 	snprintf(device_folder, sizeof(device_folder), DEVICES "%s", port->device);
 	READ(device_folder, "fw_ver", hardware->firmware);
 	read_bus(device_folder, hardware);

@@ -85,6 +85,7 @@ static void *run(void *argument)
 
 	for (bool is_over = false; !is_over;) {
 		eventfd_read(cm->wake_fd, &(eventfd_t){0});
+		weft_ud_socket_follow_route(&cm->socket);
 		answer_some(cm);
 		int wait_ms = send_next(cm, &is_over);
 		if (!is_over)
@@ -110,7 +111,7 @@ int weft_ud_cm_open(struct ibv_pd *pd, struct weft_ud_route *route, struct weft_
 	int status = cm->wake_fd < 0 ? weft_failed(FI_LOG_DOMAIN, "eventfd")
 				     : weft_ud_socket_open(&cm->socket, pd, route);
 	if (!status) {
-		route->ud_address.queue_pair = cm->socket.qp->qp_num;
+		route->queue_pair = cm->socket.qp->qp_num;
 		status = weft_thread_start(&cm->thread, "weft-handshakes", run, cm);
 	}
 	if (status) {
@@ -120,6 +121,11 @@ int weft_ud_cm_open(struct ibv_pd *pd, struct weft_ud_route *route, struct weft_
 	cm->pid = getpid();
 	*result = cm;
 	return 0;
+}
+
+void weft_ud_cm_wake(struct weft_ud_cm *cm)
+{
+	eventfd_write(cm->wake_fd, 1);
 }
 
 /* Every id has been released, and the thread ends once it has said their goodbyes. */

@@ -34,15 +34,44 @@ struct weft_ud_offer {
 	uint8_t private_data[WEFT_PRIVATE_DATA_MAX];
 };
 
+#define WEFT_FULL_MEMBER 0x8000
+
 /* How this port reaches others. */
 struct weft_ud_route {
 	bool is_global; /* Packets carry GIDs. */
-	uint8_t port, service_level, gid_index;
+	uint8_t port, service_level;
 	uint8_t traffic_class; /* The site's default. */
-	uint16_t pkey_index;
 	enum ibv_mtu mtu;
-	struct weft_ud_address ud_address;
+	uint32_t queue_pair; /* That for handshakes. */
+	_Atomic uint32_t last_flow_label;
+
+	union ibv_gid gid;
+	uint32_t gid_type;
+	uint16_t partition; /* 0 for the first in which the port is a full member. */
+
+	/* Whoever reads the device's events keeps these current. The LID is 0 on Ethernet. */
+	_Atomic uint8_t gid_index;
+	_Atomic uint16_t pkey_index, lid;
 };
+
+/* As in the settings. */
+struct weft_route_choice {
+	size_t gid_index;
+	uint16_t partition;
+	uint8_t service_level;
+};
+
+enum weft_route_fault {
+	WEFT_ROUTE_FOUND,
+	WEFT_ROUTE_UNKNOWN,
+	WEFT_ROUTE_LACKS_PARTITION,
+	WEFT_ROUTE_LACKS_GID,
+};
+
+static inline struct weft_ud_address weft_ud_address_of(const struct weft_ud_route *route)
+{
+	return (struct weft_ud_address){route->queue_pair, route->lid};
+}
 
 struct weft_ud_cm;
 struct weft_ud_id; /* One side of one connection. */
@@ -77,14 +106,19 @@ struct weft_ud_event {
 	struct weft_ud_offer peer;
 };
 
-/* route.c */
-int weft_ud_route_find(struct ibv_context *context, const struct weft_port *port,
-		       const struct weft_settings *settings, struct weft_ud_route *route);
-struct ibv_ah_attr weft_ud_path(const struct weft_ud_route *route, const struct weft_ud_place *to,
-				uint8_t traffic_class);
+/* route.c. The first gives an index, or -1. It takes a partition as a route has it. */
+int weft_find_pkey(struct ibv_context *context, uint8_t port, int table_size, uint16_t wanted);
+enum weft_route_fault weft_ud_route_find(struct ibv_context *context, const struct weft_port *port,
+					 const struct weft_route_choice *choice,
+					 struct weft_ud_route *route);
+void weft_ud_route_refresh(struct ibv_context *context, struct weft_ud_route *route);
+struct ibv_ah_attr weft_ud_path(const struct weft_ud_route *route, const struct weft_ud_place *to);
+struct ibv_ah_attr weft_ud_path_to_self(const struct weft_ud_route *route);
+uint32_t weft_ud_next_flow_label(struct weft_ud_route *route);
 
-/* cm.c. Opening fills in the queue pair of the route's UD address. */
+/* cm.c. Opening fills in the route's queue pair. Waking is for when the route has changed. */
 int weft_ud_cm_open(struct ibv_pd *pd, struct weft_ud_route *route, struct weft_ud_cm **cm);
+void weft_ud_cm_wake(struct weft_ud_cm *cm);
 void weft_ud_cm_close(struct weft_ud_cm *cm);
 
 void weft_ud_listen(struct weft_ud_listener *listener);

@@ -34,10 +34,10 @@ static int open_qp(struct weft_verbs_lane *lane)
 
 static int start_qp(struct weft_verbs_lane *lane, const struct weft_ud_offer *peer)
 {
-	const struct weft_verbs_md *md = lane->verbs->md;
+	struct weft_verbs_md *md = lane->verbs->md;
 	uint8_t reads = weft_verbs_reads(md->device.max_qp_init_rd_atom);
 	struct ibv_qp_attr attr = {
-		.ah_attr = weft_ud_path(&md->route, &peer->from, lane->traffic_class),
+		.ah_attr = weft_ud_path(&md->route, &peer->from),
 		.path_mtu = (enum ibv_mtu)weft_min(md->route.mtu, peer->terms.mtu),
 		.dest_qp_num = peer->terms.qp_number,
 		.rq_psn = peer->terms.first_psn,
@@ -47,7 +47,10 @@ static int start_qp(struct weft_verbs_lane *lane, const struct weft_ud_offer *pe
 		.timeout = weft_verbs_ack_timeout(lane),
 		.retry_cnt = WEFT_VERBS_RETRIES};
 
-	if (weft_qp_start(lane->qp, &attr))
+	attr.ah_attr.grh.flow_label = weft_ud_next_flow_label(&md->route);
+	if (lane->traffic_class)
+		attr.ah_attr.grh.traffic_class = lane->traffic_class;
+	if (weft_qp_start(lane->qp->ibv, &attr))
 		return weft_refuse(FI_EHOSTUNREACH, FI_LOG_EP_CTRL, "%s finds no path to %s",
 				   md->port.name, weft_address_text(&peer->from.address).text);
 	weft_qp_learn_psns(lane->qp);
@@ -176,7 +179,7 @@ int weft_ud_open_channel(struct weft_verbs *verbs, struct weft_poller *poller)
 	if (channel->fd < 0)
 		return weft_failed(FI_LOG_DOMAIN, "eventfd");
 	channel->cm = verbs->md->ud_cm;
-	verbs->iface.ud_address = verbs->md->route.ud_address;
+	verbs->iface.ud_address = weft_ud_address_of(&verbs->md->route);
 	return weft_watch_start(&verbs->ud_watch, poller, serve, channel->fd);
 }
 

@@ -42,6 +42,7 @@ struct weft_ud_socket {
 	struct weft_ud_buffers *buffers;
 	struct ibv_ah *handles[WEFT_UD_SENDS];
 	uint32_t sent, completed;
+	uint16_t pkey_index;
 	struct weft_ud_absence {
 		struct weft_address host;
 		uint64_t until_ms;
@@ -53,6 +54,7 @@ struct weft_ud_socket {
 int weft_ud_socket_open(struct weft_ud_socket *socket, struct ibv_pd *pd,
 			const struct weft_ud_route *route);
 void weft_ud_socket_close(struct weft_ud_socket *socket);
+void weft_ud_socket_follow_route(struct weft_ud_socket *socket);
 bool weft_ud_socket_receive(struct weft_ud_socket *socket, struct weft_ud_message *message);
 
 /* False if there is no way there. */

@@ -63,9 +63,10 @@ static bool register_buffers(struct weft_ud_socket *socket)
 
 static int start(struct weft_ud_socket *socket)
 {
+	socket->pkey_index = socket->route->pkey_index;
 	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,
 				   .port_num = socket->route->port,
-				   .pkey_index = socket->route->pkey_index,
+				   .pkey_index = socket->pkey_index,
 				   .qkey = QKEY};
 	int error = ibv_modify_qp(socket->qp, &attr,
 				  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
@@ -104,6 +105,24 @@ static bool await_sends(struct weft_ud_socket *socket, uint32_t most)
 			return false;
 	}
 	return true;
+}
+
+/* Only a queue pair that is reset can change its partition. It keeps its number, which names have.
+ */
+void weft_ud_socket_follow_route(struct weft_ud_socket *socket)
+{
+	struct ibv_wc wc;
+
+	if (socket->pkey_index == socket->route->pkey_index || !await_sends(socket, 0) ||
+	    ibv_modify_qp(socket->qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_RESET},
+			  IBV_QP_STATE))
+		return;
+	while (ibv_poll_cq(socket->receive_cq, 1, &wc) == 1)
+		continue;
+	errno = start(socket);
+	if (errno)
+		weft_failed(FI_LOG_EP_CTRL,
+			    "moving the queue pair for handshakes to its partition");
 }
 
 void weft_ud_socket_close(struct weft_ud_socket *socket)
@@ -151,7 +170,7 @@ static struct weft_ud_absence *absence_of(struct weft_ud_socket *socket, struct 
 static struct ibv_ah *create_handle(struct weft_ud_socket *socket, const struct weft_ud_place *to)
 {
 	struct weft_ud_absence *absence = absence_of(socket, to->address);
-	struct ibv_ah_attr path = weft_ud_path(socket->route, to, 0);
+	struct ibv_ah_attr path = weft_ud_path(socket->route, to);
 	uint64_t started_ms = weft_clock_ms();
 
 	if (weft_address_same_ip(&absence->host, &to->address) && started_ms < absence->until_ms)
@@ -177,7 +196,7 @@ static bool has_credible_sender(struct weft_ud_socket *socket, const struct ibv_
 	size_t ip_size = sender->address.family == AF_INET ? 4 : sizeof(sender->address.ip);
 	uint64_t started_ms = weft_clock_ms();
 
-	if (socket->route->ud_address.lid ||
+	if (socket->route->lid ||
 	    memmem(routing_header, sizeof(*routing_header), sender->address.ip, ip_size))
 		return true;
 	if (started_ms < socket->wary_until_ms)
@@ -231,7 +250,7 @@ bool weft_ud_socket_send(struct weft_ud_socket *socket, const struct weft_ud_pla
 		return false;
 	*copy = *message;
 	copy->magic = WEFT_UD_MAGIC;
-	copy->offer.from.ud_address = socket->route->ud_address;
+	copy->offer.from.ud_address = weft_ud_address_of(socket->route);
 	if (ibv_post_send(socket->qp, &request, &refused)) {
 		ibv_destroy_ah(handle);
 		return false;
