@@ -187,6 +187,13 @@ static bool needs_keepalive(const struct weft_session *session)
 	       session != session->local->ud;
 }
 
+static void keep_alive(struct weft_session *session, bool is_awaited)
+{
+	session->iface->ops->network->keepalive(session->link.lane, is_awaited);
+	if (is_awaited)
+		weft_stripes_keep_alive(session);
+}
+
 void weft_session_watch(struct weft_session *session, enum weft_dependence dependence)
 {
 	switch (session->state) {
@@ -201,11 +208,9 @@ void weft_session_watch(struct weft_session *session, enum weft_dependence depen
 		break;
 	case WEFT_SESSION_OPEN:
 		if (needs_keepalive(session) && session->local->service != WEFT_DATAGRAM &&
-		    has_slow_beat_come(session) &&
-		    (dependence != WEFT_NAMED_PEER || weft_session_is_parking(session))) {
-			session->iface->ops->network->keepalive(session->link.lane);
-			weft_stripes_keep_alive(session);
-		}
+		    has_slow_beat_come(session))
+			keep_alive(session, dependence != WEFT_NAMED_PEER ||
+						    weft_session_is_parking(session));
 		break;
 	case WEFT_SESSION_PARKED:
 		watch_parked(session, dependence);

@@ -222,7 +222,8 @@ Test(computing, the_agent_of_an_idle_job_sleeps_and_sends_nothing)
 	open_one_each();
 	a.paused = true;
 	EXPECT_RESULT(threads_named("weft-agent", &agent), 1);
-	drive_for_ms(1000);
+	/* On iWARP, the next beat confirms the last sends. */
+	drive_for_ms(on_soft_iwarp() ? 11000 : 1000);
 	uint64_t packets = traffic_so_far();
 	AWAIT(stays_asleep(agent));
 	drive_for_ms(6000);

@@ -107,7 +107,7 @@ bool nic_was_accessed(struct weft_lane *lane);
 uint32_t nic_expected_psn(struct weft_lane *lane);
 bool nic_arm(struct weft_iface *iface);
 void nic_flush(struct weft_iface *iface);
-void nic_keepalive(struct weft_lane *lane);
+void nic_keepalive(struct weft_lane *lane, bool is_awaited);
 void nic_hasten(struct weft_lane *lane, uint16_t listening_port);
 void nic_notify(struct weft_verbs *verbs, bool is_urgent);
 

@@ -297,10 +297,12 @@ int nic_post(struct weft_lane *lane, const struct weft_wr *wr)
 	return 0;
 }
 
-void nic_keepalive(struct weft_lane *lane)
+void nic_keepalive(struct weft_lane *lane, bool is_awaited)
 {
 	struct queue_pair *qp = queue_pair_of(lane);
 
+	if (!is_awaited)
+		return;
 	nic_flush(lane->iface);
 	if (qp->state == QP_READY && !qp->unacked)
 		post(qp, &(struct weft_wr){0})->is_keepalive = true;

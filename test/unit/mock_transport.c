@@ -92,9 +92,9 @@ static void mock_flush(struct weft_iface *iface)
 	iface_of(iface)->flushes++;
 }
 
-static void mock_keepalive(struct weft_lane *lane)
+static void mock_keepalive(struct weft_lane *lane, bool is_awaited)
 {
-	live(lane)->keepalives++;
+	live(lane)->keepalives += is_awaited;
 }
 
 static bool mock_await_room(struct weft_lane *lane)

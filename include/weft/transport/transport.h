@@ -288,8 +288,11 @@ struct weft_shared_memory_ops {
 /* Where a network carries the packets. */
 struct weft_network_ops {
 	void (*flush)(struct weft_iface *iface);
-	/* Has the peer's host acknowledge something. If it does not, the lane fails. */
-	void (*keepalive)(struct weft_lane *lane);
+	/*
+	 * Has the peer's host acknowledge something. If it does not, the lane fails. Unless the
+	 * peer is awaited, that is only done where the loss of a send would otherwise go unnoticed.
+	 */
+	void (*keepalive)(struct weft_lane *lane, bool is_awaited);
 	/*
 	 * For a lane that is about to close: what it sends from now on wakes the peer's agent. That
 	 * may take a call to the port at which the peer listens, which is 0 if there is none.

@@ -61,10 +61,9 @@ static void rest(struct weft_session *session, struct weft_stripe *stripe)
 	bool is_hopeless = session->remote.was_on_sockets && !session->remote.was_on_rdma;
 	bool can_wait = is_hopeless || stripe >= session->rails->stripes->of + WEFT_MAX_RAILS;
 
-	weft_session_wake_by(
-		session,
-		weft_link_back_off(&stripe->link, can_wait ? LONGEST_PATIENT_RETRY_MS
-							      : LONGEST_RETRY_MS));
+	weft_session_wake_by(session,
+			     weft_link_back_off(&stripe->link, can_wait ? LONGEST_PATIENT_RETRY_MS
+									: LONGEST_RETRY_MS));
 }
 
 /* Even one that we have only accepted may be in use by the peer. */
@@ -100,7 +99,8 @@ static bool has_room_at(const struct weft_session *session, unsigned place)
 		return true;
 	WEFT_FOREACH(struct weft_session, holder, &session->local->cap.holders, cap_node)
 		WEFT_FOR_STRIPES(stripe, holder)
-			count += stripe->link.lane && stripe >= holder->rails->stripes->of + WEFT_MAX_RAILS;
+			count += stripe->link.lane &&
+				 stripe >= holder->rails->stripes->of + WEFT_MAX_RAILS;
 	return count < weft_max(weft_local_lane_limit(session->local) / 2, WEFT_MAX_WIDTH - 1);
 }
 
@@ -345,7 +345,8 @@ static void advance(struct weft_session *session, struct weft_stripe *stripe, un
 		return;
 	if (weft_clock_ms() < weft_link_retry_at(link))
 		weft_session_wake_by(session, weft_link_retry_at(link));
-	else if (place % WEFT_MAX_RAILS < weft_session_count_paths(session) && should_call(session, place) && has_room_at(session, place))
+	else if (place % WEFT_MAX_RAILS < weft_session_count_paths(session) &&
+		 should_call(session, place) && has_room_at(session, place))
 		call(session, stripe, place);
 	else /* A rail that reaches none of the peer's now may only be down. */
 		rest(session, stripe);
@@ -364,7 +365,8 @@ void weft_stripes_keep_alive(struct weft_session *session)
 {
 	WEFT_FOR_STRIPES(stripe, session)
 		if (stripe->link.state == WEFT_LINK_UP && stripe->link.lane->in_flight)
-			weft_lane_ops(stripe->link.lane)->network->keepalive(stripe->link.lane);
+			weft_lane_ops(stripe->link.lane)
+				->network->keepalive(stripe->link.lane, true);
 }
 
 bool weft_stripes_stop(struct weft_session *session, bool all)

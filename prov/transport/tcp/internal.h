@@ -298,7 +298,7 @@ void weft_tcp_stop_ringing(struct weft_tcp_lane *lane);
 
 /* supervise.c. The first is a lane's timer. */
 void weft_tcp_supervise(struct weft_timer *timer);
-void weft_tcp_keepalive(struct weft_lane *lane);
+void weft_tcp_keepalive(struct weft_lane *lane, bool is_awaited);
 void weft_tcp_hasten(struct weft_lane *lane, uint16_t listening_port);
 
 /* stripe.c. The second is false for a malformed frame. */

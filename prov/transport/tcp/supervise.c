@@ -111,11 +111,11 @@ void weft_tcp_supervise(struct weft_timer *timer)
 }
 
 /* A lane that is being looked after is being tried already. */
-void weft_tcp_keepalive(struct weft_lane *generic)
+void weft_tcp_keepalive(struct weft_lane *generic, bool is_awaited)
 {
 	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
 
-	if (lane->timer.place)
+	if (!is_awaited || lane->timer.place)
 		return;
 	lane->acked_at_check = lane->out.acked;
 	weft_tcp_write_ack(lane);

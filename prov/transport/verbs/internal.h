@@ -556,7 +556,7 @@ bool weft_verbs_next_held(struct weft_verbs *verbs, struct weft_work *work);
 void weft_qp_drop_held(struct weft_qp *qp);
 
 /* cm/keepalive.c. Nudging returns when it is next due. */
-void weft_verbs_keepalive(struct weft_lane *lane);
+void weft_verbs_keepalive(struct weft_lane *lane, bool is_awaited);
 void weft_verbs_start_nudging(struct weft_verbs_lane *lane);
 uint64_t weft_verbs_nudge(struct weft_verbs *verbs, uint64_t now_ms);
 

@@ -54,12 +54,15 @@ static void post_nothing(struct weft_qp *qp)
  * A lane that awaits a completion is being tried already, and Soft-RoCE would refuse to repeat a
  * read that an empty write has followed.
  */
-void weft_verbs_keepalive(struct weft_lane *lane)
+void weft_verbs_keepalive(struct weft_lane *lane, bool is_awaited)
 {
 	struct weft_qp *qp = weft_verbs_lane(lane)->qp;
+	bool is_iwarp = qp->lane->verbs->md->is_iwarp;
 
+	if (!is_awaited && (!is_iwarp || qp->posted == qp->reaped))
+		return;
 	weft_verbs_flush(lane->iface);
-	if (qp->lane->verbs->md->is_iwarp)
+	if (is_iwarp)
 		count_silence(qp);
 	if (!qp->signal_count)
 		post_nothing(qp);
