@@ -3,6 +3,7 @@
  * Probes on iWARP. Some drivers cannot call port 0, some report a silent host as one that refuses,
  * and all take a queue pair for it. But the host speaks TCP, so a plain socket can ask it.
  */
+#include <netinet/tcp.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -24,6 +25,17 @@ static bool serve(struct weft_watch *watch, void *event)
 	return true;
 }
 
+/*
+ * The socket holds back the last step of TCP's handshake, and ends with a reset, so the listener
+ * never sees it. Soft-iWARP stops listening if a connection closes before it has been accepted.
+ */
+static int stay_half_open(int fd)
+{
+	return setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){1}, sizeof(int)) ||
+	       setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1},
+			  sizeof(struct linger));
+}
+
 /* It goes to the peer's own port, which is the one that a firewall lets through. */
 int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
 {
@@ -37,7 +49,7 @@ int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_par
 	weft_address_export_bare(&own, &from);
 	weft_address_export_bare(&peer, &to);
 	lane->lane.advanced_at_ms = weft_clock_ms();
-	int status = fd < 0 || bind(fd, &from.any, size) ||
+	int status = fd < 0 || stay_half_open(fd) || bind(fd, &from.any, size) ||
 				     (connect(fd, &to.any, size) && errno != EINPROGRESS)
 			     ? weft_negative(-errno)
 			     : weft_watch_for(&lane->probe, lane->verbs->connection_watch.poller,
