@@ -6,7 +6,8 @@
  */
 #include "room.h"
 
-/* On iWARP only completions show that a lane lives, so a long transfer must have some on its way. */
+/* On iWARP only completions show that a lane lives, so a long transfer must have some on its way.
+ */
 #define ALWAYS_CONFIRMED (64 * WEFT_KIB)
 
 struct request {
@@ -130,7 +131,9 @@ static void ring_for_write(struct weft_verbs_lane *lane, const struct weft_wr *w
 	bool is_due = signal_due(lane->verbs, qp);
 	struct request read;
 
-	if ((is_due || (!wr->more && (wr->region || !qp->reads)) || wr->length >= ALWAYS_CONFIRMED) && has_slot(lane->verbs, qp)) {
+	if ((is_due || (!wr->more && (wr->region || !qp->reads)) ||
+	     wr->length >= ALWAYS_CONFIRMED) &&
+	    has_slot(lane->verbs, qp)) {
 		prepare_confirmation(lane, &read);
 		write->wr.next = &read.wr;
 	} else {

@@ -292,9 +292,11 @@ static void classify_failure(struct weft_verbs_lane *lane, const struct rdma_cm_
 		weft_paths_doubt(lane);
 	if (cm_event->event != RDMA_CM_EVENT_REJECTED)
 		return;
-	event->nobody_listens = cm_event->status == REJECTED_FOR_NO_LISTENER && !weft_paths_doubt(lane);
-	event->may_lack_listener = cm_event->status == -ECONNRESET &&
-				   memcmp(event->private_data.bytes, not_now.bytes, not_now.length) != 0;
+	event->nobody_listens =
+		cm_event->status == REJECTED_FOR_NO_LISTENER && !weft_paths_doubt(lane);
+	event->may_lack_listener =
+		cm_event->status == -ECONNRESET &&
+		memcmp(event->private_data.bytes, not_now.bytes, not_now.length) != 0;
 }
 
 static bool on_lane_event(struct weft_verbs_lane *lane, struct rdma_cm_event *cm_event,

@@ -2,7 +2,8 @@
 /*
  * On InfiniBand, rdma_cm asks the subnet manager for the path of every call, and that may be absent
  * for a minute while the fabric carries on. So a host's path is kept and used again, until a call
- * casts doubt on it. A *check* asks for the path to our own port, only to see if the manager answers.
+ * casts doubt on it. A *check* asks for the path to our own port, only to see if the manager
+ * answers.
  */
 #include <infiniband/sa.h>
 
@@ -123,7 +124,8 @@ static int ask_manager(struct weft_verbs *verbs, struct rdma_cm_id *id)
 int weft_paths_resolve(struct weft_verbs_lane *lane)
 {
 	struct weft_verbs *verbs = lane->verbs;
-	const struct known_path *path = has_manager(verbs) ? find(verbs, lane->id, lane->traffic_class) : NULL;
+	const struct known_path *path =
+		has_manager(verbs) ? find(verbs, lane->id, lane->traffic_class) : NULL;
 	struct ibv_path_data data = {.flags = IBV_PATH_FLAG_GMP | IBV_PATH_FLAG_PRIMARY |
 					      IBV_PATH_FLAG_BIDIRECTIONAL};
 
@@ -131,13 +133,15 @@ int weft_paths_resolve(struct weft_verbs_lane *lane)
 	    ((path->is_doubted || !rdma_get_dst_port(lane->id)) && !weft_paths_miss_manager(verbs)))
 		return ask_manager(verbs, lane->id);
 	data.path = path->record;
-	lane->has_kept_path = !rdma_set_option(lane->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data, sizeof(data));
+	lane->has_kept_path = !rdma_set_option(lane->id, RDMA_OPTION_IB, RDMA_OPTION_IB_PATH, &data,
+					       sizeof(data));
 	return lane->has_kept_path ? 0 : ask_manager(verbs, lane->id);
 }
 
 bool weft_paths_doubt(struct weft_verbs_lane *lane)
 {
-	struct known_path *path = lane->has_kept_path ? find(lane->verbs, lane->id, lane->traffic_class) : NULL;
+	struct known_path *path =
+		lane->has_kept_path ? find(lane->verbs, lane->id, lane->traffic_class) : NULL;
 
 	if (!path || weft_paths_miss_manager(lane->verbs))
 		return false;
@@ -157,7 +161,8 @@ void weft_paths_check(struct weft_verbs *verbs)
 	struct weft_paths *paths = &verbs->paths;
 	union weft_sockaddr own;
 
-	if (!has_manager(verbs) || paths->check || weft_clock_ms() < paths->checked_at_ms + CHECK_INTERVAL_MS)
+	if (!has_manager(verbs) || paths->check ||
+	    weft_clock_ms() < paths->checked_at_ms + CHECK_INTERVAL_MS)
 		return;
 	paths->checked_at_ms = weft_clock_ms();
 	weft_address_export_bare(&verbs->md->port.address, &own);

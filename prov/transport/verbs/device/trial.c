@@ -181,7 +181,8 @@ static struct ibv_mr *register_at(const struct trial *trial, uint64_t address)
 
 static enum weft_finding try_alias(struct trial *trial)
 {
-	struct ibv_mr *plain = trial->mr, *aliased = register_at(trial, trial->address + ALIAS_DISTANCE);
+	struct ibv_mr *plain = trial->mr,
+		      *aliased = register_at(trial, trial->address + ALIAS_DISTANCE);
 
 	if (!aliased)
 		return errno == ENOMEM ? WEFT_UNTRIED : WEFT_FAILS;
