@@ -52,7 +52,8 @@ static void make_plan(void)
 	if (one_in(2))
 		set_number("FI_WEFT_JOB_KEY", 1);
 	set_number("FI_WEFT_RAILS", plan.rail_count);
-	set_number("FI_WEFT_PATHS", one_in(4) ? between(2, 3) : 1);
+	plan.path_count = one_in(4) ? (unsigned)between(2, 3) : 1;
+	set_number("FI_WEFT_PATHS", plan.path_count);
 	set_number("FI_WEFT_REPEAT_WRITES", plan.repeats_writes);
 	plan.cap = plan.rank_count > 2 && one_in(2) ? (unsigned)between(1, plan.rank_count / 2) : 0;
 	set_number("FI_WEFT_MAX_CONNECTIONS", plan.cap);

@@ -78,7 +78,7 @@ static bool may_sessions_fail(void)
 static bool may_writes_be_in_doubt(void)
 {
 	return plan.has_provider_keys && !plan.repeats_writes &&
-	       (!plan.tells_psn || plan.rail_count > 1);
+	       (!plan.tells_psn || plan.rail_count > 1 || plan.path_count > 1);
 }
 
 static bool may_fail(const struct operation *operation, int error)

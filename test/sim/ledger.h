@@ -21,7 +21,7 @@ enum fitting {
 
 /* What a seed has chosen. */
 struct plan {
-	unsigned rank_count, rail_count, cap;
+	unsigned rank_count, rail_count, path_count, cap;
 	enum mix mix;
 	enum fitting fitting;
 	bool is_ordered, has_provider_keys, tells_psn, repeats_writes, has_little_credit,

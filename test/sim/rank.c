@@ -64,7 +64,7 @@ static struct fid_mr *remember(struct rank *rank, struct fid_mr *mr)
 
 static size_t longest(void)
 {
-	return plan.rail_count > 1 || hosts_have_sockets ? LONGEST : 70000;
+	return plan.rail_count > 1 || plan.path_count > 1 || hosts_have_sockets ? LONGEST : 70000;
 }
 
 void rank_post_receives(struct rank *rank, size_t count)
