@@ -59,7 +59,7 @@ static void send_last(struct weft_session *session, struct weft_header header,
 		take_step(session, step);
 }
 
-static void hasten(struct weft_session *session)
+void weft_session_hasten(struct weft_session *session)
 {
 	const struct weft_network_ops *network = session->iface->ops->network;
 	enum weft_service service = session->local->service;
@@ -93,7 +93,7 @@ bool weft_session_drain(struct weft_session *session)
 	if (has_yet_to_replay(session) || session->txq.unflushed ||
 	    weft_session_oldest(session, WEFT_Q_ACK)) {
 		if (weft_session_may_send(session))
-			hasten(session);
+			weft_session_hasten(session);
 		return false;
 	}
 	if (!session->link.has_been_up || weft_session_caps(session)->commit_delivers ||
@@ -102,7 +102,7 @@ bool weft_session_drain(struct weft_session *session)
 	if (step == WEFT_FAREWELL_PARK_WANTED)
 		take_step(session, WEFT_FAREWELL_NONE);
 	if (session->farewell.step == WEFT_FAREWELL_NONE && weft_session_may_send(session)) {
-		hasten(session);
+		weft_session_hasten(session);
 		send_last(session, (struct weft_header){.type = WEFT_FIN}, WEFT_FAREWELL_FIN_SENT);
 	}
 	return false;
@@ -172,7 +172,7 @@ void weft_session_advance_parking(struct weft_session *session, bool is_urgent)
 {
 	struct weft_farewell *farewell = &session->farewell;
 
-	hasten(session);
+	weft_session_hasten(session);
 	if (farewell->step == WEFT_FAREWELL_PARK_WANTED)
 		try_to_seal(session);
 	if (farewell->step == WEFT_FAREWELL_SEALED && !is_transferring(session))

@@ -218,6 +218,9 @@ void weft_session_on_park(struct weft_session *session, const struct weft_header
 void weft_session_advance_parking(struct weft_session *session, bool is_urgent);
 bool weft_session_reset_farewell(struct weft_session *session, bool may_park);
 
+/* From now on, what is sent on the lane wakes the peer's agent. */
+void weft_session_hasten(struct weft_session *session);
+
 /* Whether a peer has kept a place under the cap too long. If so, it gets longer the next time. */
 bool weft_session_loses_patience(struct weft_session *session, uint64_t since_ms);
 

@@ -294,7 +294,7 @@ struct weft_network_ops {
 	 */
 	void (*keepalive)(struct weft_lane *lane, bool is_awaited);
 	/*
-	 * For a lane that is about to close: what it sends from now on wakes the peer's agent. That
+	 * What the lane sends from now on wakes the peer's agent. That
 	 * may take a call to the port at which the peer listens, which is 0 if there is none.
 	 */
 	void (*hasten)(struct weft_lane *lane, uint16_t listening_port);

@@ -237,6 +237,9 @@ static void tell_peer(struct weft_session *session, uint32_t number, bool wants_
 	struct weft_header header = {
 		.type = WEFT_STRIPE_DOWN, .word = number, .first = wants_answer, .second = psn};
 
+	/* Writes wait for the answer, and their target may be computing. */
+	if (wants_answer && weft_session_may_send(session))
+		weft_session_hasten(session);
 	weft_session_control(session, &header, NULL);
 }
 
