@@ -120,13 +120,14 @@ static bool keep_all(struct weft_session *session, const struct weft_lane *lane,
 	return true;
 }
 
-static void note_progress(struct weft_session *session, bool has_delivered)
+/* A lane may also break amid the peer's replay, before ours has had its turn. */
+static void note_progress(struct weft_session *session, struct weft_lane_counters counters)
 {
-	if (has_delivered)
+	if (counters.has_delivered)
 		session->deadline_ms = 0;
-	if (has_delivered || !weft_session_oldest(session, WEFT_Q_REPLAY))
+	if (counters.has_delivered || !weft_session_oldest(session, WEFT_Q_REPLAY))
 		session->stream.fruitless = 0;
-	else
+	else if (!counters.taken || counters.has_timed_out)
 		session->stream.fruitless += session->link.has_been_up;
 }
 
@@ -162,7 +163,7 @@ bool weft_replay_salvage(struct weft_session *session)
 	stream->taken += counters.taken;
 	stream->first += counters.sent - counts[WEFT_WR_SEND];
 	note_stopping_point(session, number);
-	note_progress(session, counters.has_delivered);
+	note_progress(session, counters);
 	return true;
 }
 

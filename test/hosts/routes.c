@@ -55,6 +55,9 @@ Test(routes, of_equal_speed_share_a_long_transfer)
 {
 	open_ranks();
 	swap_messages(&a, MIB);
+	/* A lane that was too busy to say that its stripes are ready says so with its next run. */
+	drive_for_ms(200);
+	swap_messages(&a, MIB);
 	/* The stripe that tries the decoy first holds up the others for a while. */
 	AWAIT(LOGGED("take 4 sockets"));
 	uint64_t first = bytes_received_on("eth0"), second = bytes_received_on("eth1");

@@ -37,7 +37,7 @@ static int stay_half_open(int fd)
 }
 
 /* It goes to the peer's own port, which is the one that a firewall lets through. */
-int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
+static int call(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
 {
 	struct weft_address own = *weft_verbs_source(params), peer = *params->to;
 	union weft_sockaddr from, to;
@@ -57,6 +57,12 @@ int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_par
 	if (status)
 		weft_fd_close(fd);
 	return status;
+}
+
+/* The kernel may reach a host although our RDMA port cannot, and must not vouch for it then. */
+int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_params *params)
+{
+	return weft_verbs_diagnose(lane->lane.iface) ? -FI_ENETUNREACH : call(lane, params);
 }
 
 void weft_probe_stop(struct weft_verbs_lane *lane)
