@@ -104,9 +104,15 @@ static unsigned break_under_writes(struct options options)
 	return in_doubt;
 }
 
+/* The drivers of the other profiles give no packet sequence numbers that could be trusted. */
+static bool counts_packets(void)
+{
+	return !strcmp(getenv("WEFT_STRICT_PROFILE"), "mlx5");
+}
+
 Test(healing, a_write_by_the_nic_is_in_no_doubt_where_the_device_counts_packets)
 {
-	EXPECT_RESULT(break_under_writes((struct options){0}) != 0, over_iwarp());
+	EXPECT_RESULT(break_under_writes((struct options){0}) == 0, counts_packets());
 }
 
 Test(healing, elsewhere_one_that_may_have_landed_fails_and_nothing_else_does)
