@@ -148,8 +148,9 @@ Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 	EXPECT_RESULT(stats_of(a.ep).connection_errors, 1);
 	if (!over_shm())
 		expect_word_of_gap(b.tx, a.rx);
-	/* Nor does a NIC tell a whether its own last messages have arrived. */
-	if (over_verbs())
+	/* Nor does a know whether its own last messages have arrived, unless a read has shown it.
+	 */
+	if (on_soft_iwarp() ? fi_cq_read(a.tx, NULL, 0) == -FI_EAVAIL : over_verbs())
 		expect_word_of_gap(a.tx, b.rx);
 	await_arrival(&honest, &a);
 	expect_connections(honest.ep, 1);

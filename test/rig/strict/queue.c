@@ -105,6 +105,14 @@ static void reset(struct strict_qp *record)
 	receives->reaped = receives->posted;
 }
 
+static bool is_own_gid(struct ibv_context *context, const struct ibv_ah_attr *path)
+{
+	union ibv_gid own;
+
+	return !STRICT_REAL(ibv_query_gid, context, path->port_num, path->grh.sgid_index, &own) &&
+	       !memcmp(&own, &path->grh.dgid, sizeof(own));
+}
+
 /* librdmacm makes its transitions through this, which shows us the terms of a connection. */
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 {
@@ -132,7 +140,9 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int fields)
 		return error;
 	if (fields & IBV_QP_DEST_QPN)
 		record->peer_number = attr->dest_qp_num;
-	if (fields & IBV_QP_DEST_QPN && attr->dest_qp_num == qp->qp_num)
+	/* A trial's is no connection. Two hosts may give theirs the same number. */
+	if (fields & IBV_QP_DEST_QPN && attr->dest_qp_num == qp->qp_num &&
+	    is_own_gid(qp->context, &copy.ah_attr))
 		weft_list_remove(&record->connected_node);
 	if (fields & IBV_QP_AV)
 		record->peer_gid = attr->ah_attr.grh.dgid;
