@@ -261,10 +261,8 @@ Test(adapter, changed_credentials_are_named_and_not_taken_for_another_job)
 
 Test(adapter, all_that_the_device_takes_inline_is_used)
 {
-	const char *profile = getenv("WEFT_STRICT_PROFILE");
-
 	open_pair((struct options){0});
-	EXPECT_RESULT(STRICT(inline_limit)(), profile && !strcmp(profile, "bnxt") ? 96 : 220);
+	EXPECT_RESULT(STRICT(inline_limit)(), on_strict_profile("bnxt") ? 96 : 220);
 }
 
 static void expect_relaxed(const char *setting, bool for_pools, bool for_writes_of_peers)

@@ -107,7 +107,7 @@ static unsigned break_under_writes(struct options options)
 /* The drivers of the other profiles give no packet sequence numbers that could be trusted. */
 static bool counts_packets(void)
 {
-	return !strcmp(getenv("WEFT_STRICT_PROFILE"), "mlx5");
+	return on_strict_profile("mlx5");
 }
 
 Test(healing, a_write_by_the_nic_is_in_no_doubt_where_the_device_counts_packets)

@@ -137,11 +137,16 @@ const char *first_device(void)
 	return on_soft_iwarp() ? "siw0" : "rxe0";
 }
 
-bool over_iwarp(void)
+bool on_strict_profile(const char *name)
 {
 	const char *profile = getenv("WEFT_STRICT_PROFILE");
 
-	return on_soft_iwarp() || (profile && !strcmp(profile, "iwarp"));
+	return profile && !strcmp(profile, name);
+}
+
+bool over_iwarp(void)
+{
+	return on_soft_iwarp() || on_strict_profile("iwarp");
 }
 
 /* The runner says which libfabric it means to test, so that a wrong library path cannot pass. */

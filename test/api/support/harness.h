@@ -135,7 +135,8 @@ uint32_t api_version(void);
 bool over_shm(void);
 bool over_verbs(void);
 bool over_tcp(void);
-bool over_iwarp(void); /* Real, or the strict device's. */
+bool over_iwarp(void);
+bool on_strict_profile(const char *name); /* Real, or the strict device's. */
 bool on_soft_iwarp(void);
 const char *first_device(void);
 uint64_t now_ms(void);
