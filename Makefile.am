@@ -28,14 +28,19 @@ host_sources = \
 	prov/transport/verbs/cm/paths.c \
 	prov/transport/verbs/cm/probe.c \
 	prov/transport/verbs/create.c \
-	prov/transport/verbs/credit.c \
 	prov/transport/verbs/device/drivers.c \
 	prov/transport/verbs/device/drivers.h \
 	prov/transport/verbs/device/open.c \
 	prov/transport/verbs/device/pair.c \
 	prov/transport/verbs/device/pair.h \
+	prov/transport/verbs/device/queues.c \
+	prov/transport/verbs/device/queues.h \
 	prov/transport/verbs/device/steps.c \
 	prov/transport/verbs/device/trial.c \
+	prov/transport/verbs/flow/credit.c \
+	prov/transport/verbs/flow/stall.c \
+	prov/transport/verbs/flow/wake.c \
+	prov/transport/verbs/flow/window.c \
 	prov/transport/verbs/iface.c \
 	prov/transport/verbs/internal.h \
 	prov/transport/verbs/lane.c \
@@ -53,7 +58,6 @@ host_sources = \
 	prov/transport/verbs/rq.c \
 	prov/transport/verbs/salvage.c \
 	prov/transport/verbs/send.c \
-	prov/transport/verbs/stall.c \
 	prov/transport/verbs/trim.c \
 	prov/transport/verbs/ud/cm.c \
 	prov/transport/verbs/ud/cm.h \
@@ -61,8 +65,7 @@ host_sources = \
 	prov/transport/verbs/ud/id.c \
 	prov/transport/verbs/ud/internal.h \
 	prov/transport/verbs/ud/route.c \
-	prov/transport/verbs/ud/socket.c \
-	prov/transport/verbs/window.c
+	prov/transport/verbs/ud/socket.c
 
 common_sources = \
 	include/weft/base/agent.h \
@@ -141,6 +144,7 @@ common_sources = \
 	include/weft/session/state.h \
 	include/weft/session/transfer.h \
 	include/weft/session/txq.h \
+	include/weft/session/wake.h \
 	include/weft/transport/fastpath.h \
 	include/weft/transport/ifaces.h \
 	include/weft/transport/port.h \
@@ -298,6 +302,7 @@ common_sources = \
 	prov/session/stream.c \
 	prov/session/trust.c \
 	prov/session/txq.c \
+	prov/session/wake.c \
 	prov/transport/ifaces.c \
 	prov/transport/listeners.c \
 	prov/transport/shm/arena.c \
@@ -311,6 +316,7 @@ common_sources = \
 	prov/transport/shm/listener.c \
 	prov/transport/shm/segment.c \
 	prov/transport/shm/socket.c \
+	prov/transport/shm/wake.c \
 	prov/transport/tcp/alert.c \
 	prov/transport/tcp/bell.c \
 	prov/transport/tcp/call.c \
@@ -403,6 +409,7 @@ weft_bench_SOURCES = \
 	$(command_sources) \
 	prov/base/parse.c \
 	prov/mem/hmem/cuda_driver.c \
+	util/bench/endpoints.c \
 	util/bench/footprint.c \
 	util/bench/idle.c \
 	util/bench/latency.c \
@@ -442,6 +449,8 @@ EXTRA_DIST = \
 	bench/__main__.py \
 	bench/compare.py \
 	bench/count_verbs.c \
+	bench/floor.c \
+	bench/floor.h \
 	bench/keep_mapped.c \
 	bench/limit_flows.c \
 	bench/raw_socket.c \
@@ -449,6 +458,8 @@ EXTRA_DIST = \
 	bench/guest.py \
 	bench/mpi.py \
 	bench/mpi_bench.c \
+	bench/mpi_busy.c \
+	bench/ucx_step.c \
 	bench/plot.py \
 	bench/probes.py \
 	bench/rows.py \
@@ -578,6 +589,7 @@ test_api_tests_SOURCES = \
 	test/api/memory/remap.c \
 	test/api/memory/scarcity.c \
 	test/api/memory/shortage.c \
+	test/api/messages/async.c \
 	test/api/messages/autotune.c \
 	test/api/messages/backlog.c \
 	test/api/messages/cancel.c \
@@ -724,7 +736,7 @@ test_simulator_SOURCES = \
 	test/sim/world.h \
 	test/sim/weft/base/clock.h
 
-test_stress_test_CPPFLAGS = -D_GNU_SOURCE $(FABRIC_CFLAGS)
+test_stress_test_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
 test_stress_test_LDADD = $(FABRIC_LIBS)
 test_stress_test_SOURCES = \
 	test/stress/choice.c \
@@ -753,6 +765,7 @@ test_libstrict_la_SOURCES = \
 	test/rig/strict/control.h \
 	test/rig/strict/device.c \
 	test/rig/strict/events.c \
+	test/rig/strict/extended.c \
 	test/rig/strict/faults.c \
 	test/rig/strict/infiniband.c \
 	test/rig/strict/keys.c \

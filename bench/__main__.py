@@ -35,8 +35,8 @@ def parse_arguments() -> argparse.Namespace:
         prog="./dev bench", description="Compares weft with its peers in interleaved rounds.",
         epilog="The exit status is 1 if a target is missed or a row could not be measured.")
     parser.add_argument("names", nargs="*", metavar="NAME",
-                        help="a group (fresh, host, mpi, growth, tcp, guest, rails, plots), "
-                             "a row, or a pattern such as 'depth-*'; by default, all groups")
+                        help="a group (busy, users, fresh, host, mpi, growth, tcp, guest, rails, "
+                             "plots), a row, or a pattern such as 'depth-*'; by default, all")
     parser.add_argument("--list", action="store_true", help="name the rows, and run nothing")
     parser.add_argument("-r", "--rounds", type=int, default=15, help="15 by default")
     parser.add_argument("-t", "--seconds", type=float, default=0.25,

@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .probes import LOOPBACK_ONLY, Figures, ProbeError, Provider, compiled, conda, execute
+from .probes import (LOOPBACK_ONLY, WEFT_BENCH, Figures, ProbeError, Provider, compiled, conda,
+                     execute)
 
 LAUNCHERS = {
     "openmpi": "mpirun --bind-to hwthread --map-by :hwtcpus --allow-run-as-root",
@@ -35,6 +37,58 @@ TCP_WAYS = {
 }
 
 
+# What users get: an MPI as it comes, and the same after the eval of weft_info --env.
+DEFAULTS, SELECTED = "defaults", "weft_info --env"
+
+# A stand-in for the fastest provider that there could be; see floor.c.
+FLOOR = "one cache line"
+
+
+def options_for(mpi: str, label: str, transport: str) -> str:
+    if label in (DEFAULTS, SELECTED):
+        return ""
+    if label == FLOOR:
+        preload = compiled("floor.c", "floor.so", "-shared", "-fPIC")
+        return f"{WAYS[mpi]['weft']} -x LD_PRELOAD={preload}"
+    return (TCP_WAYS if transport == "tcp" and mpi == "openmpi" else WAYS[mpi])[label]
+
+
+def launch(mpi: str, options: str, source: str, arguments: Sequence[object],
+           variables: Mapping[str, str], selects_weft: bool) -> tuple[Figures, str]:
+    """Returns the figures, and the standard error."""
+    prefix = conda(mpi)
+    program = compiled(source, f"{mpi}-{source[:-2]}", f"-I{prefix}/include", f"-L{prefix}/lib",
+                       f"-Wl,-rpath,{prefix}/lib", "-lmpi")
+    launcher, *words = f"{LAUNCHERS[mpi]} {options}".split()
+    selection = ["sh", "-c", 'eval "$("$0" --env)" && exec "$@"', WEFT_BENCH.parent / "weft_info"]
+    output, errors = execute([*LOOPBACK_ONLY, *(selection if selects_weft else ()),
+                              prefix / "bin" / launcher, *words, "-n", 2, program, *arguments],
+                             variables)
+    return json.loads(output[output.index('{"results"'):])["results"], errors
+
+
+def variables_for(label: str, transport: str) -> dict[str, str]:
+    if label == DEFAULTS:
+        return {"FI_PROVIDER_PATH": ""}
+    provider = label if label.endswith("ofi_rxm") else "weft"
+    variables = Provider(provider, provider, transport, libfabric_2=False).variables()
+    if label == SELECTED and transport == "shm":
+        del variables["FI_WEFT_TRANSPORTS"]
+    return {**variables, "UCX_TLS": transport.replace("shm", "sm") + ",self",
+            "FI_WEFT_STATS": "yes"}
+
+
+def check_carrier(mpi: str, label: str, transport: str, errors: str) -> None:
+    """Once selected, weft leaves a host's traffic to MPICH's own shared memory."""
+    if (mpi, label) == ("mpich", SELECTED):
+        fits = ":weft:" in errors
+    else:
+        is_carried = re.search(f": {transport}, [a-z-]+: sent [1-9]", errors)
+        fits = (label in ("weft", SELECTED, FLOOR)) == bool(is_carried)
+    if not fits:
+        raise ProbeError(f"weft's statistics do not fit a run over {label}:\n{errors}")
+
+
 @dataclass(frozen=True)
 class Mpi:
     """A test of mpi_bench.c. Each size gets a share of the round's time."""
@@ -47,19 +101,28 @@ class Mpi:
     transport: str = "shm"
 
     def run(self, seconds: float) -> Figures:
-        prefix = conda(self.mpi)
-        program = compiled("mpi_bench.c", f"{self.mpi}-bench", f"-I{prefix}/include",
-                           f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lmpi")
-        ways = TCP_WAYS if self.transport == "tcp" else WAYS[self.mpi]
-        launcher, *options = f"{LAUNCHERS[self.mpi]} {ways[self.label]}".split()
-        provider = self.label if self.label.endswith("ofi_rxm") else "weft"
-        output, errors = execute(
-            [*LOOPBACK_ONLY, prefix / "bin" / launcher, *options, "-n", 2, program, self.test,
-             ",".join(map(str, self.sizes)), seconds * self.share],
-            {**Provider(provider, provider, self.transport, libfabric_2=False).variables(),
-             "UCX_TLS": self.transport.replace("shm", "sm") + ",self", "FI_WEFT_STATS": "yes"})
-        is_carried = re.search(f": {self.transport}, [a-z-]+: sent [1-9]", errors)
-        if (self.label == "weft") != bool(is_carried):
-            raise ProbeError(f"weft's statistics do not fit a run over {self.label}:\n{errors}")
-        figures: Figures = json.loads(output[output.index('{"results"'):])["results"]
+        figures, errors = launch(
+            self.mpi, options_for(self.mpi, self.label, self.transport), "mpi_bench.c",
+            [self.test, ",".join(map(str, self.sizes)), seconds * self.share],
+            variables_for(self.label, self.transport), self.label == SELECTED)
+        check_carrier(self.mpi, self.label, self.transport, errors)
+        return figures
+
+
+@dataclass(frozen=True)
+class BusyPeer:
+    """A test of mpi_busy.c."""
+
+    mpi: str
+    label: str
+    test: str
+    transport: str = "shm"
+    settings: tuple[tuple[str, str], ...] = ()
+
+    def run(self, seconds: float) -> Figures:
+        figures, errors = launch(
+            self.mpi, options_for(self.mpi, self.label, self.transport), "mpi_busy.c", [self.test],
+            {**variables_for(self.label, self.transport), **dict(self.settings)},
+            self.label == SELECTED)
+        check_carrier(self.mpi, self.label, self.transport, errors)
         return figures

@@ -4,13 +4,15 @@
  *
  * Traffic like weft_bench's, through MPI, with the same JSON. In all tests but "stream" the data is
  * fresh: its sender writes each cache line first, and its receiver reads each afterwards. The
- * target of a one-sided call does neither.
+ * target of a one-sided call does neither, except in "put-and-read".
  */
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "floor.h"
 
 enum {
 	WINDOW = 64,
@@ -25,7 +27,8 @@ enum {
 static int rank, size, words;
 static uint64_t *outgoing, *incoming;
 static uint64_t stamp; /* The number of the step, which is the first word of each line. */
-static MPI_Win window;
+static MPI_Win window, mailbox_window;
+static struct floor_mailbox *mailbox; /* With floor.c. */
 
 static _Noreturn void fail(const char *message)
 {
@@ -40,14 +43,19 @@ static void produce(uint64_t *buffer)
 		buffer[i] = stamp;
 }
 
-static void consume(uint64_t expected)
+static void consume_at(const uint64_t *buffer, uint64_t expected)
 {
 	uint64_t differences = 0;
 
 	for (int i = 0; i < words; i += WORDS_PER_LINE)
-		differences |= incoming[i] ^ expected;
+		differences |= buffer[i] ^ expected;
 	if (differences)
 		fail("wrong data");
+}
+
+static void consume(uint64_t expected)
+{
+	consume_at(incoming, expected);
 }
 
 static void send_fresh(void)
@@ -91,6 +99,65 @@ static void stream_window(void)
 		MPI_Send(NULL, 0, MPI_BYTE, 1, RECEIPT, MPI_COMM_WORLD);
 }
 
+static void barrier(void)
+{
+	MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void allreduce(void)
+{
+	produce(outgoing);
+	MPI_Allreduce(outgoing, incoming, words, MPI_UINT64_T, MPI_SUM, MPI_COMM_WORLD);
+	consume(2 * stamp);
+}
+
+/* The ranks take turns as the root, so that none runs ahead. */
+static void broadcast(void)
+{
+	int root = (int)(stamp % 2);
+
+	if (rank == root)
+		produce(incoming);
+	MPI_Bcast(incoming, size, MPI_BYTE, root, MPI_COMM_WORLD);
+	consume(stamp);
+}
+
+/* These two send the size twice. */
+static void produce_both(void)
+{
+	produce(outgoing);
+	produce(outgoing + words);
+}
+
+static void consume_both(void)
+{
+	consume_at(incoming, stamp);
+	consume_at(incoming + words, stamp);
+}
+
+static void all_to_all(void)
+{
+	produce_both();
+	MPI_Alltoall(outgoing, size, MPI_BYTE, incoming, size, MPI_BYTE, MPI_COMM_WORLD);
+	consume_both();
+}
+
+/* In a ring of two, the other rank is both neighbours. */
+static void halo(void)
+{
+	MPI_Request requests[4];
+
+	for (int side = 0; side < 2; side++)
+		MPI_Irecv(side ? incoming + words : incoming, size, MPI_BYTE, !rank, side,
+			  MPI_COMM_WORLD, &requests[side]);
+	produce_both();
+	for (int side = 0; side < 2; side++)
+		MPI_Isend(side ? outgoing + words : outgoing, size, MPI_BYTE, !rank, side,
+			  MPI_COMM_WORLD, &requests[2 + side]);
+	MPI_Waitall(4, requests, MPI_STATUSES_IGNORE);
+	consume_both();
+}
+
 /* Rank 1 is the origin of one-sided calls, and rank 0 waits in a barrier. */
 static void put(void)
 {
@@ -99,6 +166,17 @@ static void put(void)
 	produce(outgoing);
 	MPI_Put(outgoing, size, MPI_BYTE, 0, 0, size, MPI_BYTE, window);
 	MPI_Win_flush(0, window);
+}
+
+static void put_and_read(void)
+{
+	put();
+	MPI_Barrier(MPI_COMM_WORLD);
+	if (!rank) {
+		MPI_Win_sync(window);
+		consume(stamp);
+	}
+	MPI_Barrier(MPI_COMM_WORLD);
 }
 
 static uint64_t first_stamp; /* Of the batch. */
@@ -141,7 +219,13 @@ static const struct test {
 	{"latency", round_trip, 2, CHECKED, 0},
 	{"exchange", exchange, 1, CHECKED, 0},
 	{"stream", stream_window, WINDOW, FIRST_STAMP, 0},
+	{"barrier", barrier, 1, CHECKED, 0},
+	{"allreduce", allreduce, 1, CHECKED, 0},
+	{"broadcast", broadcast, 1, CHECKED, 0},
+	{"all-to-all", all_to_all, 1, CHECKED, 0},
+	{"halo", halo, 1, CHECKED, 0},
 	{"put", put, 1, LAST_STAMP, 1},
+	{"put-and-read", put_and_read, 1, CHECKED, 1},
 	{"get", get, 1, CHECKED, 1},
 	{"fetch-and-add", fetch_and_add, 1, CHECKED, 1},
 };
@@ -163,12 +247,16 @@ static double run_batch(const struct test *test, long steps)
 	first_stamp = ++stamp;
 	produce(test->is_one_sided && !rank ? incoming : outgoing);
 	meet(test);
+	if (mailbox)
+		floor_switch(mailbox, rank);
 	elapsed = -MPI_Wtime();
 	for (long i = 0; i < steps; i++) {
 		stamp++;
 		test->step();
 	}
 	elapsed += MPI_Wtime();
+	if (mailbox)
+		floor_switch(NULL, rank);
 	meet(test);
 	if (!rank && test->outcome != CHECKED)
 		consume(test->outcome == FIRST_STAMP ? first_stamp : stamp);
@@ -211,11 +299,11 @@ static void measure_sizes(const struct test *test, char *sizes, double duration)
 
 static uint64_t *new_buffer(void)
 {
-	uint64_t *buffer = aligned_alloc(PAGE, LARGEST);
+	uint64_t *buffer = aligned_alloc(PAGE, 2UL * LARGEST);
 
 	if (!buffer)
 		fail("no memory");
-	return memset(buffer, 0, LARGEST);
+	return memset(buffer, 0, 2UL * LARGEST);
 }
 
 static const struct test *find_test(const char *name)
@@ -223,7 +311,21 @@ static const struct test *find_test(const char *name)
 	for (size_t i = 0; i < sizeof(tests) / sizeof(*tests); i++)
 		if (!strcmp(tests[i].name, name))
 			return &tests[i];
-	fail("the tests are latency, exchange, stream, put, get and fetch-and-add");
+	fail("no such test");
+}
+
+static void open_mailbox(void)
+{
+	const MPI_Aint room = sizeof(*mailbox) + PAGE;
+	MPI_Aint ignored;
+	char *start;
+
+	MPI_Win_allocate_shared(rank ? 0 : room, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &start,
+				&mailbox_window);
+	MPI_Win_shared_query(mailbox_window, 0, &ignored, &(int){0}, &start);
+	mailbox = (void *)(start + -(uintptr_t)start % PAGE);
+	if (!rank)
+		memset(mailbox, 0, sizeof(*mailbox));
 }
 
 int main(int argc, char **argv)
@@ -242,11 +344,15 @@ int main(int argc, char **argv)
 		MPI_Win_create(incoming, LARGEST, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
 		MPI_Win_lock_all(0, window);
 	}
+	if (floor_switch)
+		open_mailbox();
 	measure_sizes(test, argv[2], strtod(argv[3], NULL));
 	if (test->is_one_sided) {
 		MPI_Win_unlock_all(window);
 		MPI_Win_free(&window);
 	}
+	if (mailbox)
+		MPI_Win_free(&mailbox_window);
 	free(outgoing);
 	free(incoming);
 	MPI_Finalize();

@@ -18,6 +18,7 @@ OUTPUT = ROOT / "build/bench"
 WEFT_BENCH = ROOT / "build/release/weft_bench"
 CONDA = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "weft/conda"
 TIME_LIMIT = 300
+UCX_IN_GUEST = {"UCX_TLS": "rc_v,ud_v", "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1"}
 
 # A line of results for each size, as weft_bench prints them.
 Figures = list[dict[str, float]]
@@ -89,6 +90,9 @@ def build_for_guests() -> None:
     compiled("count_verbs.c", "count-verbs.so", "-shared", "-fPIC")
     compiled("keep_mapped.c", "keep-mapped.so", "-shared", "-fPIC")
     compiled("raw_write.c", "raw-write", "-pthread", "-libverbs")
+    ucx = conda("openmpi")
+    compiled("ucx_step.c", "ucx-step", f"-I{ucx}/include", f"-L{ucx}/lib", f"-Wl,-rpath,{ucx}/lib",
+             "-lucp", "-lucs")
 
 
 def flow_limit() -> list[str]:
@@ -147,6 +151,20 @@ class Bench:
                                    flow_limit() if self.limits_flows else ())[0]
 
 
+def callgrind(profile: str) -> list[str]:
+    """The test pauses between polls, so weft's agent would do some of the work, uncounted."""
+    return ["env", f"LD_PRELOAD={OUTPUT / 'keep-mapped.so'}", "FI_LOG_LEVEL=warn",
+            "FI_WEFT_ASYNC_PROGRESS=no", str(conda("valgrind") / "bin/valgrind"),
+            "--tool=callgrind", "--toggle-collect=counted_*", f"--callgrind-out-file={profile}"]
+
+
+def with_instructions(figures: dict[str, float], profile: str) -> Figures:
+    total = re.search(r"^(?:summary|totals): ([1-9]\d*)", profile, re.MULTILINE)
+    if not total:
+        raise ProbeError("callgrind counted nothing: is the program stripped?")
+    return [{**figures, "instructions": int(total[1]) / figures["messages"]}]
+
+
 @dataclass(frozen=True)
 class Instructions:
     """User-space instructions for one message, or one read."""
@@ -160,17 +178,23 @@ class Instructions:
 
     def run(self, seconds: float) -> Figures:
         with tempfile.NamedTemporaryFile("r") as profile:
-            callgrind = ["env", f"LD_PRELOAD={OUTPUT / 'keep-mapped.so'}", "FI_LOG_LEVEL=warn",
-                         str(conda("valgrind") / "bin/valgrind"), "--tool=callgrind",
-                         "--toggle-collect=counted_*", f"--callgrind-out-file={profile.name}"]
-            (figures,), errors = self.provider.bench(self.test.split(), callgrind)
-            text = profile.read()
-        if "no registration cache" in errors:
-            raise ProbeError(f"{self.label} ran without its registration cache:\n{errors}")
-        total = re.search(r"^(?:summary|totals): ([1-9]\d*)", text, re.MULTILINE)
-        if not total:
-            raise ProbeError("callgrind counted nothing: is weft_bench stripped?")
-        return [{**figures, "instructions": int(total[1]) / figures["messages"]}]
+            (figures,), errors = self.provider.bench(self.test.split(), callgrind(profile.name))
+            if "no registration cache" in errors:
+                raise ProbeError(f"{self.label} ran without its registration cache:\n{errors}")
+            return with_instructions(figures, profile.read())
+
+
+@dataclass(frozen=True)
+class UcxInstructions:
+    """The same for an 8 B message over UCX."""
+
+    label: str = "UCX"
+
+    def run(self, seconds: float) -> Figures:
+        with tempfile.NamedTemporaryFile("r") as profile:
+            output, _ = execute([*callgrind(profile.name), OUTPUT / "ucx-step"],
+                                {**UCX_IN_GUEST, "UCX_MEM_EVENTS": "no"})
+            return with_instructions(json.loads(output[output.index("{"):]), profile.read())
 
 
 @dataclass(frozen=True)
@@ -315,6 +339,5 @@ class UcxLatency:
     def run(self, seconds: float) -> Figures:
         output = run_pair(
             [conda("openmpi") / "bin/ucx_perftest", "-t", "tag_lat", "-s", 8, "-w", 100, "-f", "-v",
-             "-n", guest_round_trips(seconds)], 13337,
-            {"UCX_TLS": "rc_v,ud_v", "UCX_NET_DEVICES": "rxe0:1", "UCX_IB_GID_INDEX": "1"})
+             "-n", guest_round_trips(seconds)], 13337, UCX_IN_GUEST)
         return [{"bytes": 8, "mean_us": ucx_time(output)}]

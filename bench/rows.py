@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from .mpi import TCP_WAYS, WAYS, Mpi
+from .mpi import DEFAULTS, FLOOR, SELECTED, TCP_WAYS, WAYS, BusyPeer, Mpi
 from .probes import (Bench, BetweenGuests, Instructions, Probe, Provider, RawSocketLatency,
-                     RawVerbsLatency, RawWriteLatency, UcxLatency, UcxOnHost, VerbsCounts)
+                     RawVerbsLatency, RawWriteLatency, UcxInstructions, UcxLatency, UcxOnHost,
+                     VerbsCounts)
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,44 @@ def fresh_rows() -> Iterator[Row]:
                 fresh("mpich", "fetch-and-add", 1, (8,)))
 
 
+def users_rows() -> Iterator[Row]:
+    sizes = (8, 256, 4 * KIB, 64 * KIB, MIB, 4 * MIB)
+    for mpi in "openmpi", "mpich":
+        for test in ("latency", "exchange", "barrier", "allreduce", "broadcast", "all-to-all",
+                     "halo", "put-and-read", "get", "fetch-and-add"):
+            its_sizes = (8,) if test in ("barrier", "fetch-and-add") else sizes
+            ours, theirs = (Mpi(mpi, way, test, its_sizes, 0.2) for way in (SELECTED, DEFAULTS))
+            yield Row(f"users-{mpi}-{test}", "users", "mean_us", at_most(1.05), ours, (theirs,),
+                      most_rounds=7)
+    for test in "latency", "exchange":
+        weft, floor, usual = (Mpi("openmpi", way, test, (8,)) for way in ("weft", FLOOR, DEFAULTS))
+        yield Row(f"floor-{test}", "users", "mean_us", at_most(1.1), weft, (floor,))
+        yield Row(f"floor-{test}-itself", "users", "mean_us", None, floor, (usual,))
+
+
+def busy(name: str, figure: str, bound: float | None, probe: BusyPeer) -> Row:
+    return Row(f"busy-{name}", "busy", figure, at_most(bound) if bound else None, probe,
+               most_rounds=1)
+
+
+def busy_rows() -> Iterator[Row]:
+    operations = "send", "get", "put", "fetch-and-add"
+    for transport in "shm", "tcp":
+        probe = BusyPeer("openmpi", SELECTED, "nothing", transport)
+        for test in operations:
+            yield busy(f"{transport}-{test}", "wait_ms", 2, replace(probe, test=test))
+        yield busy(f"{transport}-in-a-row", "times_as_long", 20,
+                   replace(probe, test="fetch-and-adds"))
+        yield busy(f"{transport}-receive", "extra_ms", 2,
+                   replace(probe, test="receive", settings=(("FI_WEFT_SHM_DIRECT_COPY", "no"),)))
+        yield busy(f"{transport}-alone", "percent_lost", 0.1, probe)
+    for mpi, way in ("openmpi", DEFAULTS), ("mpich", "weft"), ("mpich", "UCX"), ("mpich", "shm"):
+        for test in operations:
+            yield busy(f"{mpi}-{way.lower()}-{test}", "wait_ms", None, BusyPeer(mpi, way, test))
+    yield busy("mpich-weft-same-op", "wait_ms", None,
+               BusyPeer("mpich", "weft", "fetch-and-add", settings=(("SAME_OP", "yes"),)))
+
+
 def mpi_rows() -> Iterator[Row]:
     for name, figure, target, size in (("mpi-rate-8", "per_second", None, 8),
                                        ("mpi-bandwidth-1m", "mb_per_second", at_least(1.3), MIB)):
@@ -152,11 +191,16 @@ def in_guest(name: str, figure: str, target: Target, arguments: str, share: floa
 
 
 def guest_rows() -> Iterator[Row]:
-    yield Row("guest-instructions", "guest", "instructions", at_most(0.3),
+    yield Row("guest-instructions", "guest", "instructions", at_most(0.28),
               Instructions(WEFT_VERBS), (Instructions(RXM),), most_rounds=1)
-    for size, count in ("16K", 20), ("1M", 8):
+    yield Row("guest-instructions-ucx", "guest", "instructions", None,
+              Instructions(WEFT_VERBS), (UcxInstructions(),), most_rounds=1)
+    yield Row("guest-instructions-peers", "guest", "instructions", at_most(1.15),
+              Instructions(WEFT_VERBS, "step --peers 300 --count 4800"),
+              (Instructions(replace(WEFT_VERBS, label="one peer")),), most_rounds=1)
+    for size, count, bound in ("16K", 20, 0.6), ("1M", 8, 0.5):
         step = f"step -s {size} --count {count}"
-        yield Row(f"guest-instructions-{size.lower()}", "guest", "instructions", at_most(0.6),
+        yield Row(f"guest-instructions-{size.lower()}", "guest", "instructions", at_most(bound),
                   Instructions(WEFT_VERBS, step), (Instructions(RXM, step),), most_rounds=1)
     latency = in_guest("guest-latency-8", "mean_us", at_most(0.9), "latency -s 8")
     yield latency
@@ -223,6 +267,9 @@ def growth_rows() -> Iterator[Row]:
     yield deeper("depth-posted-masked", "--masked")
     yield deeper("depth-unexpected", "--unexpected")
     yield deeper("depth-unexpected-masked", "--unexpected --masked")
+    many, few = (Bench(WEFT, f"endpoints --count {count}", variant=f"{count} endpoints")
+                 for count in (3000, 300))
+    yield Row("endpoints-3000", "growth", "mean_ns", at_most(1.25), many, (few,), most_rounds=5)
     addresses = Bench(WEFT, "addresses --count 100000", share=0)
     yield Row("addresses", "growth", "bytes_each", at_most(128), addresses, most_rounds=1)
     # Every connection over shared memory has a socket.
@@ -237,5 +284,5 @@ def growth_rows() -> Iterator[Row]:
               (Bench(SHM, one_cpu, 0.25),))
 
 
-ROWS = (*fresh_rows(), *host_rows(), *mpi_rows(), *growth_rows(), *tcp_rows(), *guest_rows(),
-        *rma_rows(), *rails_rows())
+ROWS = (*busy_rows(), *users_rows(), *fresh_rows(), *host_rows(), *mpi_rows(), *growth_rows(),
+        *tcp_rows(), *guest_rows(), *rma_rows(), *rails_rows())

@@ -102,6 +102,8 @@ struct fi_weft_stats {
 	struct fi_weft_traffic device[FI_WEFT_DEVICE_PATH_COUNT];
 
 	struct fi_weft_tcp tcp;
+
+	uint64_t peer_wakeups; /* How often it has woken the agent of a peer that did not poll. */
 };
 
 struct fi_weft_ops_stats {

@@ -10,12 +10,20 @@
 #include "weft/base/thread.h"
 
 /* An event is the program's for this long. */
-#define GRACE_NS 2000000
+#define GRACE_NS 100000
 
-/* While the program polls, the agent keeps out of its way for ever longer, and then rests. */
-#define SHORTEST_NAP_NS 50000
+/* While work waits and the program polls, the agent looks in ever more rarely. */
+#define SHORTEST_NAP_NS 100000
+#define LONGEST_NAP_NS 4000000
 #define CALM_NAPS 10
-#define REST_NS 100000000
+
+/* A program that sleeps has an event for each packet. The agent then rests for ever longer. */
+#define FLOOD_GAP_NS 1000000
+#define LONGEST_REST_NS 8000000
+
+/* A peer that has been answered often asks again at once. Other loops get their turn meanwhile. */
+#define LINGER_NS 100000
+#define LONGEST_VISIT_NS 1000000
 
 #define EVENTS_PER_WAKE_UP 16
 
@@ -50,35 +58,44 @@ static int arm(int operation, int fd, struct weft_agency *agency)
 	return epoll_ctl(agent.epoll, operation, fd, &event);
 }
 
-static void enter(struct weft_agency *agency, enum weft_agency_state state, uint64_t duration_ns)
+static uint64_t rounds_of(struct weft_agency *agency)
 {
-	struct weft_loop *loop = loop_of(agency);
+	return weft_gauge_read(&loop_of(agency)->rounds);
+}
 
+static void enter(struct weft_agency *agency, enum weft_agency_state state, uint64_t due_ns)
+{
 	agency->state = state;
-	agency->due_ns = state == WEFT_AGENCY_WATCHING ? WEFT_NEVER : weft_clock_ns() + duration_ns;
-	if (state != WEFT_AGENCY_NAPPING)
+	agency->due_ns = due_ns;
+	agency->rounds = rounds_of(agency);
+	/* One that looks in anyway needs no summons. */
+	if (state != WEFT_AGENCY_DEFERRING && !agency->nap_ns)
 		arm(EPOLL_CTL_MOD, agency->waiter->fd, agency);
-	if (state == WEFT_AGENCY_WATCHING && (agency->is_vigilant || agency->is_summoned))
-		arm(EPOLL_CTL_MOD, loop->poller.fd, agency);
 }
 
-static void nap(struct weft_agency *agency, uint64_t duration_ns)
+static void watch(struct weft_agency *agency)
 {
-	agency->rounds = weft_gauge_read(&loop_of(agency)->rounds);
-	agency->nap_ns = duration_ns;
-	enter(agency, WEFT_AGENCY_NAPPING, duration_ns);
+	agency->watching_since_ns = weft_clock_ns();
+	enter(agency, WEFT_AGENCY_WATCHING,
+	      agency->nap_ns ? agency->watching_since_ns + agency->nap_ns : WEFT_NEVER);
+	if (agency->is_vigilant || agency->is_summoned)
+		arm(EPOLL_CTL_MOD, loop_of(agency)->poller.fd, agency);
 }
 
-/* A program that has not polled since the agent last did gets no grace, if work waits. */
+static void defer(struct weft_agency *agency, uint64_t duration_ns)
+{
+	enter(agency, WEFT_AGENCY_DEFERRING, weft_clock_ns() + duration_ns);
+}
+
+/* A program that has not polled since the last visit gets no grace. */
 static void on_event(struct weft_agency *agency)
 {
-	struct weft_loop *loop = loop_of(agency);
-
-	if (agency->state == WEFT_AGENCY_NAPPING)
+	if (agency->state == WEFT_AGENCY_DEFERRING)
 		return;
-	bool has_polled = agency->rounds != weft_gauge_read(&loop->rounds);
+	bool is_flood = weft_clock_ns() - agency->watching_since_ns < FLOOD_GAP_NS;
+	agency->rest_ns = is_flood ? weft_min(2 * agency->rest_ns + GRACE_NS, LONGEST_REST_NS) : 0;
 	agency->calm_naps = 0;
-	nap(agency, !weft_agent_is_needed(loop) ? GRACE_NS : has_polled ? SHORTEST_NAP_NS : 0);
+	defer(agency, rounds_of(agency) == agency->rounds_at_visit ? 0 : GRACE_NS);
 }
 
 static void on_alarm(struct weft_agency *agency)
@@ -86,7 +103,38 @@ static void on_alarm(struct weft_agency *agency)
 	if (!agency->is_holding)
 		return;
 	agency->is_alarmed = true;
-	nap(agency, 0);
+	defer(agency, 0);
+}
+
+/* Polls until the peers fall silent or the program is back. False if they are still talking. */
+static bool linger(struct weft_loop *loop)
+{
+	uint64_t started_ns = weft_clock_ns(), heard_ns = started_ns, now_ns = started_ns;
+
+	while (now_ns - heard_ns < LINGER_NS && !weft_lock_is_wanted(&loop->lock)) {
+		if (now_ns - started_ns >= LONGEST_VISIT_NS)
+			return false;
+		bool is_busy = loop->agency.poll(loop);
+		now_ns = weft_clock_ns();
+		heard_ns = is_busy ? now_ns : heard_ns;
+	}
+	return true;
+}
+
+static bool serve(struct weft_loop *loop)
+{
+	struct weft_agency *agency = &loop->agency;
+
+	/* The program has answered that call itself. */
+	agency->is_woken &= rounds_of(agency) == agency->rounds_at_visit;
+	bool is_idle = agency->attend(loop);
+	if (!agency->is_woken)
+		return is_idle;
+	if (!linger(loop))
+		return false;
+	is_idle = agency->attend(loop);
+	agency->is_woken = false;
+	return is_idle;
 }
 
 /* Returns false if there is more to do at once. Without `serves`, it only takes its leave. */
@@ -98,12 +146,14 @@ static bool visit(struct weft_agency *agency, bool serves)
 	weft_lock_take(&loop->lock);
 	weft_list_remove(&agency->subscription.node);
 	weft_waitq_add(&agency->waitq, agency->waiter);
-	bool is_idle = serves ? agency->attend(loop) : !weft_agent_is_needed(loop);
+	bool is_idle = serves ? serve(loop) : !weft_agent_is_needed(loop);
 	agency->is_summoned = weft_agent_is_needed(loop);
-	uint64_t rounds = weft_gauge_read(&loop->rounds);
+	agency->rounds_at_visit = rounds_of(agency);
 	weft_lock_release(&loop->lock);
+	/* A mutex is not fair. But to yield without need would cost a whole time slice. */
+	if (weft_lock_is_wanted(&loop->lock))
+		sched_yield();
 	pthread_mutex_lock(&agent.mutex);
-	agency->rounds = rounds;
 	agent.attended = NULL;
 	pthread_cond_broadcast(&agent.has_attended);
 	return is_idle;
@@ -115,23 +165,40 @@ static void stand_by(struct weft_agency *agency)
 
 	agency->calm_naps = weft_agent_is_needed(loop_of(agency)) ? 0 : agency->calm_naps + 1;
 	if (!is_called || (agency->calm_naps >= CALM_NAPS && visit(agency, false)))
-		enter(agency, WEFT_AGENCY_RESTING, REST_NS);
+		agency->nap_ns = 0;
 	else
-		nap(agency, weft_min(2 * agency->nap_ns + SHORTEST_NAP_NS, GRACE_NS));
+		agency->nap_ns = weft_min(2 * agency->nap_ns + SHORTEST_NAP_NS, LONGEST_NAP_NS);
+	if (agency->state == WEFT_AGENCY_DEFERRING && agency->rest_ns)
+		enter(agency, WEFT_AGENCY_RESTING, weft_clock_ns() + agency->rest_ns);
+	else
+		watch(agency);
+}
+
+/* One long copy can take the program longer than its grace. */
+static bool is_program_at_work(struct weft_agency *agency)
+{
+	return agency->rounds != rounds_of(agency) ||
+	       atomic_load_explicit(&loop_of(agency)->lock.owner_is_inside, memory_order_relaxed);
+}
+
+static void stand_in(struct weft_agency *agency)
+{
+	agency->is_alarmed = false;
+	agency->nap_ns = agency->rest_ns = 0;
+	if (visit(agency, true))
+		watch(agency);
+	else
+		defer(agency, 0);
 }
 
 static void on_time(struct weft_agency *agency)
 {
-	bool has_rested = agency->state == WEFT_AGENCY_RESTING, is_alarmed = agency->is_alarmed;
-
-	agency->is_alarmed = false;
-	if (!has_rested && !is_alarmed &&
-	    agency->rounds != weft_gauge_read(&loop_of(agency)->rounds))
+	if (agency->state == WEFT_AGENCY_RESTING)
+		watch(agency);
+	else if (!agency->is_alarmed && is_program_at_work(agency))
 		stand_by(agency);
-	else if (has_rested || visit(agency, true))
-		enter(agency, WEFT_AGENCY_WATCHING, 0);
 	else
-		nap(agency, 0);
+		stand_in(agency);
 }
 
 static struct weft_agency *earliest(void)
@@ -151,14 +218,12 @@ static void await_events(uint64_t due_ns)
 	struct timespec limit = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
 	struct epoll_event events[EVENTS_PER_WAKE_UP];
 
-	pthread_mutex_unlock(&agent.mutex);
-	/* A mutex is not fair, so even a busy agent steps aside. */
-	if (left_ns)
+	if (left_ns) {
+		pthread_mutex_unlock(&agent.mutex);
 		ppoll(&(struct pollfd){.fd = agent.epoll, .events = POLLIN}, 1,
 		      due_ns == WEFT_NEVER ? NULL : &limit, NULL);
-	else
-		sched_yield();
-	pthread_mutex_lock(&agent.mutex);
+		pthread_mutex_lock(&agent.mutex);
+	}
 	for (int i = epoll_wait(agent.epoll, events, EVENTS_PER_WAKE_UP, 0); i > 0; i--) {
 		char *source = events[i - 1].data.ptr;
 
@@ -171,6 +236,7 @@ static void await_events(uint64_t due_ns)
 
 static void *run(void *unused)
 {
+	weft_thread_favour_latency();
 	pthread_mutex_lock(&agent.mutex);
 	while (!agent.is_dismissed) {
 		struct weft_agency *next = earliest();
@@ -276,9 +342,9 @@ static void strike_off(struct weft_loop *loop)
 
 	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
 	pthread_mutex_lock(&agent.mutex);
+	weft_list_remove(&loop->agency.node);
 	while (agent.attended == loop)
 		pthread_cond_wait(&agent.has_attended, &agent.mutex);
-	weft_list_remove(&loop->agency.node);
 	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->agency.waiter->fd, NULL);
 	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->poller.fd, NULL);
 	epoll_ctl(agent.epoll, EPOLL_CTL_DEL, loop->agency.alarm, NULL);

@@ -106,6 +106,13 @@ static bool keep_if_current(struct weft_lock *lock, pthread_mutex_t *taken)
 	return false;
 }
 
+static WEFT_NOINLINE void wait_for(struct weft_lock *lock, pthread_mutex_t *mutex)
+{
+	lock->waiters++;
+	pthread_mutex_lock(mutex);
+	lock->waiters--;
+}
+
 static void lock_mutex(struct weft_lock *lock)
 {
 	pthread_mutex_t *mutex;
@@ -113,7 +120,8 @@ static void lock_mutex(struct weft_lock *lock)
 	pass_gate(lock);
 	do {
 		mutex = lock->mutex;
-		pthread_mutex_lock(mutex);
+		if (pthread_mutex_trylock(mutex))
+			wait_for(lock, mutex);
 	} while (!keep_if_current(lock, mutex));
 }
 

@@ -85,11 +85,16 @@ void weft_loop_wake_at(struct weft_loop *loop, uint64_t due_ms)
 	loop->timer_due_ms = due_ms;
 }
 
+void weft_loop_wake_by(struct weft_loop *loop, uint64_t due_ms)
+{
+	if (due_ms < loop->timer_due_ms)
+		weft_loop_wake_at(loop, due_ms);
+}
+
 void weft_loop_set(struct weft_loop *loop, struct weft_timer *timer, uint64_t due_ms)
 {
 	weft_timer_set(&loop->timers, timer, due_ms);
-	if (due_ms < loop->timer_due_ms)
-		weft_loop_wake_at(loop, due_ms);
+	weft_loop_wake_by(loop, due_ms);
 }
 
 /* A caller that polls about once an interval would otherwise make a system call every time. */

@@ -41,6 +41,8 @@ static const struct setting table[] = {
 	 "Replace a broken connection, and send again what it has lost"},
 	{"AGENT", WEFT_SETTING_SWITCH, FIELD(agent), "yes", 0,
 	 "Have a thread look after connections while the program does not poll"},
+	{"ASYNC_PROGRESS", WEFT_SETTING_SWITCH, FIELD(async_progress), "yes", 0,
+	 "Have that thread serve transfers that a peer waits for, and wake the peers' for ours"},
 	{"REPEAT_WRITES", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(repeat_writes), "auto", 0,
 	 "Repeat an RMA write that may have landed already, instead of failing it; auto does for an MPI"},
 	{"MAX_CONNECTIONS", WEFT_SETTING_COUNT, FIELD(max_connections), "0", 0,
@@ -276,6 +278,7 @@ int weft_settings_load(struct weft_settings *settings)
 	for (const struct setting *setting = table; setting < table + WEFT_COUNT(table); setting++)
 		if (!load_one(setting, (char *)settings + setting->field))
 			status = -FI_EINVAL;
+	settings->async_progress &= settings->agent;
 	return status;
 }
 

@@ -60,6 +60,7 @@ void weft_request_announce(struct weft_request *request)
 {
 	request->left = request->announced = true;
 	count_announced(request, 1);
+	weft_session_await_peer(request->session);
 	weft_list_remove(&request->pending.node);
 }
 

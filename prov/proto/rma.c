@@ -138,11 +138,14 @@ static void send_long_write(struct weft_rma *rma, struct weft_bulk *bulk)
 
 void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk)
 {
+	struct weft_session *session = rma->request.session;
+
 	rma->request.left = true;
 	if (rma->request.flags & FI_READ)
 		send_long_read(rma);
 	else
 		send_long_write(rma, bulk);
+	weft_session_await_peer(session);
 }
 
 static struct weft_rma *resolve_read(const struct weft_session *session, weft_handle handle)

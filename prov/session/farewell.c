@@ -62,12 +62,9 @@ static void send_last(struct weft_session *session, struct weft_header header,
 void weft_session_hasten(struct weft_session *session)
 {
 	const struct weft_network_ops *network = session->iface->ops->network;
-	enum weft_service service = session->local->service;
 
-	if (network && service != WEFT_DATAGRAM)
-		network->hasten(session->link.lane, service == WEFT_CONNECTED
-							    ? session->stream.port
-							    : session->remote.address.port);
+	if (network && session->local->service != WEFT_DATAGRAM)
+		network->hasten(session->link.lane, weft_session_listening_port(session));
 }
 
 static bool has_yet_to_replay(const struct weft_session *session)

@@ -91,6 +91,24 @@ static inline bool weft_session_is_parking(const struct weft_session *session)
 	return session->farewell.step >= WEFT_FAREWELL_PARK_WANTED;
 }
 
+/* Where the peer takes calls for this session, or 0. */
+static inline uint16_t weft_session_listening_port(const struct weft_session *session)
+{
+	return session->local->service == WEFT_CONNECTED ? session->stream.port
+							 : session->remote.address.port;
+}
+
+/* wake.c. The second is for a lane that has no room: whether only the peer can make some. */
+void weft_session_stop_waiting(struct weft_session *session);
+bool weft_session_is_choked(const struct weft_session *session);
+
+static inline void weft_session_set_backlog(struct weft_session *session, bool has_backlog)
+{
+	if (has_backlog != session->txq.has_backlog)
+		weft_session_add_backlog(session, has_backlog ? 1 : -1);
+	session->txq.has_backlog = has_backlog;
+}
+
 /* session.c */
 void weft_session_enter(struct weft_session *session, enum weft_session_state state);
 

@@ -20,6 +20,7 @@ void weft_sessions_init(struct weft_sessions *sessions)
 {
 	weft_list_init(&sessions->due);
 	weft_list_init(&sessions->ready);
+	weft_list_init(&sessions->awaited);
 	weft_route_table_init(&sessions->routes, &sessions->loop->trimmer);
 }
 
@@ -59,6 +60,11 @@ void weft_session_enter(struct weft_session *session, enum weft_session_state st
 	if (session->state == WEFT_SESSION_EXPIRED) {
 		weft_list_remove(&session->cap_node);
 		session->local->cap.expired_bytes -= session->retained_kib * WEFT_KIB;
+	}
+	if (session->state == WEFT_SESSION_OPEN) {
+		weft_session_stop_waiting(session);
+		weft_session_set_backlog(session, false);
+		session->txq.is_choked = false;
 	}
 	session->state = state;
 	if (weft_session_is_active(session))
@@ -229,6 +235,9 @@ unsigned weft_session_go_up(struct weft_session *session)
 	session->remote.is_provisional = false;
 	weft_link_go_up(&session->link);
 	weft_session_enter(session, WEFT_SESSION_OPEN);
+	/* What is replayed may need an answer. */
+	weft_list_init(&session->link.lane->wait.node);
+	weft_session_await_peer(session);
 	weft_watchdog_stop(&session->watchdog);
 	review_if_over_cap(session);
 	weft_session_wake(session);

@@ -62,6 +62,7 @@ static enum weft_progress send_control(struct weft_session *session, struct weft
 	if (!weft_session_try_send(session, &control->header, control->payload, NULL))
 		return WEFT_NO_ROOM;
 	drop_control(session, pending, WEFT_SUCCESS);
+	weft_session_await_peer(session);
 	return WEFT_DONE;
 }
 
@@ -133,6 +134,18 @@ WEFT_INLINE enum weft_progress flush_queue(struct weft_session *session, enum we
 	return result;
 }
 
+/* What was held up by a choked lane may need an answer as well. */
+static WEFT_NOINLINE void note_backlog(struct weft_session *session, bool has_room,
+				       bool has_backlog)
+{
+	bool was_choked = session->txq.is_choked;
+
+	weft_session_set_backlog(session, has_backlog);
+	session->txq.is_choked = !has_room && weft_session_is_choked(session);
+	if (was_choked || session->txq.is_choked)
+		weft_session_await_peer(session);
+}
+
 void weft_session_flush(struct weft_session *session)
 {
 	struct weft_sessions *sessions = session->local->sessions;
@@ -156,6 +169,9 @@ void weft_session_flush(struct weft_session *session)
 		weft_list_remove(&session->txq.due_node);
 	else
 		weft_list_include(&sessions->due, &session->txq.due_node);
+	bool has_backlog = !room || is_busy || weft_session_oldest(session, WEFT_Q_ORDERED);
+	if (has_backlog || session->txq.has_backlog)
+		note_backlog(session, room, has_backlog);
 	session->fast_lane =
 		room && !weft_session_oldest(session, WEFT_Q_ORDERED) && !session->txq.bars
 			? session->link.lane

@@ -167,9 +167,16 @@ static WEFT_NOINLINE void from_lane(struct weft_lane *lane, size_t limit)
 	weft_lane_receive(lane, limit, on_packet);
 }
 
-static WEFT_NOINLINE void from_nic(weft_nic *nic)
+static WEFT_NOINLINE void rest_from_nic(weft_nic *nic)
 {
 	weft_nic_receive(nic, on_packet, weft_session_on_lane_failure);
+}
+
+/* A short message goes from its completion to the caller's array in this one function. */
+static WEFT_NOINLINE void from_nic(weft_nic *nic)
+{
+	if (weft_nic_receive_packets(nic, on_packet))
+		rest_from_nic(nic);
 }
 
 static struct iovec find_room(void *session, const struct weft_header *header)

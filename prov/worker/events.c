@@ -236,10 +236,19 @@ static void on_connreq(struct weft_endpoint *endpoint, struct weft_connreq *conn
 	weft_source_release(&peer->source);
 }
 
+static void on_woken(struct weft_worker *worker, struct weft_session *session)
+{
+	worker->loop.agency.is_woken = worker->sessions.settings->async_progress;
+	if (session)
+		weft_session_take_arrivals(session);
+	else
+		weft_worker_drain_networks(worker);
+}
+
 static void on_lane_event(struct weft_worker *worker, const struct weft_lane_event *event)
 {
 	if (event->type == WEFT_LANES_WOKEN)
-		weft_worker_drain_networks(worker);
+		on_woken(worker, event->owner);
 	else if (event->type == WEFT_LANE_CONNREQ)
 		on_connreq(weft_local_endpoint(event->owner), event->connreq);
 	else

@@ -65,6 +65,16 @@ static WEFT_NOINLINE void look_for_slack(struct weft_worker *worker)
 		weft_loop_hurry(&worker->loop);
 }
 
+/* What NICs do by themselves needs no processor at the other end. */
+static bool needs_peer(const struct weft_session *session)
+{
+	const struct weft_peer *peer = weft_session_peer(session);
+
+	return peer->sendq.started > peer->sendq.direct || peer->source.bulk.gets ||
+	       peer->source.bulk.offers || peer->rdma.is_fencing ||
+	       (peer->source.credit.stalled && peer->sendq.accepted);
+}
+
 /* All that can fail a connection or set a timer asks for haste, so a quiet pass is brief. */
 WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 {
@@ -77,6 +87,8 @@ WEFT_NOINLINE void weft_worker_control(struct weft_worker *worker)
 	    !weft_list_empty(&loop->due_counters) || (watch = weft_poller_next(&loop->poller)))
 		serve_all(worker, watch);
 	weft_loop_end_control(loop);
+	if (!weft_list_empty(&worker->sessions.awaited))
+		weft_sessions_review_waits(&worker->sessions, needs_peer);
 	if (worker->domain->worker_count > 1)
 		doubt_other_readers(worker);
 	weft_ifaces_sweep(&worker->ifaces, loop->last_control);
@@ -151,7 +163,17 @@ bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subsc
 		weft_subscriptions_notify(&worker->loop.waiters);
 	/* If this finds anything, it ends the subscription again. */
 	weft_worker_progress(worker);
+	weft_sessions_time_waits(&worker->sessions);
 	return weft_list_linked(&subscription->node);
+}
+
+bool weft_worker_stand_in(struct weft_loop *loop)
+{
+	struct weft_worker *worker = WEFT_CONTAINER(loop, struct weft_worker, loop);
+	bool is_busy = weft_worker_poll(worker);
+
+	end_round(worker, is_busy);
+	return is_busy;
 }
 
 /* Unless work waits for it, the agent leaves what has arrived to the program's own polls. */

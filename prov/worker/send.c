@@ -31,8 +31,10 @@ static enum weft_progress progress_send(struct weft_session *session, struct wef
 		return WEFT_WAIT;
 	weft_session_local(session)->stats.credit_stalls += stalled && !credit->stalled;
 	credit->stalled = stalled;
-	if (stalled)
+	if (stalled) {
+		weft_session_await_peer(session);
 		return WEFT_WAIT;
+	}
 	return eager && paid_for ? weft_eager_send(send, credit) : weft_rndv_send(send);
 }
 

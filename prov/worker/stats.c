@@ -105,6 +105,7 @@ void weft_endpoint_add_stats(const struct weft_endpoint *endpoint, struct fi_wef
 	stats->unexpected_peak += own->unexpected_peak;
 	stats->direct_operations += own->direct_operations;
 	stats->key_lookups += own->key_lookups;
+	stats->peer_wakeups += own->peer_wakeups;
 	for (size_t rail = 0; rail < WEFT_MAX_RAILS; rail++) {
 		stats->rails[rail].rdma_bytes += own->rails[rail].rdma_bytes;
 		stats->rails[rail].queue_pairs += own->rails[rail].queue_pairs;

@@ -42,6 +42,7 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 
 	worker->domain = domain;
 	worker->loop.agency.attend = weft_worker_attend;
+	worker->loop.agency.poll = weft_worker_stand_in;
 	worker->loop.agency.is_vigilant = domain->settings.agent;
 	worker->absence_timer.fire = weft_worker_call_absent;
 	worker->sessions = (struct weft_sessions){.loop = &worker->loop,

@@ -361,10 +361,11 @@ const struct weft_transport weft_verbs_transport = {
 	.connections = {bind_address, start_listening, unbind, reject, connect_lane, accept_lane,
 			close_lane},
 	.packets = {weft_verbs_reserve, weft_verbs_commit, nic_arm},
+	.wake = {nic_heard, nic_ask, nic_receipt, nic_wake},
 	.destroy = destroy,
 	.network = &(const struct weft_network_ops){nic_flush, nic_keepalive, nic_hasten, diagnose,
 						    add_use},
-	.nic = &(const struct weft_nic_ops){nic_post, nic_was_accessed, nic_expected_psn, is_called,
-					    tidy, awaits_manager},
+	.nic = &(const struct weft_nic_ops){nic_post, nic_lacks_credit, nic_was_accessed,
+					    nic_expected_psn, is_called, tidy, awaits_manager},
 	.salvage = &sim_salvage_ops,
 };

@@ -211,6 +211,7 @@ int weft_verbs_open(struct weft_backend *backend, WEFT_UNUSED struct weft_poller
 						    .eager_limit = 32 * WEFT_KIB,
 						    .needs_keepalive = true,
 						    .has_get = true,
+						    .wakes = true,
 						    .salvages = true,
 						    .survives_refusal = true,
 						    .max_transfer = 64 * WEFT_KIB,

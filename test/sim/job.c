@@ -42,6 +42,7 @@ static void make_plan(void)
 	plan.has_deaths = one_in(5);
 	plan.has_stops = one_in(3);
 	plan.has_queue_errors = one_in(8);
+	plan.has_async_progress = !one_in(5);
 	if (hosts_have_sockets)
 		plan.fitting = one_in(2)   ? ALL_HAVE_RDMA
 			       : one_in(3) ? SOME_HAVE_RDMA
@@ -51,6 +52,7 @@ static void make_plan(void)
 	      plan.tells_psn);
 	if (one_in(2))
 		set_number("FI_WEFT_JOB_KEY", 1);
+	set_number("FI_WEFT_ASYNC_PROGRESS", plan.has_async_progress);
 	set_number("FI_WEFT_RAILS", plan.rail_count);
 	plan.path_count = one_in(4) ? (unsigned)between(2, 3) : 1;
 	set_number("FI_WEFT_PATHS", plan.path_count);

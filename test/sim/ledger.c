@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ledger.h"
 
+#include "weft/core/cq.h"
+
 #define MOST_OPERATIONS 4096
 #define CONSUMED ((char)0xee)
 
@@ -183,11 +185,31 @@ static bool may_be_lost(const struct operation *operation)
 						 plan.has_little_credit || plan.has_fences));
 }
 
+/* A program that computes has yet to read what its agent has completed. */
+static bool has_free_receive(const struct rank *rank)
+{
+	return rank->receives_pending >
+	       WEFT_CONTAINER(rank->process.cq, struct weft_cq, fid)->count;
+}
+
+/* Only a message that lacks its receive, and what is held behind one, may wait for a program. */
+static void check_async_progress(const struct operation *operation)
+{
+	bool may_wait =
+		operation->kind == SEND ? !has_free_receive(operation->to) : plan.has_little_credit;
+
+	if (operation->from->process.activity == POLLING && !may_wait && !plan.has_fences)
+		CHECK(operation->report, operation,
+		      "waits for the processor of a peer that computes");
+}
+
 void ledger_check_help(void)
 {
 	FOR_OPERATIONS(operation) {
 		if (is_touched_by_death(operation))
 			continue;
+		if (plan.has_async_progress)
+			check_async_progress(operation);
 		/* Over a socket, reads and writes need the target's processor. */
 		if (plan.mix == ONLY_DIRECT && !hosts_have_sockets &&
 		    operation->from->process.activity == POLLING)

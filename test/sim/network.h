@@ -42,12 +42,21 @@ struct weft_verbs {
 		WEFT_PACKET_ALIGNMENT) char staging[sizeof(struct weft_header) + WEFT_SEND_PAYLOAD];
 };
 
+/* A request that carries no packet. */
+enum note {
+	NO_NOTE,
+	KEEPALIVE,
+	QUESTION,
+	RECEIPT,
+};
+
 struct request {
 	struct request *next;
 	struct weft_wr wr;
 	char *copy; /* Of what it carries, either way. */
 	uint32_t key, packets_done;
-	bool is_signalled, is_solicited, is_keepalive;
+	enum note note;
+	bool is_signalled, is_solicited;
 };
 
 enum queue_pair_state {
@@ -72,6 +81,10 @@ struct queue_pair {
 	uint64_t waiting_since_ns, last_use;
 	uint32_t sent, taken, next_psn, expected_psn;
 	int credits, credits_owed;
+
+	const struct request *question; /* Until its receipt has come. */
+	uint32_t receipts;
+	bool owes_receipt;
 
 	struct weft_list arrivals;
 };
@@ -98,6 +111,12 @@ char *host_memory(struct host *host, uint32_t key, uint64_t address, size_t leng
 
 /* nic.c */
 extern const struct weft_salvage_ops sim_salvage_ops;
+
+uint32_t nic_heard(const struct weft_lane *lane);
+void nic_ask(struct weft_lane *lane);
+enum weft_receipt nic_receipt(struct weft_lane *lane);
+void nic_wake(struct weft_lane *lane, uint16_t listening_port);
+bool nic_lacks_credit(const struct weft_lane *lane);
 
 /* If it is set, it is called once, when a lane has delivered a request and has more to deliver. */
 extern void (*ambush)(unsigned from, unsigned to);

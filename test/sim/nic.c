@@ -86,6 +86,17 @@ static void receive_send(struct queue_pair *qp, const struct request *request)
 	give_work(qp, request->is_solicited);
 }
 
+static void receive_note(struct queue_pair *qp, const struct request *request)
+{
+	qp->owes_receipt |= request->note == QUESTION;
+	if (request->note == RECEIPT) {
+		qp->question = NULL;
+		qp->receipts++;
+	}
+	if (request->note != KEEPALIVE || request->is_solicited)
+		give_work(qp, request->is_solicited);
+}
+
 /* A write lands packet by packet. Returns false if the responder refuses it. */
 static bool access_memory(struct queue_pair *responder, struct request *request, uint32_t packets)
 {
@@ -117,7 +128,9 @@ static void deliver(struct queue_pair *qp)
 		queue_pair_stop(qp->peer, true);
 		return;
 	}
-	if (request->wr.type == WEFT_WR_SEND && !request->is_keepalive)
+	if (request->note)
+		receive_note(qp->peer, request);
+	else if (request->wr.type == WEFT_WR_SEND)
 		receive_send(qp->peer, request);
 	else if (request->is_solicited)
 		give_work(qp->peer, true);
@@ -297,6 +310,14 @@ int nic_post(struct weft_lane *lane, const struct weft_wr *wr)
 	return 0;
 }
 
+static struct request *post_note(struct queue_pair *qp, enum note note)
+{
+	nic_flush(qp->lane.iface);
+	struct request *request = post(qp, &(struct weft_wr){0});
+	request->note = note;
+	return request;
+}
+
 void nic_keepalive(struct weft_lane *lane, bool is_awaited)
 {
 	struct queue_pair *qp = queue_pair_of(lane);
@@ -305,7 +326,43 @@ void nic_keepalive(struct weft_lane *lane, bool is_awaited)
 		return;
 	nic_flush(lane->iface);
 	if (qp->state == QP_READY && !qp->unacked)
-		post(qp, &(struct weft_wr){0})->is_keepalive = true;
+		post_note(qp, KEEPALIVE);
+}
+
+uint32_t nic_heard(const struct weft_lane *lane)
+{
+	return queue_pair_of(lane)->taken + queue_pair_of(lane)->receipts;
+}
+
+void nic_ask(struct weft_lane *lane)
+{
+	struct queue_pair *qp = queue_pair_of(lane);
+
+	REQUIRE(!qp->question, "a peer is asked again before it has answered");
+	struct request *question = post_note(qp, QUESTION);
+	question->is_signalled = true;
+	qp->question = question;
+}
+
+enum weft_receipt nic_receipt(struct weft_lane *lane)
+{
+	const struct queue_pair *qp = queue_pair_of(lane);
+
+	if (!qp->question)
+		return WEFT_RECEIPT_GIVEN;
+	return qp->unreaped && (int32_t)(qp->unreaped->wr.psn - qp->question->wr.psn) <= 0
+		       ? WEFT_RECEIPT_NOT_DUE
+		       : WEFT_RECEIPT_DUE;
+}
+
+void nic_wake(struct weft_lane *lane, WEFT_UNUSED uint16_t listening_port)
+{
+	post_note(queue_pair_of(lane), KEEPALIVE)->is_solicited = true;
+}
+
+bool nic_lacks_credit(const struct weft_lane *lane)
+{
+	return queue_pair_of(lane)->credits <= 0;
 }
 
 void nic_hasten(struct weft_lane *lane, WEFT_UNUSED uint16_t listening_port)
@@ -325,6 +382,17 @@ bool nic_arm(struct weft_iface *iface)
 bool weft_verbs_poll(struct weft_verbs *verbs)
 {
 	return !weft_list_empty(&verbs->busy_lanes);
+}
+
+bool weft_verbs_has_work(const struct weft_verbs *verbs)
+{
+	return !weft_list_empty(&verbs->busy_lanes);
+}
+
+const struct weft_header *weft_verbs_next_packet(WEFT_UNUSED struct weft_verbs *verbs,
+						 WEFT_UNUSED struct weft_lane **lane)
+{
+	return NULL;
 }
 
 /* Only a completion shows that the requests before it are done. */
@@ -376,6 +444,9 @@ bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work)
 	while ((qp = WEFT_LIST_FIRST(&verbs->busy_lanes, struct queue_pair, busy_node))) {
 		if (qp->lane.owner && (reap(qp, work) || take_arrival(qp, work)))
 			return true;
+		if (qp->owes_receipt && qp->state == QP_READY)
+			post_note(qp, RECEIPT);
+		qp->owes_receipt = false;
 		weft_list_remove(&qp->busy_node);
 		*work = (struct weft_work){.type = WEFT_WORK_FAILED, .lane = &qp->lane};
 		if (qp->has_failure_to_tell) {
@@ -462,7 +533,7 @@ static bool salvage(const struct weft_lane *lane, struct weft_salvage_cursor *cu
 	uint32_t place = 0;
 
 	for (const struct request *request = qp->unreaped; request; request = request->next) {
-		if (place++ < cursor->done || request->is_keepalive)
+		if (place++ < cursor->done || request->note)
 			continue;
 		cursor->done = place;
 		*wr = request->wr;

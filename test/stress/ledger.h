@@ -102,7 +102,7 @@ enum famine {
 };
 
 struct tally {
-	_Atomic uint64_t operations, failures, cancels, closes, forks, kills;
+	_Atomic uint64_t operations, failures, cancels, closes, forks, kills, wakeups;
 };
 
 struct ledger {

@@ -308,8 +308,9 @@ int main(int argc, char **argv)
 	printf("%u seeds of %u steps on %d ranks agree with the ledger\n", numbers[1], numbers[2],
 	       RANKS);
 	printf("%" PRIu64 " sends and accesses, of which %" PRIu64 " failed and %" PRIu64
-	       " were canceled; %" PRIu64 " closes, %" PRIu64 " forks, %" PRIu64 " kills\n",
+	       " were canceled; %" PRIu64 " closes, %" PRIu64 " forks, %" PRIu64 " kills, %" PRIu64
+	       " wake-ups\n",
 	       tally->operations, tally->failures, tally->cancels, tally->closes, tally->forks,
-	       tally->kills);
+	       tally->kills, tally->wakeups);
 	return 0;
 }

@@ -73,6 +73,13 @@ static void nap(void)
 	usleep(some_pause_us());
 }
 
+/* The rank keeps its processor, so its agent has to take that from it. */
+static void compute(void)
+{
+	for (uint64_t end = now_us() + some_pause_us(); now_us() < end;)
+		continue;
+}
+
 static void upset_something(void)
 {
 	static void (*const upsets[])(void) = {
@@ -93,6 +100,8 @@ static void take_step(void)
 
 	if (!below(20))
 		upset_something();
+	else if (!below(40))
+		compute();
 	else if (!below(12))
 		cancel_something();
 	else if (choose_link(some_rank(), &link))

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Opens, closes and reopens a rank's endpoints and contexts, in each shape. */
 #include <netinet/in.h>
+#include <rdma/fi_ext_weft.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -89,6 +90,16 @@ static void open_reliable(int slot)
 	ledger->cards[self.id].open[slot] = true;
 }
 
+static void count_wakeups(struct fid_ep *ep)
+{
+	struct fi_weft_ops_stats *calls;
+	struct fi_weft_stats stats;
+
+	CHECK(!fi_open_ops(&ep->fid, FI_WEFT_OPS_STATS, 0, (void **)&calls, NULL) &&
+	      !calls->read(ep, &stats, sizeof(stats)));
+	ledger->tally.wakeups += stats.peer_wakeups;
+}
+
 void close_endpoint(int slot)
 {
 	struct slot *closed = &self.slots[slot];
@@ -96,8 +107,10 @@ void close_endpoint(int slot)
 
 	begin_closing(own(slot), WHOLE);
 	closed->ep = closed->tx = closed->rx = NULL;
-	if (ep)
+	if (ep) {
+		count_wakeups(ep);
 		close_with_operations(ep);
+	}
 	end_closing(own(slot), WHOLE);
 }
 

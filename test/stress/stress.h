@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * A seeded stress test. Ranks are processes that mix every operation and size. They cancel, close,
- * reopen and fork as they go, while their parent stops, kills and restarts them. Every result is
- * held against the ledger.
+ * reopen, fork and stop polling as they go, while their parent stops, kills and restarts them.
+ * Every result is held against the ledger.
  */
 #ifndef WEFT_TEST_STRESS_STRESS_H
 #define WEFT_TEST_STRESS_STRESS_H

@@ -31,8 +31,10 @@ const struct test tests[] = {
 	 TAKES_SIZES | TAKES_RANKS | TAKES_COUNT, "8", 8, 0},
 	{"addresses", "the memory and time that an inserted address takes", test_addresses,
 	 TAKES_COUNT, "8", 1, 100000},
+	{"endpoints", "a message that goes round many endpoints of one domain", test_endpoints,
+	 TAKES_DURATION | TAKES_COUNT, "8", 1, 300},
 	{"step", "single messages without spinning, for counting instructions", test_step,
-	 TAKES_SIZES | TAKES_COUNT, "8", 1, 200},
+	 TAKES_SIZES | TAKES_COUNT | TAKES_PEERS, "8", 1, 200},
 	{"step-read", "the same for RMA reads", test_step_read,
 	 TAKES_SIZES | TAKES_COUNT | NEEDS_RMA, "8", 1, 200},
 };

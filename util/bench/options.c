@@ -26,7 +26,8 @@ static const char help[] =
 	"      --unexpected        match: the messages arrive before their receives\n"
 	"      --masked            match: receives ignore a tag bit, as Open MPI's do\n"
 	"      --count N           addresses to insert (100000), messages to step through (200),\n"
-	"                          all-to-alls of each size (1), or threads (2)\n"
+	"                          all-to-alls of each size (1), threads (2), or endpoints (300)\n"
+	"      --peers N           step: so many endpoints send in turn\n"
 	"  -c, --cpus LIST         pin ranks to these in turn, such as 0,2 or 0-3 (default: all)\n"
 	"  -g, --gpu N             keep this host's buffers on that CUDA device\n"
 	"  -l, --listen HOST:PORT  serve one run of --connect, which chooses the test\n"
@@ -44,6 +45,7 @@ enum {
 	UNEXPECTED,
 	MASKED,
 	ITEM_COUNT,
+	PEERS,
 	TIMEOUT
 };
 
@@ -61,6 +63,7 @@ static const struct option long_options[] = {
 	{"unexpected", no_argument, NULL, UNEXPECTED},
 	{"masked", no_argument, NULL, MASKED},
 	{"count", required_argument, NULL, ITEM_COUNT},
+	{"peers", required_argument, NULL, PEERS},
 	{"cpus", required_argument, NULL, 'c'},
 	{"gpu", required_argument, NULL, 'g'},
 	{"listen", required_argument, NULL, 'l'},
@@ -107,6 +110,9 @@ static unsigned set_in_plan(struct plan *plan, int option, const char *value)
 	case IDLE:
 		plan->idle = value_number("--idle", value);
 		return TAKES_IDLE;
+	case PEERS:
+		plan->peers = value_number("--peers", value);
+		return TAKES_PEERS;
 	case DEPTHS:
 		value_numbers("--depths", value, &plan->depths);
 		return TAKES_DEPTHS;
@@ -219,6 +225,7 @@ static void set_defaults(struct plan *plan, const char *name)
 	plan->duration_ns = value_duration("--duration", "250ms");
 	plan->window = test->features & TAKES_WINDOW ? 64 : 1;
 	plan->ranks = test->ranks;
+	plan->peers = 1;
 	plan->count = test->count ? test->count : 1;
 }
 
@@ -263,6 +270,7 @@ void plan_validate(const struct plan *plan)
 	require_each("a depth", &plan->depths, 1, 1 << 20);
 	require_range("--window", plan->window, 1, 1 << 16);
 	require_range("--count", plan->count, 1, test->features & NEEDS_THREADS ? 256 : 1 << 23);
+	require_range("--peers", plan->peers, 1, 1 << 14);
 	require_range("--idle", plan->idle, 0, test->features & TAKES_IDLE ? 1 << 14 : 0);
 	if (test->features & TAKES_RANKS)
 		require_range("--ranks", plan->ranks, 2, 1024);

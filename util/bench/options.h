@@ -30,7 +30,7 @@ struct place {
 struct plan {
 	uint64_t test;
 	struct list sizes, depths;
-	uint64_t duration_ns, ranks, window, idle, count;
+	uint64_t duration_ns, ranks, window, idle, count, peers;
 	uint64_t more, unexpected, masked, fresh;
 };
 

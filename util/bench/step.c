@@ -4,12 +4,14 @@
  * The instructions inside the functions named counted_*, which hold one libfabric call each, are
  * then the cost of one.
  */
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "tests.h"
 
 enum {
 	WARM_UP_MESSAGES = 256,
+	WARM_UP_ROUNDS = 32,
 	WARM_UP_BYTES = 4 << 20,
 	/* Long enough for an emulated device to finish, so that no poll only waits. */
 	PAUSE_US = 1000,
@@ -120,18 +122,23 @@ static size_t step_one_message(const struct pair *pair)
 	return polls;
 }
 
-static void step_messages(struct bench *bench, const struct pair *pair, size_t size)
+/* Each pair has its turn. A pair's flow control needs some rounds to settle. */
+static void step_messages(struct bench *bench, const struct pair *pairs, size_t size)
 {
-	size_t count = bench->plan->count, polls = 0;
+	size_t count = bench->plan->count, peers = bench->plan->peers, polls = 0;
+	size_t warm_up = clamp(WARM_UP_ROUNDS * peers, WARM_UP_MESSAGES, SIZE_MAX);
 
-	for (size_t i = 0; i < WARM_UP_MESSAGES && i * size <= WARM_UP_BYTES; i++) {
+	for (size_t i = 0; i < warm_up && i * size <= WARM_UP_BYTES; i++) {
+		const struct pair *pair = &pairs[i % peers];
+
+		pair->receiver->companion = pair->sender;
 		payload_renew(pair->payload, 0, size, 1);
 		post(pair);
 		finish(pair);
 	}
 	for (size_t i = 0; i < count; i++) {
-		payload_renew(pair->payload, 0, size, 1);
-		polls += step_one_message(pair);
+		payload_renew(pairs->payload, 0, size, 1);
+		polls += step_one_message(&pairs[i % peers]);
 	}
 
 	struct figure row[] = {
@@ -143,26 +150,42 @@ static void step_messages(struct bench *bench, const struct pair *pair, size_t s
 	report_row(&bench->report, row, COUNT(row));
 }
 
+static void introduce(struct pair *pair)
+{
+	struct name name = node_name(pair->sender);
+
+	node_insert(pair->receiver, &name);
+	name = node_name(pair->receiver);
+	pair->destination = node_insert(pair->sender, &name);
+	pair->sender->companion = pair->receiver;
+}
+
+/* The first sender is the rank's own node, and the others share its domain. */
 static void step(struct bench *bench, bool reads)
 {
 	struct payload *payload = &bench->payload;
-	struct node receiver;
-	struct pair pair = {
-		.sender = &bench->node, .receiver = &receiver, .payload = payload, .reads = reads};
-	struct name name = node_name(pair.sender);
+	size_t peers = bench->plan->peers;
+	struct node receiver, *others = allocate(peers, sizeof(*others));
+	struct pair *pairs = allocate(peers, sizeof(*pairs));
 
 	node_open(&receiver, bench->node.info, &bench->team, 1);
-	pair.remote =
+	struct remote remote =
 		node_offer_memory(&receiver, payload->memory, payload->lanes * payload->lane_size);
-	node_insert(&receiver, &name);
-	name = node_name(&receiver);
-	pair.destination = node_insert(pair.sender, &name);
-	pair.sender->companion = &receiver;
-	receiver.companion = pair.sender;
+	for (size_t i = 0; i < peers; i++) {
+		if (i)
+			node_open_beside(&others[i], &bench->node, 1);
+		pairs[i] = (struct pair){
+			i ? &others[i] : &bench->node, &receiver, 0, payload, reads, remote};
+		introduce(&pairs[i]);
+	}
 	for (size_t i = 0; i < bench->plan->sizes.length; i++)
-		step_messages(bench, &pair, bench->plan->sizes.items[i]);
-	pair.sender->companion = NULL;
+		step_messages(bench, pairs, bench->plan->sizes.items[i]);
+	bench->node.companion = NULL;
 	node_close(&receiver);
+	for (size_t i = 1; i < peers; i++)
+		node_close(&others[i]);
+	free(others);
+	free(pairs);
 }
 
 void test_step(struct bench *bench)

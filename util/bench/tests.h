@@ -32,6 +32,7 @@ enum feature {
 	TAKES_FRESH = 1 << 8,
 	NEEDS_RMA = 1 << 9,
 	NEEDS_THREADS = 1 << 10,
+	TAKES_PEERS = 1 << 11,
 };
 
 struct test {
@@ -79,6 +80,7 @@ void test_read(struct bench *bench);
 void test_first_message(struct bench *bench);
 void test_memory(struct bench *bench);
 void test_addresses(struct bench *bench);
+void test_endpoints(struct bench *bench);
 void test_step(struct bench *bench);
 void test_step_read(struct bench *bench);
 

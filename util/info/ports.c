@@ -105,7 +105,8 @@ static int probe(const struct weft_port *port, const struct weft_settings *setti
 static void report_self_test(const struct weft_port *port, const struct weft_findings *findings)
 {
 	static const char *const names[WEFT_ABILITIES] = {
-		"message", "read", "write", "empty_write", "wake_up", "chosen_address"};
+		"message", "read",	     "write",	      "empty_write",
+		"wake_up", "chosen_address", "extended_send", "extended_poll"};
 	static const char *const outcomes[] = {
 		[WEFT_UNTRIED] = "not tried", [WEFT_WORKS] = "works", [WEFT_FAILS] = "fails"};
 

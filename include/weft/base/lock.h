@@ -24,6 +24,7 @@ struct weft_lock {
 	atomic_bool owner_is_inside;
 	bool is_held_by_mutex;
 	atomic_uchar detours;
+	atomic_uint waiters; /* For the mutex. */
 	/* Its own, until the worker comes to share a queue or a counter with another. */
 	pthread_mutex_t *_Atomic mutex;
 	pthread_mutex_t own_mutex;
@@ -80,6 +81,11 @@ WEFT_INLINE void weft_lock_release(struct weft_lock *lock)
 static inline void weft_lock_unbias(struct weft_lock *lock)
 {
 	lock->detours |= WEFT_DETOUR_UNBIASED;
+}
+
+static inline bool weft_lock_is_wanted(const struct weft_lock *lock)
+{
+	return atomic_load_explicit(&lock->waiters, memory_order_relaxed);
 }
 
 static inline bool weft_lock_is_biased(const struct weft_lock *lock)

@@ -29,9 +29,9 @@ WEFT_INLINE void weft_gauge_add(struct weft_gauge *gauge, int64_t amount)
 }
 
 enum weft_agency_state {
-	WEFT_AGENCY_WATCHING, /* For any event. */
-	WEFT_AGENCY_NAPPING, /* It then serves the loop, unless the program has polled. */
-	WEFT_AGENCY_RESTING, /* The program polls, so only a summons is watched for. */
+	WEFT_AGENCY_WATCHING, /* For any event. While work waits, it also looks in now and then. */
+	WEFT_AGENCY_DEFERRING, /* To the program. Unless that polls, it then serves the event. */
+	WEFT_AGENCY_RESTING, /* The program takes a flood of events, so only a summons counts. */
 };
 
 struct weft_loop;
@@ -40,7 +40,10 @@ struct weft_loop;
 struct weft_agency {
 	/* Serves the loop, under its lock. Returns true if the agent may then sleep. */
 	bool (*attend)(struct weft_loop *loop);
+	/* Makes a round of progress, likewise. Returns true if anything came. */
+	bool (*poll)(struct weft_loop *loop);
 	bool has_joined;
+	bool is_woken; /* A peer waits, and may have more for us in a moment. */
 	bool is_vigilant; /* It also comes for the events of connections. */
 	atomic_bool is_permanent, is_summoned;
 	struct weft_waitq waitq;
@@ -56,7 +59,9 @@ struct weft_agency {
 	bool is_alarmed;
 	enum weft_agency_state state;
 	struct weft_list node;
-	uint64_t due_ns, nap_ns, rounds;
+	uint64_t due_ns, watching_since_ns;
+	uint64_t nap_ns, rest_ns; /* The first is 0 unless it looks in. */
+	uint64_t rounds, rounds_at_visit; /* The loop's: at the last change of state, and visit. */
 	unsigned calm_naps;
 };
 
@@ -87,8 +92,17 @@ void weft_loop_close(struct weft_loop *loop);
 /* Something has started that control must follow up soon, and that waiters have not armed for. */
 void weft_loop_hurry(struct weft_loop *loop);
 
-/* Sets one of its timers. The second has a control pass come then, and none for a timer before. */
+/* Has the next control pass come within so many ticks of the last, if the program spins. */
+static inline void weft_loop_pace(struct weft_loop *loop, uint64_t interval)
+{
+	loop->control_interval = weft_min(loop->control_interval, interval);
+}
+
+/* Has a control pass come by then, and with the second also fire a timer. */
+void weft_loop_wake_by(struct weft_loop *loop, uint64_t due_ms);
 void weft_loop_set(struct weft_loop *loop, struct weft_timer *timer, uint64_t due_ms);
+
+/* Has a control pass come then, and none for a timer before. */
 void weft_loop_wake_at(struct weft_loop *loop, uint64_t due_ms);
 
 /* Ends a round of progress, and says whether a control pass is due. */

@@ -46,7 +46,7 @@ struct weft_settings {
 	size_t timeout_ms;
 	size_t linger_ms;
 	size_t reconnect;
-	size_t agent;
+	size_t agent, async_progress;
 	size_t repeat_writes; /* 0 or 1, or WEFT_AUTO until a domain knows its client. */
 	size_t max_connections; /* 0 leaves it to the transport. */
 	size_t unexpected_limit;

@@ -69,7 +69,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 10
+#define WEFT_WIRE_VERSION 11
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */

@@ -171,6 +171,8 @@ static inline void weft_request_send_off(struct weft_request *request, enum weft
 {
 	request->left = request->sent_off = true;
 	weft_session_enqueue(request->session, queue, &request->pending);
+	if (queue == WEFT_Q_UNACKED || !weft_session_iface(request->session)->ops->nic)
+		weft_session_await_peer(request->session);
 }
 
 static inline struct weft_request *weft_request_of(struct weft_pending *pending)

@@ -9,6 +9,7 @@
 struct weft_sessions {
 	struct weft_list due; /* They have something to send at the end of this round. */
 	struct weft_list ready; /* They wait for weft_session_advance. */
+	struct weft_list awaited; /* The lanes whose peers may need waking. */
 
 	struct weft_loop *loop;
 	struct weft_ifaces *ifaces;

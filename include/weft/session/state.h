@@ -72,8 +72,10 @@ struct weft_txq {
 	struct weft_list queues[WEFT_QUEUE_COUNT];
 	struct weft_list due_node;
 	uint32_t unflushed; /* What closing must wait for: injects, and control packets. */
-	uint32_t bars : 31; /* The reasons why nothing may pass the queue. */
+	uint32_t bars : 29; /* The reasons why nothing may pass the queue. */
 	uint32_t defers : 1; /* The peer may have left, so new operations are kept apart. */
+	uint32_t has_backlog : 1; /* The last flush has left work that needs another. */
+	uint32_t is_choked : 1; /* It has found the lane full, and only the peer can make room. */
 };
 
 /* The other end. */

@@ -2,8 +2,7 @@
 /* A session's transmit queue, and the ways to put a packet on its lane. */
 #pragma once
 
-#include "weft/base/agent.h"
-#include "weft/session/session.h"
+#include "weft/session/wake.h"
 
 enum weft_progress {
 	WEFT_DONE, /* The work has left its queue. */

@@ -148,7 +148,19 @@ WEFT_INLINE void weft_nic_deliver(const struct weft_work *work, weft_packet_fn *
 				 (char *)work->bytes.iov_base + work->bytes.iov_len);
 }
 
-/* Takes what a poll of the NIC has found for all its lanes. */
+/* Takes the lone packets that a poll of the NIC has found first. True if there is other work. */
+WEFT_INLINE bool weft_nic_receive_packets(struct weft_verbs *nic, weft_packet_fn *on_packet)
+{
+	const struct weft_header *header;
+	struct weft_lane *lane;
+
+	while ((header = weft_verbs_next_packet(nic, &lane)))
+		if (weft_unlikely(!on_packet(lane->owner, WEFT_OVER_VERBS, header, header + 1)))
+			weft_verbs_stall(lane, header, (const char *)(header + 1) + header->length);
+	return weft_verbs_has_work(nic);
+}
+
+/* Takes all the rest that it has found. */
 WEFT_INLINE void weft_nic_receive(struct weft_verbs *nic, weft_packet_fn *on_packet,
 				  void (*on_failure)(struct weft_lane *lane))
 {

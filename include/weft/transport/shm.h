@@ -8,10 +8,6 @@
 #include "weft/transport/shm_fill.h"
 #include "weft/transport/shm_ring.h"
 
-/* A doorbell is one shared word. Lanes share its low bits; the top one says that we sleep. */
-#define WEFT_DOORBELL_BITS 63
-#define WEFT_DOORBELL_ASLEEP ((uint64_t)1 << WEFT_DOORBELL_BITS)
-
 #define WEFT_SWEEP_INTERVAL_NS 10000000
 
 /* The iface. Each worker has one. */
@@ -28,7 +24,9 @@ struct weft_shm {
 	struct weft_arena arena;
 	struct weft_list closed_lanes; /* Their readers may still need chunks. */
 	unsigned next_bit;
-	struct weft_list lanes_by_bit[WEFT_DOORBELL_BITS];
+	size_t lane_count, active_count;
+	struct weft_list lanes_by_bit[WEFT_DOORBELL_BITS]; /* Those with key 0. */
+	struct weft_list (*lanes_by_key)[WEFT_DOORBELL_KEYS]; /* NULL until any has another. */
 
 	bool owes_membarrier; /* A producer may have skipped the doorbell since the last one. */
 	uint64_t last_sweep; /* In ticks. */
@@ -44,12 +42,12 @@ struct weft_shm_lane {
 	struct weft_ring_writer out;
 
 	struct weft_list bit_node, closed_node;
-	unsigned bit;
+	uint8_t bit, key, peer_bit, peer_key;
 	uint32_t slots_when_active, slots_at_sweep;
+	uint32_t written_at_question;
 	bool polled; /* What we have told the producer. */
 
 	struct weft_shm_segment *peer_segment; /* NULL until the lane is up. */
-	uint64_t peer_doorbell_mask;
 	bool peer_has_membarrier;
 
 	struct weft_watch watch;

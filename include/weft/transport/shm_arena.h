@@ -20,10 +20,19 @@
 #define WEFT_ARENA_SHORT_LAP 8
 #define WEFT_ARENA_LONG_PAYLOAD (8 * WEFT_KIB)
 
+/* A doorbell is one word. Lanes share its low bits; the top one says that we sleep. */
+#define WEFT_DOORBELL_BITS 63
+#define WEFT_DOORBELL_ASLEEP ((uint64_t)1 << WEFT_DOORBELL_BITS)
+
+/* Once lanes must share a bit, a further word for it has a *key* for each. Key 0 is never rung. */
+#define WEFT_DOORBELL_KEYS 64
+
 /* What a worker shares with all its local peers. */
 struct weft_shm_segment {
 	uint8_t chunks[WEFT_ARENA_CHUNKS][WEFT_CHUNK_SIZE];
 	_Atomic uint64_t doorbell;
+	alignas(2 * WEFT_CACHE_LINE) _Atomic uint32_t is_copying; /* So it is silent, but polls. */
+	alignas(2 * WEFT_CACHE_LINE) _Atomic uint64_t doorbell_keys[WEFT_DOORBELL_BITS];
 };
 
 struct weft_ring_writer;

@@ -26,6 +26,7 @@ struct weft_caps {
 	bool commit_delivers;
 	bool needs_keepalive; /* Nothing tells us when the peer's host falls silent. */
 	bool has_get;
+	bool wakes; /* It can wake a peer's agent. */
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
 	bool survives_refusal; /* It tells which request was refused, and salvages the rest. */
 	size_t max_transfer; /* Of one request to a NIC. */
@@ -57,6 +58,21 @@ enum weft_get_method {
 	WEFT_GET_BY_STREAM,
 };
 
+/* How far a lane's owner has come with a peer that it waits for; see session/wake.c. */
+enum weft_wait_step {
+	WEFT_WAIT_UNASKED,
+	WEFT_WAIT_ASKED,
+	WEFT_WAIT_WOKEN,
+};
+
+struct weft_peer_wait {
+	bool is_renewed; /* More has been sent that needs an answer, since the last question. */
+	enum weft_wait_step step : 8;
+	uint32_t heard;
+	uint64_t since_ns; /* Of the silence, or 0 until the first review. */
+	struct weft_list node;
+};
+
 struct weft_lane {
 	enum weft_transport_id transport; /* For the fast path's switch, and for statistics. */
 	bool is_loop; /* From an endpoint to itself. */
@@ -69,6 +85,8 @@ struct weft_lane {
 	uint8_t remote_rail;
 	const struct weft_nic_address *flush_address;
 	size_t in_flight, moved; /* In bytes. The owner may reduce the second. */
+
+	struct weft_peer_wait wait; /* The owner's. */
 };
 
 /* Whose calls a listener takes, where the network leaves a choice. */
@@ -137,7 +155,9 @@ enum weft_lane_event_type {
 	WEFT_LANE_CONNREQ, /* `connreq` has come to the listener of `owner`. */
 	WEFT_LANE_UP, /* The lane may send. The active side gets the reply in `private_data`. */
 	WEFT_LANE_DOWN, /* The lane is over, or was rejected, perhaps with `private_data`. */
-	WEFT_LANES_WOKEN, /* A poll may find what cannot wait, such as a break. It has no owner. */
+	/* A poll may find what cannot wait, such as a break: on the lane of `owner`, or any
+	 * network. */
+	WEFT_LANES_WOKEN,
 };
 
 /* What the watches of a transport's descriptors fill in. */
@@ -264,6 +284,24 @@ struct weft_packet_ops {
 	bool (*arm)(struct weft_iface *iface);
 };
 
+enum weft_receipt {
+	WEFT_RECEIPT_NOT_DUE, /* Even a peer that polls could not have given it yet. */
+	WEFT_RECEIPT_DUE,
+	WEFT_RECEIPT_GIVEN,
+};
+
+/* For a peer that may not be polling. */
+struct weft_wake_ops {
+	/* A count that changes whenever the peer is seen to be at work on the lane. */
+	uint32_t (*heard)(const struct weft_lane *lane);
+	/* Asks for a receipt of all that has been sent. The last one has been given by then. */
+	void (*ask)(struct weft_lane *lane);
+	enum weft_receipt (*receipt)(struct weft_lane *lane);
+	/* Gives the peer an event. That may take a call to the port at which it listens, unless 0.
+	 */
+	void (*wake)(struct weft_lane *lane, uint16_t listening_port);
+};
+
 /* Where the two processors do all the work. */
 struct weft_shared_memory_ops {
 	/* Copies a whole payload into a packet's room faster than memcpy would. */
@@ -310,6 +348,8 @@ struct weft_nic_ops {
 	 * Returns -FI_EAGAIN without room, and -FI_ENOKEY if this rail cannot do it.
 	 */
 	int (*post)(struct weft_lane *lane, const struct weft_wr *wr);
+	/* Whether it is the peer's processor that must make room, and not only the NICs. */
+	bool (*lacks_credit)(const struct weft_lane *lane);
 	/* Whether the peer has read or written since we last asked. That then counts as a use. */
 	bool (*was_accessed)(struct weft_lane *lane);
 	/* The number of the packet that a stopped lane would have taken next, if that is known. */
@@ -364,6 +404,7 @@ struct weft_ud_setup_ops {
 struct weft_transport {
 	struct weft_connection_ops connections;
 	struct weft_packet_ops packets;
+	struct weft_wake_ops wake;
 	void (*destroy)(struct weft_iface *iface);
 
 	const struct weft_shared_memory_ops *shared_memory;

@@ -24,6 +24,8 @@ enum weft_ability {
 	WEFT_CAN_WRITE_NOTHING, /* Without a key, for a keepalive. iWARP does not need it. */
 	WEFT_CAN_WAKE, /* A solicited send raises an event. It is tried only on iWARP. */
 	WEFT_CAN_ALIAS, /* A registration has the address that it is given. */
+	WEFT_CAN_EXTEND_SENDS, /* By ibv_wr_send, and in a thread domain if it has those. */
+	WEFT_CAN_EXTEND_POLLS, /* By ibv_start_poll. */
 	WEFT_ABILITIES,
 };
 
@@ -77,8 +79,13 @@ struct weft_work {
 
 /* If a poll is true, take all work and then recycle. The bytes received stay valid until then. */
 bool weft_verbs_poll(struct weft_verbs *verbs);
+bool weft_verbs_has_work(const struct weft_verbs *verbs);
 bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work);
 void weft_verbs_recycle(struct weft_verbs *verbs);
+
+/* Takes the next work if it is one whole packet for an open lane. Otherwise it is NULL, and does
+ * nothing. */
+const struct weft_header *weft_verbs_next_packet(struct weft_verbs *verbs, struct weft_lane **lane);
 
 /* Keeps this part of the bytes that were just received, and all that follows, for the next poll. */
 void weft_verbs_stall(struct weft_lane *lane, const void *start, const void *end);

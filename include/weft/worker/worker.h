@@ -39,8 +39,9 @@ void weft_worker_control(struct weft_worker *worker);
  */
 bool weft_worker_arm(struct weft_worker *worker, struct weft_subscription *subscription);
 
-/* What the agent does for a program that does not poll. */
+/* What the agent does for a program that does not poll; see struct weft_agency. */
 bool weft_worker_attend(struct weft_loop *loop);
+bool weft_worker_stand_in(struct weft_loop *loop);
 
 /* trigger.c. Starts the operations whose counters have reached their thresholds. */
 void weft_worker_fire_triggers(struct weft_worker *worker);

@@ -51,6 +51,8 @@ static void finish(struct weft_session *session, struct weft_pending *pending,
 		weft_bucket_tuner_record(weft_session_lane(get->session)->copy_tuner,
 					 get->streaming ? WEFT_GET_BY_STREAM : WEFT_GET_BY_COPY,
 					 get->length, get->timed_from, weft_clock_ticks());
+	if (get->mrs.count)
+		weft_session_add_backlog(session, -1);
 	weft_mrs_release(&get->mrs);
 	weft_index_remove(&get->by_offer);
 	get->bulk->gets--;
@@ -68,6 +70,7 @@ static void send_cts(struct weft_bulk_get *get, uint64_t wanted)
 
 	get->streaming = true;
 	weft_session_control(get->session, &header, &wanted);
+	weft_session_await_peer(get->session);
 }
 
 /* A NIC reads a revoked buffer as well as any. An empty stream shows that it was still valid. */
@@ -217,6 +220,8 @@ static void choose_method(struct weft_bulk_get *get, const struct weft_descs *de
 		copy_or_invite(get);
 	} else if (direct && weft_mrs_acquire(&get->mrs, caps->backend, get->buffer, get->length,
 					      descs, WEFT_ACCESS_LOCAL_WRITE, WEFT_STAGE)) {
+		/* The sender waits for an ATS, which only a poll of ours can send. */
+		weft_session_add_backlog(session, 1);
 		weft_session_enqueue(session, WEFT_Q_GET, &get->pending);
 		weft_session_start(session);
 	} else {

@@ -51,6 +51,7 @@ static void send_cancel(struct weft_bulk_send *send, enum weft_cause cause)
 				     .second = weft_wire_encode_refusal(cause)};
 
 	weft_session_control(send->session, &header, NULL);
+	weft_session_await_peer(send->session);
 }
 
 void weft_bulk_ask_back(struct weft_bulk_send *send)
@@ -122,6 +123,7 @@ static enum weft_progress end_stream(struct weft_bulk_send *send)
 {
 	send->streaming = false;
 	weft_session_enqueue(send->session, WEFT_Q_OUTSTANDING, &send->pending);
+	weft_session_await_peer(send->session);
 	return WEFT_DONE;
 }
 
@@ -264,12 +266,13 @@ bool weft_bulk_on_cts(struct weft_session *session, const struct weft_header *he
 		return true;
 	if (wanted > send->buffer->length)
 		return false;
-	if (wanted)
+	if (wanted) {
 		start_stream(send, header->second, wanted);
-	else
-		weft_session_control(
-			session, &(struct weft_header){.type = WEFT_DATA, .first = header->second},
-			NULL);
+		return true;
+	}
+	weft_session_control(
+		session, &(struct weft_header){.type = WEFT_DATA, .first = header->second}, NULL);
+	weft_session_await_peer(session);
 	return true;
 }
 

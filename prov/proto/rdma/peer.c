@@ -101,6 +101,7 @@ bool weft_rdma_messages_have_arrived(struct weft_session *session, struct weft_r
 		weft_session_control(
 			session, &(struct weft_header){.type = WEFT_FENCE, .word = FENCE_QUESTION},
 			NULL);
+		weft_session_await_peer(session);
 	}
 	return !peer->is_fencing;
 }

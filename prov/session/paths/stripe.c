@@ -238,9 +238,12 @@ static void tell_peer(struct weft_session *session, uint32_t number, bool wants_
 		.type = WEFT_STRIPE_DOWN, .word = number, .first = wants_answer, .second = psn};
 
 	/* Writes wait for the answer, and their target may be computing. */
-	if (wants_answer && weft_session_may_send(session))
+	if (wants_answer && weft_session_may_send(session) &&
+	    !weft_session_settings(session)->async_progress)
 		weft_session_hasten(session);
 	weft_session_control(session, &header, NULL);
+	if (wants_answer)
+		weft_session_await_peer(session);
 }
 
 /* A lane that is closing takes no more work, and leaves that to its successor. */

@@ -92,6 +92,11 @@ static int get_from_device(struct weft_shm_lane *lane, const struct weft_rdma *r
 	return buffers_are_in_doubt(lane) ? -FI_ESHUTDOWN : status;
 }
 
+static void show_copying(const struct weft_shm_lane *lane, bool is_copying)
+{
+	atomic_store_explicit(&lane->shm->segment->is_copying, is_copying, memory_order_relaxed);
+}
+
 int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t offset)
 {
 	struct weft_shm_lane *lane = weft_shm_lane(generic);
@@ -107,7 +112,9 @@ int weft_shm_get(struct weft_lane *generic, const struct weft_rdma *rdma, size_t
 		copy_within_process(&here, &there);
 		return 0;
 	}
+	show_copying(lane, true);
 	bool copied = copy_across(lane, &here, &there);
+	show_copying(lane, false);
 	if (buffers_are_in_doubt(lane))
 		return -FI_ESHUTDOWN;
 	if (copied)

@@ -25,6 +25,7 @@ int weft_shm_open(struct weft_shm *shm, struct weft_loop *loop,
 		.push_limit = 256 * WEFT_KIB,
 		.max_reply = weft_min(WEFT_RING_MAX_PAYLOAD, WEFT_LONGEST_REPLY),
 		.commit_delivers = true,
+		.wakes = true,
 		.has_get = settings->shm_direct_copy};
 	weft_list_init(&shm->active);
 	for (size_t bit = 0; bit < WEFT_DOORBELL_BITS; bit++)
@@ -49,6 +50,7 @@ static void destroy(struct weft_iface *iface)
 		return;
 	WEFT_FOREACH(struct weft_shm_lane, lane, &shm->closed_lanes, closed_node)
 		weft_shm_lane_free(lane);
+	free(shm->lanes_by_key);
 	weft_arena_destroy(&shm->arena);
 	weft_segment_unmap(shm->segment, sizeof(*shm->segment));
 	weft_fd_close(shm->segment_fd);
@@ -120,6 +122,7 @@ const struct weft_transport weft_shm_transport = {
 			.accept = weft_shm_accept,
 			.close = weft_shm_close},
 	.packets = {.reserve = reserve, .commit = commit, .arm = weft_shm_arm},
+	.wake = {weft_shm_heard, weft_shm_ask, weft_shm_receipt, weft_shm_wake},
 	.destroy = destroy,
 	.shared_memory = &shared_memory_ops,
 };

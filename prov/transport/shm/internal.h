@@ -17,19 +17,29 @@ void weft_segment_unmap(void *mapping, size_t size);
 /* Gives the whole pages in a range back to the kernel. They then read as zeros, for all. */
 void weft_segment_release(void *start, size_t size);
 
-#define WEFT_HANDSHAKE_MAGIC 0x336d6877 /* "whm3": it changes with the layout of the rings. */
+#define WEFT_HANDSHAKE_MAGIC 0x346d6877 /* "whm4": it changes with the layout of the rings. */
 
-/* The one message that each side sends over the socket. All that follow only wake a waiter. */
+/* The one message that each side sends over the socket. All that follow are single bytes. */
 struct weft_handshake {
 	uint32_t magic;
 	uint8_t accepted; /* In a reply. */
 	uint8_t doorbell_bit;
-	uint8_t has_membarrier;
+	uint8_t doorbell_key : 7, has_membarrier : 1;
 	uint8_t private_data_length;
 	uint64_t token, token_address;
 	struct weft_address from, to;
 	uint8_t private_data[WEFT_PRIVATE_DATA_MAX];
 };
+
+enum weft_wake_byte {
+	WEFT_BYTE_FOR_SLEEPER,
+	WEFT_BYTE_FOR_AGENT,
+};
+
+static inline void weft_shm_send_byte(const struct weft_shm_lane *lane, enum weft_wake_byte byte)
+{
+	send(lane->wake_socket, &(char){(char)byte}, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
 
 /* A request carries both descriptors, an acceptance only the worker's, and a rejection none. */
 enum {
@@ -92,8 +102,14 @@ int weft_shm_get(struct weft_lane *lane, const struct weft_rdma *rdma, size_t of
 void weft_shm_revoke(struct weft_lane *lane);
 void weft_shm_note_revocation(struct weft_lane *lane);
 bool weft_shm_arm(struct weft_iface *iface);
+uint32_t weft_shm_heard(const struct weft_lane *lane);
+void weft_shm_ask(struct weft_lane *lane);
+enum weft_receipt weft_shm_receipt(struct weft_lane *lane);
+void weft_shm_wake(struct weft_lane *lane, uint16_t listening_port);
 
 #define weft_shm_of(pointer) WEFT_CONTAINER(pointer, struct weft_shm, iface)
 
-/* Connects a lane that has come up to its bit of the doorbell. */
+/* A lane gets its place at the doorbell when it is made, is attached when it is up, and leaves. */
+void weft_shm_assign_doorbell(struct weft_shm_lane *lane);
 void weft_shm_attach_doorbell(struct weft_shm_lane *lane);
+void weft_shm_leave_doorbell(struct weft_shm_lane *lane);

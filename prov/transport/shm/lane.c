@@ -29,14 +29,12 @@ static struct weft_shm_lane *create_lane(struct weft_shm *shm, void *owner)
 	*lane = (struct weft_shm_lane){
 		.lane = {.transport = WEFT_OVER_SHM, .owner = owner, .iface = &shm->iface},
 		.shm = shm,
-		.bit = shm->next_bit++ % WEFT_DOORBELL_BITS,
 		.socket = -1,
 		.wake_socket = -1,
 		.filler = WEFT_FILLER_INIT,
 		.token = weft_unique_number()};
 	weft_ipc_cache_init(&lane->ipc, &shm->loop->trimmer);
-	weft_list_init(&lane->active_node);
-	weft_list_init(&lane->bit_node);
+	weft_shm_assign_doorbell(lane);
 	weft_list_init(&lane->closed_node);
 	return lane;
 }
@@ -57,10 +55,9 @@ void weft_shm_lane_free(struct weft_shm_lane *lane)
 }
 
 /* Takes a wake-up, if there is one. Returns false if the socket has ended instead. */
-static bool peer_is_there(const struct weft_shm_lane *lane)
+static bool peer_is_there(const struct weft_shm_lane *lane, char *byte)
 {
-	char byte;
-	ssize_t length = recv(lane->socket, &byte, sizeof(byte), 0);
+	ssize_t length = recv(lane->socket, byte, sizeof(*byte), 0);
 
 	return length > 0 || (length < 0 && (errno == EAGAIN || errno == EINTR));
 }
@@ -69,7 +66,7 @@ static bool serve_closed(struct weft_watch *watch, WEFT_UNUSED void *event)
 {
 	struct weft_shm_lane *lane = WEFT_CONTAINER(watch, struct weft_shm_lane, watch);
 
-	if (!peer_is_there(lane))
+	if (!peer_is_there(lane, &(char){0}))
 		weft_shm_lane_free(lane);
 	return false;
 }
@@ -97,8 +94,7 @@ void weft_shm_close(struct weft_lane *generic)
 	if (lane->shm->dwell.writer == &lane->out)
 		lane->shm->dwell.filled = 0;
 	weft_ipc_cache_empty(&lane->ipc);
-	weft_list_remove(&lane->active_node);
-	weft_list_remove(&lane->bit_node);
+	weft_shm_leave_doorbell(lane);
 	if (has_reader && !weft_arena_reclaim(&lane->out))
 		leave_to_reader(lane);
 	else
@@ -120,7 +116,8 @@ static void describe(const struct weft_shm_lane *lane, struct weft_handshake *ha
 {
 	memset(handshake, 0, sizeof(*handshake));
 	handshake->accepted = true;
-	handshake->doorbell_bit = (uint8_t)lane->bit;
+	handshake->doorbell_bit = lane->bit;
+	handshake->doorbell_key = lane->key;
 	handshake->has_membarrier = lane->shm->loop->has_membarrier;
 	handshake->token = lane->token;
 	handshake->token_address = (uintptr_t)&lane->token;
@@ -131,7 +128,8 @@ static void bring_up(struct weft_shm_lane *lane, struct weft_shm_segment *segmen
 {
 	lane->peer_segment = segment;
 	lane->in.arena = (const uint8_t *)segment->chunks;
-	lane->peer_doorbell_mask = (uint64_t)1 << peer->doorbell_bit;
+	lane->peer_bit = peer->doorbell_bit;
+	lane->peer_key = peer->doorbell_key % WEFT_DOORBELL_KEYS;
 	lane->peer_has_membarrier = peer->has_membarrier;
 	lane->peer_token = peer->token;
 	lane->peer_token_address = peer->token_address;
@@ -166,11 +164,13 @@ static int receive_reply(struct weft_shm_lane *lane, struct weft_private_data *p
 	return status;
 }
 
-/* Returns -FI_EAGAIN while the peer is still there. */
+/* Returns 0 for a call for the agent, and -FI_EAGAIN otherwise while the peer is still there. */
 static int receive_wake_up(struct weft_shm_lane *lane)
 {
-	if (peer_is_there(lane))
-		return -FI_EAGAIN;
+	char byte = WEFT_BYTE_FOR_SLEEPER;
+
+	if (peer_is_there(lane, &byte))
+		return byte == WEFT_BYTE_FOR_AGENT ? 0 : -FI_EAGAIN;
 	return atomic_load(&lane->in.ring->closed) ? -FI_ESHUTDOWN : -FI_ECONNRESET;
 }
 
@@ -196,13 +196,13 @@ static bool serve_socket(struct weft_watch *watch, void *result)
 	struct weft_shm_lane *lane = WEFT_CONTAINER(watch, struct weft_shm_lane, watch);
 
 	*event = (struct weft_lane_event){.owner = lane->lane.owner, .lane = &lane->lane};
-	int status = lane->peer_segment ? receive_wake_up(lane)
-					: receive_reply(lane, &event->private_data);
+	bool is_up = lane->peer_segment;
+	int status = is_up ? receive_wake_up(lane) : receive_reply(lane, &event->private_data);
 	if (status == -FI_EAGAIN)
 		return false;
 	if (status)
 		weft_watch_stop(watch);
-	event->type = status ? WEFT_LANE_DOWN : WEFT_LANE_UP;
+	event->type = status ? WEFT_LANE_DOWN : is_up ? WEFT_LANES_WOKEN : WEFT_LANE_UP;
 	event->error = -status;
 	return true;
 }

@@ -44,6 +44,7 @@ int weft_tcp_open(const struct weft_tcp_host *host, struct weft_loop *loop,
 					     .eager_limit = WEFT_EAGER_MAX,
 					     .push_limit = SIZE_MAX,
 					     .needs_keepalive = true,
+					     .wakes = true,
 					     .salvages = settings->reconnect,
 					     .affordable_lanes = affordable_lanes()};
 	weft_list_init(&tcp->ready);
@@ -105,6 +106,7 @@ const struct weft_transport weft_tcp_transport = {
 			.accept = weft_tcp_accept,
 			.close = weft_tcp_close},
 	.packets = {.reserve = weft_tcp_reserve, .commit = weft_tcp_commit, .arm = weft_tcp_arm},
+	.wake = {weft_tcp_heard, weft_tcp_ask, weft_tcp_receipt, weft_tcp_wake},
 	.destroy = destroy,
 	.network = &network_ops,
 	.salvage = &weft_tcp_salvage_ops,

@@ -159,6 +159,14 @@ struct weft_tcp_stripes {
 	struct weft_tcp_socket of[WEFT_MAX_STRIPES];
 };
 
+/* A request for a receipt. */
+struct weft_tcp_question {
+	bool is_queued;
+	uint32_t end; /* Of its frame, or without room for that, of all before. */
+	uint32_t delivered; /* As the kernel last said... */
+	uint64_t delivered_at_ns; /* ...and since when it has. */
+};
+
 struct weft_tcp_lane {
 	struct weft_lane lane;
 	struct weft_tcp *tcp;
@@ -177,6 +185,7 @@ struct weft_tcp_lane {
 	bool is_callers, is_datagrams, has_timed_out;
 	uint8_t traffic_class;
 	struct weft_address remote; /* Where the socket leads. */
+	struct weft_tcp_question question;
 	struct weft_tcp_socket bell; /* A call that only wakes the peer. */
 	uint16_t listening_port; /* The peer's, for that. 0 if it is not known. */
 	struct weft_tcp_call *call;
@@ -228,6 +237,9 @@ void weft_tcp_break(struct weft_tcp_lane *lane);
 void weft_tcp_check_in(struct weft_tcp_lane *lane, uint32_t delay_ms);
 
 #define WEFT_TCP_CHECK_MS 20
+
+/* That of all its sockets together. */
+struct weft_socket_state weft_tcp_lane_state(const struct weft_tcp_lane *lane);
 
 /* alert.c. Reporting gives the owner that event. */
 int weft_tcp_set_alertness(struct weft_tcp_lane *lane, enum weft_tcp_alertness alertness);
@@ -293,6 +305,10 @@ int weft_greeting_receive(int socket, struct weft_greeting *greeting, size_t *re
 			  struct weft_private_data *data);
 
 /* bell.c */
+uint32_t weft_tcp_heard(const struct weft_lane *lane);
+void weft_tcp_ask(struct weft_lane *lane);
+enum weft_receipt weft_tcp_receipt(struct weft_lane *lane);
+void weft_tcp_wake(struct weft_lane *lane, uint16_t listening_port);
 void weft_tcp_ring(struct weft_tcp_lane *lane);
 void weft_tcp_stop_ringing(struct weft_tcp_lane *lane);
 

@@ -64,3 +64,18 @@ void weft_tcp_check_in(struct weft_tcp_lane *lane, uint32_t delay_ms)
 	lane->check_interval_ms = delay_ms;
 	weft_loop_set(lane->tcp->loop, &lane->timer, now_ms + delay_ms);
 }
+
+struct weft_socket_state weft_tcp_lane_state(const struct weft_tcp_lane *lane)
+{
+	struct weft_socket_state all = weft_tcp_socket_state(lane->socket.fd);
+
+	for (uint32_t i = 0; i < weft_tcp_stripe_count(lane); i++) {
+		struct weft_socket_state one = weft_tcp_socket_state(lane->stripes->of[i].fd);
+
+		all.has_ended |= one.has_ended;
+		all.silent_ms = (uint32_t)weft_max(all.silent_ms, one.silent_ms);
+		all.unacknowledged = (uint32_t)weft_min(
+			(size_t)all.unacknowledged + one.unacknowledged, INT32_MAX);
+	}
+	return all;
+}

@@ -53,6 +53,19 @@ static bool open_run(struct weft_tcp_lane *lane, const struct weft_frame *frame)
 	return true;
 }
 
+static bool on_control_frame(struct weft_tcp_lane *lane, const struct weft_frame *frame)
+{
+	if (frame->type == WEFT_FRAME_HASTE) {
+		weft_tcp_set_alertness(lane, WEFT_ALERT_FOR_HASTE);
+	} else if (frame->type == WEFT_FRAME_QUESTION) {
+		lane->out.must_ack = true;
+		weft_tcp_release(lane);
+	} else if (frame->type != WEFT_FRAME_ACK) {
+		return weft_tcp_on_stripe_frame(lane, frame);
+	}
+	return !frame->length;
+}
+
 /* For a frame that is whole. It is counted now, so that the answers to it acknowledge it. */
 static bool open_frame(struct weft_tcp_lane *lane, const struct weft_frame *frame)
 {
@@ -72,11 +85,7 @@ static bool open_frame(struct weft_tcp_lane *lane, const struct weft_frame *fram
 	in->start += size;
 	if (frame->type == WEFT_FRAME_RUN)
 		return open_run(lane, frame);
-	if (frame->type == WEFT_FRAME_HASTE)
-		weft_tcp_set_alertness(lane, WEFT_ALERT_FOR_HASTE);
-	return frame->type == WEFT_FRAME_ACK || frame->type == WEFT_FRAME_HASTE
-		       ? !frame->length
-		       : weft_tcp_on_stripe_frame(lane, frame);
+	return on_control_frame(lane, frame);
 }
 
 /* Nothing behind it can be made sense of. */

@@ -3,7 +3,7 @@
 
 #include <errno.h>
 #include <linux/sockios.h>
-#include <netinet/tcp.h>
+#include <linux/tcp.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -13,6 +13,9 @@
 
 /* A caller that says nothing costs us no descriptor for this long. */
 #define DEFERRED_SECONDS 5
+
+/* Only libc's header names the states, and only the kernel's has all of struct tcp_info. */
+#define ESTABLISHED 1
 
 #define KEEPALIVE_SECONDS 1
 #define MOST_KEEPALIVES 127
@@ -170,12 +173,12 @@ struct weft_socket_state weft_tcp_socket_state(int socket)
 
 	ioctl(socket, SIOCOUTQ, &queued);
 	getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)});
-	return (struct weft_socket_state){.has_ended = info.tcpi_state != TCP_ESTABLISHED,
-
-					  .unacknowledged = (uint32_t)queued,
-					  .silent_ms = info.tcpi_retransmits || info.tcpi_probes > 1
-							       ? info.tcpi_last_ack_recv
-							       : 0};
+	return (struct weft_socket_state){
+		.has_ended = info.tcpi_state != ESTABLISHED,
+		.round_trip_us = info.tcpi_min_rtt == UINT32_MAX ? 0 : info.tcpi_min_rtt,
+		.unacknowledged = (uint32_t)queued,
+		.silent_ms = info.tcpi_retransmits || info.tcpi_probes > 1 ? info.tcpi_last_ack_recv
+									   : 0};
 }
 
 void weft_tcp_socket_stop(int socket)

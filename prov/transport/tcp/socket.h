@@ -31,6 +31,7 @@ struct weft_socket_state {
 	bool has_ended;
 	uint32_t unacknowledged; /* Of the bytes that we have written. */
 	uint32_t silent_ms; /* Since the peer's kernel was heard, if ours has had to try again. */
+	uint32_t round_trip_us; /* The shortest, which no delayed acknowledgement has swollen. */
 };
 
 struct weft_socket_state weft_tcp_socket_state(int socket);

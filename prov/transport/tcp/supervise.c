@@ -25,21 +25,6 @@ static uint64_t patience_ms(const struct weft_tcp_lane *lane)
 			MOST_PATIENCE_MS);
 }
 
-/* With stripes, it is not known where in the stream the unacknowledged bytes are. */
-static struct weft_socket_state state_of(const struct weft_tcp_lane *lane)
-{
-	struct weft_socket_state all = weft_tcp_socket_state(lane->socket.fd);
-
-	for (uint32_t i = 0; i < weft_tcp_stripe_count(lane); i++) {
-		struct weft_socket_state one = weft_tcp_socket_state(lane->stripes->of[i].fd);
-
-		all.has_ended |= one.has_ended;
-		all.silent_ms = (uint32_t)weft_max(all.silent_ms, one.silent_ms);
-		all.unacknowledged = all.unacknowledged || one.unacknowledged ? INT32_MAX : 0;
-	}
-	return all;
-}
-
 static void note_delivery(struct weft_tcp_lane *lane, uint32_t unacknowledged)
 {
 	struct weft_tcp_writer *out = &lane->out;
@@ -57,9 +42,11 @@ static void note_delivery(struct weft_tcp_lane *lane, uint32_t unacknowledged)
 /* Returns whether the kernels have yet to deliver something. */
 static bool ask_kernel(struct weft_tcp_lane *lane)
 {
-	struct weft_socket_state state = state_of(lane);
+	struct weft_socket_state state = weft_tcp_lane_state(lane);
 
-	note_delivery(lane, state.unacknowledged);
+	/* With stripes, it is not known where in the stream the unacknowledged bytes are. */
+	if (!state.unacknowledged || !weft_tcp_stripe_count(lane))
+		note_delivery(lane, state.unacknowledged);
 	lane->has_timed_out =
 		weft_min(state.silent_ms, weft_clock_ms() - lane->moved_at_ms) >= patience_ms(lane);
 	if (state.has_ended || lane->has_timed_out)

@@ -35,6 +35,7 @@ enum weft_frame_type {
 	WEFT_FRAME_WANT_STRIPES,
 	WEFT_FRAME_OFFER_STRIPES, /* A struct weft_stripe_offer. */
 	WEFT_FRAME_STRIPES_READY,
+	WEFT_FRAME_QUESTION, /* It is to be acknowledged at once. */
 };
 
 struct weft_frame {

@@ -84,7 +84,8 @@ static bool try_size(struct weft_qp *qp, enum ibv_qp_type type, uint32_t rq_size
 	/* On iWARP the last send may need a read behind it. */
 	qp->depth = attr.cap.max_send_wr - verbs->md->is_iwarp;
 	attr.cap.max_inline_data = (uint32_t)weft_min(size.max_inline, verbs->max_inline);
-	qp->ibv = weft_verbs_create_qp(verbs->md, qp->lane->id, &attr);
+	qp->ibv = weft_verbs_create_qp(&verbs->domain, qp->lane->id, &attr);
+	qp->extended = qp->ibv && verbs->domain.extends_sends ? ibv_qp_to_qp_ex(qp->ibv) : NULL;
 	qp->max_inline = attr.cap.max_inline_data;
 	return qp->ibv;
 }

@@ -146,6 +146,7 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.eager_limit = 32 * WEFT_KIB, /* Past this, RDMA is faster than copying twice. */
 		.needs_keepalive = true,
 		.has_get = true,
+		.wakes = verbs->md->wakes_when_asked,
 		.salvages = verbs->md->reconnects,
 		.survives_refusal = verbs->md->reconnects && !verbs->md->is_iwarp &&
 				    verbs->md->driver->names_refusals,
@@ -215,6 +216,7 @@ static const struct weft_network_ops network_ops = {
 
 static const struct weft_nic_ops nic_ops = {
 	.post = weft_verbs_post,
+	.lacks_credit = weft_verbs_lacks_credit,
 	.was_accessed = weft_verbs_was_accessed,
 	.expected_psn = weft_verbs_expected_psn,
 	.is_called = weft_verbs_is_called,
@@ -248,6 +250,7 @@ const struct weft_transport weft_verbs_transport = {
 			.accept = weft_verbs_accept,
 			.close = weft_verbs_close},
 	.packets = {.reserve = weft_verbs_reserve, .commit = weft_verbs_commit, .arm = arm},
+	.wake = {weft_verbs_heard, weft_verbs_ask, weft_verbs_receipt, weft_verbs_wake},
 	.destroy = destroy,
 	.network = &network_ops,
 	.nic = &nic_ops,

@@ -7,11 +7,13 @@
 #include <stdlib.h>
 
 #include "device/drivers.h"
+#include "device/queues.h"
 #include "ud/cm.h"
 #include "weft/base/log.h"
 #include "weft/transport/verbs.h"
 
 #define WEFT_VERBS_BATCH 16
+#define WEFT_RECENT_QPS 512
 
 /* The buffers that an SRQ always has, and how many are posted again together. */
 #define WEFT_SRQ_BASE 256
@@ -28,6 +30,8 @@ enum weft_credit_message_type {
 	WEFT_CREDIT_GRANT = 1, /* So many more sends may be made. */
 	WEFT_CREDIT_RECALL, /* Asks for the credits beyond the allowance. */
 	WEFT_CREDIT_RELEASE, /* Gives up so many, in answer. */
+	WEFT_CREDIT_QUESTION, /* Asks for a receipt. */
+	WEFT_CREDIT_RECEIPT,
 };
 
 /* A send about credits, which needs none. Its length tells it from a packet. */
@@ -54,7 +58,7 @@ struct weft_first_grant {
 _Static_assert(sizeof(struct weft_first_grant) < sizeof(struct weft_header), "it is no packet");
 
 /* The window, and the credit messages that can be on their way beside it. */
-#define WEFT_VERBS_OWN_RQ_SIZE (WEFT_VERBS_OWN_WINDOW + 4)
+#define WEFT_VERBS_OWN_RQ_SIZE (WEFT_VERBS_OWN_WINDOW + 8)
 
 #define WEFT_RESOLVE_TIMEOUT_MS 2000
 #define WEFT_VERBS_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
@@ -121,9 +125,18 @@ struct weft_psns {
 	uint32_t accesses; /* The peer's other packets, when we last asked. */
 };
 
+/* Our request for a receipt. */
+enum weft_question {
+	WEFT_QUESTION_NONE,
+	WEFT_QUESTION_DUE,
+	WEFT_QUESTION_POSTED,
+	WEFT_QUESTION_PRESSED, /* The peer's agent has been woken for it. */
+};
+
 /* A queue pair and its accounts. */
 struct weft_qp {
 	struct ibv_qp *ibv;
+	struct ibv_qp_ex *extended; /* Or NULL. */
 	struct weft_verbs_lane *lane;
 	uint32_t number;
 
@@ -151,7 +164,10 @@ struct weft_qp {
 	int64_t credits; /* Sends that the peer has room for. */
 	struct weft_window window;
 	bool may_overdraw; /* The peer has an SRQ, so its NIC has us repeat what finds no buffer. */
-	bool release_due;
+	bool release_due, receipt_due, wake_due;
+	enum weft_question question;
+	uint32_t question_at; /* The count of requests after it. */
+	uint64_t asked_at_ns, receipt_due_ns; /* The second is 0 until it is delivered. */
 	bool solicits; /* Its sends wake the peer's agent. */
 	bool must_not_start; /* On iWARP, the passive side may not be the first to send. */
 	size_t fillers_due; /* Credit messages that only use up a buffer. */
@@ -286,6 +302,7 @@ struct weft_paths {
 /* The iface: the queues and pools that all of a worker's lanes share. */
 struct weft_verbs {
 	struct weft_iface iface;
+	struct weft_queue_domain domain;
 	struct ibv_cq *cq; /* NULL until the first lane. */
 	bool has_cq; /* And it may be polled. Otherwise `polled` is 0. */
 
@@ -299,7 +316,7 @@ struct weft_verbs {
 	size_t sends_unreaped, send_budget, receives_posted, cq_size;
 
 	struct weft_hash qps; /* By number. */
-	struct weft_qp *recent_qp;
+	struct weft_qp *recent_qps[WEFT_RECENT_QPS]; /* By the low bits of that. */
 	uint64_t uses; /* Of all of them. */
 	struct weft_list due_rqs, due_qps, failed_qps, stalled_qps, closed_lanes;
 	struct weft_list dialling_lanes, nudged_lanes;
@@ -425,13 +442,17 @@ static inline void weft_qp_schedule_credit_messages(struct weft_qp *qp)
 	qp->lane->verbs->has_due = true;
 }
 
+/* Has its next request ask for a completion. */
+static inline void weft_qp_signal_next(struct weft_qp *qp)
+{
+	qp->last_signalled = qp->posted - qp->depth;
+}
+
 /* Each file below calls only those before it. */
 
-/* device/steps.c. A queue pair is created for the id, if there is one. */
+/* device/steps.c */
 struct rdma_event_channel *weft_verbs_open_channel(void);
 void weft_verbs_close_channel(struct rdma_event_channel *channel);
-struct ibv_qp *weft_verbs_create_qp(const struct weft_verbs_md *md, struct rdma_cm_id *id,
-				    struct ibv_qp_init_attr *attr);
 
 /* These do what rdma_cm would: take an RC queue pair to INIT, and to RTS. The second gives an
  * errno. */
@@ -470,7 +491,7 @@ bool weft_rq_post_spent(struct weft_verbs *verbs, struct weft_rq *rq);
 void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq);
 void weft_srq_retire(struct weft_verbs *verbs, size_t size);
 
-/* window.c. Shrinking takes from what is owed, and so may stop short. */
+/* flow/window.c. Shrinking takes from what is owed, and so may stop short. */
 void weft_window_open(struct weft_qp *qp, uint32_t rq_size);
 void weft_window_adapt(struct weft_qp *qp);
 void weft_window_shrink(struct weft_qp *qp, uint32_t size);
@@ -544,13 +565,21 @@ struct weft_lane_counters weft_verbs_counters(const struct weft_lane *lane);
 bool weft_verbs_salvage(const struct weft_lane *lane, struct weft_salvage_cursor *cursor,
 			struct weft_wr *wr);
 
-/* credit.c. The first is false for an unknown message. The second leaves those without room due. */
+/* flow/credit.c. The first is false for an unknown message. The second leaves those without room
+ * due. */
 bool weft_qp_on_credit_message(struct weft_qp *qp, const void *bytes, size_t length);
 void weft_verbs_send_credit_messages(struct weft_verbs *verbs);
 void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq);
 void weft_verbs_hasten(struct weft_lane *lane, uint16_t listening_port);
 
-/* stall.c. The first holds the work that was just received behind what is held already. */
+/* flow/wake.c */
+uint32_t weft_verbs_heard(const struct weft_lane *lane);
+void weft_verbs_ask(struct weft_lane *lane);
+enum weft_receipt weft_verbs_receipt(struct weft_lane *lane);
+void weft_verbs_wake(struct weft_lane *lane, uint16_t listening_port);
+bool weft_verbs_lacks_credit(const struct weft_lane *lane);
+
+/* flow/stall.c. The first holds the work that was just received behind what is held already. */
 void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);
 bool weft_verbs_next_held(struct weft_verbs *verbs, struct weft_work *work);
 void weft_qp_drop_held(struct weft_qp *qp);

@@ -4,9 +4,11 @@
 
 WEFT_INLINE struct weft_qp *qp_of(struct weft_verbs *verbs, const struct ibv_wc *wc)
 {
-	if (!verbs->recent_qp || verbs->recent_qp->number != wc->qp_num)
-		verbs->recent_qp = weft_qp_find(verbs, wc->qp_num);
-	return verbs->recent_qp;
+	struct weft_qp **recent = &verbs->recent_qps[wc->qp_num % WEFT_RECENT_QPS];
+
+	if (weft_unlikely(!*recent || (*recent)->number != wc->qp_num))
+		*recent = weft_qp_find(verbs, wc->qp_num);
+	return *recent;
 }
 
 /* NULL if the buffer went with its queue, whose completions some devices keep. */
@@ -20,18 +22,23 @@ WEFT_INLINE struct weft_rq_buffer *spend_buffer(struct weft_verbs *verbs, const 
 	return buffer;
 }
 
+WEFT_INLINE void count_receive(struct weft_qp *qp, const struct weft_header *first, size_t length)
+{
+	qp->credits += first->flags >> WEFT_HEADER_CREDIT_SHIFT;
+	qp->window.taken++;
+	if (weft_unlikely(length > qp->psns.mtu))
+		qp->psns.extra_taken += weft_extra_packets(&qp->psns, length);
+	if (weft_unlikely(++qp->window.owed >= qp->window.due_at))
+		weft_qp_schedule_credit_messages(qp);
+}
+
 /* Returns false for a credit message, which is the transport's own. */
 WEFT_INLINE bool settle_credits(struct weft_qp *qp, const void *bytes, size_t length)
 {
 	if (weft_unlikely(length < sizeof(struct weft_header)) &&
 	    weft_qp_on_credit_message(qp, bytes, length))
 		return false;
-	qp->credits += ((const struct weft_header *)bytes)->flags >> WEFT_HEADER_CREDIT_SHIFT;
-	qp->window.taken++;
-	if (weft_unlikely(length > qp->psns.mtu))
-		qp->psns.extra_taken += weft_extra_packets(&qp->psns, length);
-	if (weft_unlikely(++qp->window.owed >= qp->window.due_at))
-		weft_qp_schedule_credit_messages(qp);
+	count_receive(qp, bytes, length);
 	return true;
 }
 
@@ -111,13 +118,56 @@ static bool take_failure(struct weft_verbs *verbs, struct weft_work *work)
 
 WEFT_HOT bool weft_verbs_poll(struct weft_verbs *verbs)
 {
+	verbs->taken = 0;
 	if (weft_likely(verbs->has_cq))
-		verbs->polled = ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
+		verbs->polled =
+			verbs->domain.extends_polls
+				? weft_extended_poll(verbs->cq, WEFT_VERBS_BATCH, verbs->batch)
+				: ibv_poll_cq(verbs->cq, WEFT_VERBS_BATCH, verbs->batch);
 	if (verbs->polled > 0)
 		return true;
 	if (weft_unlikely(verbs->polled))
 		weft_verbs_lose_cq(verbs, "its completion queue cannot be polled");
 	return !weft_list_empty(&verbs->failed_qps) || !weft_list_empty(&verbs->stalled_qps);
+}
+
+WEFT_INLINE struct weft_qp *plain_receiver(const struct weft_verbs *verbs, const struct ibv_wc *wc)
+{
+	struct weft_qp *qp = verbs->recent_qps[wc->qp_num % WEFT_RECENT_QPS];
+
+	return weft_likely(wc->status == IBV_WC_SUCCESS && wc->wr_id & WEFT_WR_RECEIVE && qp &&
+			   qp->number == wc->qp_num && !qp->is_datagram &&
+			   weft_list_empty(&qp->held) && qp->lane->lane.owner)
+		       ? qp
+		       : NULL;
+}
+
+WEFT_HOT const struct weft_header *weft_verbs_next_packet(struct weft_verbs *verbs,
+							  struct weft_lane **lane)
+{
+	if (verbs->taken >= verbs->polled)
+		return NULL;
+	const struct ibv_wc *wc = &verbs->batch[verbs->taken];
+	struct weft_qp *qp = plain_receiver(verbs, wc);
+	struct weft_rq_buffer *buffer =
+		qp ? weft_pool_resolve(&verbs->rq_buffers, wc->wr_id & ~WEFT_WR_RECEIVE) : NULL;
+	if (weft_unlikely(!buffer))
+		return NULL;
+	const struct weft_header *header = (const void *)buffer->bytes;
+	if (weft_unlikely(wc->byte_len != sizeof(*header) + header->length))
+		return NULL;
+	verbs->taken++;
+	*lane = &qp->lane->lane;
+	qp->last_use = ++verbs->uses;
+	count_receive(qp, header, wc->byte_len);
+	weft_rq_spend(verbs, buffer);
+	return header;
+}
+
+WEFT_HOT bool weft_verbs_has_work(const struct weft_verbs *verbs)
+{
+	return verbs->taken < verbs->polled || !weft_list_empty(&verbs->failed_qps) ||
+	       !weft_list_empty(&verbs->stalled_qps);
 }
 
 WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *work)
@@ -131,11 +181,8 @@ WEFT_HOT bool weft_verbs_next_work(struct weft_verbs *verbs, struct weft_work *w
 						     : on_send_completion(verbs, wc, work))
 			return true;
 	}
-	if (take_failure(verbs, work) || (weft_unlikely(!weft_list_empty(&verbs->stalled_qps)) &&
-					  weft_verbs_next_held(verbs, work)))
-		return true;
-	verbs->taken = 0;
-	return false;
+	return take_failure(verbs, work) || (weft_unlikely(!weft_list_empty(&verbs->stalled_qps)) &&
+					     weft_verbs_next_held(verbs, work));
 }
 
 bool weft_verbs_drained(const struct weft_verbs *verbs)

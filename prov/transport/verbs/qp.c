@@ -198,6 +198,5 @@ void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp)
 	weft_rq_empty(verbs, &qp->rq);
 	weft_list_remove(&qp->due_node);
 	weft_hash_remove(&verbs->qps, &qp->hash_node);
-	if (verbs->recent_qp == qp)
-		verbs->recent_qp = NULL;
+	verbs->recent_qps[qp->number % WEFT_RECENT_QPS] = NULL;
 }

@@ -180,6 +180,7 @@ void weft_verbs_stop(struct weft_verbs *verbs)
 		ibv_destroy_srq(verbs->srq.srq);
 	if (verbs->cq)
 		ibv_destroy_cq(verbs->cq);
+	weft_queue_domain_close(&verbs->domain);
 	verbs->noted_fault = NULL;
 	verbs->noted_cq_error = false;
 	pthread_mutex_unlock(&verbs->md->event_mutex);
@@ -207,7 +208,7 @@ static int open_srq(struct weft_verbs *verbs)
 	verbs->demand.limit = verbs->demand.depth = srq_depth(verbs);
 	attr.attr.max_wr = (uint32_t)verbs->demand.depth;
 	do
-		verbs->srq.srq = ibv_create_srq(verbs->md->pd, &attr);
+		verbs->srq.srq = ibv_create_srq(verbs->domain.pd, &attr);
 	while (!verbs->srq.srq && weft_verbs_make_room(verbs->md));
 	if (!verbs->srq.srq)
 		return weft_verbs_cannot_create("a shared receive queue");
@@ -236,11 +237,17 @@ static size_t first_cq_size(const struct weft_verbs *verbs)
 
 static int open_queues(struct weft_verbs *verbs)
 {
+	const enum weft_finding *findings = verbs->md->findings.of;
 	size_t size = first_cq_size(verbs);
 
+	weft_queue_domain_open(&verbs->domain, verbs->md->pd,
+			       findings[WEFT_CAN_EXTEND_SENDS] == WEFT_WORKS,
+			       findings[WEFT_CAN_EXTEND_POLLS] == WEFT_WORKS);
+	/* Its many small calls cost more than ibv_poll_cq, unless they also spare the lock. */
+	verbs->domain.extends_polls &= verbs->domain.td != NULL;
 	do
-		verbs->cq = ibv_create_cq(verbs->md->context, (int)size, verbs,
-					  verbs->completion_channel, 0);
+		verbs->cq = weft_verbs_create_cq(&verbs->domain, size, verbs,
+						 verbs->completion_channel);
 	while (!verbs->cq && weft_verbs_make_room(verbs->md));
 	if (!verbs->cq)
 		return weft_verbs_cannot_create("a completion queue");

@@ -23,16 +23,14 @@ static WEFT_NOINLINE void post_with_context(struct weft_verbs_lane *lane,
 	weft_qp_ring_for_completion(qp, request);
 }
 
-/* The caller has checked has_slot. */
-WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
+/* For a request that has been counted. */
+WEFT_INLINE void ring(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
 		      struct ibv_send_wr *request, void *staging,
 		      struct weft_completion *completion)
 {
 	struct weft_qp *qp = lane->qp;
 	struct ibv_send_wr *refused;
 
-	qp->posted++;
-	verbs->sends_unreaped++;
 	if (staging || completion || signal_due(verbs, qp)) {
 		post_with_context(lane, request, staging, completion);
 		return;
@@ -40,6 +38,16 @@ WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
 	int error = ibv_post_send(qp->ibv, request, &refused);
 	if (weft_unlikely(error))
 		weft_qp_on_refusal(qp, error);
+}
+
+/* The caller has checked has_slot. */
+WEFT_INLINE void post(struct weft_verbs *verbs, struct weft_verbs_lane *lane,
+		      struct ibv_send_wr *request, void *staging,
+		      struct weft_completion *completion)
+{
+	lane->qp->posted++;
+	verbs->sends_unreaped++;
+	ring(verbs, lane, request, staging, completion);
 }
 
 /* The buffer stays with the device until the send completes, and the next takes its place. */
@@ -116,11 +124,20 @@ WEFT_HOT bool weft_verbs_send_inline(struct weft_lane *generic, const struct wef
 	*packet = *header;
 	weft_copy(packet + 1, payload, length);
 	count_send(verbs, qp, packet);
+	qp->posted++;
+	verbs->sends_unreaped++;
+	if (weft_likely(qp->extended && !signal_due(verbs, qp))) {
+		int error = weft_extended_send(qp->extended, packet, size);
+
+		if (weft_unlikely(error))
+			weft_qp_on_refusal(qp, error);
+		return true;
+	}
 	lane->piece.addr = (uintptr_t)packet;
 	lane->piece.length = (uint32_t)size;
 	lane->send.wr_id = 0;
 	lane->send.send_flags = IBV_SEND_INLINE;
-	post(verbs, lane, &lane->send, NULL, NULL);
+	ring(verbs, lane, &lane->send, NULL, NULL);
 	return true;
 }
 
@@ -240,6 +257,6 @@ void weft_qp_post_empty(struct weft_qp *qp, struct ibv_send_wr *request)
 	if (qp->log)
 		weft_qp_logged(qp, qp->posted + 1)->length = 0;
 	if (request->send_flags & IBV_SEND_SIGNALED)
-		qp->last_signalled = qp->posted - qp->depth;
+		weft_qp_signal_next(qp);
 	post(qp->lane->verbs, qp->lane, request, NULL, NULL);
 }

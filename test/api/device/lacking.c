@@ -72,3 +72,15 @@ Test(lacking, nothing_is_tried_once_for_all_domains)
 	open_node(&b, (struct options){0});
 	EXPECT_RESULT(STRICT(reads)(), reads);
 }
+
+Test(lacking, nothing_a_device_gets_the_extended_verbs)
+{
+	open_pair((struct options){0});
+	unsigned long sends = STRICT(extended_sends)(), polls = STRICT(extended_polls)();
+	for (int i = 0; i < 4; i++) {
+		OK(fi_inject(a.ep, NULL, 0, a.peer));
+		await_arrival(&a, &b);
+	}
+	cr_assert_gt(STRICT(extended_sends)(), sends);
+	cr_assert_gt(STRICT(extended_polls)(), polls);
+}

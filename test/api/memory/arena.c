@@ -92,6 +92,7 @@ Test(arena, over_shm_stopped_readers_starve_nobody)
 	static struct node stopped[8];
 	char *out = patterned(MIB, 1), *in = blank(COUNT(stopped) * MIB);
 
+	as_if_stopped();
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	open_pair((struct options){0});
 	fi_addr_t healthy = a.peer;

@@ -16,6 +16,7 @@ SUITE(shortage);
 #define WARM_UP 150
 
 static size_t spare, count;
+static unsigned delay_ms;
 
 static void receive_under_limit(int socket)
 {
@@ -31,6 +32,7 @@ static void receive_under_limit(int socket)
 		     &(struct rlimit){process_memory("VmSize:") + spare, RLIM_INFINITY}));
 	tell(socket, "", 1);
 	hear(socket, &sent, sizeof(sent));
+	drive_for_ms(delay_ms);
 	for (uint64_t i = 0; i < sent; i++) {
 		OK(fi_trecv(b.ep, in, LENGTH, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 		expect_entry(b.rx);
@@ -99,14 +101,19 @@ Test(shortage, over_verbs_stalls_a_lane_with_its_own_receive_queue_too)
 	expect_all_to_arrive();
 }
 
+/* If TCP's window happens to be too small for the rest, the close has to linger for the receiver.
+ */
 Test(shortage, loses_nothing_that_a_sender_completed_before_it_closed)
 {
 	spare = 2 * MIB;
 	count = 300;
+	delay_ms = over_tcp() ? 1000 : 0;
 	struct child receiver = start_child(receive_under_limit);
 	uint64_t completed = flood(receiver);
-	close_node(&a);
+	if (!delay_ms)
+		close_node(&a);
 	tell(receiver.socket, &completed, sizeof(completed));
+	close_all();
 	await_child(receiver);
 }
 

@@ -28,6 +28,7 @@ Test(cancel, ends_what_waits_for_a_peer_that_has_never_polled)
 {
 	int contexts[3];
 
+	as_if_stopped();
 	open_strangers((struct options){.caps = ONE_SIDED_CAPS});
 	b.paused = true;
 	OK(fi_tsend(a.ep, "first", 6, NULL, a.peer, 1, &contexts[0]));
@@ -70,6 +71,7 @@ Test(cancel, of_a_send_that_waits_for_room_lets_the_others_arrive_in_order)
 
 Test(cancel, withdraws_an_announced_send_once_its_receiver_agrees)
 {
+	as_if_stopped();
 	FOR_RELIABLE_PAIRS() {
 		void *out = blank(MIB);
 

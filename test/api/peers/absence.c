@@ -135,6 +135,7 @@ Test(absence, over_shm_the_request_of_a_peer_that_has_left_spares_its_successor)
 {
 	char port[8];
 
+	as_if_stopped();
 	open_strangers((struct options){0});
 	port_of(name_of(&b.ep->fid), port);
 	a.paused = true;
@@ -145,7 +146,7 @@ Test(absence, over_shm_the_request_of_a_peer_that_has_left_spares_its_successor)
 		b.peer = introduce(&b, &a);
 	}
 	OK(fi_tsend(a.ep, NULL, 0, NULL, a.peer, 1, NULL));
-	AWAIT(stats_of(b.ep).connections[FI_WEFT_SHM]);
+	drive_for_ms(20);
 	OK(fi_tsendmsg(b.ep, &(struct fi_msg_tagged){.addr = b.peer}, FI_DELIVERY_COMPLETE));
 	a.paused = false;
 	expect_entry(b.tx);

@@ -311,6 +311,7 @@ static int note_fork_init(void)
 
 static void open_as_on_an_old_kernel(void)
 {
+	as_if_stopped();
 	redirect("ibv_is_fork_initialized", as_before_linux_5_12);
 	real_fork_init = redirect("ibv_fork_init", note_fork_init);
 	open_route(RDM_PROVIDER_KEYS, (struct options){0});

@@ -49,7 +49,7 @@ static void expect_refusal(size_t byte, const char *message)
 
 Test(impostor, with_another_wire_version_is_refused_with_a_message)
 {
-	expect_refusal(2, "it speaks wire version 11, and we speak 10");
+	expect_refusal(2, "it speaks wire version 12, and we speak 11");
 }
 
 Test(impostor, with_another_protocol_is_refused_with_a_message)
@@ -125,6 +125,7 @@ static void expect_word_of_gap(struct fid_cq *senders, struct fid_cq *receivers)
 
 Test(impostor, with_a_malformed_packet_loses_only_its_own_connection)
 {
+	as_if_stopped();
 	redirect("mmap", remembered_mmap);
 	redirect("munmap", remembered_munmap);
 	open_cast();

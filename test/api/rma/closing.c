@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A region that closes under an operation whose initiator has stopped polling. */
+/* A region that closes under an operation whose initiator does not poll. */
 #include "../support/window.h"
 
 SUITE(closing);
@@ -55,12 +55,14 @@ static void expect_only_the_operation_to_fail(size_t length, uint64_t direction)
 
 Test(closing, a_region_under_a_read_spares_a_directed_receive)
 {
+	as_if_stopped();
 	open_route(RDM_CALLER_KEYS, (struct options){.caps = ONE_SIDED_CAPS | FI_DIRECTED_RECV});
 	expect_only_the_operation_to_fail(LENGTH, FI_READ);
 }
 
 static void try_each_kind(void)
 {
+	as_if_stopped();
 	setenv("FI_WEFT_LINGER", "1s", 1);
 	FOR_ROUTES_TO_B(0) {
 		expect_only_the_operation_to_fail(LENGTH, FI_READ);
@@ -79,6 +81,22 @@ Test(closing, over_shm_does_so_without_direct_copies_too)
 {
 	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
 	try_each_kind();
+}
+
+/* Its agent finishes the read, so the region closes long before its time is up. */
+Test(closing, a_region_does_not_linger_for_an_initiator_that_computes)
+{
+	setenv("FI_WEFT_LINGER", "1000s", 1);
+	setenv("FI_WEFT_SHM_DIRECT_COPY", "no", 1);
+	FOR_ROUTES_TO_B(0) {
+		char *local = blank(MIB);
+		int error = close_under(local, MIB, FI_READ);
+
+		if (error)
+			EXPECT_RESULT(error, FI_EACCES);
+		else
+			expect_pattern(local, MIB, 1);
+	}
 }
 
 Test(closing, over_verbs_no_linger_still_lets_the_targets_nic_finish)

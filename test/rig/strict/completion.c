@@ -132,6 +132,9 @@ void strict_cq_orphan(struct ibv_cq *cq, const struct strict_qp *qp)
 {
 	struct strict_cq *record = strict_get(STRICT_CQ, (uintptr_t)cq);
 
+	STRICT_REQUIRE(!record->is_being_polled,
+		       "the driver would wait for the lock of its own poll",
+		       "a queue pair ends before ibv_end_poll");
 	collect(record);
 	WEFT_LIST_FOREACH(node, &record->waiting) {
 		struct completion *completion = WEFT_CONTAINER(node, struct completion, node);

@@ -172,6 +172,11 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 	return strict_fails(__func__) ? -1 : STRICT_REAL(rdma_create_qp, id, pd, attr);
 }
 
+int rdma_create_qp_ex(struct rdma_cm_id *id, struct ibv_qp_init_attr_ex *attr)
+{
+	return strict_fails("rdma_create_qp") ? -1 : STRICT_REAL(rdma_create_qp_ex, id, attr);
+}
+
 int rdma_set_option(struct rdma_cm_id *id, int level, int name, void *value, size_t length)
 {
 	if (strict_fails(__func__))

@@ -90,6 +90,10 @@ void weft_strict_reuse_remote_keys(void);
 /* How many reads have been posted. */
 unsigned long weft_strict_reads(void);
 
+/* The sends by ibv_wr_complete, and the ibv_start_polls that have found something. */
+unsigned long weft_strict_extended_sends(void);
+unsigned long weft_strict_extended_polls(void);
+
 /* The inline bytes of the queue pair that was created last. */
 size_t weft_strict_inline_limit(void);
 

@@ -64,6 +64,7 @@ static void divert(struct ibv_context *context)
 		       "the layer covers one driver at a time", "%s has another driver",
 		       context->device->name);
 	extended->query_port = query_port;
+	strict_divert_extended(extended);
 	context->ops.post_send = strict_post_send;
 	context->ops.post_recv = strict_post_recv;
 	context->ops.post_srq_recv = strict_post_srq_recv;
@@ -122,6 +123,8 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 int ibv_dealloc_pd(struct ibv_pd *pd)
 {
+	if (strict_free_parent_domain(pd))
+		return 0;
 	return strict_fails(__func__)
 		       ? errno
 		       : strict_destroyed(STRICT_REAL(ibv_dealloc_pd, pd), (uintptr_t)pd);

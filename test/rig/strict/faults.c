@@ -9,7 +9,9 @@
 #define RELEASING_CALLS 8 /* They come last. */
 
 static const char *const calls[] = {
+	"ibv_alloc_parent_domain",
 	"ibv_alloc_pd",
+	"ibv_alloc_td",
 	"ibv_create_ah",
 	"ibv_create_comp_channel",
 	"ibv_create_cq",

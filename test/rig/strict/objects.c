@@ -18,15 +18,22 @@ static struct weft_list *bucket_of(uintptr_t key)
 	return bucket;
 }
 
-void *strict_track(enum strict_kind kind, uintptr_t key, size_t size)
+void strict_adopt(void *record, enum strict_kind kind, uintptr_t key)
 {
 	STRICT_LOCKED;
-	struct strict_object *object = strict_allocate(size);
+	struct strict_object *object = record;
 
 	object->kind = kind;
 	object->key = key;
 	weft_list_append(bucket_of(key), &object->node);
 	object_count++;
+}
+
+void *strict_track(enum strict_kind kind, uintptr_t key, size_t size)
+{
+	void *object = strict_allocate(size);
+
+	strict_adopt(object, kind, key);
 	return object;
 }
 

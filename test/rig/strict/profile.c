@@ -9,6 +9,7 @@
 static const struct strict_profile profiles[] = {
 	{
 		.name = "mlx5",
+		.extended_verbs = true,
 		.vendor = 0x02c9,
 		.max_inline = 512,
 		.max_message = 8 * WEFT_MIB,
@@ -22,6 +23,7 @@ static const struct strict_profile profiles[] = {
 	},
 	{
 		.name = "infiniband",
+		.extended_verbs = true,
 		.vendor = 0x02c9,
 		.max_inline = 220,
 		.max_message = 2 * WEFT_MIB,

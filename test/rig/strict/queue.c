@@ -74,7 +74,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 	}
 	if (strict_fails(__func__) || !strict_charge(pd->context, strict_qp_size(attr), &charge))
 		return NULL;
-	qp = STRICT_REAL_ON(pd->context, ibv_create_qp, pd, &copy);
+	qp = STRICT_REAL_ON(pd->context, ibv_create_qp, strict_plain_pd(pd), &copy);
 	if (qp)
 		track(qp, &attr->cap, charge);
 	else

@@ -85,7 +85,7 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *attr
 	    !strict_charge(pd->context, strict_ring_size(attr->attr.max_wr + 1, SRQ_ENTRY_SIZE),
 			   &charge))
 		return NULL;
-	srq = STRICT_REAL_ON(pd->context, ibv_create_srq, pd, &copy);
+	srq = STRICT_REAL_ON(pd->context, ibv_create_srq, strict_plain_pd(pd), &copy);
 	if (!srq) {
 		strict_refund(charge);
 		return NULL;

@@ -167,6 +167,7 @@ static int post_one(struct strict_qp *qp, struct ibv_send_wr copy)
 
 	request->remote_address =
 		is_atomic(&copy) ? copy.wr.atomic.remote_addr : copy.wr.rdma.remote_addr;
+	strict_check_plain_post(qp, &copy);
 	check_limits(qp, &copy, request->length);
 	check_order(qp, &copy, request);
 	if (reads(&copy))

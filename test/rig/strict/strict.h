@@ -20,6 +20,7 @@ struct strict_profile {
 	bool erases_completions;
 	bool blames_oldest; /* An error goes to the oldest request that has no completion yet. */
 	bool hides_mtu, loses_cq_in_resizing;
+	bool extended_verbs; /* And thread domains. */
 	bool iwarp, infiniband;
 };
 
@@ -33,6 +34,8 @@ enum strict_kind {
 	STRICT_CHANNEL,
 	STRICT_CONTEXT,
 	STRICT_STALE_AH,
+	STRICT_TD,
+	STRICT_PARENT_DOMAIN,
 	STRICT_EVENT, /* Found by the object that it is about. */
 };
 
@@ -61,6 +64,8 @@ struct strict_cq {
 	struct weft_list waiting; /* Taken from the device, and not yet polled by the program. */
 	int waiting_count;
 	bool is_silent, fails; /* From a made-up fault on. */
+	bool is_being_polled; /* Since ibv_start_poll. */
+	struct ibv_wc current;
 	struct ibv_mr *charge;
 };
 
@@ -76,10 +81,21 @@ struct strict_srq {
 	struct ibv_mr *charge;
 };
 
+/* What the ibv_wr_* calls of a queue pair work on. */
+struct strict_builder {
+	struct ibv_qp_ex calls;
+	uint64_t operations; /* 0 unless it is extended. */
+	bool is_open;
+	struct ibv_send_wr wr;
+	struct ibv_sge piece;
+	char bytes[1024];
+};
+
 struct strict_qp {
 	struct strict_object object;
 	struct ibv_qp *qp;
 	struct ibv_qp_cap cap;
+	struct strict_builder extended;
 	struct weft_list connected_node;
 	struct ibv_mr *charge;
 	struct strict_receive_queue own_receives, *receives;
@@ -137,6 +153,7 @@ _Noreturn void strict_abort(const char *why, const char *what, ...)
 
 /* objects.c. strict_find may return NULL, where strict_get reports a violation. */
 void *strict_track(enum strict_kind kind, uintptr_t key, size_t size);
+void strict_adopt(void *object, enum strict_kind kind, uintptr_t key);
 void *strict_find(enum strict_kind kind, uintptr_t key);
 void *strict_get(enum strict_kind kind, uintptr_t key);
 void strict_forget(void *object);
@@ -167,6 +184,12 @@ bool strict_is_late(const struct strict_qp *qp);
 
 /* device.c. Soft-RoCE's own entry points for the data path. */
 extern struct ibv_context_ops strict_device;
+
+/* extended.c. Freeing is false for any other protection domain. */
+void strict_divert_extended(struct verbs_context *context);
+void strict_check_plain_post(const struct strict_qp *qp, const struct ibv_send_wr *wr);
+struct ibv_pd *strict_plain_pd(struct ibv_pd *pd);
+bool strict_free_parent_domain(struct ibv_pd *pd);
 
 /* partitions.c */
 #define STRICT_PKEYS 8

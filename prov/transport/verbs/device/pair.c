@@ -10,12 +10,13 @@
 
 static struct ibv_qp *create_qp(struct weft_pair *pair, struct rdma_cm_id *id)
 {
-	struct ibv_qp_init_attr attr = {.qp_type = IBV_QPT_RC,
-					.send_cq = pair->cq,
-					.recv_cq = pair->cq,
-					.cap = {DEPTH, DEPTH, 1, 1, 0}};
+	struct ibv_qp_init_attr attr = {
+		.qp_type = IBV_QPT_RC,
+		.send_cq = pair->cq,
+		.recv_cq = pair->cq,
+		.cap = {DEPTH, DEPTH, 1, 1, pair->domain.extends_sends ? WEFT_TRIAL_INLINE : 0}};
 
-	return weft_verbs_create_qp(pair->md, id, &attr);
+	return weft_verbs_create_qp(&pair->domain, id, &attr);
 }
 
 static bool connect_directly(struct weft_pair *pair)
@@ -96,12 +97,15 @@ static bool connect_by_rdma_cm(struct weft_pair *pair)
 	       await(pair, RDMA_CM_EVENT_ESTABLISHED, NULL);
 }
 
-bool weft_pair_open(struct weft_pair *pair, const struct weft_verbs_md *md)
+bool weft_pair_open(struct weft_pair *pair, const struct weft_verbs_md *md,
+		    enum weft_ability ability)
 {
 	*pair = (struct weft_pair){.md = md, .channel = ibv_create_comp_channel(md->context)};
 	if (!pair->channel || weft_fd_set_nonblocking(pair->channel->fd))
 		return false;
-	pair->cq = ibv_create_cq(md->context, 4 * DEPTH, NULL, pair->channel, 0);
+	weft_queue_domain_open(&pair->domain, md->pd, ability >= WEFT_CAN_EXTEND_SENDS,
+			       ability == WEFT_CAN_EXTEND_POLLS);
+	pair->cq = weft_verbs_create_cq(&pair->domain, 4UL * DEPTH, NULL, pair->channel);
 	if (!pair->cq)
 		return false;
 	return md->is_iwarp ? connect_by_rdma_cm(pair) : md->has_route && connect_directly(pair);
@@ -129,6 +133,7 @@ void weft_pair_close(struct weft_pair *pair)
 		weft_verbs_close_channel(pair->events);
 	if (pair->cq)
 		ibv_destroy_cq(pair->cq);
+	weft_queue_domain_close(&pair->domain);
 	if (pair->channel)
 		ibv_destroy_comp_channel(pair->channel);
 	*pair = (struct weft_pair){0};

@@ -33,19 +33,6 @@ struct rdma_event_channel *weft_verbs_open_channel(void)
 	return channel;
 }
 
-/* librdmacm insists that the identifier has the PD's context, and needs its own back afterwards. */
-struct ibv_qp *weft_verbs_create_qp(const struct weft_verbs_md *md, struct rdma_cm_id *id,
-				    struct ibv_qp_init_attr *attr)
-{
-	if (!id)
-		return ibv_create_qp(md->pd, attr);
-	struct ibv_context *shared = id->verbs;
-	id->verbs = md->context;
-	int failed = rdma_create_qp(id, md->pd, attr);
-	id->verbs = shared;
-	return failed ? NULL : id->qp;
-}
-
 int weft_qp_initialize(struct ibv_qp *qp, const struct weft_ud_route *route, unsigned access)
 {
 	struct ibv_qp_attr attr = {.qp_state = IBV_QPS_INIT,

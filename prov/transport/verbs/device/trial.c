@@ -16,11 +16,13 @@
 #define EVENT_PATIENCE_MS 20
 
 struct bytes {
-	uint64_t source[8], destination[8];
+	uint64_t source[WEFT_TRIAL_INLINE / sizeof(uint64_t)],
+		destination[WEFT_TRIAL_INLINE / sizeof(uint64_t)];
 };
 
 struct trial {
 	struct weft_verbs_md *md;
+	enum weft_ability ability;
 	struct weft_pair pair;
 	struct bytes *bytes;
 	struct ibv_mr *mr;
@@ -42,14 +44,16 @@ static enum weft_finding await_completion(struct trial *trial)
 	enum weft_finding finding = WEFT_UNTRIED;
 
 	for (bool is_late = false; !is_late; sched_yield()) {
-		struct ibv_wc wc;
+		struct ibv_wc wc[2];
 
 		is_late = weft_clock_ms() > deadline_ms;
-		int count = ibv_poll_cq(trial->pair.cq, 1, &wc);
-		if (count > 0 && wc.status == IBV_WC_SUCCESS)
+		int count = trial->pair.domain.extends_polls
+				    ? weft_extended_poll(trial->pair.cq, 2, wc)
+				    : ibv_poll_cq(trial->pair.cq, 1, wc);
+		if (count > 0 && wc->status == IBV_WC_SUCCESS)
 			return WEFT_WORKS;
 		if (count) {
-			finding = count < 0 ? WEFT_UNTRIED : judge(trial, wc.status);
+			finding = count < 0 ? WEFT_UNTRIED : judge(trial, wc->status);
 			break;
 		}
 	}
@@ -58,16 +62,20 @@ static enum weft_finding await_completion(struct trial *trial)
 	return finding;
 }
 
-static enum weft_finding post(struct trial *trial, struct ibv_send_wr *chain)
+static enum weft_finding follow_post(struct trial *trial, int error)
 {
-	struct ibv_send_wr *refused;
-	int error = ibv_post_send(trial->pair.sender, chain, &refused);
-
 	if (!error)
 		return await_completion(trial);
 	weft_info(FI_LOG_DOMAIN, "a trial on %s is refused with %d", trial->md->port.name, error);
 	weft_pair_close(&trial->pair);
 	return error == ENOMEM ? WEFT_UNTRIED : WEFT_FAILS;
+}
+
+static enum weft_finding post(struct trial *trial, struct ibv_send_wr *chain)
+{
+	struct ibv_send_wr *refused;
+
+	return follow_post(trial, ibv_post_send(trial->pair.sender, chain, &refused));
 }
 
 static struct ibv_sge source(const struct trial *trial)
@@ -102,17 +110,22 @@ static enum weft_finding check_bytes(const struct trial *trial, enum weft_findin
 		       : finding;
 }
 
+static bool post_receive(const struct trial *trial)
+{
+	struct ibv_sge to = destination(trial);
+	struct ibv_recv_wr receive = {.sg_list = &to, .num_sge = 1}, *refused;
+
+	return !ibv_post_recv(trial->pair.receiver, &receive, &refused);
+}
+
 /* The completion is the receive's. */
 static enum weft_finding send_with(struct trial *trial, unsigned flags)
 {
-	struct ibv_sge from = source(trial), to = destination(trial);
-	struct ibv_recv_wr receive = {.sg_list = &to, .num_sge = 1}, *refused;
+	struct ibv_sge from = source(trial);
 	struct ibv_send_wr send = {
 		.sg_list = &from, .num_sge = 1, .opcode = IBV_WR_SEND, .send_flags = flags};
 
-	if (ibv_post_recv(trial->pair.receiver, &receive, &refused))
-		return WEFT_UNTRIED;
-	return check_bytes(trial, post(trial, &send));
+	return post_receive(trial) ? check_bytes(trial, post(trial, &send)) : WEFT_UNTRIED;
 }
 
 static enum weft_finding try_message(struct trial *trial)
@@ -195,15 +208,39 @@ static enum weft_finding try_alias(struct trial *trial)
 	return finding;
 }
 
+static enum weft_finding try_extended_send(struct trial *trial)
+{
+	struct ibv_qp_ex *qp = ibv_qp_to_qp_ex(trial->pair.sender);
+
+	if (!qp || !post_receive(trial))
+		return qp ? WEFT_UNTRIED : WEFT_FAILS;
+	int error = weft_extended_send(qp, trial->bytes->source, sizeof(trial->bytes->source));
+	return check_bytes(trial, follow_post(trial, error));
+}
+
+/* Older Soft-RoCE steps past its queue's end if a poll looks for one more, and then finds junk. */
+static enum weft_finding try_extended_poll(struct trial *trial)
+{
+	enum weft_finding finding = try_message(trial);
+
+	return finding == WEFT_WORKS && weft_extended_poll(trial->pair.cq, 1, &(struct ibv_wc){0})
+		       ? WEFT_FAILS
+		       : finding;
+}
+
 /* On iWARP, a socket may have the port that rdma_cm chooses. */
-static bool connect_pair(struct trial *trial)
+static enum weft_finding connect_pair(struct trial *trial)
 {
 	for (int attempt = 0; attempt < (trial->md->is_iwarp ? ATTEMPTS : 1); attempt++) {
-		if (weft_pair_open(&trial->pair, trial->md))
-			return true;
+		errno = 0;
+		if (weft_pair_open(&trial->pair, trial->md, trial->ability))
+			return WEFT_WORKS;
+		bool is_lacking = errno == EOPNOTSUPP && trial->ability >= WEFT_CAN_EXTEND_SENDS;
 		weft_pair_close(&trial->pair);
+		if (is_lacking)
+			return WEFT_FAILS;
 	}
-	return false;
+	return WEFT_UNTRIED;
 }
 
 /* Some drivers report a refusal as a mere flush, so that counts if it comes each time. */
@@ -213,8 +250,8 @@ static enum weft_finding take_step(struct trial *trial, enum weft_finding (*step
 
 	trial->was_flushed = true;
 	for (int attempt = 0; attempt < ATTEMPTS && trial->was_flushed; attempt++) {
-		if (!trial->pair.cq && !connect_pair(trial))
-			return WEFT_UNTRIED;
+		if (!trial->pair.cq && (finding = connect_pair(trial)) != WEFT_WORKS)
+			return finding;
 		for (size_t i = 0; i < WEFT_COUNT(trial->bytes->source); i++)
 			trial->bytes->source[i] = weft_unique_number();
 		trial->was_flushed = false;
@@ -230,12 +267,17 @@ static void take_steps(struct trial *trial, struct weft_findings *findings)
 		[WEFT_CAN_WRITE] = try_write,
 		[WEFT_CAN_WRITE_NOTHING] = try_empty_write,
 		[WEFT_CAN_WAKE] = try_waking,
-		[WEFT_CAN_ALIAS] = try_alias};
+		[WEFT_CAN_ALIAS] = try_alias,
+		[WEFT_CAN_EXTEND_SENDS] = try_extended_send,
+		[WEFT_CAN_EXTEND_POLLS] = try_extended_poll};
 
 	findings->of[WEFT_CAN_SEND] = take_step(trial, try_message);
-	for (size_t ability = WEFT_CAN_READ;
-	     ability < WEFT_ABILITIES && findings->of[WEFT_CAN_SEND] == WEFT_WORKS; ability++)
-		findings->of[ability] = take_step(trial, steps[ability]);
+	while (findings->of[WEFT_CAN_SEND] == WEFT_WORKS && ++trial->ability < WEFT_ABILITIES) {
+		/* Each of these needs queues of its own kind. */
+		if (trial->ability >= WEFT_CAN_EXTEND_SENDS)
+			weft_pair_close(&trial->pair);
+		findings->of[trial->ability] = take_step(trial, steps[trial->ability]);
+	}
 }
 
 struct weft_findings weft_verbs_try(struct weft_backend *md)

@@ -356,7 +356,41 @@ static void a_read_into_local_memory(void)
 	VIOLATE(post(&connector, request(&connector, IBV_WR_RDMA_READ, 8)));
 }
 
+static struct ibv_cq_ex *extended_cq(void)
+{
+	prepare_connector();
+	return ibv_create_cq_ex(connector.pd->context, &(struct ibv_cq_init_attr_ex){.cqe = 1});
+}
+
+static void ending_a_poll_that_found_nothing(void)
+{
+	struct ibv_cq_ex *cq = extended_cq();
+
+	MUST(cq && ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}));
+	VIOLATE(ibv_end_poll(cq));
+}
+
+static void starting_a_request_twice(void)
+{
+	prepare_connector();
+	struct ibv_qp *qp = ibv_create_qp_ex(
+		connector.pd->context,
+		&(struct ibv_qp_init_attr_ex){.qp_type = IBV_QPT_RC,
+					      .send_cq = connector.cq,
+					      .recv_cq = connector.cq,
+					      .cap = {1, 1, 1, 1, 0},
+					      .comp_mask = IBV_QP_INIT_ATTR_PD |
+							   IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+					      .pd = connector.pd,
+					      .send_ops_flags = IBV_QP_EX_WITH_SEND});
+	MUST(qp);
+	ibv_wr_start(ibv_qp_to_qp_ex(qp));
+	VIOLATE(ibv_wr_start(ibv_qp_to_qp_ex(qp)));
+}
+
 const struct check violations[] = {
+	CASE(ending_a_poll_that_found_nothing, "mlx5", "no ibv_start_poll has succeeded"),
+	CASE(starting_a_request_twice, "mlx5", "ibv_wr_start comes twice"),
 	CASE(too_much_inline, "iwarp", "49 bytes are sent inline"),
 	CASE(too_many_send_pieces, "mlx5", "a send has 3 pieces"),
 	CASE(too_many_read_pieces, "irdma", "a read has 2 pieces"),

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The messages that move credits between the two ends of a lane, when no packet carries them. */
-#include "internal.h"
+#include "../internal.h"
 
 #define OVERDRAFT 32
 
@@ -24,6 +24,8 @@ WEFT_NOINLINE bool weft_qp_on_credit_message(struct weft_qp *qp, const void *byt
 		qp->echo = ((const struct weft_first_grant *)bytes)->echo;
 	else if (length != sizeof(*message))
 		return false;
+	if (qp->must_not_start && qp->question)
+		weft_qp_schedule_credit_messages(qp);
 	qp->must_not_start = false;
 	qp->psns.extra_taken++;
 	switch (message->type) {
@@ -36,6 +38,13 @@ WEFT_NOINLINE bool weft_qp_on_credit_message(struct weft_qp *qp, const void *byt
 		return true;
 	case WEFT_CREDIT_RELEASE:
 		on_release(qp, message->amount);
+		return true;
+	case WEFT_CREDIT_QUESTION:
+		qp->receipt_due = true;
+		weft_qp_schedule_credit_messages(qp);
+		return true;
+	case WEFT_CREDIT_RECEIPT:
+		qp->question = WEFT_QUESTION_NONE;
 		return true;
 	default:
 		return false;
@@ -72,9 +81,46 @@ static bool grant_is_due(const struct weft_qp *qp)
 	       weft_list_empty(&qp->held);
 }
 
+/* On iWARP the caller's first grant comes before all else. */
+static bool question_is_due(const struct weft_qp *qp)
+{
+	return qp->question == WEFT_QUESTION_DUE && !qp->must_not_start;
+}
+
+static void ask(struct weft_qp *qp)
+{
+	qp->question = WEFT_QUESTION_POSTED;
+	qp->question_at = qp->posted + 1;
+	weft_qp_signal_next(qp);
+	weft_qp_send_credit_message(qp, WEFT_CREDIT_QUESTION, 0);
+}
+
+static void wake(struct weft_qp *qp)
+{
+	bool solicits = qp->solicits;
+
+	qp->wake_due = false;
+	qp->solicits = true;
+	weft_qp_send_credit_message(qp, WEFT_CREDIT_GRANT, 0);
+	qp->solicits = solicits;
+}
+
+static bool has_message_due(const struct weft_qp *qp)
+{
+	return qp->release_due || qp->window.recall_due || qp->fillers_due || qp->receipt_due ||
+	       qp->wake_due || question_is_due(qp) || grant_is_due(qp);
+}
+
 static void send_next(struct weft_qp *qp)
 {
-	if (qp->release_due) {
+	if (qp->receipt_due) {
+		qp->receipt_due = false;
+		weft_qp_send_credit_message(qp, WEFT_CREDIT_RECEIPT, 0);
+	} else if (qp->wake_due) {
+		wake(qp);
+	} else if (question_is_due(qp)) {
+		ask(qp);
+	} else if (qp->release_due) {
 		release(qp);
 	} else if (qp->window.recall_due) {
 		qp->window.recall_due = false;
@@ -94,8 +140,7 @@ static bool send_credit_messages(struct weft_qp *qp)
 		if (!weft_qp_confirm_writes(qp))
 			return false;
 	}
-	while (!qp->failed &&
-	       (qp->release_due || qp->window.recall_due || qp->fillers_due || grant_is_due(qp))) {
+	while (!qp->failed && has_message_due(qp)) {
 		if (!weft_qp_has_room_for_credit_message(qp))
 			return false;
 		send_next(qp);

@@ -3,7 +3,7 @@
  * Holds the packets of a lane whose owner cannot take them now. Their buffers are not posted again
  * meanwhile, and their credits are not returned, so the sender runs out.
  */
-#include "internal.h"
+#include "../internal.h"
 
 /* Undoes the spending of the buffer that was received last. */
 static struct weft_rq_buffer *take_back(struct weft_qp *qp, const char *start, const char *end)

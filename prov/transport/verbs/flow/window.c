@@ -7,7 +7,7 @@
  * If too many use theirs at once, the NICs repeat what did not fit. A window is raised when its
  * peer sends half of it without an answer, and then every credit of it has a buffer of its own.
  */
-#include "internal.h"
+#include "../internal.h"
 
 #define RESERVE (WEFT_SRQ_BASE / 2)
 #define FIRST_WINDOW 32
