@@ -69,6 +69,7 @@ host_sources = \
 
 common_sources = \
 	include/weft/base/agent.h \
+	include/weft/base/alias.h \
 	include/weft/base/autotune.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
@@ -127,6 +128,8 @@ common_sources = \
 	include/weft/mem/pool.h \
 	include/weft/mem/pool_set.h \
 	include/weft/mem/region.h \
+	include/weft/mem/standing.h \
+	include/weft/mem/turnover.h \
 	include/weft/proto/ack.h \
 	include/weft/proto/buffer.h \
 	include/weft/proto/bulk.h \
@@ -177,6 +180,7 @@ common_sources = \
 	prov/api/fid.c \
 	prov/api/fid.h \
 	prov/api/info.h \
+	prov/api/info/alias.c \
 	prov/api/info/attributes.c \
 	prov/api/info/hints.c \
 	prov/api/info/info.c \
@@ -214,7 +218,8 @@ common_sources = \
 	prov/base/parse.c \
 	prov/base/poller.c \
 	prov/base/ready.c \
-	prov/base/settings.c \
+	prov/base/settings/inherited.c \
+	prov/base/settings/settings.c \
 	prov/base/thread.c \
 	prov/base/trim.c \
 	prov/base/waitq.c \
@@ -255,6 +260,7 @@ common_sources = \
 	prov/mem/monitor/mappings.c \
 	prov/mem/monitor/monitor.c \
 	prov/mem/monitor/resident.c \
+	prov/mem/monitor/standing.c \
 	prov/mem/monitor/uffd.c \
 	prov/mem/monitor/witness.c \
 	prov/mem/open.c \
@@ -262,6 +268,7 @@ common_sources = \
 	prov/mem/pool.c \
 	prov/mem/pool_set.c \
 	prov/mem/region.c \
+	prov/mem/turnover.c \
 	prov/proto/ack.c \
 	prov/proto/buffer.c \
 	prov/proto/bulk/abort.c \
@@ -274,8 +281,10 @@ common_sources = \
 	prov/proto/order.c \
 	prov/proto/posted.c \
 	prov/proto/probe.c \
+	prov/proto/rdma/check.c \
 	prov/proto/rdma/internal.h \
 	prov/proto/rdma/keys.c \
+	prov/proto/rdma/lookup.c \
 	prov/proto/rdma/operation.c \
 	prov/proto/rdma/peer.c \
 	prov/proto/receive.c \
@@ -362,11 +371,30 @@ libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
 
 # libfabric opens the plug-in by itself, and has no use for libtool's description of it.
 install-data-hook:
-	rm -f "$(DESTDIR)$(providerdir)/libweft-fi.la"
+	rm -f "$(DESTDIR)$(providerdir)/libweft-fi.la" "$(DESTDIR)$(aliasdir)"/*.la
 uninstall-hook:
-	rm -f "$(DESTDIR)$(providerdir)/libweft-fi.so"
+	rm -f "$(DESTDIR)$(providerdir)/libweft-fi.so" "$(DESTDIR)$(aliasdir)"/*-fi.so
 
 rdmaincludedir = $(includedir)/rdma
+# libfabric searches no folder within its own.
+aliasdir = $(providerdir)/weft-aliases
+alias_LTLIBRARIES = alias/libofi_rxm-fi.la alias/libtcp-fi.la alias/libverbs-fi.la
+alias_sources = alias/plug_in.c prov/base/parse.c
+alias_flags = -module -avoid-version -shared $(FABRIC_LIBS) -ldl
+alias_libofi_rxm_fi_la_SOURCES = $(alias_sources)
+alias_libofi_rxm_fi_la_CPPFLAGS = $(AM_CPPFLAGS) -DALIAS_NAME='"ofi_rxm"' -DALIAS_CHOICES='WEFT_AS_VERBS_RXM|WEFT_AS_TCP_RXM'
+alias_libofi_rxm_fi_la_LDFLAGS = $(alias_flags)
+alias_libtcp_fi_la_SOURCES = $(alias_sources)
+alias_libtcp_fi_la_CPPFLAGS = $(AM_CPPFLAGS) -DALIAS_NAME='"tcp"' -DALIAS_CHOICES=WEFT_AS_TCP
+alias_libtcp_fi_la_LDFLAGS = $(alias_flags)
+alias_libverbs_fi_la_SOURCES = $(alias_sources)
+alias_libverbs_fi_la_CPPFLAGS = $(AM_CPPFLAGS) -DALIAS_NAME='"verbs"' -DALIAS_CHOICES=WEFT_AS_VERBS
+alias_libverbs_fi_la_LDFLAGS = $(alias_flags)
+
+# The build folder has them where an installation does.
+all-local: libweft-fi.la
+	ln -sfn ../alias/.libs .libs/weft-aliases
+
 rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
 
 bin_PROGRAMS = weft_bench weft_info
@@ -387,6 +415,7 @@ weft_info_LDADD = libweft.la -ldl
 weft_info_SOURCES = \
 	$(command_sources) \
 	util/info/access.c \
+	util/info/aliases.c \
 	util/info/environment.c \
 	util/info/findings.c \
 	util/info/findings.h \
@@ -423,6 +452,7 @@ weft_bench_SOURCES = \
 	util/bench/payload.h \
 	util/bench/report.c \
 	util/bench/report.h \
+	util/bench/rpc.c \
 	util/bench/step.c \
 	util/bench/support.c \
 	util/bench/support.h \
@@ -444,6 +474,8 @@ dist_man_MANS = \
 
 EXTRA_DIST = \
 	NEWS.md \
+	examples/hello.c \
+	test/aliases \
 	autogen.sh \
 	bench/__init__.py \
 	bench/__main__.py \
@@ -567,7 +599,12 @@ test_api_tests_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) $(C
 test_api_tests_LDADD = $(FABRIC_LIBS) $(CRITERION_LIBS) -latomic -ldl -lm
 test_api_tests_SOURCES = \
 	$(payload_sources) \
+	test/api/clients/alias.c \
+	test/api/clients/client.h \
+	test/api/clients/runtimes.c \
+	test/api/clients/services.c \
 	test/api/device/adapter.c \
+	test/api/device/callers_keys.c \
 	test/api/device/direct.c \
 	test/api/device/fabric.c \
 	test/api/device/faults.c \
@@ -576,6 +613,7 @@ test_api_tests_SOURCES = \
 	test/api/device/iwarp.c \
 	test/api/device/lacking.c \
 	test/api/device/parking.c \
+	test/api/device/turnover.c \
 	test/api/gpu/gpu.h \
 	test/api/gpu/lifetime.c \
 	test/api/gpu/offer.c \

@@ -16,7 +16,7 @@ from .plot import draw, size_text
 from .probes import OUTPUT, ROOT
 from .rows import PLOTTED, ROWS, Row
 
-COLUMNS = "{:<24} {:<17} {:>10} {:>10}  {:<17} {:>6} {:<12} {:<7} {}"
+COLUMNS = "{:<31} {:<17} {:>10} {:>10}  {:<17} {:>6} {:<12} {:<7} {}"
 HEADINGS = ("row", "figure", "weft", "peer", "", "ratio", "quartiles", "target", "")
 PLOTS = {
     "mean_us": ("latency.svg", "Latency on one host, µs (lower is better)"),
@@ -95,7 +95,7 @@ def report(row: Row, measurement: Measurement, verdicts: Counter[str]) -> dict[s
     record: dict[str, object] = {"row": row.name, "group": row.group, "figure": row.figure,
                                  "target": row.target and asdict(row.target)}
     if measurement.error:
-        print(f"{row.name:<24} FAILED: {measurement.error}", flush=True)
+        print(f"{row.name:<31} FAILED: {measurement.error}", flush=True)
         verdicts["FAILED"] += 1
         return {**record, "error": measurement.error}
     comparisons = list(compare(row, measurement.samples))
@@ -124,7 +124,7 @@ def main() -> int:
     rows = [row for row in ROWS if any(is_named(row, name) for name in arguments.names)]
     if arguments.list:
         for row in rows:
-            print(f"{row.group:<8}{row.name:<25}{row.figure:<18}{row.target or ''}".rstrip())
+            print(f"{row.group:<8}{row.name:<32}{row.figure:<18}{row.target or ''}".rstrip())
         return 0
     OUTPUT.mkdir(parents=True, exist_ok=True)
     path, started = OUTPUT / time.strftime("%Y%m%d-%H%M%S.json"), time.monotonic()

@@ -247,7 +247,7 @@ static double run_batch(const struct test *test, long steps)
 	first_stamp = ++stamp;
 	produce(test->is_one_sided && !rank ? incoming : outgoing);
 	meet(test);
-	if (mailbox)
+	if (floor_switch)
 		floor_switch(mailbox, rank);
 	elapsed = -MPI_Wtime();
 	for (long i = 0; i < steps; i++) {
@@ -255,7 +255,7 @@ static double run_batch(const struct test *test, long steps)
 		test->step();
 	}
 	elapsed += MPI_Wtime();
-	if (mailbox)
+	if (floor_switch)
 		floor_switch(NULL, rank);
 	meet(test);
 	if (!rank && test->outcome != CHECKED)

@@ -157,6 +157,7 @@ static double run_trial(const struct test *test, double computing_seconds)
 		seconds = -others_seconds();
 		compute(computing_seconds);
 		seconds += others_seconds();
+		/* NOLINTNEXTLINE(*MPI-Checker): before_computing() has posted it. */
 		MPI_Wait(&request, MPI_STATUS_IGNORE);
 	}
 	meet(test);

@@ -174,6 +174,8 @@ def tcp_rows() -> Iterator[Row]:
                    ucx_stream(64 * KIB, 2e4))
     yield over_tcp("bandwidth-1m", "mb_per_second", at_least(1), "bandwidth -s 1M",
                    ucx_stream(MIB, 1e3))
+    for size in "4K", "64K":
+        yield over_tcp(f"rpc-{size.lower()}", "per_second", at_least(1.5), f"rpc -s {size} -w 16")
     ours, theirs = (Bench(provider, "bandwidth -s 1M -w 8", 2, limits_flows=True)
                     for provider in (WEFT_TCP, TCP))
     yield Row("tcp-limited-flows", "tcp", "mb_per_second", at_least(3.5), ours, (theirs,),
@@ -228,6 +230,10 @@ def rma_rows() -> Iterator[Row]:
     yield Row("guest-read-instructions", "guest", "instructions", at_most(0.6),
               Instructions(WEFT_VERBS, "step-read"), (Instructions(RXM, "step-read"),),
               most_rounds=1)
+    for size in "4K", "64K":
+        step = f"step-rpc -s {size}"
+        yield Row(f"guest-rpc-instructions-{size.lower()}", "guest", "instructions", at_most(0.6),
+                  Instructions(WEFT_VERBS, step), (Instructions(RXM, step),), most_rounds=1)
     for test in "read", "write":
         yield Row(f"guest-counts-{test}", "guest", "doorbells", at_most(1.05),
                   VerbsCounts(WEFT_VERBS, f"{test} -s 8 -w 1"), most_rounds=1)

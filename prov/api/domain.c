@@ -84,6 +84,15 @@ static struct fi_ops_domain domain_calls = {
 	WEFT_UNSUPPORTED(fi_ops_domain, query_collective),
 };
 
+/* The clients of other providers rebuild names from a host and a port, which loses a secret. */
+static void take_alias(struct weft_settings *settings, const struct weft_alias *alias)
+{
+	if (alias)
+		weft_info(FI_LOG_DOMAIN, "this is weft, in the place of %s", alias->name);
+	if (settings->admit_all == WEFT_AUTO)
+		settings->admit_all = alias != NULL;
+}
+
 static int start(struct weft_domain *domain, const struct fi_info *info, const void *caller)
 {
 	const struct fi_domain_attr *wanted = info->domain_attr;
@@ -103,6 +112,7 @@ static int start(struct weft_domain *domain, const struct fi_info *info, const v
 	if (status)
 		return status;
 	domain->has_long_names = weft_info_has_long_names(info);
+	take_alias(&domain->settings, weft_alias_of(info));
 	weft_quirks_adapt_domain(domain, info, caller);
 	domain->traffic_class =
 		weft_attributes_traffic_class(info, (uint8_t)domain->settings.traffic_class);

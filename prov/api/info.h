@@ -4,6 +4,7 @@
 
 #include <rdma/fabric.h>
 
+#include "weft/base/alias.h"
 #include "weft/core/host.h"
 #include "weft/worker/endpoint.h"
 
@@ -31,7 +32,34 @@
 	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAR | FI_ORDER_SAW | \
 	 FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
 
+/* alias.c. All but the label also take NULL, for weft's own name. */
+struct weft_alias {
+	enum weft_alias_set bit;
+	const char *name, *core; /* The second is NULL unless it is layered on another provider. */
+	bool names_interfaces; /* Its domains are all of the host's interfaces, by their names. */
+	uint32_t protocols[FI_EP_RDM + 1]; /* 0 for a type of endpoint that it lacks. */
+};
+
+/* The one that an answer was given under. */
+const struct weft_alias *weft_alias_of(const struct fi_info *info);
+
+/* Goes through those of a set that may answer the hints, which may be NULL. */
+const struct weft_alias *weft_alias_next(const struct weft_alias *last, size_t aliases,
+					 const struct fi_info *hints);
+
+struct weft_domain_name {
+	char text[sizeof((struct weft_port){0}.name)];
+};
+
+struct weft_domain_name weft_alias_domain(const struct weft_alias *alias,
+					  const struct weft_port *port);
+const char *weft_alias_fabric(const struct weft_alias *alias, const struct weft_port *port);
+int weft_alias_label(const struct weft_alias *alias, const struct fi_info *hints,
+		     struct fi_info *info);
+
 /* info.c */
+int weft_getinfo_as(unsigned aliases, uint32_t version, const char *node, const char *service,
+		    uint64_t flags, const struct fi_info *hints, struct fi_info **info);
 int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info);
 
@@ -142,7 +170,7 @@ void weft_attributes_limits(enum fi_ep_type type, const struct weft_port *port,
 
 /* hints.c. Logs the first reason why such an endpoint is not what the hints ask for. */
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
-		      const struct weft_port *port);
+		      const struct weft_port *port, const struct weft_alias *alias);
 
 /* The same for attributes that come back to open something, which gives -FI_EINVAL. */
 int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,

@@ -22,6 +22,7 @@ static int mr_close(struct fid *fid)
 		weft_domain_withdraw(mr->domain, mr);
 	if (mr->local_region)
 		weft_region_close(mr->local_region);
+	weft_turnover_note(&mr->domain->keys.turnover, &mr->buffer, mr->opened_at_ms);
 	weft_domain_unlock(mr->domain);
 	if (mr->writes)
 		mr->writes->users--;
@@ -127,6 +128,19 @@ static int locate(struct weft_mr *mr, const struct fi_mr_attr *attr, uint64_t fl
 	return status;
 }
 
+/*
+ * RPC and storage servers register a buffer for each request. A NIC would honour its key until the
+ * driver had withdrawn it. So our processor checks each use, and the cache keeps the registration.
+ */
+static bool is_fleeting(const struct weft_mr *mr)
+{
+	const struct weft_domain *domain = mr->domain;
+
+	return mr->allocation.gpu == WEFT_HOST && domain->settings.async_progress &&
+	       domain->settings.cache_entries &&
+	       weft_turnover_is_quick(&domain->keys.turnover, &mr->buffer);
+}
+
 /* Without FI_MR_ALLOCATED the pages may change under the region, so only the cache can pin them. */
 static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 {
@@ -134,8 +148,11 @@ static int describe(struct weft_mr *mr, const struct fi_mr_attr *attr)
 	const struct iovec *buffer = attr->mr_iov;
 	int status = 0;
 
+	mr->buffer = *buffer;
+	mr->opened_at_ms = weft_clock_ms();
+	mr->is_fleeting = is_fleeting(mr);
 	if (attr->access & REMOTE_ACCESS)
-		status = weft_keys_insert(&domain->keys, mr, buffer, attr->access & REMOTE_ACCESS);
+		status = weft_keys_insert(&domain->keys, mr, attr->access & REMOTE_ACCESS);
 	if (!status && weft_mr_is_allocated(&domain->keys, mr))
 		mr->local_region = weft_region_open(&domain->memory, buffer,
 						    access_for(attr->access), &mr->allocation);

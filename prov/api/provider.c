@@ -11,6 +11,8 @@ static struct fi_provider provider = {
 	.fabric = weft_fabric_open,
 };
 
+const struct weft_alias_calls weft_alias_calls = {weft_getinfo_as, weft_fabric_open};
+
 static void clean_up(void)
 {
 	weft_log_init(NULL);

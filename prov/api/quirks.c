@@ -48,6 +48,15 @@ bool weft_quirk_keeps_to_one_interface(const struct weft_settings *settings)
 		       "a rank of a job is offered only the best interface");
 }
 
+/* MPIs treat some providers' names specially, and MPICH takes the first answer to no hints. */
+bool weft_quirk_hides_aliases(const struct weft_settings *settings, const struct fi_info *hints)
+{
+	bool names_provider = hints && hints->fabric_attr && hints->fabric_attr->prov_name;
+
+	return APPLIES(settings, hints ? asks_like_mpi(hints) && !names_provider : is_rank_of_job(),
+		       "an MPI is offered weft under its own name only");
+}
+
 bool weft_quirk_lengthens_names(const struct weft_settings *settings, const struct fi_info *hints)
 {
 	return APPLIES(settings,
@@ -55,6 +64,14 @@ bool weft_quirk_lengthens_names(const struct weft_settings *settings, const stru
 			       hints->addr_format == FI_FORMAT_UNSPEC && hints->ep_attr &&
 			       hints->ep_attr->type == FI_EP_RDM,
 		       "an MPI that leaves the address format open is offered long names");
+}
+
+/* Charm++ asks with these for FI_REMOTE_READ alone, and then also reads and writes. */
+bool weft_quirk_grants_all_accesses(const struct weft_settings *settings, uint32_t version,
+				    uint64_t caps)
+{
+	return APPLIES(settings, version == FI_VERSION(1, 0) && caps & FI_RMA,
+		       "a client of API 1.0 is granted RMA in all directions");
 }
 
 static bool read_variable(const char *name, bool (*parse)(struct weft_span, uint64_t *),
@@ -179,6 +196,21 @@ void weft_quirks_adapt_cq(const struct weft_ep *ep, struct weft_cq *cq, uint64_t
 			    ep->tx.op_flags & FI_COMPLETION,
 		    "an error without a context is returned by the read, as an MPI needs"))
 		cq->reader_needs_contexts = true;
+}
+
+/*
+ * Sandia OpenSHMEM enables its target endpoint first. It then makes that its default context too,
+ * by binding what a context has, before it posts anything.
+ */
+bool weft_quirk_binds_late(const struct weft_ep *ep, const struct fid *other, uint64_t flags)
+{
+	bool counts_own_accesses =
+		weft_fid_is(other, &weft_counter_ops) && !(flags & ~(FI_READ | FI_WRITE));
+
+	return APPLIES(&ep->domain->settings,
+		       ep->fid.fid.fclass == FI_CLASS_EP && !(ep->caps & (FI_MSG | FI_TAGGED)) &&
+			       (counts_own_accesses || weft_fid_is(other, &weft_stx_ops)),
+		       "an endpoint without messages takes a binding after it is enabled");
 }
 
 /*

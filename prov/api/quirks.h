@@ -11,7 +11,10 @@
 bool weft_quirk_chooses_weft(const struct weft_settings *settings);
 bool weft_quirk_may_leave_host(const struct weft_settings *settings);
 bool weft_quirk_keeps_to_one_interface(const struct weft_settings *settings);
+bool weft_quirk_hides_aliases(const struct weft_settings *settings, const struct fi_info *hints);
 bool weft_quirk_lengthens_names(const struct weft_settings *settings, const struct fi_info *hints);
+bool weft_quirk_grants_all_accesses(const struct weft_settings *settings, uint32_t version,
+				    uint64_t caps);
 void weft_quirk_steer(const struct weft_settings *settings, const struct fi_info *hints,
 		      struct weft_port *ports, size_t count);
 
@@ -25,6 +28,9 @@ bool weft_quirk_fails_reads(const struct weft_domain *domain, const struct fi_cq
 
 /* For a completion queue that is being bound with these flags. */
 void weft_quirks_adapt_cq(const struct weft_ep *ep, struct weft_cq *cq, uint64_t flags);
+
+/* Whether an endpoint that is enabled still takes this object: a counter or a shared context. */
+bool weft_quirk_binds_late(const struct weft_ep *ep, const struct fid *other, uint64_t flags);
 
 /* Whether the endpoint's name is to carry a mark of its job key. */
 bool weft_quirk_marks_name(const struct weft_ep *ep);

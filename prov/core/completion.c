@@ -14,7 +14,8 @@ const char *weft_cause_text(int cause)
 		[WEFT_CAUSE_NO_ROUTE] =
 			"the peer is on another host, and it or this endpoint uses no RDMA device",
 		[WEFT_CAUSE_REJECTED] = "the peer rejected the connection",
-		[WEFT_CAUSE_VERSION] = "the peer speaks another version of weft's protocol",
+		[WEFT_CAUSE_VERSION] =
+			"the peer speaks another protocol, or another version of weft's",
 		[WEFT_CAUSE_JOB_KEY] = "the peer belongs to another job or user",
 		[WEFT_CAUSE_STRANGER] =
 			"the peer takes only callers that have its whole name, unless it has FI_WEFT_ADMIT_ALL",

@@ -100,3 +100,23 @@ void weft_cq_push_error(struct weft_cq *cq, const struct weft_cq_entry *error)
 	cq->errors++;
 	*weft_cq_append(cq) = *error;
 }
+
+static bool has_had_no_effect(const struct weft_cq_entry *error)
+{
+	if (error->entry.flags & FI_RECV)
+		return (error->failure.error == FI_EHOSTUNREACH ||
+			error->failure.error == FI_ECONNREFUSED ||
+			error->failure.error == FI_ECONNRESET) &&
+		       !error->entry.len;
+	return error->failure.error == FI_EHOSTUNREACH || error->failure.error == FI_ECONNREFUSED;
+}
+
+void weft_cq_cancel_failure(struct weft_cq *cq, const void *context)
+{
+	for (size_t i = 0; cq->errors && i < cq->count; i++) {
+		struct weft_cq_entry *entry = &cq->ring[(cq->head + i) % cq->capacity];
+
+		if (entry->entry.op_context == context && has_had_no_effect(entry))
+			entry->failure = WEFT_CANCELED;
+	}
+}

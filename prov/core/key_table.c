@@ -77,11 +77,13 @@ struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32
 }
 
 struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
-					  struct weft_nic_address *start, uint64_t *is_direct)
+					  struct weft_key_entry *entry,
+					  struct weft_nic_address *start)
 {
 	if (!region)
 		return NULL;
-	if (weft_region_expose(region, table->nics, start->keys, is_direct)) {
+	if (weft_region_expose(region, table->nics, start->keys, entry->may_move,
+			       (weft_shown_standing *)&entry->standing)) {
 		start->address = weft_region_address(region, region->base);
 		return region;
 	}

@@ -5,8 +5,11 @@
 
 #include "weft/base/log.h"
 
-/* With all of these a peer needs only the key, and the pages stay where they were registered. */
+/* A program that asks for all of these counts on its NIC, as with the verbs provider. */
 #define NIC_MODE (FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED)
+
+/* Keys that collide must not make the table much larger than their number warrants. */
+#define MOST_ENTRIES_PER_KEY 16
 
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
@@ -16,9 +19,7 @@ static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct 
 void weft_keys_init(struct weft_keys *keys, struct weft_memory *memory, int mr_mode, unsigned nics)
 {
 	*keys = (struct weft_keys){
-		.mr_mode = mr_mode,
-		.memory = memory,
-		.table = {.memory = memory, .nics = (mr_mode & NIC_MODE) == NIC_MODE ? nics : 0}};
+		.mr_mode = mr_mode, .memory = memory, .table = {.memory = memory, .nics = nics}};
 	weft_hash_init(&keys->by_key, hash_of);
 	weft_pool_init(&keys->slots, &(struct weft_pool_attr){.name = "key slots",
 							      .entry_size = 1,
@@ -50,43 +51,73 @@ static unsigned nic_access(uint64_t access, unsigned for_writes)
 
 static bool may_be_exposed(const struct weft_keys *keys, const struct weft_mr *mr)
 {
-	return mr->entry && mr->length && mr->auth_key == keys->auth_key;
+	return mr->entry && mr->buffer.iov_len && mr->auth_key == keys->auth_key;
 }
 
 bool weft_mr_needs_processor(const struct weft_keys *keys, const struct weft_mr *mr)
 {
-	return may_be_exposed(keys, mr) && !mr->exposed;
+	return keys->mr_mode == NIC_MODE && may_be_exposed(keys, mr) && !mr->exposed;
 }
 
-/* What a NIC cannot pin or guard is served by our processor, like all under the caller's keys. */
-static bool list(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer)
+/* What a NIC cannot pin or guard is served by our processor. */
+static bool list(struct weft_keys *keys, struct weft_mr *mr)
 {
+	struct weft_key_entry *entry = mr->entry;
+	struct weft_nic_address start = {0};
 	struct weft_veil veil;
 
-	*mr->entry = (struct weft_key_entry){
-		.origin = mr->origin, .length = mr->length, .access = mr->access};
-	if (!weft_wire_veil(mr->entry, mr->fid.key, &veil))
+	*entry = (struct weft_key_entry){.origin = mr->origin,
+					 .length = mr->buffer.iov_len,
+					 .access = (uint16_t)mr->access,
+					 .may_move = !weft_mr_is_allocated(keys, mr),
+					 .keys_beyond = entry->keys_beyond};
+	if (!weft_wire_veil(entry, mr->fid.key, &veil))
 		return false;
 	/* Peers may read the entry at any moment, so nothing is ever there without its veil. */
-	struct weft_nic_address start = {0};
 	if (may_be_exposed(keys, mr))
 		mr->exposed = weft_key_table_expose(
 			&keys->table,
-			weft_region_open(keys->memory, buffer,
+			weft_region_open(keys->memory, &mr->buffer,
 					 nic_access(mr->access, WEFT_ACCESS_REMOTE_WRITE),
 					 &mr->allocation),
-			&start, &mr->entry->is_direct);
+			entry, &start);
 	weft_wire_apply_veil(&start, &veil);
-	mr->entry->start = start;
-	mr->entry->key_digest = veil.key_digest;
+	entry->start = start;
+	entry->key_digest = veil.key_digest;
 	return true;
+}
+
+static struct weft_key_entry *entry_in(struct weft_keys *keys, const struct weft_mr *mr,
+				       unsigned chunk)
+{
+	return weft_key_table_entry(&keys->table, weft_wire_hashed_index(mr->fid.key, chunk));
+}
+
+static void place_callers_key(struct weft_keys *keys, struct weft_mr *mr)
+{
+	size_t most = MOST_ENTRIES_PER_KEY * weft_max(keys->by_key.count, WEFT_FIRST_KEY_ENTRIES);
+
+	while ((mr->entry = entry_in(keys, mr, mr->entries_passed)) && mr->entry->key_digest) {
+		mr->entry->keys_beyond++;
+		mr->entry = NULL;
+		if (++mr->entries_passed == WEFT_KEY_CHUNKS ||
+		    2 * (size_t)weft_wire_chunk_start(mr->entries_passed) > most)
+			return;
+	}
+}
+
+static void give_up_place(struct weft_keys *keys, struct weft_mr *mr)
+{
+	while (mr->entries_passed)
+		entry_in(keys, mr, --mr->entries_passed)->keys_beyond--;
+	weft_pool_put(mr->slot);
 }
 
 static void choose_key(struct weft_keys *keys, struct weft_mr *mr)
 {
 	uint32_t index = (uint32_t)weft_pool_index(mr->slot);
 
-	mr->entry = weft_key_table_entry(&keys->table, index);
+	mr->entry = mr->is_fleeting ? NULL : weft_key_table_entry(&keys->table, index);
 	uint64_t fixed = WEFT_KEY_CHUNKS, random = ~(uint64_t)WEFT_KEY_CHUNKS;
 	if (mr->entry) {
 		unsigned chunk = weft_wire_key_chunk(index);
@@ -99,8 +130,7 @@ static void choose_key(struct weft_keys *keys, struct weft_mr *mr)
 	while (mr->fid.key == FI_KEY_NOTAVAIL || weft_keys_find(keys, mr->fid.key));
 }
 
-int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct iovec *buffer,
-		     uint64_t access)
+int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, uint64_t access)
 {
 	if (!(keys->mr_mode & FI_MR_PROV_KEY) && weft_keys_find(keys, mr->fid.key))
 		return weft_refuse(FI_ENOKEY, FI_LOG_MR, "another region has the key 0x%" PRIx64,
@@ -109,17 +139,17 @@ int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, const struct io
 	if (!mr->slot)
 		return -FI_ENOMEM;
 	mr->access = access;
-	mr->base = buffer->iov_base;
-	mr->origin = keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->base : 0;
-	mr->length = buffer->iov_len;
+	mr->origin = keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->buffer.iov_base : 0;
 	if (keys->mr_mode & FI_MR_PROV_KEY)
 		choose_key(keys, mr);
-	if (mr->entry && !list(keys, mr, buffer)) {
-		weft_pool_put(mr->slot);
+	else if (!mr->is_fleeting)
+		place_callers_key(keys, mr);
+	if (mr->entry && !list(keys, mr)) {
+		give_up_place(keys, mr);
 		return -FI_ENOMEM;
 	}
 	if (weft_mr_is_allocated(keys, mr))
-		mr->region = weft_region_open(keys->memory, buffer,
+		mr->region = weft_region_open(keys->memory, &mr->buffer,
 					      nic_access(access, WEFT_ACCESS_LOCAL_WRITE),
 					      &mr->allocation);
 	weft_hash_insert(&keys->by_key, &mr->node, weft_hash_mix(mr->fid.key));
@@ -141,5 +171,5 @@ void weft_keys_remove(struct weft_keys *keys, struct weft_mr *mr)
 		weft_mr_conceal(mr);
 	}
 	weft_hash_remove(&keys->by_key, &mr->node);
-	weft_pool_put(mr->slot);
+	give_up_place(keys, mr);
 }

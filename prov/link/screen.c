@@ -24,8 +24,13 @@ static enum weft_reject_reason judge(const struct weft_connreq *connreq, unsigne
 				     struct weft_hello *hello)
 {
 	if (!weft_wire_decode_hello(&connreq->private_data, hello) ||
-	    !weft_sockaddr_size(connreq->from.family))
-		return object(connreq, WEFT_REJECT_VERSION, " that does not speak weft's protocol");
+	    !weft_sockaddr_size(connreq->from.family)) {
+		weft_alert(
+			FI_LOG_EP_CTRL,
+			"refusing a request from %s that does not speak weft's protocol; if it is a peer, select weft there too",
+			weft_address_ip_text(&connreq->from).text);
+		return WEFT_REJECT_VERSION;
+	}
 	if (hello->version != WEFT_WIRE_VERSION) {
 		weft_alert(FI_LOG_EP_CTRL,
 			   "refusing a request from %s: it speaks wire version %u, and we speak %u",

@@ -15,11 +15,29 @@ struct weft_region *weft_region_open(struct weft_memory *memory, const struct io
 	return region;
 }
 
+static void close_to_nics(weft_shown_standing *shown)
+{
+	struct weft_standing standing = *shown;
+
+	standing.state = WEFT_CLOSED_TO_NICS;
+	*shown = standing;
+}
+
+/* The monitor must note lost pages for as long as a NIC can find them. */
+static void conceal(struct weft_region *region)
+{
+	if (!region->watch.standing)
+		close_to_nics(region->standing);
+	weft_region_detach(region);
+	weft_monitor_remove(&region->watch);
+	close_to_nics(region->standing);
+	region->standing = NULL;
+}
+
 static void withdraw(struct weft_region *region, enum weft_region_tenure tenure)
 {
-	if (region->is_exposed)
-		*region->is_exposed = false;
-	region->is_exposed = NULL;
+	if (region->standing)
+		conceal(region);
 	weft_monitor_remove(&region->watch);
 	region->tenure = tenure;
 }
@@ -59,25 +77,47 @@ static bool watch(struct weft_region *region, enum weft_watch_purpose purpose)
 }
 
 /* Nobody could repeat a peer's write that a fork has sent to the child's page. */
-static bool can_follow_for_peers(struct weft_region *region)
+static bool can_follow_for_peers(struct weft_region *region, enum weft_watch_purpose purpose)
 {
-	return !region->memory->loses_pages_at_fork && can_watch(region, WEFT_WATCH_FOR_PEERS);
+	return !region->memory->loses_pages_at_fork && can_watch(region, purpose);
 }
 
+static bool expose_in_place(struct weft_region *region, unsigned slots,
+			    uint32_t keys[WEFT_MAX_BACKENDS], weft_shown_standing *standing)
+{
+	if (is_followed(region) && !can_follow_for_peers(region, WEFT_WATCH_FOR_PEERS))
+		return false;
+	weft_region_share(region, slots, keys);
+	if (!region->attached || (is_followed(region) && !watch(region, WEFT_WATCH_FOR_PEERS)))
+		return false;
+	*standing = (struct weft_standing){.state = WEFT_OPEN_TO_NICS};
+	return true;
+}
+
+/* Pinning fills a mapping that may be meant to stay sparse, so it has the bound of the cache. */
+static bool expose_movable(struct weft_region *region, unsigned slots,
+			   uint32_t keys[WEFT_MAX_BACKENDS], weft_shown_standing *standing)
+{
+	if (region->length > weft_min(region->memory->cache.max_bytes, WEFT_LONGEST_MOVABLE) ||
+	    !can_follow_for_peers(region, WEFT_WATCH_FOR_MOVES))
+		return false;
+	weft_region_share(region, slots, keys);
+	return region->attached && watch(region, WEFT_WATCH_FOR_MOVES) &&
+	       weft_monitor_show(&region->watch, standing);
+}
+
+/* Without aliases, a closed region's key would reach its successor. */
 bool weft_region_expose(struct weft_region *region, unsigned slots,
-			uint32_t keys[WEFT_MAX_BACKENDS], uint64_t *is_exposed)
+			uint32_t keys[WEFT_MAX_BACKENDS], bool may_move,
+			weft_shown_standing *standing)
 {
 	pthread_mutex_lock(&region->memory->mutex);
-	/* Without aliases, a closed region's key would reach its successor. */
-	if (!region->memory->ignores_aliases &&
-	    (!is_followed(region) || can_follow_for_peers(region)))
-		weft_region_share(region, slots, keys);
-	bool exposed =
-		region->attached && (!is_followed(region) || watch(region, WEFT_WATCH_FOR_PEERS));
-	*is_exposed = exposed;
-	region->is_exposed = is_exposed;
+	bool is_exposed =
+		!region->memory->ignores_aliases &&
+		(may_move ? expose_movable : expose_in_place)(region, slots, keys, standing);
+	region->standing = is_exposed ? standing : NULL;
 	pthread_mutex_unlock(&region->memory->mutex);
-	return exposed;
+	return is_exposed;
 }
 
 /* It is pinned at its first use. If it then cannot be watched, it serves that one. */
@@ -93,7 +133,7 @@ static struct weft_region *use_first(struct weft_region *region, const struct we
 struct weft_region *weft_region_use_open(struct weft_region *region,
 					 const struct weft_backend *backend, struct weft_range part)
 {
-	if (region->tenure != WEFT_REGION_OPEN || region->is_exposed)
+	if (region->tenure != WEFT_REGION_OPEN || region->standing)
 		return NULL;
 	if (!is_followed(region))
 		return weft_region_reuse(region, backend);

@@ -69,6 +69,11 @@ int weft_region_attach(struct weft_region *region, unsigned slots)
 	return 0;
 }
 
+void weft_region_detach(struct weft_region *region)
+{
+	detach(region, region->attached);
+}
+
 void weft_region_release(struct weft_region *region)
 {
 	struct weft_memory *memory = region->memory;

@@ -50,11 +50,12 @@ static enum weft_cause add_piece(struct weft_rma_target *target, const struct we
 	/* The peer has the same key as the endpoint, or it could not have connected. */
 	if (access & ~mr->access || (mr->auth_key && mr->auth_key != ep->attr.job_key.id))
 		return WEFT_CAUSE_NOT_PERMITTED;
-	if (!weft_rma_iov_within(piece, mr->origin, mr->length))
+	if (!weft_rma_iov_within(piece, mr->origin, mr->buffer.iov_len))
 		return WEFT_CAUSE_OUT_OF_RANGE;
 	target->mrs[index] = mr;
 	target->memory.iov[index] = (struct iovec){
-		(void *)((uintptr_t)mr->base + piece->address - mr->origin), piece->length};
+		(void *)((uintptr_t)mr->buffer.iov_base + piece->address - mr->origin),
+		piece->length};
 	target->memory.gpus[index] = mr->allocation.gpu;
 	if (mr->region)
 		target->descs.regions[index] = weft_pool_handle(mr->region);

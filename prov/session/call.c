@@ -39,6 +39,17 @@ static bool falls_back(struct weft_session *session, int error)
 	return true;
 }
 
+/* libfabric's tcp provider closes a connection whose first bytes it does not know. */
+static void stop_calling(struct weft_session *session, int error, enum weft_outcome outcome)
+{
+	if (error == FI_ECONNRESET)
+		weft_alert(FI_LOG_EP_CTRL,
+			   "%s takes calls, but hangs up; check that weft is selected there too",
+			   weft_peer_text(session));
+	weft_session_interrupt(session, (struct weft_failure){error, WEFT_CAUSE_NO_ANSWER},
+			       outcome);
+}
+
 /* A first call has failed before the peer's worker could reply to it. */
 static void on_no_reply(struct weft_session *session, int error, uint64_t called_at_ms)
 {
@@ -60,8 +71,8 @@ static void on_no_reply(struct weft_session *session, int error, uint64_t called
 		 (may_come_up && deserves_retry(session, error, called_at_ms)))
 		weft_session_back_off(session);
 	else if (may_come_up)
-		weft_session_interrupt(session, (struct weft_failure){error, WEFT_CAUSE_NO_ANSWER},
-				       is_unreachable ? WEFT_OUTCOME_EXPIRE : WEFT_OUTCOME_END);
+		stop_calling(session, error,
+			     is_unreachable ? WEFT_OUTCOME_EXPIRE : WEFT_OUTCOME_END);
 	else if (error == EDESTADDRREQ)
 		give_up(session, FI_EHOSTUNREACH, WEFT_CAUSE_NO_UD_ADDRESS);
 	else if (error == FI_EACCES)

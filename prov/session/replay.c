@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* The replay queue: copies, in order, of the work requests that a broken lane may have lost. */
 #include "internal.h"
+#include "weft/session/transfer.h"
 
 #define REFUSED ((struct weft_failure){FI_EACCES, WEFT_CAUSE_REGION_CLOSED})
-#define IN_DOUBT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_IN_DOUBT})
 
 struct record {
 	struct weft_pending pending;
@@ -249,7 +249,7 @@ static void judge(struct weft_session *session, struct weft_list *records, uint3
 			settle(session, record, WEFT_SUCCESS);
 		} else if (is_write && record->wr.outcome == WEFT_WR_IN_DOUBT &&
 			   !weft_session_settings(session)->repeat_writes) {
-			settle(session, record, IN_DOUBT);
+			settle(session, record, WEFT_IN_DOUBT);
 		} else if (has_failed && record->wr.keeps_order) {
 			settle(session, record, WEFT_OVERTAKING);
 		}

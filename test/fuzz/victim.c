@@ -88,7 +88,6 @@ bool victim_accept(struct victim *victim, struct weft_endpoint *endpoint)
 
 static void open_victim(struct victim *victim, enum weft_service service)
 {
-	struct iovec window;
 
 	*victim = (struct victim){.service = service,
 				  .cq.entry_size = sizeof(struct fi_cq_tagged_entry),
@@ -100,8 +99,8 @@ static void open_victim(struct victim *victim, enum weft_service service)
 	if (service == WEFT_CONNECTED)
 		start_listening(victim);
 	victim->endpoint = victim_add_endpoint(victim);
-	window = new_buffer(victim, LONG_LENGTH);
-	REQUIRE(!weft_keys_insert(&victim->domain.keys, &victim->mr, &window,
+	victim->mr.buffer = new_buffer(victim, LONG_LENGTH);
+	REQUIRE(!weft_keys_insert(&victim->domain.keys, &victim->mr,
 				  FI_REMOTE_READ | FI_REMOTE_WRITE));
 }
 

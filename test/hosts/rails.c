@@ -104,6 +104,15 @@ Test(rails, the_setting_takes_devices_ports_and_interfaces_as_people_type_them)
 	expect_offers("rail0,rxe0,^eth0", "rail0@10.2.0.0/24");
 }
 
+Test(rails, the_settings_of_verbs_choose_by_prefix_unless_wefts_own_is_set)
+{
+	setenv("FI_VERBS_IFACE", "fast,ib", 1);
+	expect_offers("", "rail1@10.1.0.0/24 rail0@10.2.0.0/24");
+	setenv("FI_VERBS_DEVICE_NAME", "RAIL0", 1);
+	expect_offers("", "rail0@10.2.0.0/24");
+	expect_offers("rxe0", SLOW);
+}
+
 Test(rails, a_wrong_choice_is_an_error_that_lists_what_exists)
 {
 	use_default_log_level();

@@ -33,7 +33,8 @@ static void make_plan(void)
 	plan.mix = one_in(3) ? (enum mix)between(ONLY_DIRECT, ONLY_SHORT_SENDS) : EVERYTHING;
 	plan.is_ordered = one_in(3);
 	plan.has_fences = plan.mix == EVERYTHING && one_in(2);
-	plan.has_provider_keys = plan.mix == ONLY_DIRECT || !one_in(5);
+	plan.has_provider_keys = !one_in(3);
+	plan.has_direct_rma = plan.mix == ONLY_DIRECT || !one_in(5);
 	plan.tells_psn = !one_in(4);
 	plan.repeats_writes = one_in(6);
 	plan.has_little_credit = plan.mix == EVERYTHING && one_in(8);
@@ -53,6 +54,7 @@ static void make_plan(void)
 	if (one_in(2))
 		set_number("FI_WEFT_JOB_KEY", 1);
 	set_number("FI_WEFT_ASYNC_PROGRESS", plan.has_async_progress);
+	set_number("FI_WEFT_VERBS_DIRECT_RMA", plan.has_direct_rma);
 	set_number("FI_WEFT_RAILS", plan.rail_count);
 	plan.path_count = one_in(4) ? (unsigned)between(2, 3) : 1;
 	set_number("FI_WEFT_PATHS", plan.path_count);

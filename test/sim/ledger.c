@@ -79,7 +79,7 @@ static bool may_sessions_fail(void)
 /* Only a NIC's own count removes the doubt, and a stripe's is lost with its session's lane. */
 static bool may_writes_be_in_doubt(void)
 {
-	return plan.has_provider_keys && !plan.repeats_writes &&
+	return plan.has_direct_rma && !plan.repeats_writes &&
 	       (!plan.tells_psn || plan.rail_count > 1 || plan.path_count > 1);
 }
 

@@ -24,8 +24,8 @@ struct plan {
 	unsigned rank_count, rail_count, path_count, cap;
 	enum mix mix;
 	enum fitting fitting;
-	bool is_ordered, has_provider_keys, tells_psn, repeats_writes, has_little_credit,
-		has_fences, has_async_progress;
+	bool is_ordered, has_provider_keys, has_direct_rma, tells_psn, repeats_writes,
+		has_little_credit, has_fences, has_async_progress;
 	bool has_long_outages, has_deaths, has_queue_errors, has_lasting_outage, has_stops;
 };
 

@@ -220,7 +220,8 @@ static struct fi_info *find_info(struct process_options options)
 	hints->tx_attr->msg_order = options.order;
 	hints->domain_attr->threading = FI_THREAD_DOMAIN;
 	hints->domain_attr->mr_mode =
-		options.has_provider_keys ? FI_MR_PROV_KEY | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED : 0;
+		FI_MR_ALLOCATED |
+		(options.has_provider_keys ? FI_MR_PROV_KEY | FI_MR_VIRT_ADDR : 0);
 	hints->fabric_attr->prov_name = strdup("weft");
 	MUST(provider->getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
 	info->fabric_attr->api_version = FI_VERSION(1, 17);

@@ -403,16 +403,17 @@ Test(cache, a_region_is_closed_to_peers_before_any_call_that_follows_a_change)
 {
 	uint32_t keys[WEFT_MAX_BACKENDS];
 	struct weft_lock lock;
-	uint64_t is_exposed;
+	weft_shown_standing standing;
 
 	weft_lock_init(&lock, true);
 	for (int round = 0; round < 200; round++) {
 		struct weft_region *open = open_units(0, 2);
 
-		cr_assert(weft_region_expose(open, 1, keys, &is_exposed) && registered);
+		cr_assert(weft_region_expose(open, 1, keys, false, &standing) && registered);
 		map_units(pages, 1, MAP_PRIVATE);
 		weft_lock_acquire(&lock);
-		cr_assert(!is_exposed && !registered, "round %d", round);
+		struct weft_standing shown = standing;
+		cr_assert(shown.state == WEFT_CLOSED_TO_NICS && !registered, "round %d", round);
 		weft_lock_release(&lock);
 		weft_region_close(open);
 	}

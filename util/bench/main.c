@@ -25,6 +25,8 @@ const struct test tests[] = {
 	 2, 0},
 	{"write", "windows of RMA writes", test_write, ONE_SIDED, "8..1M", 2, 0},
 	{"read", "windows of RMA reads", test_read, ONE_SIDED, "8..1M", 2, 0},
+	{"rpc", "windows of requests, each with a new region, a read and a reply", test_rpc,
+	 ONE_SIDED, "4K,64K", 2, 0},
 	{"first-message", "the time to open an endpoint, and to reach a new peer",
 	 test_first_message, TAKES_RANKS, "8", 2, 0},
 	{"memory", "resident, pinned and shared memory of a rank after all-to-alls", test_memory,
@@ -37,6 +39,8 @@ const struct test tests[] = {
 	 TAKES_SIZES | TAKES_COUNT | TAKES_PEERS, "8", 1, 200},
 	{"step-read", "the same for RMA reads", test_step_read,
 	 TAKES_SIZES | TAKES_COUNT | NEEDS_RMA, "8", 1, 200},
+	{"step-rpc", "the same for requests", test_step_rpc, TAKES_SIZES | TAKES_COUNT | NEEDS_RMA,
+	 "64K", 1, 50},
 };
 const size_t test_count = COUNT(tests);
 

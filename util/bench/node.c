@@ -97,9 +97,21 @@ void node_close(struct node *node)
 	check(fi_close(&node->fabric->fid), "fi_close of the fabric");
 }
 
+static uint64_t keys;
+
+struct remote node_lend(struct node *node, void *buffer, size_t size, struct fid_mr **region)
+{
+	int mode = node->info->domain_attr->mr_mode;
+
+	if (mode & (FI_MR_LOCAL | FI_MR_ENDPOINT | FI_MR_HMEM))
+		fail("this test is for host memory, and for providers that need no descriptors");
+	check(fi_mr_reg(node->domain, buffer, size, FI_REMOTE_READ, 0, ++keys, 0, region, NULL),
+	      "fi_mr_reg");
+	return (struct remote){mode & FI_MR_VIRT_ADDR ? (uintptr_t)buffer : 0, fi_mr_key(*region)};
+}
+
 struct remote node_offer_memory(struct node *node, void *memory, size_t size)
 {
-	static uint64_t keys;
 	int mode = node->info->domain_attr->mr_mode;
 	struct fi_mr_attr attr = {.mr_iov = &(struct iovec){memory, size},
 				  .iov_count = 1,

@@ -52,6 +52,8 @@ void node_open_beside(struct node *node, struct node *owner, size_t operations);
 void node_close(struct node *node);
 /* Registers the memory only if RMA or the provider needs that. */
 struct remote node_offer_memory(struct node *node, void *memory, size_t size);
+/* Lets peers read a buffer until the caller closes the region. */
+struct remote node_lend(struct node *node, void *buffer, size_t size, struct fid_mr **region);
 struct name node_name(struct node *node);
 fi_addr_t node_insert(struct node *node, const struct name *name);
 

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Single messages or reads between two endpoints of one process, with a pause in place of spinning.
- * The instructions inside the functions named counted_*, which hold one libfabric call each, are
- * then the cost of one.
+ * Single messages, reads or requests between two endpoints of one process, with a pause in place of
+ * spinning. The instructions inside the functions named counted_*, which hold one libfabric call
+ * each, are then the cost of one.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -18,11 +18,17 @@ enum {
 	BYTES_PER_US = 8
 };
 
+enum work {
+	MESSAGE,
+	READ, /* The sender reads the receiver's memory. */
+	REQUEST, /* The same, between a request of the receiver's and a reply; see rpc.c. */
+};
+
 struct pair {
 	struct node *sender, *receiver;
-	fi_addr_t destination;
+	fi_addr_t destination, source;
 	struct payload *payload;
-	bool reads; /* Then the sender reads the receiver's memory. */
+	enum work work;
 	struct remote remote;
 };
 
@@ -30,7 +36,7 @@ static inline void post(const struct pair *pair)
 {
 	struct payload *payload = pair->payload;
 
-	if (pair->reads) {
+	if (pair->work != MESSAGE) {
 		node_access(pair->sender, FI_READ, pair->destination,
 			    payload_at(payload, INCOMING, 0), payload->size, pair->remote);
 		return;
@@ -64,6 +70,10 @@ DEFINE_COUNTED(rma_read,
 DEFINE_COUNTED(read, fi_cq_read(node->cq, entries, count), struct node *node, void *entries,
 	       size_t count)
 
+DEFINE_COUNTED(lend, (*remote = node_lend(node, buffer, size, region), 0), struct node *node,
+	       void *buffer, size_t size, struct fid_mr **region, struct remote *remote)
+DEFINE_COUNTED(close, fi_close(&region->fid), struct fid_mr *region)
+
 static void post_counted(const struct pair *pair)
 {
 	struct payload *payload = pair->payload;
@@ -71,7 +81,7 @@ static void post_counted(const struct pair *pair)
 	void *out = payload_at(payload, OUTGOING, 0);
 	size_t size = payload->size;
 
-	if (pair->reads) {
+	if (pair->work != MESSAGE) {
 		check(counted_rma_read(sender, payload_at(payload, INCOMING, 0), size,
 				       pair->destination, pair->remote, node_begin(sender)),
 		      "fi_read");
@@ -102,23 +112,54 @@ static void finish(const struct pair *pair)
 }
 
 /* Returns how often both sides had to poll. */
-static size_t step_one_message(const struct pair *pair)
+static size_t poll_to_end(const struct pair *pair, size_t size)
 {
 	uint64_t deadline = now_ns() + pair->sender->team->timeout_ns;
 	size_t polls = 0;
 
-	post_counted(pair);
 	do {
 		if (now_ns() > deadline)
 			fail("timed out waiting for a message");
-		usleep((useconds_t)(PAUSE_US + pair->payload->size / BYTES_PER_US));
+		usleep((useconds_t)(PAUSE_US + size / BYTES_PER_US));
 		poll_counted(pair->sender);
 		/* A target counts only if the read has not ended without it. */
-		if (!pair->reads || pair->sender->pending)
+		if (pair->work == MESSAGE || pair->sender->pending || pair->receiver->pending)
 			poll_counted(pair->receiver);
 		polls++;
 	} while (pair->sender->pending || pair->receiver->pending);
-	finish(pair);
+	node_wait(pair->sender);
+	node_wait(pair->receiver);
+	return polls;
+}
+
+static size_t pass(const struct pair *pair, struct node *from, struct node *to, struct remote *word)
+{
+	struct remote sent = *word;
+
+	check(counted_receive(to, word, sizeof(*word), node_begin(to)), "fi_trecv");
+	check(counted_inject(from, &sent, sizeof(sent),
+			     from == pair->sender ? pair->destination : pair->source),
+	      "fi_tinject");
+	return poll_to_end(pair, 0);
+}
+
+static size_t step_once(struct pair pair)
+{
+	size_t size = pair.payload->size, polls = 0;
+	struct fid_mr *region = NULL;
+
+	if (pair.work == REQUEST) {
+		counted_lend(pair.receiver, payload_at(pair.payload, OUTGOING, 0), size, &region,
+			     &pair.remote);
+		polls += pass(&pair, pair.receiver, pair.sender, &pair.remote);
+	}
+	post_counted(&pair);
+	polls += poll_to_end(&pair, size);
+	if (region) {
+		polls += pass(&pair, pair.sender, pair.receiver, &pair.remote);
+		check(counted_close(region), "fi_close");
+	}
+	finish(&pair);
 	return polls;
 }
 
@@ -138,7 +179,7 @@ static void step_messages(struct bench *bench, const struct pair *pairs, size_t 
 	}
 	for (size_t i = 0; i < count; i++) {
 		payload_renew(pairs->payload, 0, size, 1);
-		polls += step_one_message(&pairs[i % peers]);
+		polls += step_once(pairs[i % peers]);
 	}
 
 	struct figure row[] = {
@@ -154,14 +195,14 @@ static void introduce(struct pair *pair)
 {
 	struct name name = node_name(pair->sender);
 
-	node_insert(pair->receiver, &name);
+	pair->source = node_insert(pair->receiver, &name);
 	name = node_name(pair->receiver);
 	pair->destination = node_insert(pair->sender, &name);
 	pair->sender->companion = pair->receiver;
 }
 
 /* The first sender is the rank's own node, and the others share its domain. */
-static void step(struct bench *bench, bool reads)
+static void step(struct bench *bench, enum work work)
 {
 	struct payload *payload = &bench->payload;
 	size_t peers = bench->plan->peers;
@@ -175,7 +216,7 @@ static void step(struct bench *bench, bool reads)
 		if (i)
 			node_open_beside(&others[i], &bench->node, 1);
 		pairs[i] = (struct pair){
-			i ? &others[i] : &bench->node, &receiver, 0, payload, reads, remote};
+			i ? &others[i] : &bench->node, &receiver, 0, 0, payload, work, remote};
 		introduce(&pairs[i]);
 	}
 	for (size_t i = 0; i < bench->plan->sizes.length; i++)
@@ -190,10 +231,15 @@ static void step(struct bench *bench, bool reads)
 
 void test_step(struct bench *bench)
 {
-	step(bench, false);
+	step(bench, MESSAGE);
 }
 
 void test_step_read(struct bench *bench)
 {
-	step(bench, true);
+	step(bench, READ);
+}
+
+void test_step_rpc(struct bench *bench)
+{
+	step(bench, REQUEST);
 }

@@ -77,12 +77,17 @@ void test_stream(struct bench *bench);
 void test_match(struct bench *bench);
 void test_write(struct bench *bench);
 void test_read(struct bench *bench);
+void test_rpc(struct bench *bench);
 void test_first_message(struct bench *bench);
 void test_memory(struct bench *bench);
 void test_addresses(struct bench *bench);
 void test_endpoints(struct bench *bench);
 void test_step(struct bench *bench);
 void test_step_read(struct bench *bench);
+void test_step_rpc(struct bench *bench);
+
+/* Times a step that moves a window of messages, at each size. */
+void measure_windows(struct bench *bench, void (*step)(struct bench *, size_t), bool receives);
 
 double resident_kib(void);
 

@@ -29,8 +29,7 @@ static void send_window(struct bench *bench, size_t window)
 	signal_await(&bench->node, SIGNAL_STEP);
 }
 
-static void measure_windows(struct bench *bench, void (*step)(struct bench *, size_t),
-			    bool receives)
+void measure_windows(struct bench *bench, void (*step)(struct bench *, size_t), bool receives)
 {
 	const struct plan *plan = bench->plan;
 	double messages = (double)(plan->window * (plan->ranks - 1));

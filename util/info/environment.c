@@ -2,12 +2,14 @@
 /* Prints the shell commands after which a plain mpirun or mpiexec runs on weft. */
 #include <ctype.h>
 #include <err.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "../common/command.h"
 #include "survey.h"
+#include "weft/base/alias.h"
 
 #define OWN_PREFIX "FI_WEFT_"
 #define OPEN_MPI_PREFIX "OMPI_MCA_"
@@ -18,7 +20,6 @@
  * programs can tell, by MPI_COMM_TYPE_SHARED and by their windows.
  */
 static const char *const selections[] = {
-	"FI_PROVIDER=weft",
 	/* Open MPI: messages, then one-sided calls. Debian's configuration disables both. */
 	"OMPI_MCA_pml=cm",
 	"OMPI_MCA_mtl=ofi",
@@ -58,19 +59,40 @@ static bool has_member(const char *list, const char *separator, const char *memb
 	return false;
 }
 
+static void print_unless_among(const char *others, const char *folder)
+{
+	if (has_member(others, ":", folder, strlen(folder)))
+		return;
+	print_quoted(folder);
+	fputs(*others ? ":" : "", stdout);
+}
+
 /* The folders that are there may hold an MPI's own providers. A leading @ must stay first. */
-static void print_path(const char *folder)
+static void print_path(const char *folder, const char *aliases)
 {
 	const char *path = getenv("FI_PROVIDER_PATH");
 	bool ordered = path && *path == '@';
 	const char *others = path ? path + ordered : "";
 
 	printf("export FI_PROVIDER_PATH='%s", ordered ? "@" : "");
-	if (!has_member(others, ":", folder, strlen(folder))) {
-		print_quoted(folder);
-		fputs(*others ? ":" : "", stdout);
+	if (aliases && !has_member(others, ":", aliases, strlen(aliases))) {
+		print_quoted(aliases);
+		putchar(':');
 	}
+	print_unless_among(others, folder);
 	print_quoted(others);
+	puts("'");
+}
+
+/* libfabric hides the core providers that FI_PROVIDER does not name. */
+static void print_providers(size_t aliases, const char *names)
+{
+	printf("export FI_PROVIDER=weft%s%s\n", aliases & WEFT_AS_VERBS ? ",verbs" : "",
+	       aliases & WEFT_AS_TCP ? ",tcp" : "");
+	if (!names)
+		return;
+	fputs("export " OWN_PREFIX "AS='", stdout);
+	print_quoted(names);
 	puts("'");
 }
 
@@ -229,20 +251,38 @@ static void print_list(void)
 	free(list.earlier);
 }
 
-void print_environment(void)
+/* Otherwise eval would run nothing, and succeed. */
+static _Noreturn void fail(int status, const char *what, const char *fault)
 {
-	struct weft_settings settings;
-	char *folder = find_plug_in_folder();
+	puts("false");
+	errx(status, "%s %s", what, fault);
+}
 
-	if (!folder) {
-		/* Otherwise eval would run nothing, and succeed. */
-		puts("false");
-		errx(EXIT_FAILURE,
-		     "libweft-fi.so is not found; run weft_info without --env to see why");
-	}
-	load_settings(&settings);
-	print_path(folder);
+static void print_places(size_t aliases)
+{
+	char *folder = find_plug_in_folder(), of_aliases[PATH_MAX];
+
+	if (!folder)
+		fail(EXIT_FAILURE, "libweft-fi.so",
+		     "is not found; run weft_info without --env to see why");
+	snprintf(of_aliases, sizeof(of_aliases), "%s/" WEFT_ALIAS_FOLDER, folder);
+	if (aliases && access(of_aliases, R_OK))
+		fail(EXIT_FAILURE, of_aliases, "is not found; it is installed with libweft-fi.so");
+	print_path(folder, aliases ? of_aliases : NULL);
 	free(folder);
+}
+
+void print_environment(const char *aliases)
+{
+	struct weft_settings settings = {0};
+
+	if (aliases && (!weft_parse_aliases(weft_span_of(aliases), &settings.aliases) ||
+			setenv(OWN_PREFIX "AS", aliases, 1)))
+		fail(EXIT_USAGE, "--as",
+		     "takes none, or one or more of verbs, verbs;ofi_rxm, tcp and tcp;ofi_rxm, with commas between them");
+	load_settings(&settings);
+	print_places(settings.aliases);
+	print_providers(settings.aliases, aliases);
 	for (size_t i = 0; i < WEFT_COUNT(selections); i++)
 		printf("export %s\n", selections[i]);
 	print_settings();

@@ -12,11 +12,12 @@
 
 static const char usage[] =
 	"Usage: weft_info [--json] [HOST]\n"
-	"       eval \"$(weft_info --env)\"\n"
+	"       eval \"$(weft_info --env [--as NAMES])\"\n"
 	"Shows what weft sees on this host, and the cure for what stands in its way.\n\n"
 	"  HOST                     also show the route, domain and transport for this destination\n"
 	"  -j, --json               print one JSON object\n"
 	"      --env                only print the shell commands that make each MPI use weft\n"
+	"      --as NAMES           with --env, also answer as verbs, 'verbs;ofi_rxm' or tcp\n"
 	"      --milliseconds TIME  only print a time such as 2min in milliseconds, for scripts\n"
 	"  -h, --help               print this text\n"
 	"  -V, --version            print the version\n\n"
@@ -43,11 +44,13 @@ static bool parse_options(int argc, char **argv)
 {
 	static const struct option options[] = {{"json", no_argument, NULL, 'j'},
 						{"env", no_argument, NULL, 'e'},
+						{"as", required_argument, NULL, 'a'},
 						{"milliseconds", required_argument, NULL, 'm'},
 						{"help", no_argument, NULL, 'h'},
 						{"version", no_argument, NULL, 'V'},
 						{0}};
-	bool json = false;
+	const char *aliases = NULL;
+	bool json = false, env = false;
 
 	for (int option; (option = getopt_long(argc, argv, "jhV", options, NULL)) != -1;) {
 		switch (option) {
@@ -55,7 +58,11 @@ static bool parse_options(int argc, char **argv)
 			json = true;
 			break;
 		case 'e':
-			print_environment();
+			env = true;
+			break;
+		case 'a':
+			aliases = optarg;
+			break;
 		case 'm':
 			print_milliseconds(optarg);
 		case 'h':
@@ -67,7 +74,9 @@ static bool parse_options(int argc, char **argv)
 			fail_usage();
 		}
 	}
-	if (argc - optind > 1)
+	if (env)
+		print_environment(aliases);
+	if (argc - optind > 1 || aliases)
 		fail_usage();
 	return json;
 }
@@ -104,6 +113,7 @@ static void survey(const char *host)
 	survey_process(&settings, uses_verbs);
 	survey_gpus(&settings, uses_verbs);
 	survey_offers();
+	survey_aliases(&settings);
 	if (host)
 		survey_route(host, &settings, uses_verbs);
 }

@@ -149,14 +149,14 @@ char *find_plug_in_folder(void)
 	return *folder == '/' ? strdup(folder) : realpath(folder, NULL);
 }
 
-struct fi_info *ask_for_offers(const char *node)
+struct fi_info *ask_provider(const char *name, enum fi_ep_type type, const char *node)
 {
 	struct fi_info *hints = fi_allocinfo(), *offers = NULL;
 
 	if (!hints)
 		return NULL;
-	hints->ep_attr->type = FI_EP_RDM;
-	hints->fabric_attr->prov_name = strdup("weft");
+	hints->ep_attr->type = type;
+	hints->fabric_attr->prov_name = strdup(name);
 	if (hints->fabric_attr->prov_name)
 		fi_getinfo(API_VERSION, node, NULL, 0, hints, &offers);
 	fi_freeinfo(hints);
@@ -175,7 +175,7 @@ static void diagnose_silence(void)
 
 void survey_offers(void)
 {
-	struct fi_info *offers = ask_for_offers(NULL);
+	struct fi_info *offers = ask_provider("weft", FI_EP_RDM, NULL);
 
 	report_list("domains");
 	for (const struct fi_info *offer = offers; offer; offer = offer->next)

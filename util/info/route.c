@@ -43,7 +43,7 @@ static void survey_transport(const char *address, const struct weft_route *route
 			     const struct weft_settings *settings, bool has_rdma)
 {
 	struct interface interface = interface_with(&route->source);
-	struct fi_info *offers = ask_for_offers(address);
+	struct fi_info *offers = ask_provider("weft", FI_EP_RDM, address);
 
 	report_text("source", weft_address_ip_text(&route->source).text);
 	report_text("interface", interface.name);

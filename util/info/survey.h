@@ -8,20 +8,21 @@
 
 /* plug_in.c. The offers are what fi_getinfo lists for weft, towards a node if that is not NULL. */
 void survey_plug_in(void);
-struct fi_info *ask_for_offers(const char *node);
+struct fi_info *ask_provider(const char *name, enum fi_ep_type type, const char *node);
 void survey_offers(void);
 
 /* Where libfabric finds the plug-in, or else where it is installed. The caller frees it. */
 char *find_plug_in_folder(void);
 
 /* environment.c */
-_Noreturn void print_environment(void);
+_Noreturn void print_environment(const char *aliases);
 
 /* variables.c. Wrong values leave their fields unspecified, and make the result false. */
 bool load_settings(struct weft_settings *settings);
 void survey_variables(void);
 
 /* leftovers.c. Takes the name of any variable. */
+void survey_inherited(void);
 void check_leftover(const char *name);
 
 /* ports.c. The caller frees the entries. */
@@ -46,3 +47,6 @@ void survey_process(const struct weft_settings *settings, bool uses_verbs);
 void survey_route(const char *host, const struct weft_settings *settings, bool has_rdma);
 
 #endif
+
+/* aliases.c */
+void survey_aliases(const struct weft_settings *settings);

@@ -111,5 +111,6 @@ void survey_variables(void)
 			diagnose_value(name, &view);
 	}
 	report_close();
+	survey_inherited();
 	check_names();
 }

@@ -66,8 +66,14 @@ struct weft_settings {
 	size_t follow_regions;
 	size_t quirks;
 	size_t stats;
-	size_t admit_all;
+	size_t admit_all; /* 0 or 1, or WEFT_AUTO until a domain knows its name. */
+	size_t aliases; /* A set of enum weft_alias_set. */
 	const char *job_key; /* It points into the environment, and is empty without a key. */
+
+	/* Other providers' choices, which unlike weft's own may match nothing. The texts may be
+	 * NULL. */
+	const char *verbs_interfaces, *verbs_devices, *tcp_interface;
+	size_t preferred_gid_index;
 };
 
 enum weft_setting_kind {
@@ -86,6 +92,7 @@ enum weft_setting_kind {
 	WEFT_SETTING_TRANSPORTS,
 	WEFT_SETTING_PORTS,
 	WEFT_SETTING_STRIPES,
+	WEFT_SETTING_ALIASES,
 	WEFT_SETTING_KEY, /* Kept as text, and never shown. */
 	WEFT_SETTING_DEVICES, /* Kept as text, which only the list of ports can check. */
 };
@@ -112,3 +119,20 @@ bool weft_setting_view(size_t index, struct weft_setting_view *view);
 
 /* Turns text into bytes, milliseconds, 0 or 1, or a set of transports. */
 bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value);
+
+/* inherited.c. Part of the load. */
+void weft_settings_inherit(struct weft_settings *settings);
+
+struct weft_inherited_view {
+	const char *name, *own; /* Another provider's variable, and weft's for the same. */
+	const char *text;
+	enum {
+		WEFT_INHERITED_UNSET,
+		WEFT_INHERITED_FOLLOWED,
+		WEFT_INHERITED_OVERRIDDEN,
+		WEFT_INHERITED_WRONG,
+	} use;
+};
+
+/* Returns false past the last. */
+bool weft_inherited_view(size_t index, struct weft_inherited_view *view);

@@ -62,6 +62,9 @@ void weft_cq_pop(struct weft_cq *cq, struct weft_cq_sink *sink);
 /* Takes the oldest entry if it is an error. */
 bool weft_cq_pop_error(struct weft_cq *cq, struct weft_cq_entry *error);
 
+/* Has an unread error say "canceled" instead, if its operation has certainly taken no effect. */
+void weft_cq_cancel_failure(struct weft_cq *cq, const void *context);
+
 void weft_cq_push_error(struct weft_cq *cq, const struct weft_cq_entry *error);
 
 static inline bool weft_cq_error_is_next(const struct weft_cq *cq)

@@ -27,4 +27,5 @@ const struct weft_nic_address *weft_key_table_publish(struct weft_key_table *tab
 struct weft_key_entry *weft_key_table_entry(struct weft_key_table *table, uint32_t index);
 /* Takes over a region that has just been opened, or NULL, and says how to reach it. */
 struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct weft_region *region,
-					  struct weft_nic_address *start, uint64_t *is_direct);
+					  struct weft_key_entry *entry,
+					  struct weft_nic_address *start);

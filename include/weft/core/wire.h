@@ -9,6 +9,7 @@
 #include "weft/core/operation.h"
 #include "weft/mem/ipc.h"
 #include "weft/mem/pool.h"
+#include "weft/mem/standing.h"
 
 /* Of a packet that starts a one-sided operation. */
 struct weft_rma_header {
@@ -69,7 +70,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 11
+#define WEFT_WIRE_VERSION 12
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -154,7 +155,8 @@ enum weft_packet_type {
 	WEFT_CTS, /* -, the sender's handle, the receiver's; the length wanted, as a uint64_t */
 	WEFT_DATA, /* -, the receiver's handle, offset; bytes that a CTS asked for */
 	WEFT_READ_RTS, /* -, the handle of a long read, -; struct weft_wire_buffer */
-	WEFT_KEY_TABLE, /* -, the access that the endpoint permits, -; struct weft_nic_address */
+	WEFT_KEY_TABLE, /* -, the access that is permitted, keys are hashed; struct weft_nic_address
+			 */
 	WEFT_ATS, /* -, the sender's handle, refusal; none */
 	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
 	WEFT_CREDIT, /* -, amount or 0 for "use rendezvous from now on", -; none */
@@ -210,8 +212,11 @@ struct weft_wire_rail {
 /* What peers read to use a region without its owner's help. */
 struct weft_key_entry {
 	uint64_t key_digest;
-	uint64_t origin, length, access; /* As the application has registered it. */
-	uint64_t is_direct; /* Otherwise only the owner's processor serves it. */
+	uint64_t origin, length; /* As the application has registered it. */
+	uint16_t access;
+	uint16_t may_move; /* The application has not promised to keep its pages. */
+	uint32_t keys_beyond; /* Those that found the entry taken, and lie in later chunks. */
+	struct weft_standing standing;
 	struct weft_nic_address start; /* Veiled. */
 };
 
@@ -251,6 +256,15 @@ static inline unsigned weft_wire_key_chunk(uint32_t index)
 static inline uint32_t weft_wire_chunk_start(unsigned chunk)
 {
 	return chunk ? WEFT_FIRST_KEY_ENTRIES << (chunk - 1) : 0;
+}
+
+/* A caller's key has the first of these that was free, from chunk 0 on. */
+static inline uint32_t weft_wire_hashed_index(uint64_t key, unsigned chunk)
+{
+	uint32_t start = weft_wire_chunk_start(chunk);
+	uint64_t hash = (key ^ key >> 32) * 0x9e3779b97f4a7c15 >> 32;
+
+	return start + (uint32_t)(hash % (chunk ? start : WEFT_FIRST_KEY_ENTRIES));
 }
 
 /* What a region's key makes of its entry. Neither part tells of the key, or of the other. */

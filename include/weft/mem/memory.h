@@ -108,9 +108,10 @@ struct weft_region *weft_region_open(struct weft_memory *memory, const struct io
 				     unsigned access, const struct weft_allocation *allocation);
 void weft_region_close(struct weft_region *region);
 
-/* Registers it for peers' NICs, with as many of the slots as it can. Sets *is_exposed if so. */
+/* Registers it for peers' NICs, with as many of the slots as it can, and keeps its standing. */
 bool weft_region_expose(struct weft_region *region, unsigned slots,
-			uint32_t keys[WEFT_MAX_BACKENDS], uint64_t *is_exposed);
+			uint32_t keys[WEFT_MAX_BACKENDS], bool may_move,
+			weft_shown_standing *standing);
 
 /* A reference, if the region has today's pages for this part of it, or else NULL. */
 struct weft_region *weft_region_use_open(struct weft_region *region,

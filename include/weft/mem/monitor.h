@@ -13,6 +13,7 @@
 #include "weft/base/list.h"
 #include "weft/base/tree.h"
 #include "weft/mem/mappings.h"
+#include "weft/mem/standing.h"
 
 /* So many buffers in a mapping that cannot be watched are refused without a new look at it. */
 #define WEFT_MONITOR_MEMO_USES 100
@@ -21,6 +22,7 @@ enum weft_watch_purpose {
 	WEFT_WATCH_FOR_CACHE,
 	WEFT_WATCH_FOR_DESCRIPTOR, /* A region that the application keeps open. */
 	WEFT_WATCH_FOR_PEERS, /* The same, if peers' NICs use it, so that no use can be checked. */
+	WEFT_WATCH_FOR_MOVES, /* The same, if the application may replace the pages. */
 };
 
 enum weft_watch_state {
@@ -56,6 +58,8 @@ struct weft_monitor_entry {
 	struct weft_list lost_node;
 	struct weft_range armed; /* The mappings that held it when it was added. */
 	void *witness; /* For shared memory. */
+	weft_shown_standing *standing; /* Or NULL. */
+	struct weft_list shown_node;
 };
 
 /* The setting is 0, 1 or WEFT_AUTO. Leave with no entries, and holding no lock that collect takes.
@@ -74,6 +78,9 @@ bool weft_monitor_admits(struct weft_monitor_client *client, struct weft_range b
 /* For a buffer that was admitted, and has then been pinned. The entry is not watched. */
 bool weft_monitor_add(struct weft_monitor_client *client, struct weft_monitor_entry *entry,
 		      struct weft_range buffer, enum weft_watch_purpose purpose);
+
+/* Keeps a standing true until the entry is removed. False if that has lost its pages already. */
+bool weft_monitor_show(struct weft_monitor_entry *entry, weft_shown_standing *standing);
 
 /* For one that could not be pinned, so that the next try does not look it up again. */
 void weft_monitor_refuse(struct weft_range buffer);

@@ -65,7 +65,7 @@ struct weft_region {
 	struct weft_monitor_entry watch;
 	enum weft_region_tenure tenure;
 	_Atomic bool predates_fork; /* See fork.c. */
-	uint64_t *is_exposed; /* A word that peers read. It is cleared if the pages go. */
+	weft_shown_standing *standing; /* NULL unless it is exposed to peers' NICs. */
 };
 
 /* Returns a region with one reference and no slot filled, or NULL without memory. */
@@ -89,6 +89,7 @@ struct weft_region *weft_region_register(struct weft_memory *memory,
 					 const struct weft_backend *backend, const void *base,
 					 size_t length, unsigned access);
 
+void weft_region_detach(struct weft_region *region);
 void weft_region_release(struct weft_region *region);
 
 /* Adds a reference, and fills the back end's slot. NULL if that fails. */

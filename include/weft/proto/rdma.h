@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Direct RMA: reads and writes under provider keys, which the target's processor never sees.
+ * Direct RMA: reads and writes which the target's processor never sees.
  *
  * A NIC that refuses a request breaks the lane. So the initiator reads each key's entry from the
  * target's key table, remembers it, and checks every operation itself. Only a region that has
@@ -16,7 +16,8 @@ struct weft_rdma_peer {
 	int64_t vouched; /* Our credit, as it would be without the messages since the last FENCE. */
 	uint32_t lookups; /* All that have started. */
 	uint16_t access; /* What the peer's endpoint lets a NIC do, while the lane has one. */
-	bool has_told : 1, was_told : 1, may_read : 1, may_write : 1; /* By KEY_TABLE. */
+	bool has_told : 1, was_told : 1, may_read : 1, may_write : 1,
+		hashes_keys : 1; /* By KEY_TABLE. */
 	bool is_fencing;
 };
 
@@ -41,6 +42,7 @@ static inline void weft_rdma_prepare(struct weft_rma *rma, struct weft_rdma_peer
 	rma->direct.refusals = rma->direct.rereads = 0;
 	rma->direct.mrs.count = 0;
 	rma->direct.is_active = false;
+	rma->direct.check.step = WEFT_CHECK_NEEDLESS;
 	rma->direct.is_ruled_out = rma->request.flags & FI_ATOMIC;
 }
 

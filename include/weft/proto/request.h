@@ -78,6 +78,28 @@ struct weft_send {
 };
 
 /* See rdma.h. */
+enum weft_check_step {
+	WEFT_CHECK_NEEDLESS, /* Or passed. */
+	WEFT_CHECK_PLANNED,
+	WEFT_CHECK_STARTED,
+	WEFT_CHECK_FAILED,
+	WEFT_CHECK_UNANSWERED,
+};
+
+/* A look at the standing of the target's region; see rdma/check.c. */
+struct weft_check {
+	enum weft_check_step step;
+	uint32_t first_block, last_block; /* Of the operation. */
+	struct weft_nic_address place;
+	uint64_t veiled_address; /* It tells the region from a later one in the same entry. */
+	struct {
+		struct weft_standing standing;
+		uint64_t veiled_address;
+	} answer;
+	struct weft_pending pending;
+	struct weft_completion completion;
+};
+
 struct weft_direct {
 	struct weft_rdma_peer *peer;
 	uint32_t lookups_before;
@@ -86,6 +108,7 @@ struct weft_direct {
 	size_t posted;
 	struct weft_mrs mrs;
 	struct weft_remote_buffer remote;
+	struct weft_check check;
 };
 
 struct weft_rma {

@@ -10,6 +10,9 @@
 /* A rail has no key for a buffer. The transfer may be tried in another way. */
 #define WEFT_NO_KEY ((struct weft_failure){FI_ENOKEY, WEFT_CAUSE_RESOURCES})
 
+/* A write may have landed, so it must not be repeated. */
+#define WEFT_IN_DOUBT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_IN_DOUBT})
+
 /* It was not done, since it would have overtaken a request that has to be tried again. */
 #define WEFT_OVERTAKING ((struct weft_failure){FI_EAGAIN, WEFT_CAUSE_BEHIND_FAILURE})
 

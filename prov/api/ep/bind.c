@@ -115,6 +115,35 @@ static int bind_eq(struct weft_ep *ep, struct weft_eq *eq)
 	return status;
 }
 
+static int bind_reporters(const struct weft_ep *ep, uint64_t halves)
+{
+	struct weft_reporters reporters = {.send = {ep->tx.cq, weft_ep_counter(ep, FI_SEND)},
+					   .read = {ep->tx.cq, weft_ep_counter(ep, FI_READ)},
+					   .write = {ep->tx.cq, weft_ep_counter(ep, FI_WRITE)},
+					   .receive = {ep->rx.cq, weft_ep_counter(ep, FI_RECV)},
+					   .remote_reads = weft_ep_counter(ep, FI_REMOTE_READ),
+					   .remote_writes = weft_ep_counter(ep, FI_REMOTE_WRITE),
+					   .receive_flags = ep->rx.implied_flags};
+
+	return weft_endpoint_bind(ep->endpoint, &reporters, halves);
+}
+
+static int bind_late(struct weft_ep *ep, struct fid *other, uint64_t flags)
+{
+	if (!weft_quirk_binds_late(ep, other, flags))
+		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
+				   "cannot bind to an endpoint that is enabled");
+	/* It holds nothing that the endpoint uses, and this client closes it first. */
+	if (weft_fid_is(other, &weft_stx_ops))
+		return check_domain(ep, weft_stx_of(other)->domain);
+	weft_domain_lock(ep->domain);
+	int status = bind_counter(ep, weft_counter_of(other), flags);
+	if (!status)
+		status = bind_reporters(ep, FI_SEND);
+	weft_domain_unlock(ep->domain);
+	return status;
+}
+
 /* The application serialises this with all other calls on the endpoint, so it needs no lock. */
 int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
@@ -126,8 +155,7 @@ int weft_ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (ep->slot && weft_fid_is(other, &weft_av_ops) && weft_av_of(other) == ep->parent->av)
 		return 0;
 	if (weft_ep_is_enabled(ep))
-		return weft_refuse(FI_EOPBADSTATE, FI_LOG_EP_CTRL,
-				   "cannot bind to an endpoint that is enabled");
+		return bind_late(ep, other, flags);
 	if (weft_fid_is(other, &weft_cq_ops))
 		return bind_cq(ep, weft_cq_of(other), flags);
 	if (weft_fid_is(other, &weft_counter_ops))
@@ -159,19 +187,6 @@ static int check_bindings(const struct weft_ep *ep)
 	return weft_refuse(FI_ENOCQ, FI_LOG_EP_CTRL,
 			   "an endpoint that %s needs a completion queue or a counter for that",
 			   mute_tx ? "sends" : "receives");
-}
-
-static int bind_reporters(const struct weft_ep *ep)
-{
-	struct weft_reporters reporters = {.send = {ep->tx.cq, weft_ep_counter(ep, FI_SEND)},
-					   .read = {ep->tx.cq, weft_ep_counter(ep, FI_READ)},
-					   .write = {ep->tx.cq, weft_ep_counter(ep, FI_WRITE)},
-					   .receive = {ep->rx.cq, weft_ep_counter(ep, FI_RECV)},
-					   .remote_reads = weft_ep_counter(ep, FI_REMOTE_READ),
-					   .remote_writes = weft_ep_counter(ep, FI_REMOTE_WRITE),
-					   .receive_flags = ep->rx.implied_flags};
-
-	return weft_endpoint_bind(ep->endpoint, &reporters, weft_ep_directions(ep));
 }
 
 /* The home of the first of its queues and counters that another endpoint uses, or NULL. */
@@ -210,7 +225,7 @@ static int enable_alone(struct weft_ep *ep)
 	if (!status && !ep->slot)
 		status = start_worker_endpoint(ep);
 	if (!status && !ep->slots)
-		status = bind_reporters(ep);
+		status = bind_reporters(ep, weft_ep_directions(ep));
 	if (status)
 		return status;
 	/* A scalable endpoint transfers nothing itself. */

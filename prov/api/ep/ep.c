@@ -129,7 +129,10 @@ static int read_info(struct weft_ep *ep, const struct fi_info *info,
 	static const enum weft_service services[] = {[FI_EP_MSG] = WEFT_CONNECTED,
 						     [FI_EP_DGRAM] = WEFT_DATAGRAM,
 						     [FI_EP_RDM] = WEFT_RELIABLE};
+	struct fi_fabric_attr provider = {
+		.prov_name = info->fabric_attr ? info->fabric_attr->prov_name : NULL};
 	struct fi_info relevant = {.caps = info->caps,
+				   .fabric_attr = &provider,
 				   .tx_attr = info->tx_attr,
 				   .rx_attr = info->rx_attr,
 				   .ep_attr = info->ep_attr};

@@ -172,15 +172,26 @@ static int ep_setopt(struct fid *fid, int level, int name, const void *value, si
 	return status;
 }
 
+/* Mercury ignores any other error of an operation that it has canceled, and then waits for ever. */
+static void cancel_failure(const struct weft_ep *ep, const void *context)
+{
+	if (context && ep->tx.cq)
+		weft_cq_cancel_failure(ep->tx.cq, context);
+	if (context && ep->rx.cq && ep->rx.cq != ep->tx.cq)
+		weft_cq_cancel_failure(ep->rx.cq, context);
+}
+
 /* Success means only that the request was made: the operation may be past cancelling. */
 static ssize_t ep_cancel(struct fid *fid, void *context)
 {
 	struct weft_ep *ep = weft_ep_of(fid);
+	bool is_found = false;
 
 	weft_domain_lock(ep->domain);
-	for (size_t i = 0; i < weft_ep_endpoint_count(ep); i++)
-		if (weft_cancel(weft_ep_endpoint_at(ep, i), weft_ep_directions(ep), context))
-			break;
+	for (size_t i = 0; !is_found && i < weft_ep_endpoint_count(ep); i++)
+		is_found = weft_cancel(weft_ep_endpoint_at(ep, i), weft_ep_directions(ep), context);
+	if (!is_found)
+		cancel_failure(ep, context);
 	weft_domain_unlock(ep->domain);
 	return 0;
 }

@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <sys/resource.h>
 
-#include "../objects.h"
+#include "../quirks.h"
 
 #define DIRECTIONS (FI_SEND | FI_RECV)
 #define MESSAGES (FI_MSG | FI_TAGGED)
@@ -189,14 +189,14 @@ static int copy_key(const uint8_t *key, size_t size, uint8_t **copy, size_t *cop
 	return 0;
 }
 
-static void follow_queue_hints(struct fi_info *info, const struct fi_info *hints)
+static void follow_queue_hints(struct fi_info *info, const struct fi_info *hints, uint64_t granted)
 {
 	const struct fi_tx_attr *tx = hints->tx_attr ? hints->tx_attr : &(struct fi_tx_attr){0};
 	const struct fi_rx_attr *rx = hints->rx_attr ? hints->rx_attr : &(struct fi_rx_attr){0};
 
 	info->caps = weft_attributes_caps(info->ep_attr->type,
 					  hints->caps ? hints->caps | tx->caps | rx->caps : 0);
-	info->caps |= (tx->caps | rx->caps) & FI_HMEM;
+	info->caps |= granted | ((tx->caps | rx->caps) & FI_HMEM);
 	info->tx_attr->caps = info->caps & WEFT_TX_CAPS;
 	info->rx_attr->caps = info->caps & WEFT_RX_CAPS;
 	info->tx_attr->tclass = tx->tclass;
@@ -220,16 +220,19 @@ static int follow_endpoint_hints(struct fi_ep_attr *attr, const struct fi_ep_att
 			&attr->auth_key_size);
 }
 
-/* Provider keys spare the target's processor, given virtual addresses and nothing to count. */
+/*
+ * Provider keys are found faster, and are harder to guess. They go only to those who offer all that
+ * verbs demands: with them, Chapel cannot do without a fixed heap.
+ */
 static int choose_mr_mode(int offered, uint64_t caps)
 {
-	const int direct = FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
 	/* Descriptors spare each operation a question to the GPU's driver. */
 	const int typed = caps & FI_HMEM ? FI_MR_HMEM : 0;
 
 	if (offered == LEGACY_MR_BASIC || offered == LEGACY_MR_SCALABLE)
 		return offered;
-	if (caps & ONE_SIDED && !(caps & FI_RMA_EVENT) && (offered & direct) == direct)
+	if (caps & ONE_SIDED && !(caps & FI_RMA_EVENT) &&
+	    (offered & WEFT_MR_MODES) == WEFT_MR_MODES)
 		return offered & (WEFT_MR_MODES | typed);
 	return offered & (FI_MR_ALLOCATED | typed);
 }
@@ -319,7 +322,9 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
 		info->domain_attr->mr_mode = LEGACY_MR_SCALABLE;
 	info->handle = hints->handle;
-	follow_queue_hints(info, hints);
+	follow_queue_hints(info, hints,
+			   weft_quirk_grants_all_accesses(settings, version, hints->caps) ? ACCESSES
+											  : 0);
 	admit_reach(info, port, hints);
 	if (hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;

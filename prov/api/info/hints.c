@@ -112,7 +112,7 @@ static uint64_t offered_hmem(const struct fi_info *hints)
 }
 
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
-		      const struct weft_port *port)
+		      const struct weft_port *port, const struct weft_alias *alias)
 {
 	struct fid_fabric *open = hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
 	struct weft_provider_attr prov;
@@ -121,6 +121,8 @@ bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 		return false;
 	weft_attributes_limits(type, port, &prov);
 	prov.caps |= offered_hmem(hints);
+	if (alias)
+		prov.ep.protocol = alias->protocols[type];
 	return among("caps", hints->caps, prov.caps, FI_TYPE_CAPS) &&
 	       holds(!(hints->caps & FI_SOURCE_ERR) || hints->caps & FI_SOURCE,
 		     "FI_SOURCE_ERR without FI_SOURCE") &&
@@ -136,7 +138,8 @@ bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 int weft_hints_check(const struct fi_info *attributes, enum fi_ep_type type,
 		     const struct weft_port *port)
 {
-	if (weft_attributes_exist(type, port) && weft_hints_allow(attributes, type, port))
+	if (weft_attributes_exist(type, port) &&
+	    weft_hints_allow(attributes, type, port, weft_alias_of(attributes)))
 		return 0;
 	return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL,
 			   "the attributes exceed weft's; FI_LOG_LEVEL=info says which");

@@ -15,6 +15,7 @@ struct query {
 	int family;
 	bool has_long_names; /* Then it is for FI_EP_RDM. */
 	bool may_use_tcp;
+	const struct weft_alias *alias; /* Or NULL. */
 	struct weft_name source, destination;
 	const char *domain_name, *fabric_name;
 	bool any_port_is_near; /* To a destination on this host, and not only the one that has it.
@@ -55,6 +56,11 @@ static struct weft_port loopback_port(const struct weft_settings *settings, int 
 	return port;
 }
 
+static bool lists_all_interfaces(const struct query *query)
+{
+	return query->alias && query->alias->names_interfaces;
+}
+
 /* RDMA ports come first, then the interfaces, and without RDMA the loopback domain. */
 static int gather_ports(const struct weft_settings *settings, const struct query *query,
 			const struct weft_ports *rdma, const struct weft_ports *interfaces,
@@ -69,7 +75,7 @@ static int gather_ports(const struct weft_settings *settings, const struct query
 		list->ports[list->count++] = rdma->entries[i];
 	for (size_t i = 0; query->may_use_tcp && i < interfaces->usable; i++)
 		list->ports[list->count++] = interfaces->entries[i];
-	if (!rdma->usable &&
+	if ((!rdma->usable || lists_all_interfaces(query)) &&
 	    settings->transports & (query->may_use_tcp ? WEFT_SHM | WEFT_TCP : WEFT_SHM))
 		list->ports[list->count++] = loopback_port(settings, query->family, host);
 	for (size_t i = 0; i < list->count; i++)
@@ -116,25 +122,44 @@ static bool leads_to(const struct weft_port *port, const struct query *query)
 }
 
 /* A port also answers to its own subnet. */
-static bool is_in_fabric(const struct weft_port *port, const char *name)
+static bool is_in_fabric(const struct weft_port *port, const struct query *query)
 {
-	return !strcmp(name, port->fabric.text) ||
+	const char *name = query->fabric_name;
+
+	return !strcmp(name, weft_alias_fabric(query->alias, port)) ||
 	       (!weft_port_is_loopback(port) && !strcmp(name, weft_port_subnet(port).text));
+}
+
+static bool is_called(const struct weft_port *port, const char *name, const struct query *query)
+{
+	return !strcmp(name, weft_alias_domain(query->alias, port).text);
+}
+
+/* Where the loopback domain is one among all interfaces, an address belongs to only one of them. */
+static bool has_source(const struct weft_port *port, const struct query *query)
+{
+	const struct weft_address *source = &query->source.address;
+
+	if (lists_all_interfaces(query) && !weft_address_is_wildcard(source) &&
+	    weft_address_is_loopback(source) != weft_port_is_loopback(port))
+		return false;
+	return weft_port_has(port, source);
 }
 
 static bool suits(const struct weft_port *port, const struct query *query)
 {
 	return (!query->family || query->family == port->address.family) &&
-	       (!query->domain_name || !strcmp(query->domain_name, port->name)) &&
-	       (!query->fabric_name || is_in_fabric(port, query->fabric_name)) &&
-	       (!query->source.address.family || weft_port_has(port, &query->source.address)) &&
+	       (!query->domain_name || is_called(port, query->domain_name, query)) &&
+	       (!query->fabric_name || is_in_fabric(port, query)) &&
+	       (!query->source.address.family || has_source(port, query)) &&
 	       (!query->destination.address.family || leads_to(port, query));
 }
 
-static bool is_listed(const struct port_list *list, const char *name)
+static bool is_listed(const struct port_list *list, const struct weft_port *port,
+		      const struct query *query)
 {
 	for (size_t i = 0; i < list->count; i++)
-		if (!strcmp(list->ports[i].name, name))
+		if (is_called(&list->ports[i], weft_alias_domain(query->alias, port).text, query))
 			return true;
 	return false;
 }
@@ -147,8 +172,9 @@ static bool keep_suitable(struct port_list *list, size_t candidates, const struc
 {
 	list->count = 0;
 	for (size_t i = 0; i < candidates; i++)
-		if ((!list->count || !*list->ports->device || *list->ports[i].device) &&
-		    !is_listed(list, list->ports[i].name) && suits(&list->ports[i], query))
+		if ((!list->count || !*list->ports->device || *list->ports[i].device ||
+		     lists_all_interfaces(query)) &&
+		    !is_listed(list, &list->ports[i], query) && suits(&list->ports[i], query))
 			list->ports[list->count++] = list->ports[i];
 	return list->count;
 }
@@ -264,9 +290,9 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 
 	free(info->fabric_attr->name);
 	free(info->domain_attr->name);
-	info->fabric_attr->name =
-		strdup(query->fabric_name ? query->fabric_name : port->fabric.text);
-	info->domain_attr->name = strdup(port->name);
+	info->fabric_attr->name = strdup(
+		query->fabric_name ? query->fabric_name : weft_alias_fabric(query->alias, port));
+	info->domain_attr->name = strdup(weft_alias_domain(query->alias, port).text);
 	info->addr_format = query->has_long_names	      ? FI_WEFT_ADDR_LONG
 			    : port->address.family == AF_INET ? FI_SOCKADDR_IN
 							      : FI_SOCKADDR_IN6;
@@ -293,11 +319,13 @@ static int list_entries(const struct port_list *list, const struct query *query,
 
 		if (!weft_attributes_exist(type, port) ||
 		    (query->has_long_names && type != FI_EP_RDM) ||
-		    (hints && !weft_hints_allow(hints, type, port)))
+		    (query->alias && !query->alias->protocols[type]) ||
+		    (hints && !weft_hints_allow(hints, type, port, query->alias)))
 			continue;
 		*tail = fi_allocinfo();
 		if (!*tail || weft_attributes_fill(*tail, type, port, settings, version, hints) ||
-		    fill_places(*tail, port, query))
+		    fill_places(*tail, port, query) ||
+		    (query->alias && weft_alias_label(query->alias, hints, *tail)))
 			return -FI_ENOMEM;
 		tail = &(*tail)->next;
 	}
@@ -315,7 +343,8 @@ static int find_ports(const char *node, const char *service, uint64_t flags,
 
 	for (size_t i = 0; i < count && status == -FI_ENODATA; i++) {
 		*query = (struct query){.family = families[i],
-					.may_use_tcp = weft_selection_is_weft(settings, hints)};
+					.may_use_tcp = query->may_use_tcp,
+					.alias = query->alias};
 		status = read_query(node, service, flags, hints, query);
 		if (!status)
 			status = choose_ports(settings, query, list);
@@ -323,40 +352,78 @@ static int find_ports(const char *node, const char *service, uint64_t flags,
 	return status;
 }
 
-int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
-		 const struct fi_info *hints, struct fi_info **info)
+/* What it has listed before a failure stays at the tail. */
+static int answer(const struct weft_alias *alias, const struct weft_settings *settings,
+		  uint32_t version, const char *node, const char *service, uint64_t flags,
+		  const struct fi_info *hints, struct fi_info **tail)
 {
-	struct weft_settings settings;
+	struct query query = {.alias = alias,
+			      .may_use_tcp = alias || weft_selection_is_weft(settings, hints)};
 	struct port_list list;
-	struct query query;
+	int status = find_ports(node, service, flags, hints, settings, &query, &list);
 
-	*info = NULL;
-	if (flags & ASKED_BY_UTILITY_PROVIDER)
-		return -FI_ENODATA;
-	int status = weft_settings_load(&settings);
-	if (!status)
-		status = find_ports(node, service, flags, hints, &settings, &query, &list);
 	if (status)
 		return status;
-	query.has_long_names |= weft_quirk_lengthens_names(&settings, hints);
-	if (!*list.ports->device && list.count > 1 && weft_quirk_keeps_to_one_interface(&settings))
+	query.has_long_names |= !alias && weft_quirk_lengthens_names(settings, hints);
+	if (!alias && !*list.ports->device && list.count > 1 &&
+	    weft_quirk_keeps_to_one_interface(settings))
 		list.count = 1;
-	weft_quirk_steer(&settings, hints, list.ports, list.count);
-	if (!weft_port_is_loopback(list.ports) || weft_selection_admits_local(&settings, hints))
-		status = list_entries(&list, &query, &settings, version, hints, info);
+	weft_quirk_steer(settings, hints, list.ports, list.count);
+	if (alias || !weft_port_is_loopback(list.ports) ||
+	    weft_selection_admits_local(settings, hints))
+		status = list_entries(&list, &query, settings, version, hints, tail);
 	free(list.ports);
-	if (!status)
+	return status;
+}
+
+static int conclude(int status, struct fi_info **info)
+{
+	if (!status || status == -FI_ENODATA)
 		return *info ? 0 : -FI_ENODATA;
 	fi_freeinfo(*info);
 	*info = NULL;
 	return status;
 }
 
+int weft_getinfo(uint32_t version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info)
+{
+	struct weft_settings settings;
+	int status =
+		flags & ASKED_BY_UTILITY_PROVIDER ? -FI_ENODATA : weft_settings_load(&settings);
+
+	*info = NULL;
+	if (!status)
+		status = answer(NULL, &settings, version, node, service, flags, hints, info);
+	return conclude(status, info);
+}
+
+int weft_getinfo_as(unsigned aliases, uint32_t version, const char *node, const char *service,
+		    uint64_t flags, const struct fi_info *hints, struct fi_info **info)
+{
+	struct weft_settings settings;
+	int status =
+		flags & ASKED_BY_UTILITY_PROVIDER ? -FI_ENODATA : weft_settings_load(&settings);
+	const struct weft_alias *alias = NULL;
+	struct fi_info **tail = info;
+
+	*info = NULL;
+	if (status || weft_quirk_hides_aliases(&settings, hints))
+		return status ? status : -FI_ENODATA;
+	while ((!status || status == -FI_ENODATA) &&
+	       (alias = weft_alias_next(alias, aliases & settings.aliases, hints))) {
+		status = answer(alias, &settings, version, node, service, flags, hints, tail);
+		while (*tail)
+			tail = &(*tail)->next;
+	}
+	return conclude(status, info);
+}
+
 int weft_info_port(const struct fi_info *info, const struct weft_settings *settings,
 		   struct weft_port *port)
 {
 	struct port_list list;
-	struct query query = {.may_use_tcp = true};
+	struct query query = {.may_use_tcp = true, .alias = weft_alias_of(info)};
 	int status = read_query(NULL, NULL, 0, info, &query);
 
 	if (!status) {
@@ -374,8 +441,10 @@ int weft_info_port(const struct fi_info *info, const struct weft_settings *setti
 
 int weft_info_move(struct fi_info *info, const struct weft_address *source)
 {
-	struct query query = {
-		.family = source->family, .may_use_tcp = true, .source.address = *source};
+	struct query query = {.family = source->family,
+			      .may_use_tcp = true,
+			      .alias = weft_alias_of(info),
+			      .source.address = *source};
 	struct weft_settings settings;
 	struct port_list list;
 
@@ -386,7 +455,7 @@ int weft_info_move(struct fi_info *info, const struct weft_address *source)
 		status = choose_ports(&settings, &query, &list);
 	if (status)
 		return status;
-	if (!info->domain_attr->name || strcmp(info->domain_attr->name, list.ports->name) != 0)
+	if (!info->domain_attr->name || !is_called(list.ports, info->domain_attr->name, &query))
 		info->domain_attr->domain = NULL;
 	status = fill_places(info, list.ports, &query);
 	free(list.ports);

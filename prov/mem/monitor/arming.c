@@ -17,18 +17,23 @@
 #define TRIES_TO_SETTLE 10000
 
 /* A cached buffer can be kept at its next use, but an open region has only this chance. */
-static const size_t free_seams[] = {
-	[WEFT_WATCH_FOR_CACHE] = 4, [WEFT_WATCH_FOR_DESCRIPTOR] = 4, [WEFT_WATCH_FOR_PEERS] = 4096};
+static const size_t free_seams[] = {[WEFT_WATCH_FOR_CACHE] = 4,
+				    [WEFT_WATCH_FOR_DESCRIPTOR] = 4,
+				    [WEFT_WATCH_FOR_PEERS] = 4096,
+				    [WEFT_WATCH_FOR_MOVES] = 4096};
 
 /* Keeps a sweep from disarming what is being armed. It is taken before the mutex of the entries. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static size_t deferrals;
 
-/* Nobody can check a peer's use against a witness, so for peers one file is as good as another. */
+/* Nobody can check a peer's use against a witness, so a file will do only if its pages are
+ * promised. */
 static bool is_within_reach(enum weft_backing backing, enum weft_watch_purpose purpose)
 {
 	if (!weft_uffd.has_write_protection)
-		return backing == WEFT_ANONYMOUS && purpose != WEFT_WATCH_FOR_PEERS;
+		return backing == WEFT_ANONYMOUS && !weft_is_for_peers(purpose);
+	if (purpose == WEFT_WATCH_FOR_MOVES)
+		return backing <= WEFT_PRIVATE;
 	return backing <= (purpose == WEFT_WATCH_FOR_PEERS ? WEFT_UNVOUCHED : WEFT_SHARED);
 }
 
@@ -42,7 +47,7 @@ static bool recall(struct weft_range buffer, enum weft_watch_purpose purpose,
 	for (memo = weft_entries.memos; memo < end; memo++)
 		if (weft_range_contains(memo->mappings.range, buffer) &&
 		    (memo->is_armed ||
-		     (purpose != WEFT_WATCH_FOR_PEERS && memo->uses++ < WEFT_MONITOR_MEMO_USES)))
+		     (!weft_is_for_peers(purpose) && memo->uses++ < WEFT_MONITOR_MEMO_USES)))
 			break;
 	if (memo < end)
 		*found = *memo;
@@ -168,7 +173,7 @@ static bool watch_mappings(struct weft_monitor_entry *entry)
 	enum weft_backing backing = arm_mappings(entry);
 	pthread_mutex_unlock(&mutex);
 
-	if (backing != WEFT_SHARED || entry->purpose == WEFT_WATCH_FOR_PEERS)
+	if (backing != WEFT_SHARED || weft_is_for_peers(entry->purpose))
 		return is_within_reach(backing, entry->purpose);
 	entry->witness = weft_witness_create(weft_entry_buffer(entry));
 	return entry->witness;

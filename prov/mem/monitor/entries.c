@@ -6,9 +6,12 @@
 #include "weft/base/lock.h"
 
 #define entry_at(node) WEFT_CONTAINER(node, struct weft_monitor_entry, buffer)
-#define NO_ENTRIES                                                     \
-	{                                                              \
-		.mutex = PTHREAD_MUTEX_INITIALIZER, .collector_fd = -1 \
+#define NO_ENTRIES                                                                 \
+	{                                                                          \
+		.mutex = PTHREAD_MUTEX_INITIALIZER, .collector_fd = -1, .shown = { \
+			&weft_entries.shown,                                       \
+			&weft_entries.shown                                        \
+		}                                                                  \
 	}
 
 static const struct weft_range everything = {0, UINTPTR_MAX};
@@ -47,13 +50,13 @@ void weft_entries_insert(struct weft_monitor_entry *entry)
 	entry->state = WEFT_WATCHED;
 	weft_list_init(&entry->lost_node);
 	weft_tree_insert(&weft_entries.watched, &entry->buffer);
-	weft_entries.for_peers += entry->purpose == WEFT_WATCH_FOR_PEERS;
+	weft_entries.for_peers += weft_is_for_peers(entry->purpose);
 }
 
 static void leave_tree(struct weft_monitor_entry *entry)
 {
 	weft_tree_remove(&weft_entries.watched, &entry->buffer);
-	weft_entries.for_peers -= entry->purpose == WEFT_WATCH_FOR_PEERS;
+	weft_entries.for_peers -= weft_is_for_peers(entry->purpose);
 }
 
 void weft_entries_unlink(struct weft_monitor_entry *entry)
@@ -61,6 +64,9 @@ void weft_entries_unlink(struct weft_monitor_entry *entry)
 	if (entry->state == WEFT_WATCHED)
 		leave_tree(entry);
 	weft_list_remove(&entry->lost_node);
+	if (entry->standing)
+		weft_list_remove(&entry->shown_node);
+	entry->standing = NULL;
 	entry->state = WEFT_UNWATCHED;
 	weft_entries_mark_spent(entry->armed);
 }
@@ -88,6 +94,7 @@ void weft_entries_lose(struct weft_range range, const struct weft_monitor_entry 
 	WEFT_TREE_FOREACH(node, &weft_entries.watched, &query)
 		if (entry_at(node) != spared)
 			lose(entry_at(node));
+	weft_standings_lose(&weft_entries.shown, range, spared);
 	for (size_t i = 0; i < WEFT_MEMOS; i++)
 		if (weft_ranges_overlap(range, weft_entries.memos[i].mappings.range))
 			weft_entries.memos[i] = (struct weft_memo){0};
@@ -172,8 +179,10 @@ void weft_entries_take_event(void)
 		weft_gate_close();
 	if (!weft_uffd.has_write_protection)
 		weft_entries_give_up_resident_pages();
+	weft_standings_unsettle(&weft_entries.shown);
 	if (read(weft_uffd.fd, &event, sizeof(event)) == sizeof(event))
 		handle(&event);
+	weft_standings_settle(&weft_entries.shown);
 	if (weft_entries.for_peers < exposed) {
 		weft_entries.gate_closings++;
 		eventfd_write(weft_entries.collector_fd, 1);
@@ -215,6 +224,19 @@ struct weft_monitor_entry *weft_monitor_next_lost(struct weft_monitor_client *cl
 	client->has_losses = entry;
 	pthread_mutex_unlock(&weft_entries.mutex);
 	return entry;
+}
+
+bool weft_monitor_show(struct weft_monitor_entry *entry, weft_shown_standing *standing)
+{
+	pthread_mutex_lock(&weft_entries.mutex);
+	bool is_watched = entry->state == WEFT_WATCHED;
+	if (is_watched) {
+		entry->standing = standing;
+		*standing = (struct weft_standing){.state = WEFT_OPEN_TO_NICS};
+		weft_list_append(&weft_entries.shown, &entry->shown_node);
+	}
+	pthread_mutex_unlock(&weft_entries.mutex);
+	return is_watched;
 }
 
 void weft_monitor_remove(struct weft_monitor_entry *entry)

@@ -84,6 +84,7 @@ struct weft_entries {
 	pthread_mutex_t mutex;
 	struct weft_tree watched;
 	size_t for_peers; /* So many of those. */
+	struct weft_list shown; /* The entries that have a standing, watched or not. */
 	struct weft_memo memos[WEFT_MEMOS];
 	size_t next_memo;
 	struct weft_spent_ranges spent;
@@ -117,4 +118,15 @@ void weft_arming_reset(void);
 static inline struct weft_range weft_entry_buffer(const struct weft_monitor_entry *entry)
 {
 	return (struct weft_range){entry->buffer.start, entry->buffer.end};
+}
+
+/* standing.c. The caller holds the mutex of the entries. */
+void weft_standings_unsettle(struct weft_list *shown);
+void weft_standings_lose(struct weft_list *shown, struct weft_range range,
+			 const struct weft_monitor_entry *spared);
+void weft_standings_settle(struct weft_list *shown);
+
+static inline bool weft_is_for_peers(enum weft_watch_purpose purpose)
+{
+	return purpose >= WEFT_WATCH_FOR_PEERS;
 }

@@ -23,6 +23,7 @@ static void deactivate(struct weft_rma *rma)
 static void cancel(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
+	weft_rdma_end_check(rma_of(pending, pending));
 	deactivate(rma_of(pending, pending));
 	weft_request_end(weft_request_of(pending), failure);
 }
@@ -37,7 +38,7 @@ static WEFT_NOINLINE bool try_again(struct weft_rma *rma, struct weft_failure fa
 	    (rma->request.orphaned && !rma->request.copy))
 		return false;
 	if (!would_overtake) {
-		weft_rdma_distrust_keys(rma);
+		weft_rdma_distrust_keys(rma, was_refused);
 		rma->direct.is_ruled_out = !was_refused || ++rma->direct.refusals == MOST_REFUSALS;
 	}
 	weft_request_requeue(&rma->request);
@@ -49,6 +50,11 @@ static void on_done(struct weft_completion *completion)
 	struct weft_rma *rma = rma_of(completion, completion);
 	struct weft_failure status = completion->status;
 
+	if (weft_unlikely(rma->direct.check.step)) {
+		struct weft_failure verdict = weft_rdma_end_check(rma);
+
+		status = status.error ? status : verdict;
+	}
 	if (rma->direct.mrs.count && !status.error && rma->request.flags & FI_READ &&
 	    weft_mrs_predate_fork(&rma->direct.mrs))
 		status = WEFT_NO_KEY;
@@ -93,11 +99,9 @@ WEFT_HOT bool weft_rdma_post_short(struct weft_rma *rma)
 	struct weft_session *session = request->session;
 	uint64_t access = weft_rma_access(rma) & rma->direct.peer->access;
 	const struct weft_key_entry *entry =
-		access && can_go_at_once(rma) ? weft_rdma_trusted_entry(session, rma->targets->key)
-					      : NULL;
+		access && can_go_at_once(rma) ? weft_rdma_trusted_entry(rma) : NULL;
 
-	if (!entry || !entry->is_direct || !(entry->access & access) ||
-	    !weft_key_entry_covers(entry, rma->targets))
+	if (!entry || !(entry->access & access) || !weft_key_entry_covers(entry, rma->targets))
 		return false;
 	struct weft_wr wr = {.type = request->flags & FI_READ ? WEFT_WR_READ : WEFT_WR_WRITE,
 			     .more = request->flags & FI_MORE,
@@ -188,7 +192,8 @@ static enum weft_progress post_data(struct weft_rma *rma)
 					 .type = request->flags & FI_READ ? WEFT_WR_READ
 									  : WEFT_WR_WRITE,
 					 .is_striped = direct->is_striped,
-					 .more = request->flags & FI_MORE,
+					 /* A check confirms a write as well as any read. */
+					 .more = request->flags & FI_MORE || direct->check.step,
 					 .keeps_order = request->is_barrier,
 					 .posted = &direct->posted,
 					 .completion = &request->completion};
@@ -231,6 +236,8 @@ static enum weft_progress post(struct weft_rma *rma)
 	/* It may be tried in another way, and nothing must pass it until then. */
 	if (request->completion.status.error && request->completion.count > 1)
 		return WEFT_BUSY;
+	if (rma->direct.check.step == WEFT_CHECK_PLANNED && !request->completion.status.error)
+		weft_rdma_start_check(rma);
 	weft_request_send_off(request, WEFT_Q_OUTSTANDING);
 	weft_complete(&request->completion, WEFT_SUCCESS);
 	return WEFT_DONE;

@@ -51,7 +51,8 @@ void weft_rdma_announce(struct weft_session *session, struct weft_rdma_peer *pee
 	const struct weft_nic_address *table = table_for(ep);
 	struct weft_header header = {.type = WEFT_KEY_TABLE,
 				     .length = sizeof(*table),
-				     .first = table ? ep->attr.remote_access : 0};
+				     .first = table ? ep->attr.remote_access : 0,
+				     .second = !(ep->keys->mr_mode & FI_MR_PROV_KEY)};
 	peer->was_told = true;
 	if (weft_session_may_answer_early(session))
 		peer->was_told =
@@ -67,6 +68,7 @@ static bool on_key_table(struct weft_session *session, struct weft_rdma_peer *pe
 		return false;
 	memcpy(weft_session_flush_address(session), payload, header->length);
 	peer->has_told = true;
+	peer->hashes_keys = header->second;
 	peer->may_read = header->first & FI_REMOTE_READ;
 	peer->may_write = header->first & FI_REMOTE_WRITE;
 	weft_rdma_on_lane(session, peer);

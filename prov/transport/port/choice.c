@@ -2,6 +2,7 @@
 /* FI_WEFT_DEVICES: names with commas between them, of which those after a ^ are excluded. */
 #include <stdarg.h>
 #include <stdio.h>
+#include <strings.h>
 
 #include "internal.h"
 #include "weft/base/parse.h"
@@ -45,11 +46,30 @@ static bool includes_any(const char *devices)
 	return next_name(&cursor) && !cursor.excluding;
 }
 
-bool weft_port_is_chosen(const struct weft_port *port, const char *devices)
+/* verbs takes lists of prefixes. */
+static bool starts_with_any(const char *name, const char *prefixes)
 {
-	bool chosen = !includes_any(devices);
+	for (struct cursor cursor = start(prefixes); next_name(&cursor);)
+		if (!strncasecmp(name, cursor.name.start, cursor.name.length))
+			return true;
+	return false;
+}
 
-	for (struct cursor cursor = start(devices); next_name(&cursor);)
+static bool is_inherited_choice(const struct weft_port *port, const struct weft_settings *settings)
+{
+	if (!*port->device)
+		return !settings->tcp_interface ||
+		       is_called(port, weft_span_trim(weft_span_of(settings->tcp_interface)));
+	return (!settings->verbs_interfaces ||
+		starts_with_any(port->interface, settings->verbs_interfaces)) &&
+	       (!settings->verbs_devices || starts_with_any(port->device, settings->verbs_devices));
+}
+
+bool weft_port_is_chosen(const struct weft_port *port, const struct weft_settings *settings)
+{
+	bool chosen = !includes_any(settings->devices) && is_inherited_choice(port, settings);
+
+	for (struct cursor cursor = start(settings->devices); next_name(&cursor);)
 		if (is_called(port, cursor.name))
 			chosen = !cursor.excluding;
 	return chosen;

@@ -103,7 +103,7 @@ static void insert(struct weft_ports *ports, struct weft_port *port)
 	ports->usable += port->use == WEFT_PORT_USABLE;
 }
 
-static int add_all(const struct ifaddrs *list, int socket, const char *devices,
+static int add_all(const struct ifaddrs *list, int socket, const struct weft_settings *settings,
 		   struct weft_ports *ports)
 {
 	struct weft_port port;
@@ -117,7 +117,7 @@ static int add_all(const struct ifaddrs *list, int socket, const char *devices,
 	for (const struct ifaddrs *entry = list; entry; entry = entry->ifa_next) {
 		if (!read_entry(entry, &port))
 			continue;
-		if (!weft_port_is_chosen(&port, devices))
+		if (!weft_port_is_chosen(&port, settings))
 			port.use = WEFT_PORT_EXCLUDED;
 		describe(socket, &port);
 		insert(ports, &port);
@@ -134,7 +134,7 @@ int weft_list_interfaces(const struct weft_settings *settings, struct weft_ports
 		return weft_failed(FI_LOG_FABRIC, "getifaddrs");
 	int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	int status = control < 0 ? weft_failed(FI_LOG_FABRIC, "socket")
-				 : add_all(list, control, settings->devices, ports);
+				 : add_all(list, control, settings, ports);
 	weft_fd_close(control);
 	freeifaddrs(list);
 	return status;

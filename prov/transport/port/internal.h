@@ -16,7 +16,7 @@ bool weft_route_leaves_by(const struct weft_port *port, const struct weft_addres
 			  bool may_use_gateway);
 
 /* choice.c */
-bool weft_port_is_chosen(const struct weft_port *port, const char *devices);
+bool weft_port_is_chosen(const struct weft_port *port, const struct weft_settings *settings);
 
 /* fabric.c. Sorts the entries, counts the usable ones, and names their fabrics. */
 void weft_ports_arrange(struct weft_ports *ports);

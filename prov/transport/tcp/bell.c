@@ -56,6 +56,7 @@ void weft_tcp_ask(struct weft_lane *generic)
 {
 	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
 
+	lane->question.has_rung = false;
 	lane->question.delivered_at_ns = weft_clock_ns();
 	queue_question(lane);
 }
@@ -66,8 +67,10 @@ enum weft_receipt weft_tcp_receipt(struct weft_lane *generic)
 	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
 	struct weft_tcp_question *question = &lane->question;
 
-	if (weft_has_reached(lane->out.acked, question->end))
+	if (weft_has_reached(lane->out.acked, question->end)) {
+		question->has_rung = false;
 		return WEFT_RECEIPT_GIVEN;
+	}
 	if (!question->is_queued)
 		queue_question(lane);
 	struct weft_socket_state state = weft_tcp_lane_state(lane);
@@ -87,6 +90,8 @@ void weft_tcp_wake(struct weft_lane *generic, uint16_t listening_port)
 	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
 
 	lane->listening_port = listening_port;
+	lane->question.has_rung = true;
 	weft_tcp_ring(lane);
+	weft_tcp_check_in(lane, WEFT_TCP_RING_AFTER_MS);
 	weft_loop_hurry(lane->tcp->loop);
 }

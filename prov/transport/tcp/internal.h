@@ -161,7 +161,7 @@ struct weft_tcp_stripes {
 
 /* A request for a receipt. */
 struct weft_tcp_question {
-	bool is_queued;
+	bool is_queued, has_rung;
 	uint32_t end; /* Of its frame, or without room for that, of all before. */
 	uint32_t delivered; /* As the kernel last said... */
 	uint64_t delivered_at_ns; /* ...and since when it has. */
@@ -237,6 +237,8 @@ void weft_tcp_break(struct weft_tcp_lane *lane);
 void weft_tcp_check_in(struct weft_tcp_lane *lane, uint32_t delay_ms);
 
 #define WEFT_TCP_CHECK_MS 20
+/* A peer that polls has answered by then, and closing has usually needed only its kernel. */
+#define WEFT_TCP_RING_AFTER_MS 8
 
 /* That of all its sockets together. */
 struct weft_socket_state weft_tcp_lane_state(const struct weft_tcp_lane *lane);

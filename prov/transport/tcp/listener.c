@@ -210,9 +210,10 @@ static int hear(struct weft_tcp_caller *caller, struct weft_lane_event *event)
 	if (status == -FI_EAGAIN)
 		return status;
 	if (status == -FI_ENOPROTOOPT)
-		weft_warn(FI_LOG_EP_CTRL,
-			  "refusing a caller at %s that does not speak weft's protocol",
-			  weft_address_ip_text(&caller->connreq.source).text);
+		weft_alert(
+			FI_LOG_EP_CTRL,
+			"refusing a caller at %s that does not speak weft's protocol; if it is a peer, select weft there too",
+			weft_address_ip_text(&caller->connreq.source).text);
 	stop_waiting_for(caller);
 	if (!status)
 		return make_request(caller, event) ? 0 : -FI_ECONNREFUSED;

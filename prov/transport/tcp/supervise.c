@@ -12,9 +12,6 @@
 #define LEAST_PATIENCE_MS 500
 #define MOST_PATIENCE_MS 3000
 
-/* A peer that polls has answered by then, and closing has usually needed only its kernel. */
-#define RING_AFTER_MS 8
-
 static uint64_t patience_ms(const struct weft_tcp_lane *lane)
 {
 	uint64_t timeout_ms = lane->tcp->settings->timeout_ms;
@@ -60,12 +57,19 @@ static bool is_haste_unheard(const struct weft_tcp_writer *out)
 	       (out->haste && !weft_has_reached(out->acked, out->haste_end));
 }
 
-/* A peer that is stopped would only collect the calls, so they end unless they help. */
-static bool wake_peer(struct weft_tcp_lane *lane)
+/* The call that was to wake the peer may have overtaken the question. */
+static bool is_question_unheard(const struct weft_tcp_lane *lane)
 {
-	if (!is_haste_unheard(&lane->out) || lane->check_interval_ms >= LONGEST_INTERVAL_MS)
+	return lane->question.has_rung && !weft_has_reached(lane->out.acked, lane->question.end);
+}
+
+/* A peer that is stopped would only collect the calls, so they end unless they help. */
+static bool wake_peer(struct weft_tcp_lane *lane, bool has_delivered)
+{
+	if (!(is_haste_unheard(&lane->out) || is_question_unheard(lane)) ||
+	    (lane->check_interval_ms >= LONGEST_INTERVAL_MS && !has_delivered))
 		return false;
-	if (lane->check_interval_ms >= RING_AFTER_MS)
+	if (lane->check_interval_ms >= WEFT_TCP_RING_AFTER_MS)
 		weft_tcp_ring(lane);
 	return true;
 }
@@ -73,7 +77,7 @@ static bool wake_peer(struct weft_tcp_lane *lane)
 static uint32_t next_interval_ms(const struct weft_tcp_lane *lane, bool is_lively)
 {
 	if (is_lively)
-		return lane->out.haste ? RING_AFTER_MS : WEFT_TCP_CHECK_MS;
+		return lane->out.haste ? WEFT_TCP_RING_AFTER_MS : WEFT_TCP_CHECK_MS;
 	return (uint32_t)weft_min(2 * (size_t)lane->check_interval_ms, LONGEST_INTERVAL_MS);
 }
 
@@ -90,8 +94,9 @@ void weft_tcp_supervise(struct weft_timer *timer)
 	lane->acked_at_check = lane->out.acked;
 	if (is_lively)
 		lane->moved_at_ms = now_ms;
+	uint32_t delivered = lane->out.delivered;
 	bool is_waiting = is_lively ? lane->out.acked != lane->out.committed : ask_kernel(lane);
-	if (!wake_peer(lane) && !is_waiting)
+	if (!wake_peer(lane, lane->out.delivered != delivered) && !is_waiting)
 		return;
 	lane->check_interval_ms = next_interval_ms(lane, is_lively);
 	weft_loop_set(lane->tcp->loop, timer, now_ms + lane->check_interval_ms);
@@ -118,7 +123,7 @@ void weft_tcp_hasten(struct weft_lane *generic, uint16_t listening_port)
 	if (out->haste == WEFT_HASTE_QUEUED)
 		return;
 	if (out->haste == WEFT_HASTE_NONE)
-		weft_tcp_check_in(lane, RING_AFTER_MS);
+		weft_tcp_check_in(lane, WEFT_TCP_RING_AFTER_MS);
 	out->haste = WEFT_HASTE_WANTED;
 	if (!weft_tcp_queue_control(lane, WEFT_FRAME_HASTE, NULL, 0))
 		return;

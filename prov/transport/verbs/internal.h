@@ -62,7 +62,7 @@ _Static_assert(sizeof(struct weft_first_grant) < sizeof(struct weft_header), "it
 
 #define WEFT_RESOLVE_TIMEOUT_MS 2000
 #define WEFT_VERBS_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
-#define WEFT_VERBS_MAX_READS 16
+#define WEFT_VERBS_MAX_READS 32
 #define WEFT_VERBS_RNR_RETRY_FOR_EVER 7
 #define WEFT_VERBS_RNR_WAIT_1_MS 14 /* librdmacm's default stalls the sender for 655 ms. */
 
@@ -370,9 +370,11 @@ static inline const struct weft_address *weft_verbs_source(const struct weft_con
 	return params->from_rail ? params->from_rail : params->from;
 }
 
-static inline uint8_t weft_verbs_reads(int most_by_device)
+/* An iWARP adapter takes each connection's from one pool. */
+static inline uint8_t weft_verbs_reads(const struct weft_verbs_md *md, int most_by_device)
 {
-	return (uint8_t)weft_min(WEFT_VERBS_MAX_READS, (size_t)most_by_device);
+	return (uint8_t)weft_min(WEFT_VERBS_MAX_READS / (md->is_iwarp ? 2 : 1),
+				 (size_t)most_by_device);
 }
 
 /* It needs no key, but some drivers take one of 0 for a mistake. */

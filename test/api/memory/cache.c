@@ -42,6 +42,15 @@ static void expect_bound(const char *setting, const char *value, size_t buffers)
 	unsetenv(setting);
 }
 
+Test(cache, over_verbs_libfabrics_settings_bound_it_unless_its_own_do)
+{
+	expect_bound("FI_MR_CACHE_MAX_COUNT", "0x3", 3);
+	expect_bound("FI_MR_CACHE_MAX_SIZE", "307200", 2);
+	expect_bound("FI_MR_CACHE_MONITOR", "disabled", 0);
+	setenv("FI_MR_CACHE_MONITOR", "disabled", 1);
+	expect_bound("FI_WEFT_CACHE_ENTRIES", "3", 3);
+}
+
 Test(cache, over_verbs_it_keeps_within_its_entries_and_its_bytes)
 {
 	expect_bound("FI_WEFT_CACHE_ENTRIES", "3", 3);

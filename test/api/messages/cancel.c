@@ -24,6 +24,20 @@ static void expect_nothing_to_have_arrived(void)
 	expect_transport(a.ep);
 }
 
+Test(cancel, also_ends_what_has_failed_without_effect_and_has_not_been_read)
+{
+	int contexts[2];
+
+	setenv("FI_WEFT_TIMEOUT", over_verbs() ? "1s" : "100ms", 1);
+	open_strangers((struct options){.counters = true});
+	close_node(&b);
+	for (size_t i = 0; i < COUNT(contexts); i++)
+		OK(fi_tsend(a.ep, NULL, 0, NULL, a.peer, 1, &contexts[i]));
+	AWAIT(fi_cntr_readerr(a.sent) == COUNT(contexts));
+	expect_canceled(&contexts[0]);
+	cr_assert_eq(expect_error(a.tx, FI_ECONNREFUSED).op_context, &contexts[1]);
+}
+
 Test(cancel, ends_what_waits_for_a_peer_that_has_never_polled)
 {
 	int contexts[3];

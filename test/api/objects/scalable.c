@@ -182,6 +182,11 @@ Test(scalable, closing_a_transmit_context_spares_the_lane_and_gives_its_buffers_
 	OK(fi_close(&left.tx[0]->fid));
 	left.tx[0] = NULL;
 	memset(out, 0, MIB);
+	/* A NIC needs no peer for the reads, so it may have done some before the close returned. */
+	if (over_verbs()) {
+		memset(read, 0, MIB);
+		fi_cq_read(a.tx, (struct fi_cq_tagged_entry[4]){0}, 4);
+	}
 	cr_assert_eq(expect_entry(right.received[0]).op_context, &right);
 	cr_assert_eq(expect_error(right.received[0], FI_ECONNRESET).op_context, in);
 	OK(fi_tinject(right.tx[0], NULL, 0, right.peer, 3));

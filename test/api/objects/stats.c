@@ -38,6 +38,7 @@ Test(stats, traffic_is_counted_by_transport_and_protocol)
 	void *out = blank(100 * KIB), *in = blank(100 * KIB);
 	struct fid_mr *mr;
 
+	setenv("FI_WEFT_VERBS_DIRECT_RMA", "no", 1);
 	open_strangers((struct options){.caps = FI_MSG | FI_RMA});
 	for (size_t i = 0; i < COUNT(lengths); i++) {
 		OK(fi_recv(b.ep, in, lengths[i], NULL, 0, NULL));

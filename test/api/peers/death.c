@@ -121,9 +121,12 @@ Test(death, in_mid_rendezvous_does_so_too_when_the_bytes_move_in_segments)
 	kill_in_mid_rendezvous();
 }
 
+/* A stopped target holds up only the reads that need its processor. */
 Test(death, in_mid_read_fails_each_read_exactly_once)
 {
 	const size_t lengths[] = {8, SHORT_LENGTH, LONG_LENGTH, REMOTE_WINDOW_SIZE};
+
+	setenv("FI_WEFT_VERBS_DIRECT_RMA", "no", 1);
 	struct remote victim = open_victim();
 	char *in = blank(REMOTE_WINDOW_SIZE);
 

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#define WIRE_VERSION 11
+#define WIRE_VERSION 12
 
 struct hello {
 	uint8_t magic[2], version, reason;

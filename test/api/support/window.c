@@ -3,6 +3,18 @@
 
 struct node *target;
 
+static bool forbids_direct;
+
+static void open_without_direct(struct options options)
+{
+	bool is_set = getenv("FI_WEFT_VERBS_DIRECT_RMA");
+
+	setenv("FI_WEFT_VERBS_DIRECT_RMA", "no", 0);
+	open_pair(options);
+	if (!is_set)
+		unsetenv("FI_WEFT_VERBS_DIRECT_RMA");
+}
+
 void open_route(enum route route, struct options options)
 {
 	bool to_self = route >= SELF_CALLER_KEYS;
@@ -13,7 +25,8 @@ void open_route(enum route route, struct options options)
 	/* An application that counts remote accesses gets provider keys only if it insists. */
 	if (route % 2)
 		options.mr_mode = options.caps & FI_RMA_EVENT ? LEGACY_MR_BASIC : PROVIDER_KEYS;
-	(to_self ? open_loop : open_pair)(options);
+	forbids_direct = route == RDM_CALLER_KEYS;
+	(to_self ? open_loop : forbids_direct ? open_without_direct : open_pair)(options);
 	target = to_self ? &a : &b;
 	cr_assert_eq(a.info->domain_attr->mr_mode, options.mr_mode);
 	cr_assert_eq(a.info->tx_attr->msg_order & options.order, options.order);
@@ -26,7 +39,7 @@ static bool has_provider_keys(const struct node *node)
 
 bool route_bypasses_target(void)
 {
-	return over_verbs() && target != &a && has_provider_keys(target);
+	return over_verbs() && target != &a && !forbids_direct;
 }
 
 static struct fid_mr **slot_of(struct node *node, const struct fid_mr *mr)

@@ -20,7 +20,10 @@
 /* On one host, the bytes of a read or a write up to this are streamed without being asked for. */
 #define LONGEST_PUSH (256 * KIB)
 
-/* A route is a way to the target, with the caller's keys or the provider's. */
+/*
+ * A route is a way to the target, with the caller's keys or the provider's. The first forbids
+ * direct operations, so that the target's processor is tested over verbs too.
+ */
 enum route {
 	RDM_CALLER_KEYS,
 	RDM_PROVIDER_KEYS,

@@ -145,3 +145,24 @@ Test(tcp_intruders, ports_are_taken_from_the_range_until_it_is_used_up)
 	EXPECT_RESULT(status, -FI_EADDRNOTAVAIL);
 	cr_assert(LOGGED("7510 to 7512", "FI_WEFT_TCP_PORTS"));
 }
+
+Test(tcp_intruders, the_tcp_providers_range_of_ports_counts_unless_it_is_wrong)
+{
+	setenv("FI_TCP_PORT_LOW_RANGE", "7520", 1);
+	setenv("FI_TCP_PORT_HIGH_RANGE", "7520", 1);
+	open_node(&a, (struct options){0});
+	EXPECT_RESULT(ntohs(address_of(&a).sin_port), 7520);
+	setenv("FI_TCP_PORT_HIGH_RANGE", "7000", 1);
+	open_node(&b, (struct options){0});
+	cr_assert(LOGGED("FI_TCP_PORT_HIGH_RANGE", "ignored"));
+}
+
+Test(tcp_intruders, the_tcp_providers_interface_counts_unless_wefts_own_choice_does)
+{
+	setenv("FI_TCP_IFACE", "eth", 1);
+	open_node(&a, (struct options){0});
+	cr_assert_str_eq(a.info->domain_attr->name, "lo");
+	setenv("FI_WEFT_DEVICES", "eth0", 1);
+	open_node(&b, (struct options){0});
+	cr_assert_str_eq(b.info->domain_attr->name, "eth0");
+}

@@ -16,13 +16,14 @@ static bool is_datagram(const struct weft_verbs_lane *lane)
 static struct rdma_conn_param conn_param(const struct weft_verbs *verbs,
 					 const struct weft_private_data *private_data)
 {
-	return (struct rdma_conn_param){
-		.private_data = private_data->bytes,
-		.private_data_len = (uint8_t)private_data->length,
-		.responder_resources = weft_verbs_reads(verbs->md->device.max_qp_rd_atom),
-		.initiator_depth = weft_verbs_reads(verbs->md->device.max_qp_init_rd_atom),
-		.retry_count = WEFT_VERBS_RETRIES,
-		.rnr_retry_count = WEFT_VERBS_RNR_RETRY_FOR_EVER};
+	return (struct rdma_conn_param){.private_data = private_data->bytes,
+					.private_data_len = (uint8_t)private_data->length,
+					.responder_resources = weft_verbs_reads(
+						verbs->md, verbs->md->device.max_qp_rd_atom),
+					.initiator_depth = weft_verbs_reads(
+						verbs->md, verbs->md->device.max_qp_init_rd_atom),
+					.retry_count = WEFT_VERBS_RETRIES,
+					.rnr_retry_count = WEFT_VERBS_RNR_RETRY_FOR_EVER};
 }
 
 static int open_connection_qp(struct weft_verbs_lane *lane)

@@ -147,8 +147,13 @@ static int find_route(struct weft_verbs_md *md, const struct weft_settings *sett
 		choice = (struct weft_route_choice){settings->verbs_gid_index,
 						    (uint16_t)settings->verbs_partition,
 						    (uint8_t)settings->verbs_service_level};
+	struct weft_route_choice preferred = choice;
+	if (choice.gid_index == WEFT_ANY_INDEX)
+		preferred.gid_index = settings->preferred_gid_index;
 	enum weft_route_fault fault =
-		weft_ud_route_find(md->context, &md->port, &choice, &md->route);
+		weft_ud_route_find(md->context, &md->port, &preferred, &md->route);
+	if (fault == WEFT_ROUTE_LACKS_GID && preferred.gid_index != choice.gid_index)
+		fault = weft_ud_route_find(md->context, &md->port, &choice, &md->route);
 	md->has_route = fault == WEFT_ROUTE_FOUND;
 	return uses_ud ? explain_route(md, fault) : 0;
 }

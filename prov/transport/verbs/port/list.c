@@ -201,7 +201,7 @@ static int check_descriptors(void)
 }
 
 /* Returns whether any port was usable before. */
-static bool apply_choice(struct weft_ports *ports, const char *devices)
+static bool apply_choice(struct weft_ports *ports, const struct weft_settings *settings)
 {
 	bool any = false;
 
@@ -209,7 +209,7 @@ static bool apply_choice(struct weft_ports *ports, const char *devices)
 		struct weft_port *port = &ports->entries[i];
 
 		any |= port->use == WEFT_PORT_USABLE;
-		if (!weft_port_is_chosen(port, devices))
+		if (!weft_port_is_chosen(port, settings))
 			port->use = WEFT_PORT_EXCLUDED;
 	}
 	return any;
@@ -229,7 +229,7 @@ int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_port
 		status = add_addresses(ports, settings->verbs_ud_setup);
 	else
 		weft_info(FI_LOG_FABRIC, "this host has no RDMA device");
-	if (!apply_choice(ports, settings->devices) && has_devices)
+	if (!apply_choice(ports, settings) && has_devices)
 		weft_warn(FI_LOG_FABRIC,
 			  "no RDMA port is both active and has an address; weft_info says why");
 	weft_ports_arrange(ports);

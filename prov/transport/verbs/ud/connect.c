@@ -16,7 +16,7 @@ static struct weft_ud_offer offer_of(const struct weft_verbs_lane *lane,
 			  .first_psn = lane->first_psn,
 			  .mtu = (uint8_t)md->route.mtu,
 			  .has_srq = md->wants_srq,
-			  .reads_served = weft_verbs_reads(md->device.max_qp_rd_atom),
+			  .reads_served = weft_verbs_reads(md, md->device.max_qp_rd_atom),
 			  .traffic_class = lane->traffic_class},
 		.private_data_length = (uint32_t)private_data->length};
 
@@ -35,14 +35,14 @@ static int open_qp(struct weft_verbs_lane *lane)
 static int start_qp(struct weft_verbs_lane *lane, const struct weft_ud_offer *peer)
 {
 	struct weft_verbs_md *md = lane->verbs->md;
-	uint8_t reads = weft_verbs_reads(md->device.max_qp_init_rd_atom);
+	uint8_t reads = weft_verbs_reads(md, md->device.max_qp_init_rd_atom);
 	struct ibv_qp_attr attr = {
 		.ah_attr = weft_ud_path(&md->route, &peer->from),
 		.path_mtu = (enum ibv_mtu)weft_min(md->route.mtu, peer->terms.mtu),
 		.dest_qp_num = peer->terms.qp_number,
 		.rq_psn = peer->terms.first_psn,
 		.sq_psn = lane->first_psn,
-		.max_dest_rd_atomic = weft_verbs_reads(md->device.max_qp_rd_atom),
+		.max_dest_rd_atomic = weft_verbs_reads(md, md->device.max_qp_rd_atom),
 		.max_rd_atomic = (uint8_t)weft_min(reads, peer->terms.reads_served),
 		.timeout = weft_verbs_ack_timeout(lane),
 		.retry_cnt = WEFT_VERBS_RETRIES};

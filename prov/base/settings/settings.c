@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weft/base/alias.h"
 #include "weft/base/log.h"
 #include "weft/base/memlock.h"
 #include "weft/base/parse.h"
@@ -49,8 +50,10 @@ static const struct setting table[] = {
 	 "The connections that an endpoint keeps open; 0 chooses by the device and ulimit"},
 	{"UNEXPECTED_LIMIT", WEFT_SETTING_BYTES, FIELD(unexpected_limit), "64MiB", 0,
 	 "The memory that an endpoint spends on messages that no receive has matched"},
-	{"ADMIT_ALL", WEFT_SETTING_SWITCH, FIELD(admit_all), "no", 0,
-	 "Take callers that know only an endpoint's IP and port, and not its whole name"},
+	{"AS", WEFT_SETTING_ALIASES, FIELD(aliases), "none", 0,
+	 "The providers in whose place weft answers; weft_info --env --as sets this and the rest"},
+	{"ADMIT_ALL", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(admit_all), "auto", 0,
+	 "Take callers that know only an endpoint's IP and port; auto does in another provider's place"},
 	{"JOB_KEY", WEFT_SETTING_KEY, FIELD(job_key), "", 0,
 	 "Endpoints connect only if this text is the same for both"},
 	{"SHM_DIRECT_COPY", WEFT_SETTING_SWITCH, FIELD(shm_direct_copy), "yes", 0,
@@ -116,6 +119,8 @@ static const char *const allowed_values[] = {
 	[WEFT_SETTING_TRANSPORTS] = "one or more of shm, verbs and tcp, with commas between them",
 	[WEFT_SETTING_PORTS] = "a range such as 50000-50999, one port, or auto",
 	[WEFT_SETTING_STRIPES] = "a number from 0 to 8",
+	[WEFT_SETTING_ALIASES] =
+		"none, or one or more of verbs, verbs;ofi_rxm, tcp and tcp;ofi_rxm, with commas between them",
 	[WEFT_SETTING_KEY] = "any text",
 	[WEFT_SETTING_DEVICES] =
 		"devices, device:ports or interfaces with commas between them, and a ^ before those to exclude",
@@ -212,6 +217,8 @@ bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *v
 		return parse_auto(span, 0, value) || parse_ports(span, value);
 	case WEFT_SETTING_STRIPES:
 		return weft_parse_count(span, value) && *value <= WEFT_MAX_STRIPES;
+	case WEFT_SETTING_ALIASES:
+		return weft_parse_aliases(span, value);
 	case WEFT_SETTING_KEY:
 	case WEFT_SETTING_DEVICES:
 		*value = 0;
@@ -279,6 +286,7 @@ int weft_settings_load(struct weft_settings *settings)
 		if (!load_one(setting, (char *)settings + setting->field))
 			status = -FI_EINVAL;
 	settings->async_progress &= settings->agent;
+	weft_settings_inherit(settings);
 	return status;
 }
 
