@@ -30,6 +30,7 @@ host_sources = \
 	prov/transport/verbs/create.c \
 	prov/transport/verbs/device/drivers.c \
 	prov/transport/verbs/device/drivers.h \
+	prov/transport/verbs/device/gpu_direct.c \
 	prov/transport/verbs/device/open.c \
 	prov/transport/verbs/device/pair.c \
 	prov/transport/verbs/device/pair.h \
@@ -128,6 +129,8 @@ common_sources = \
 	include/weft/mem/pool.h \
 	include/weft/mem/pool_set.h \
 	include/weft/mem/region.h \
+	include/weft/mem/relay.h \
+	include/weft/mem/sealed.h \
 	include/weft/mem/standing.h \
 	include/weft/mem/turnover.h \
 	include/weft/proto/ack.h \
@@ -248,11 +251,14 @@ common_sources = \
 	prov/mem/bitset.c \
 	prov/mem/cache.c \
 	prov/mem/fork.c \
+	prov/mem/hmem/copy.c \
 	prov/mem/hmem/cuda.c \
 	prov/mem/hmem/cuda_driver.c \
 	prov/mem/hmem/hmem.c \
 	prov/mem/hmem/ipc.c \
 	prov/mem/hmem/pipeline.c \
+	prov/mem/hmem/relay.c \
+	prov/mem/hmem/sealed.c \
 	prov/mem/memory.c \
 	prov/mem/monitor/arming.c \
 	prov/mem/monitor/entries.c \
@@ -525,6 +531,8 @@ EXTRA_DIST = \
 	test/mpi/common.sh \
 	test/mpi/datatypes.c \
 	test/mpi/failover \
+	test/mpi/gpu/check \
+	test/mpi/gpu/main.c \
 	test/mpi/heap.c \
 	test/mpi/main.c \
 	test/mpi/messages.c \
@@ -616,6 +624,8 @@ test_api_tests_SOURCES = \
 	test/api/device/turnover.c \
 	test/api/gpu/gpu.h \
 	test/api/gpu/lifetime.c \
+	test/api/gpu/mpi.c \
+	test/api/gpu/nccl.c \
 	test/api/gpu/offer.c \
 	test/api/gpu/paths.c \
 	test/api/memory/allocation.c \
@@ -822,6 +832,7 @@ test_libstrict_la_SOURCES = \
 # It has a folder of its own, which LD_LIBRARY_PATH can name.
 test_cuda_libcuda_la_LDFLAGS = -version-number 1 -shared -rpath $(abs_builddir)
 test_cuda_libcuda_la_SOURCES = \
+	test/rig/cuda/absent.c \
 	test/rig/cuda/control.h \
 	test/rig/cuda/double.h \
 	test/rig/cuda/driver.c \

@@ -82,6 +82,42 @@ static bool read_variable(const char *name, bool (*parse)(struct weft_span, uint
 	return text && parse(weft_span_of(text), value);
 }
 
+/* Only then does MPICH hand over device buffers. */
+static bool mpich_enables_hmem(void)
+{
+	uint64_t is_on = false;
+
+	return (read_variable("MPIR_CVAR_CH4_OFI_ENABLE_HMEM", weft_parse_switch, &is_on) ||
+		read_variable("MPICH_CH4_OFI_ENABLE_HMEM", weft_parse_switch, &is_on)) &&
+	       is_on;
+}
+
+/* MPICH takes its capabilities from an answer to no hints. */
+bool weft_quirk_volunteers_hmem(const struct weft_settings *settings)
+{
+	return APPLIES(settings, mpich_enables_hmem(), "MPICH's answer to no hints has FI_HMEM");
+}
+
+/*
+ * MPICH injects device pointers. Under FI_MR_HMEM it also registers each buffer with key 0, and
+ * goes on without a descriptor when that is taken.
+ */
+bool weft_quirk_locates_all_buffers(const struct weft_settings *settings,
+				    const struct fi_info *hints)
+{
+	return APPLIES(settings,
+		       mpich_enables_hmem() && hints->tx_attr &&
+			       hints->tx_attr->op_flags & FI_COMPLETION,
+		       "MPICH is not asked for descriptors of device memory");
+}
+
+/* An MPI that is refused FI_HMEM stages device memory itself. */
+bool weft_quirk_needs_gpu_driver(const struct weft_settings *settings, const struct fi_info *hints)
+{
+	return APPLIES(settings, asks_like_mpi(hints),
+		       "an MPI is offered FI_HMEM only with CUDA's driver");
+}
+
 /*
  * MPICH has a host's ranks take turns among equally near ports. But when it is told to leave shared
  * memory to weft, each rank believes that it is the first. Its launcher knows better,
@@ -162,6 +198,10 @@ void weft_quirks_adapt_domain(struct weft_domain *domain, const struct fi_info *
 	/* None of them looks at the format, and Open MPI's two components may share a domain. */
 	domain->has_long_names |=
 		APPLIES(settings, is_in_mpi_library(caller), "an MPI's endpoints have long names");
+	/* In MPI_Mrecv, Open MPI passes a descriptor where the address of one belongs. */
+	domain->ignores_claims_descriptors =
+		APPLIES(settings, serves_mpi && domain->hmem,
+			"an MPI's descriptors for a claimed message are not read");
 	/* Under MPI's rules, nobody touches a write's target before it is known to be done. */
 	if (settings->repeat_writes == WEFT_AUTO)
 		settings->repeat_writes =

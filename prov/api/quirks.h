@@ -15,6 +15,10 @@ bool weft_quirk_hides_aliases(const struct weft_settings *settings, const struct
 bool weft_quirk_lengthens_names(const struct weft_settings *settings, const struct fi_info *hints);
 bool weft_quirk_grants_all_accesses(const struct weft_settings *settings, uint32_t version,
 				    uint64_t caps);
+bool weft_quirk_volunteers_hmem(const struct weft_settings *settings);
+bool weft_quirk_locates_all_buffers(const struct weft_settings *settings,
+				    const struct fi_info *hints);
+bool weft_quirk_needs_gpu_driver(const struct weft_settings *settings, const struct fi_info *hints);
 void weft_quirk_steer(const struct weft_settings *settings, const struct fi_info *hints,
 		      struct weft_port *ports, size_t count);
 

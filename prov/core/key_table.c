@@ -82,7 +82,7 @@ struct weft_region *weft_key_table_expose(struct weft_key_table *table, struct w
 {
 	if (!region)
 		return NULL;
-	if (weft_region_expose(region, table->nics, start->keys, entry->may_move,
+	if (weft_region_expose(region, table->nics, start->keys, entry->kind == WEFT_MOVABLE_PAGES,
 			       (weft_shown_standing *)&entry->standing)) {
 		start->address = weft_region_address(region, region->base);
 		return region;

@@ -59,6 +59,13 @@ bool weft_mr_needs_processor(const struct weft_keys *keys, const struct weft_mr 
 	return keys->mr_mode == NIC_MODE && may_be_exposed(keys, mr) && !mr->exposed;
 }
 
+static enum weft_memory_kind kind_of(const struct weft_keys *keys, const struct weft_mr *mr)
+{
+	if (mr->allocation.gpu != WEFT_HOST)
+		return WEFT_DEVICE_PAGES;
+	return weft_mr_is_allocated(keys, mr) ? WEFT_FIXED_PAGES : WEFT_MOVABLE_PAGES;
+}
+
 /* What a NIC cannot pin or guard is served by our processor. */
 static bool list(struct weft_keys *keys, struct weft_mr *mr)
 {
@@ -69,7 +76,7 @@ static bool list(struct weft_keys *keys, struct weft_mr *mr)
 	*entry = (struct weft_key_entry){.origin = mr->origin,
 					 .length = mr->buffer.iov_len,
 					 .access = (uint16_t)mr->access,
-					 .may_move = !weft_mr_is_allocated(keys, mr),
+					 .kind = kind_of(keys, mr),
 					 .keys_beyond = entry->keys_beyond};
 	if (!weft_wire_veil(entry, mr->fid.key, &veil))
 		return false;
@@ -139,7 +146,8 @@ int weft_keys_insert(struct weft_keys *keys, struct weft_mr *mr, uint64_t access
 	if (!mr->slot)
 		return -FI_ENOMEM;
 	mr->access = access;
-	mr->origin = keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->buffer.iov_base : 0;
+	mr->origin =
+		keys->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)mr->buffer.iov_base - mr->shift : 0;
 	if (keys->mr_mode & FI_MR_PROV_KEY)
 		choose_key(keys, mr);
 	else if (!mr->is_fleeting)

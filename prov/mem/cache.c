@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/mem/cache.h"
 
-#define region_at(node) WEFT_CONTAINER(node, struct weft_region, cache_range)
+#define region_at(node) WEFT_CONTAINER(node, struct weft_region, by_range)
 
 void weft_cache_drop(struct weft_cache *cache, struct weft_region *region)
 {
 	cache->count--;
 	cache->bytes -= region->length;
-	weft_tree_remove(&cache->by_range, &region->cache_range);
+	weft_tree_remove(&cache->by_range, &region->by_range);
 	weft_list_remove(&region->cache_node);
 	weft_list_remove(&region->check_node);
 	weft_monitor_remove(&region->watch);
@@ -29,18 +29,6 @@ void weft_cache_clear(struct weft_cache *cache)
 		weft_cache_drop(cache, region);
 }
 
-static struct weft_region *search(struct weft_cache *cache, const void *base, size_t length,
-				  unsigned access)
-{
-	struct weft_range buffer = weft_range_of(base, length);
-	struct weft_tree_query covering = {0, buffer.start, buffer.end, UINT64_MAX};
-	struct weft_tree_node *node = weft_tree_last_match(&cache->by_range, &covering);
-
-	while (node && !weft_region_covers(region_at(node), base, length, access))
-		node = weft_tree_previous_match(node, &covering);
-	return node ? region_at(node) : NULL;
-}
-
 static struct weft_region *hit(struct weft_cache *cache, struct weft_region *region)
 {
 	cache->hits++;
@@ -52,7 +40,7 @@ struct weft_region *weft_cache_find(struct weft_cache *cache, const void *base, 
 				    unsigned access, bool *can_keep)
 {
 	struct weft_range buffer = weft_range_of(base, length);
-	struct weft_region *region = search(cache, base, length, access);
+	struct weft_region *region = weft_region_search(&cache->by_range, base, length, access);
 	enum weft_pages_verdict verdict = region && region->allocation.gpu == WEFT_HOST
 						  ? weft_monitor_check(&region->watch, buffer)
 						  : WEFT_PAGES_CHANGED;
@@ -91,8 +79,8 @@ static void keep(struct weft_cache *cache, struct weft_region *region)
 	make_room(cache, weft_region_hold(region));
 	cache->count++;
 	cache->bytes += region->length;
-	region->cache_range = (struct weft_tree_node){.start = range.start, .end = range.end};
-	weft_tree_insert(&cache->by_range, &region->cache_range);
+	region->by_range = (struct weft_tree_node){.start = range.start, .end = range.end};
+	weft_tree_insert(&cache->by_range, &region->by_range);
 	weft_list_append(&cache->by_age, &region->cache_node);
 	weft_list_init(&region->check_node);
 }
@@ -109,7 +97,7 @@ struct weft_region *weft_cache_find_on_device(struct weft_cache *cache, const vo
 {
 	struct weft_region *region;
 
-	while ((region = search(cache, base, length, access))) {
+	while ((region = weft_region_search(&cache->by_range, base, length, access))) {
 		if (region->allocation.gpu != WEFT_HOST && region->allocation.id == id)
 			return hit(cache, region);
 		weft_cache_drop(cache, region);

@@ -3,6 +3,8 @@
 
 #include <rdma/fi_errno.h>
 
+#include "weft/mem/sealed.h"
+
 #define BUSY_RETRY_MS 100
 
 static void drop_losses(struct weft_memory *memory)
@@ -40,6 +42,8 @@ void weft_memory_init(struct weft_memory *memory, const struct weft_settings *se
 	memory->backend_count = 0;
 	memory->ignores_aliases = false;
 	memory->hmem = NULL;
+	memory->sealed = (struct weft_tree){0};
+	memory->bounce = NULL;
 	memory->must_trim = false;
 	weft_trimmer_init(&memory->trimmer);
 	WEFT_POOL_INIT_FOR(&memory->regions, struct weft_region, &memory->trimmer);
@@ -50,6 +54,7 @@ void weft_memory_destroy(struct weft_memory *memory)
 	weft_memory_unguard(memory);
 	pthread_mutex_lock(&memory->mutex);
 	weft_cache_clear(&memory->cache);
+	weft_sealed_destroy(memory);
 	pthread_mutex_unlock(&memory->mutex);
 	weft_monitor_leave(&memory->monitor);
 	weft_pool_destroy(&memory->regions);
@@ -150,8 +155,8 @@ static struct weft_region *register_on_device(const struct weft_backend *backend
 }
 
 static struct weft_region *acquire_on_device(const struct weft_backend *backend,
-					     const struct iovec *piece, unsigned access,
-					     weft_handle descriptor)
+					     const struct iovec *piece, uint8_t gpu,
+					     unsigned access, weft_handle descriptor)
 {
 	struct weft_memory *memory = backend->memory;
 	struct weft_region *region =
@@ -160,6 +165,10 @@ static struct weft_region *acquire_on_device(const struct weft_backend *backend,
 
 	if (region && weft_region_reuse(region, backend))
 		return region;
+	if (weft_hmem_is_sealed(memory->hmem, gpu)) {
+		region = weft_sealed_find(memory, piece, access);
+		return region ? weft_region_reuse(region, backend) : NULL;
+	}
 	if (weft_hmem_locate(memory->hmem, piece->iov_base, &allocation) ||
 	    allocation.gpu == WEFT_HOST)
 		return NULL;
@@ -169,30 +178,45 @@ static struct weft_region *acquire_on_device(const struct weft_backend *backend,
 		      : register_on_device(backend, piece, access, &allocation);
 }
 
-/* False if only the driver can tell. A stale descriptor says nothing. */
-static bool recall_gpu(struct weft_memory *memory, const struct iovec *piece,
-		       weft_handle descriptor, uint8_t *gpu)
+/* A stale descriptor says nothing. One for a dma-buf without addresses moves the piece to ours. */
+static const struct weft_region *region_of(struct weft_memory *memory, struct iovec *piece,
+					   weft_handle descriptor)
 {
-	if (!descriptor)
-		return memory->hmem->needs_descriptors;
+	const struct weft_region *region = weft_pool_resolve(&memory->regions, descriptor);
+	void *base = (void *)((uintptr_t)piece->iov_base + (region ? region->shift : 0));
+
+	if (!described_by(memory, descriptor, base, piece->iov_len, 0))
+		return weft_sealed_find(memory, piece, 0);
+	piece->iov_base = base;
+	return region;
+}
+
+/* False if only the driver can tell. */
+static bool recall_gpu(struct weft_memory *memory, struct iovec *piece, weft_handle descriptor,
+		       uint8_t *gpu)
+{
+	const struct weft_hmem *hmem = memory->hmem;
+
+	if (!descriptor && (hmem->needs_descriptors || !hmem->has_foreign))
+		return hmem->needs_descriptors;
 	pthread_mutex_lock(&memory->mutex);
-	const struct weft_region *region =
-		described_by(memory, descriptor, piece->iov_base, piece->iov_len, 0);
+	const struct weft_region *region = region_of(memory, piece, descriptor);
 	if (region)
 		*gpu = region->allocation.gpu;
 	pthread_mutex_unlock(&memory->mutex);
-	return region;
+	return region || hmem->forbids_driver;
 }
 
 int weft_memory_locate(struct weft_memory *memory, struct weft_iov *buffer,
 		       const struct weft_descs *descs)
 {
 	for (size_t i = 0; i < buffer->count; i++) {
-		const struct iovec *piece = &buffer->iov[i];
+		weft_handle descriptor =
+			descs ? descs->regions[i] : (uintptr_t)WEFT_UNKNOWN_DESCRIPTOR;
+		struct iovec *piece = &buffer->iov[i];
 		struct weft_allocation allocation;
 
-		if (!piece->iov_len ||
-		    (descs && recall_gpu(memory, piece, descs->regions[i], &buffer->gpus[i])))
+		if (!piece->iov_len || recall_gpu(memory, piece, descriptor, &buffer->gpus[i]))
 			continue;
 		int status = weft_hmem_locate(memory->hmem, piece->iov_base, &allocation);
 		if (status)
@@ -219,8 +243,8 @@ bool weft_mrs_acquire(struct weft_mrs *mrs, const struct weft_backend *backend,
 		if (!used.iov_len)
 			mrs->regions[i] = NULL;
 		else if (buffer->gpus[i] != WEFT_HOST)
-			mrs->regions[i] =
-				acquire_on_device(backend, &used, access, descs->regions[i]);
+			mrs->regions[i] = acquire_on_device(backend, &used, buffer->gpus[i], access,
+							    descs->regions[i]);
 		else
 			mrs->regions[i] = weft_region_acquire(backend->memory, backend,
 							      used.iov_base, used.iov_len, access,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-#include "weft/mem/memory.h"
+#include "weft/mem/sealed.h"
 
 struct weft_region *weft_region_open(struct weft_memory *memory, const struct iovec *buffer,
 				     unsigned access, const struct weft_allocation *allocation)
@@ -10,6 +10,11 @@ struct weft_region *weft_region_open(struct weft_memory *memory, const struct io
 	if (region) {
 		region->allocation = *allocation;
 		region->tenure = WEFT_REGION_OPEN;
+	}
+	if (region && weft_hmem_is_sealed(memory->hmem, allocation->gpu) &&
+	    !weft_region_seal(region)) {
+		weft_region_release(region);
+		region = NULL;
 	}
 	pthread_mutex_unlock(&memory->mutex);
 	return region;
@@ -38,6 +43,8 @@ static void withdraw(struct weft_region *region, enum weft_region_tenure tenure)
 {
 	if (region->standing)
 		conceal(region);
+	if (region->is_sealed)
+		weft_sealed_withdraw(region);
 	weft_monitor_remove(&region->watch);
 	region->tenure = tenure;
 }

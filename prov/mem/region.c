@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/mem/region.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "weft/base/hash.h"
@@ -54,6 +55,8 @@ int weft_region_attach(struct weft_region *region, unsigned slots)
 {
 	unsigned before = region->attached;
 
+	if (region->is_sealed && slots & ~before)
+		return -FI_EOPNOTSUPP;
 	if (!region->alias)
 		region->alias = choose_alias(region);
 	for (slots &= ~before; slots; slots &= slots - 1) {
@@ -121,27 +124,58 @@ void weft_region_share(struct weft_region *region, unsigned slots, uint32_t keys
 
 /* A flush must follow what a NIC writes to some devices, and we never hear of a peer's own write.
  */
-static bool can_see_writes(const struct weft_gpu *gpu, unsigned access)
+static bool can_see_writes(struct weft_gpu_traits gpu, unsigned access)
 {
-	if (!gpu->needs_flush)
+	/* Only a read of the device confirms a peer's write. */
+	if (access & WEFT_ACCESS_REMOTE_WRITE && !(access & WEFT_ACCESS_REMOTE_READ))
+		return false;
+	if (!gpu.needs_flush)
 		return true;
 	return !(access & WEFT_ACCESS_REMOTE_WRITE) &&
-	       (gpu->can_flush || !(access & WEFT_ACCESS_LOCAL_WRITE));
+	       (gpu.can_flush || !(access & WEFT_ACCESS_LOCAL_WRITE));
+}
+
+static bool export_foreign(const struct weft_region *region, struct weft_dmabuf *dmabuf)
+{
+	if (!can_see_writes((struct weft_gpu_traits){0}, region->access))
+		return false;
+	*dmabuf = *region->allocation.dmabuf;
+	dmabuf->fd = fcntl(dmabuf->fd, F_DUPFD_CLOEXEC, 0);
+	return dmabuf->fd >= 0;
 }
 
 bool weft_region_export(const struct weft_region *region, struct weft_dmabuf *dmabuf)
 {
 	struct weft_hmem *hmem = region->memory->hmem;
-	struct weft_gpu *gpu = weft_hmem_gpu(hmem, region->allocation.gpu);
 	size_t page = (size_t)sysconf(_SC_PAGESIZE), offset = (uintptr_t)region->base % page;
 
-	if (!hmem->allows_p2p || region->allocation.is_managed ||
-	    !can_see_writes(gpu, region->access))
+	if (!hmem->allows_p2p || region->allocation.is_managed)
+		return false;
+	if (region->allocation.gpu == WEFT_FOREIGN)
+		return export_foreign(region, dmabuf);
+	struct weft_gpu *gpu = weft_hmem_gpu(hmem, region->allocation.gpu);
+	if (!can_see_writes(gpu->traits, region->access))
 		return false;
 	dmabuf->offset = offset;
-	if (!gpu->has_dmabuf ||
+	if (!gpu->traits.has_dmabuf ||
 	    hmem->ops->export_dmabuf(gpu, (uintptr_t)region->base - offset,
 				     weft_align_up(offset + region->length, page), &dmabuf->fd))
 		dmabuf->fd = -1;
 	return true;
+}
+
+struct weft_region *weft_region_search(const struct weft_tree *tree, const void *base,
+				       size_t length, unsigned access)
+{
+	struct weft_range buffer = weft_range_of(base, length);
+	struct weft_tree_query covering = {0, buffer.start, buffer.end, UINT64_MAX};
+
+	for (struct weft_tree_node *node = weft_tree_last_match(tree, &covering); node;
+	     node = weft_tree_previous_match(node, &covering)) {
+		struct weft_region *region = WEFT_CONTAINER(node, struct weft_region, by_range);
+
+		if (weft_region_covers(region, base, length, access))
+			return region;
+	}
+	return NULL;
 }

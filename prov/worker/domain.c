@@ -29,6 +29,8 @@ int weft_domain_start(struct weft_domain *domain, int mr_mode)
 {
 	weft_memory_init(&domain->memory, &domain->settings);
 	domain->memory.hmem = domain->hmem;
+	if (domain->hmem)
+		domain->hmem->memory = &domain->memory;
 	int status =
 		weft_nics_open(&domain->nics, &domain->port, &domain->settings, &domain->memory);
 	weft_keys_init(&domain->keys, &domain->memory, mr_mode,

@@ -193,6 +193,11 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 	return weft_memory_add_backend(memory, &md->backend);
 }
 
+bool weft_verbs_takes_dmabuf(WEFT_UNUSED const struct weft_port *port)
+{
+	return false;
+}
+
 void weft_verbs_close_md(struct weft_backend *md)
 {
 	free(md);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "gpu.h"
 
+#include <stdio.h>
+
 #include "weft/mem/cuda_driver.h"
 
 #define cuda (*weft_cuda_driver())
@@ -17,12 +19,30 @@ static bool leave(bool succeeded)
 
 #define IN_CONTEXT(condition) (!cuda.CtxPushCurrent(context) && leave(condition))
 
+int gpu_count(const char **fault)
+{
+	static char text[96];
+	int count = 0;
+
+	*fault = cuda.fault;
+	if (**fault)
+		return 0;
+	CUresult result = cuda.Init(0);
+	if (!result)
+		result = cuda.DeviceGetCount(&count);
+	snprintf(text, sizeof(text), "the CUDA driver finds no device (%s)",
+		 weft_cuda_error_name(result));
+	*fault = text;
+	return result ? 0 : count;
+}
+
 const char *gpu_choose(int ordinal)
 {
+	const char *fault;
 	CUdevice device;
 
-	if (!cuda.device_count)
-		return cuda.fault;
+	if (!gpu_count(&fault))
+		return fault;
 	CUresult result = cuda.DeviceGet(&device, ordinal);
 	if (!result)
 		result = cuda.DevicePrimaryCtxRetain(&context, device);

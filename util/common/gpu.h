@@ -6,6 +6,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+/* Starts the driver. With no device, it says why. */
+int gpu_count(const char **fault);
+
 /* Chooses the device for what follows. Returns NULL, or why it cannot be used. */
 const char *gpu_choose(int ordinal);
 int gpu_chosen(void);

@@ -100,9 +100,9 @@ void survey_gpus(const struct weft_settings *settings, bool uses_verbs)
 	struct weft_ports ports = {0};
 	struct weft_hmem *hmem = NULL;
 	const char *fault;
-	int count;
+	int count = gpu_count(&fault);
 
-	if (weft_hmem_discover(&count, &fault))
+	if (count)
 		fault = weft_hmem_open(false, &hmem) ? "FI_HMEM_DISABLE_P2P must be yes or no"
 						     : NULL;
 	report_group("gpu");

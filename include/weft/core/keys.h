@@ -15,6 +15,7 @@ struct weft_mr {
 	struct weft_counter *writes;
 	struct weft_allocation allocation;
 	struct iovec buffer;
+	uintptr_t shift; /* As a region's. */
 	uint64_t opened_at_ms;
 	bool is_fleeting; /* It is expected to close soon, and leaves pinning to the cache. */
 

@@ -70,7 +70,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 12
+#define WEFT_WIRE_VERSION 13
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -209,12 +209,18 @@ struct weft_wire_rail {
 	struct weft_ud_address ud_address;
 };
 
+enum weft_memory_kind {
+	WEFT_FIXED_PAGES,
+	WEFT_MOVABLE_PAGES, /* The application has not promised to keep them. */
+	WEFT_DEVICE_PAGES,
+};
+
 /* What peers read to use a region without its owner's help. */
 struct weft_key_entry {
 	uint64_t key_digest;
 	uint64_t origin, length; /* As the application has registered it. */
 	uint16_t access;
-	uint16_t may_move; /* The application has not promised to keep its pages. */
+	uint16_t kind; /* An enum weft_memory_kind. */
 	uint32_t keys_beyond; /* Those that found the entry taken, and lie in later chunks. */
 	struct weft_standing standing;
 	struct weft_nic_address start; /* Veiled. */

@@ -13,6 +13,7 @@ typedef int CUresult, CUdevice, CUdevice_attribute, CUpointer_attribute, CUmemRa
 typedef unsigned long long CUdeviceptr;
 typedef struct CUctx_st *CUcontext;
 typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
 typedef struct {
 	char bytes[64];
 } CUipcMemHandle;
@@ -21,9 +22,15 @@ typedef struct {
 /* clang-format off */
 /* Each has WEFT_ in front of NVIDIA's name. */
 #define WEFT_CUDA_CONSTANTS(X) \
+	X(CUDA_ERROR_NOT_INITIALIZED, 3) \
+	X(CUDA_ERROR_DEINITIALIZED, 4) \
+	X(CUDA_ERROR_NO_DEVICE, 100) \
+	X(CUDA_ERROR_NOT_READY, 600) \
+	X(CU_CTX_SYNC_MEMOPS, 0x80) \
 	X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_FLUSH_WRITES_OPTIONS, 117) \
 	X(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING, 118) \
 	X(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 124) \
+	X(CU_EVENT_DISABLE_TIMING, 2) \
 	X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_OPTION_HOST, 1) \
 	X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TARGET_CURRENT_CTX, 0) \
 	X(CU_FLUSH_GPU_DIRECT_RDMA_WRITES_TO_OWNER, 100) \
@@ -33,6 +40,7 @@ typedef struct {
 	X(CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 1) \
 	X(CU_MEMHOSTREGISTER_PORTABLE, 1) \
 	X(CU_MEMORYTYPE_DEVICE, 2) \
+	X(CU_POINTER_ATTRIBUTE_CONTEXT, 1) \
 	X(CU_POINTER_ATTRIBUTE_MEMORY_TYPE, 2) \
 	X(CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 6) \
 	X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7) \
@@ -44,13 +52,22 @@ typedef struct {
 
 /* The name, what the library's symbol has after that, and the parameters. */
 #define WEFT_CUDA_FUNCTIONS(X) \
+	X(CtxGetFlags, , (unsigned *)) \
+	X(CtxGetId, , (CUcontext, unsigned long long *)) \
 	X(CtxPopCurrent, _v2, (CUcontext *)) \
 	X(CtxPushCurrent, _v2, (CUcontext)) \
+	X(CtxSetFlags, , (unsigned)) \
 	X(DeviceGet, , (CUdevice *, int)) \
 	X(DeviceGetAttribute, , (int *, CUdevice_attribute, CUdevice)) \
 	X(DeviceGetCount, , (int *)) \
+	X(DevicePrimaryCtxGetState, , (CUdevice, unsigned *, int *)) \
 	X(DevicePrimaryCtxRelease, _v2, (CUdevice)) \
 	X(DevicePrimaryCtxRetain, , (CUcontext *, CUdevice)) \
+	X(EventCreate, , (CUevent *, unsigned)) \
+	X(EventDestroy, _v2, (CUevent)) \
+	X(EventQuery, , (CUevent)) \
+	X(EventRecord, , (CUevent, CUstream)) \
+	X(EventSynchronize, , (CUevent)) \
 	X(FlushGPUDirectRDMAWrites, , \
 	  (CUflushGPUDirectRDMAWritesTarget, CUflushGPUDirectRDMAWritesScope)) \
 	X(GetErrorName, , (CUresult, const char **)) \
@@ -70,6 +87,7 @@ typedef struct {
 	X(PointerSetAttribute, , (const void *, CUpointer_attribute, CUdeviceptr)) \
 	X(StreamCreate, , (CUstream *, unsigned)) \
 	X(StreamDestroy, _v2, (CUstream)) \
+	X(StreamQuery, , (CUstream)) \
 	X(StreamSynchronize, , (CUstream))
 /* clang-format on */
 
@@ -82,11 +100,13 @@ enum {
 #define WEFT_CUDA_MEMBER(name, version, parameters) CUresult(*name) parameters;
 struct weft_cuda_driver {
 	WEFT_CUDA_FUNCTIONS(WEFT_CUDA_MEMBER)
-	int device_count; /* 0 if the driver cannot be used... */
-	char fault[256]; /* ...for this reason. */
+	char fault[256]; /* Why the driver cannot be used, or empty. */
 };
 
-/* Loads and starts the driver at the first call, for good. */
+/*
+ * Loads the driver at the first call, for good, but does not start it. Once that is done, it has
+ * read CUDA_VISIBLE_DEVICES, and forked children cannot use it.
+ */
 const struct weft_cuda_driver *weft_cuda_driver(void);
 
 const char *weft_cuda_error_name(CUresult result);

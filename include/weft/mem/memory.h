@@ -24,6 +24,8 @@ struct weft_memory {
 	bool ignores_aliases; /* One of its back ends does. */
 	struct weft_list fork_node;
 	struct weft_hmem *hmem; /* Or NULL. It is its owner's, and outlives the memory. */
+	struct weft_tree sealed;
+	struct weft_region *bounce; /* For copies of the sealed, or NULL. */
 };
 
 void weft_memory_init(struct weft_memory *memory, const struct weft_settings *settings);
@@ -69,6 +71,9 @@ WEFT_INLINE void weft_descs_init(struct weft_descs *descs, void *const *given, s
 		descs->regions[i] = given ? (uintptr_t)given[i] : 0;
 }
 
+/* No region has this descriptor, so its buffer is looked for by its address. */
+#define WEFT_UNKNOWN_DESCRIPTOR ((void *)1)
+
 /*
  * Finds out which pieces of a buffer are on a device: from their descriptors, or else from the
  * driver. With NULL it always asks that. It takes the mutex.
@@ -85,7 +90,7 @@ void weft_mrs_release(struct weft_mrs *mrs);
 /* A glance without the mutex. Nothing reports that device memory was freed, so that is polled. */
 static inline bool weft_memory_needs_refresh(const struct weft_memory *memory)
 {
-	return memory->hmem && memory->cache.count;
+	return memory->hmem && memory->cache.count && !memory->hmem->forbids_driver;
 }
 
 void weft_memory_refresh(struct weft_memory *memory);
@@ -102,7 +107,8 @@ uint64_t weft_memory_trim(struct weft_memory *memory, uint64_t now_ms);
 /*
  * open.c: the regions that the application keeps open. It has promised that their pages stay, but
  * an MPI's own cache of regions can miss a free. So they are followed, and serve only until their
- * pages change. All but the last two take the mutex.
+ * pages change. All but the last two take the mutex. Opening gives NULL without memory, or if the
+ * region must be sealed and cannot be.
  */
 struct weft_region *weft_region_open(struct weft_memory *memory, const struct iovec *buffer,
 				     unsigned access, const struct weft_allocation *allocation);

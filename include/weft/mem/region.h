@@ -33,10 +33,19 @@ struct weft_registration {
 
 struct weft_region;
 
+enum weft_way_to_devices {
+	WEFT_BY_DMABUF = 1 << 0,
+	WEFT_BY_PEER_MEMORY = 1 << 1,
+};
+
 struct weft_backend {
 	int (*attach)(struct weft_backend *backend, const struct weft_region *region,
 		      struct weft_registration *slot);
 	void (*detach)(struct weft_backend *backend, struct weft_registration *slot);
+	unsigned (*ways_to_devices)(struct weft_backend *backend);
+	/* Has the NIC copy between two regions of its own, and waits for it. */
+	int (*copy)(struct weft_backend *backend, const struct weft_region *destination, void *to,
+		    const struct weft_region *source, const void *from, size_t length);
 	bool ignores_aliases;
 	/* Given by weft_memory_add_backend. */
 	struct weft_memory *memory;
@@ -55,15 +64,17 @@ struct weft_region {
 	char *base;
 	uint64_t alias; /* What NICs call the first byte. It is chosen with the first slot. */
 	size_t length;
+	uintptr_t shift; /* From the caller's addresses to ours, if its dma-buf has none. */
 	struct weft_allocation allocation; /* Its creator fills this in, for device memory. */
 	unsigned access; /* A set of enum weft_access. */
 	unsigned attached; /* A bit for each filled slot. */
 	size_t references;
 	struct weft_registration slots[WEFT_MAX_BACKENDS];
 	struct weft_list cache_node, check_node;
-	struct weft_tree_node cache_range;
+	struct weft_tree_node by_range; /* In the cache, or among the sealed. */
 	struct weft_monitor_entry watch;
 	enum weft_region_tenure tenure;
+	bool is_sealed; /* See sealed.h. */
 	_Atomic bool predates_fork; /* See fork.c. */
 	weft_shown_standing *standing; /* NULL unless it is exposed to peers' NICs. */
 };
@@ -75,13 +86,7 @@ struct weft_region *weft_region_create(struct weft_memory *memory, const void *b
 /* Fills the slots whose bits are set, all or none. Slots that were filled before stay so. */
 int weft_region_attach(struct weft_region *region, unsigned slots);
 
-/* Whether a NIC may be given a region of device memory. If so, and it has one, this is its dma-buf.
- */
-struct weft_dmabuf {
-	int fd; /* -1 for none. The caller closes it. */
-	size_t offset;
-};
-
+/* Whether a NIC may be given a region of device memory. The caller closes the dma-buf, if any. */
 bool weft_region_export(const struct weft_region *region, struct weft_dmabuf *dmabuf);
 
 /* Creates a region and fills the back end's slot, or returns NULL. */
@@ -125,3 +130,7 @@ static inline bool weft_region_covers(const struct weft_region *region, const vo
 /* Fills as many of these slots as it can, and gives the remote key of each filled one, or 0. */
 void weft_region_share(struct weft_region *region, unsigned slots,
 		       uint32_t keys[WEFT_MAX_BACKENDS]);
+
+/* In a tree of their ranges, one that covers the buffer, or NULL. */
+struct weft_region *weft_region_search(const struct weft_tree *tree, const void *base,
+				       size_t length, unsigned access);

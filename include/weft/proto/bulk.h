@@ -8,6 +8,7 @@
 #pragma once
 
 #include "weft/mem/pipeline.h"
+#include "weft/mem/relay.h"
 #include "weft/proto/buffer.h"
 
 struct weft_bulk_send {
@@ -22,6 +23,7 @@ struct weft_bulk_send {
 	size_t wanted, sent;
 	weft_handle receiver;
 	struct weft_pipeline pipeline; /* For streaming from a device. */
+	struct weft_relayed relayed;
 };
 
 struct weft_bulk_get {
@@ -38,6 +40,7 @@ struct weft_bulk_get {
 	bool streaming; /* The CTS has been sent. */
 	uint64_t timed_from; /* 0 unless it is a sample for the tuner. */
 	struct weft_pipeline pipeline; /* For a stream to a device. */
+	struct weft_ipc_copy ipc;
 };
 
 /* send.c. Without descriptors, the peer is given no direct access. NULL without memory. */
@@ -112,13 +115,13 @@ static inline uint64_t weft_bulk_key(const struct weft_session *session, weft_ha
 	return weft_hash_mix((uintptr_t)session) ^ handle;
 }
 
-static inline int weft_bulk_open_pipeline(const struct weft_session *session,
-					  struct weft_pipeline *pipeline,
-					  const struct weft_iov *buffer, size_t length)
+static inline void weft_bulk_open_pipeline(const struct weft_session *session,
+					   struct weft_pipeline *pipeline,
+					   const struct weft_iov *buffer, size_t length)
 {
 	struct weft_pools *pools = weft_session_ep(session)->pools;
 
-	return pipeline->stage ? 0
-			       : weft_pipeline_open(pipeline, &pools->of[WEFT_POOL_STAGES],
-						    &pools->buffers, buffer, length);
+	if (!pipeline->buffer)
+		weft_pipeline_open(pipeline, &pools->of[WEFT_POOL_STAGES], &pools->buffers, buffer,
+				   length);
 }

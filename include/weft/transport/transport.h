@@ -184,7 +184,9 @@ struct weft_rdma {
 	const struct weft_mrs *mrs;
 	const struct weft_remote_buffer *remote;
 	size_t length;
-	struct weft_hmem *hmem; /* If the peer's is device memory. */
+	/* If the peer's is device memory. Its get returns -FI_EAGAIN until the copy has ended. */
+	struct weft_hmem *hmem;
+	struct weft_ipc_copy *copy;
 };
 
 enum weft_wr_type {
@@ -205,7 +207,8 @@ enum weft_wr_outcome {
 /* A work request, as it can be made on any rail. What it points to lasts as its completion. */
 struct weft_wr {
 	enum weft_wr_type type : 8;
-	enum weft_wr_outcome outcome : 8;
+	enum weft_wr_outcome outcome : 7;
+	bool is_to_device : 1; /* The peer's memory is a GPU's. */
 	bool more; /* Another write follows at once. */
 	bool keeps_order; /* It must not be repeated behind a request that has failed. */
 	uint32_t length;

@@ -12,6 +12,8 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 		       struct weft_memory *memory, struct weft_backend **md);
 void weft_verbs_close_md(struct weft_backend *md);
 
+bool weft_verbs_takes_dmabuf(const struct weft_port *port);
+
 /* Pins no memory until the first lane is made. Without a trimmer, its pools never shrink. */
 int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		    struct weft_trimmer *trimmer, struct weft_iface **iface);

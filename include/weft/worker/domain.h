@@ -25,6 +25,7 @@ struct weft_domain {
 	bool unified; /* The application serialises its control calls with its transfers. */
 	bool automatic; /* Threads of ours drive progress. */
 	bool announces_all; /* See weft_budget. */
+	bool ignores_claims_descriptors;
 	struct weft_hmem *hmem; /* NULL without FI_HMEM. Stopping closes it. */
 
 	struct weft_memory memory;

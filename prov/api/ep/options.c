@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* An endpoint's options, and fi_cancel, which shares their table. */
 #include "../objects.h"
+#include "weft/mem/sealed.h"
 
 /* The options that libfabric has gained since 1.17. */
 enum {
@@ -73,7 +74,8 @@ static int ep_getopt(struct fid *fid, int level, int name, void *value, size_t *
 								    : FI_HMEM_P2P_DISABLED},
 				sizeof(int), value, length);
 	if (name == OPT_CUDA_API_PERMITTED && ep->domain->hmem)
-		return copy_out(&(bool){true}, sizeof(bool), value, length);
+		return copy_out(&(bool){!ep->domain->hmem->forbids_driver}, sizeof(bool), value,
+				length);
 	if (name == OPT_SHARED_MEMORY_PERMITTED)
 		return copy_out(&(bool){ep->endpoint->base.local.transports & WEFT_SHM},
 				sizeof(bool), value, length);
@@ -103,6 +105,28 @@ static bool is_enabled(const struct weft_ep *ep)
 	return weft_ep_is_enabled(ep) || (ep->parent && weft_ep_is_enabled(ep->parent));
 }
 
+static int set_transports(struct weft_ep *ep, unsigned transports)
+{
+	int status = 0;
+
+	for (size_t i = 0; !status && i < weft_ep_endpoint_count(ep); i++)
+		status = weft_endpoint_set_transports(weft_ep_endpoint_at(ep, i), transports);
+	return status;
+}
+
+/* Regions are the domain's, so this holds for all of it. Over shared memory a NIC would copy twice.
+ */
+static int leave_devices_to_nics(struct weft_ep *ep)
+{
+	const char *fault = weft_sealed_forbid_driver(&ep->domain->memory);
+
+	if (fault)
+		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
+				   "device memory needs calls to its driver: %s", fault);
+	return is_enabled(ep) ? 0
+			      : set_transports(ep, ep->endpoint->base.local.transports & ~WEFT_SHM);
+}
+
 static int set_p2p(struct weft_ep *ep, const void *value, size_t length)
 {
 	int mode;
@@ -110,12 +134,8 @@ static int set_p2p(struct weft_ep *ep, const void *value, size_t length)
 	if (!value || length != sizeof(mode))
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "FI_OPT_FI_HMEM_P2P is an int");
 	memcpy(&mode, value, sizeof(mode));
-	if (mode == FI_HMEM_P2P_REQUIRED)
-		return weft_refuse(
-			FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
-			"FI_HMEM_P2P_REQUIRED cannot be kept: short transfers and atomics are copied");
 	if (mode != FI_HMEM_P2P_ENABLED && mode != FI_HMEM_P2P_PREFERRED &&
-	    mode != FI_HMEM_P2P_DISABLED)
+	    mode != FI_HMEM_P2P_REQUIRED && mode != FI_HMEM_P2P_DISABLED)
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "FI_OPT_FI_HMEM_P2P has no mode %d",
 				   mode);
 	/* Peers are told at first contact whether their NICs may reach our regions. */
@@ -123,12 +143,13 @@ static int set_p2p(struct weft_ep *ep, const void *value, size_t length)
 		return weft_refuse(
 			FI_EOPBADSTATE, FI_LOG_EP_CTRL,
 			"peer-to-peer transfers are turned off before an endpoint is enabled");
-	for (size_t i = 0; i < weft_ep_endpoint_count(ep); i++)
+	int status = mode == FI_HMEM_P2P_REQUIRED ? leave_devices_to_nics(ep) : 0;
+	for (size_t i = 0; !status && i < weft_ep_endpoint_count(ep); i++)
 		weft_ep_endpoint_at(ep, i)->base.p2p = mode;
-	return 0;
+	return status;
 }
 
-/* Only a domain with FI_HMEM calls CUDA, and any endpoint of one may have to. */
+/* Only a domain with FI_HMEM calls CUDA. */
 static int set_permission(struct weft_ep *ep, int name, const void *value, size_t length)
 {
 	unsigned transports = weft_transports_for(&ep->domain->port, &ep->domain->settings);
@@ -136,8 +157,7 @@ static int set_permission(struct weft_ep *ep, int name, const void *value, size_
 	if (!value || length != sizeof(bool))
 		return weft_refuse(FI_EINVAL, FI_LOG_EP_CTRL, "option %d is a bool", name);
 	if (name == OPT_CUDA_API_PERMITTED && ep->domain->hmem && !*(const bool *)value)
-		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
-				   "with FI_HMEM, weft calls CUDA to copy and to check buffers");
+		return leave_devices_to_nics(ep);
 	if (name == OPT_CUDA_API_PERMITTED)
 		return 0;
 	if (is_enabled(ep))
@@ -148,10 +168,7 @@ static int set_permission(struct weft_ep *ep, int name, const void *value, size_
 	if (!transports)
 		return weft_refuse(FI_EOPNOTSUPP, FI_LOG_EP_CTRL,
 				   "shared memory is this domain's only transport");
-	int status = 0;
-	for (size_t i = 0; !status && i < weft_ep_endpoint_count(ep); i++)
-		status = weft_endpoint_set_transports(weft_ep_endpoint_at(ep, i), transports);
-	return status;
+	return set_transports(ep, transports);
 }
 
 static int ep_setopt(struct fid *fid, int level, int name, const void *value, size_t length)

@@ -301,6 +301,17 @@ static void admit_reach(struct fi_info *info, const struct weft_port *port,
 	info->domain_attr->caps &= ~FI_REMOTE_COMM;
 }
 
+static uint64_t granted_unasked(const struct weft_settings *settings, uint32_t version,
+				const struct fi_info *hints)
+{
+	const char *fault;
+
+	if (hints)
+		return weft_quirk_grants_all_accesses(settings, version, hints->caps) ? ACCESSES
+										      : 0;
+	return weft_quirk_volunteers_hmem(settings) && weft_hmem_discover(&fault) ? FI_HMEM : 0;
+}
+
 int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struct weft_port *port,
 			 const struct weft_settings *settings, uint32_t version,
 			 const struct fi_info *hints)
@@ -308,6 +319,7 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 	static const struct fi_info no_hints;
 	struct weft_provider_attr prov;
 	int status = 0;
+	uint64_t granted = granted_unasked(settings, version, hints);
 
 	hints = hints ? hints : &no_hints;
 	weft_attributes_limits(type, port, &prov);
@@ -322,15 +334,16 @@ int weft_attributes_fill(struct fi_info *info, enum fi_ep_type type, const struc
 	if (FI_VERSION_LT(version, FI_VERSION(1, 5)))
 		info->domain_attr->mr_mode = LEGACY_MR_SCALABLE;
 	info->handle = hints->handle;
-	follow_queue_hints(info, hints,
-			   weft_quirk_grants_all_accesses(settings, version, hints->caps) ? ACCESSES
-											  : 0);
+	follow_queue_hints(info, hints, granted);
 	admit_reach(info, port, hints);
 	if (hints->fabric_attr)
 		info->fabric_attr->fabric = hints->fabric_attr->fabric;
 	if (hints->ep_attr)
 		status = follow_endpoint_hints(info->ep_attr, hints->ep_attr);
-	if (!status && hints->domain_attr)
-		status = follow_domain_hints(info->domain_attr, hints->domain_attr, info->caps);
-	return status;
+	if (status || !hints->domain_attr)
+		return status;
+	struct fi_domain_attr wanted = *hints->domain_attr;
+	if (weft_quirk_locates_all_buffers(settings, hints))
+		wanted.mr_mode &= ~FI_MR_HMEM;
+	return follow_domain_hints(info->domain_attr, &wanted, info->caps);
 }

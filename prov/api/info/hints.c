@@ -97,20 +97,6 @@ static bool allows_domain(const struct fi_domain_attr *hints, const struct fi_do
 	       allows_domain_limits(hints, prov);
 }
 
-/* Only a program that asks has a driver loaded. */
-static uint64_t offered_hmem(const struct fi_info *hints)
-{
-	uint64_t asked = hints->caps | (hints->tx_attr ? hints->tx_attr->caps : 0) |
-			 (hints->rx_attr ? hints->rx_attr->caps : 0);
-	const char *fault;
-	int count;
-
-	if (!(asked & FI_HMEM) || weft_hmem_discover(&count, &fault))
-		return asked & FI_HMEM;
-	weft_info(FI_LOG_CORE, "no FI_HMEM: %s", fault);
-	return 0;
-}
-
 bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 		      const struct weft_port *port, const struct weft_alias *alias)
 {
@@ -120,7 +106,7 @@ bool weft_hints_allow(const struct fi_info *hints, enum fi_ep_type type,
 	if (hints->ep_attr && hints->ep_attr->type && hints->ep_attr->type != type)
 		return false;
 	weft_attributes_limits(type, port, &prov);
-	prov.caps |= offered_hmem(hints);
+	prov.caps |= FI_HMEM; /* Whether it can be had is for the answer, or the domain, to say. */
 	if (alias)
 		prov.ep.protocol = alias->protocols[type];
 	return among("caps", hints->caps, prov.caps, FI_TYPE_CAPS) &&

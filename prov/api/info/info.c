@@ -306,6 +306,27 @@ static int fill_places(struct fi_info *info, const struct weft_port *port,
 	return weft_info_set_destination(info, &destination);
 }
 
+/* Without a driver there are only dma-bufs. An MPI would hand over any pointer of any vendor. */
+static bool can_offer_hmem(const struct weft_port *port, const struct weft_settings *settings,
+			   uint32_t version, const struct fi_info *hints)
+{
+	const char *fault;
+
+	if (weft_hmem_discover(&fault) ||
+	    (FI_VERSION_GE(version, FI_VERSION(1, 20)) &&
+	     !weft_quirk_needs_gpu_driver(settings, hints) && weft_verbs_takes_dmabuf(port)))
+		return true;
+	weft_info(FI_LOG_CORE, "no FI_HMEM: %s", fault);
+	return false;
+}
+
+/* Only a program that asks has a driver loaded. */
+static bool asks_for_hmem(const struct fi_info *hints)
+{
+	return hints && FI_HMEM & (hints->caps | (hints->tx_attr ? hints->tx_attr->caps : 0) |
+				   (hints->rx_attr ? hints->rx_attr->caps : 0));
+}
+
 /* RDM comes first, because MPICH takes the first of equally good entries. */
 static int list_entries(const struct port_list *list, const struct query *query,
 			const struct weft_settings *settings, uint32_t version,
@@ -320,7 +341,8 @@ static int list_entries(const struct port_list *list, const struct query *query,
 		if (!weft_attributes_exist(type, port) ||
 		    (query->has_long_names && type != FI_EP_RDM) ||
 		    (query->alias && !query->alias->protocols[type]) ||
-		    (hints && !weft_hints_allow(hints, type, port, query->alias)))
+		    (hints && !weft_hints_allow(hints, type, port, query->alias)) ||
+		    (asks_for_hmem(hints) && !can_offer_hmem(port, settings, version, hints)))
 			continue;
 		*tail = fi_allocinfo();
 		if (!*tail || weft_attributes_fill(*tail, type, port, settings, version, hints) ||

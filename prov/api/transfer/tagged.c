@@ -30,6 +30,9 @@ static ssize_t tagged_recvv(struct fid_ep *ep, const struct iovec *iov, void **d
 static WEFT_NOINLINE ssize_t probe(struct fid_ep *ep, const struct fi_msg_tagged *msg,
 				   uint64_t flags)
 {
+	static void *const unknown[WEFT_IOV_LIMIT] = {
+		WEFT_UNKNOWN_DESCRIPTOR, WEFT_UNKNOWN_DESCRIPTOR, WEFT_UNKNOWN_DESCRIPTOR,
+		WEFT_UNKNOWN_DESCRIPTOR};
 	struct weft_operation operation = {.iov = msg->msg_iov,
 					   .descriptors = msg->desc,
 					   .count = msg->iov_count,
@@ -44,6 +47,8 @@ static WEFT_NOINLINE ssize_t probe(struct fid_ep *ep, const struct fi_msg_tagged
 		flags, ~(WEFT_UNSUPPORTED_RECEIVE_FLAGS | FI_MULTI_RECV) | PROBE_FLAGS,
 		FI_LOG_EP_DATA, "fi_trecvmsg");
 
+	if (weft_ep_of(&ep->fid)->domain->ignores_claims_descriptors)
+		operation.descriptors = unknown;
 	if (!status && !(flags & (FI_PEEK | FI_CLAIM)))
 		status = weft_refuse(FI_EBADFLAGS, FI_LOG_EP_DATA,
 				     "FI_DISCARD goes with FI_PEEK or FI_CLAIM");

@@ -18,7 +18,7 @@ static const struct symbol {
 
 static struct weft_cuda_driver driver;
 
-static bool resolve(void *library)
+static void resolve(void *library)
 {
 	for (const struct symbol *symbol = symbols; symbol < symbols + WEFT_COUNT(symbols);
 	     symbol++) {
@@ -26,26 +26,12 @@ static bool resolve(void *library)
 
 		if (!function) {
 			snprintf(driver.fault, sizeof(driver.fault),
-				 LIBRARY " lacks %s; it takes the driver of CUDA 11.7 or later",
+				 LIBRARY " lacks %s; it takes the driver of CUDA 12.1 or later",
 				 symbol->name);
-			return false;
+			return;
 		}
 		memcpy((char *)&driver + symbol->member, &function, sizeof(function));
 	}
-	return true;
-}
-
-static void start(void)
-{
-	CUresult result = driver.Init(0);
-
-	if (!result)
-		result = driver.DeviceGetCount(&driver.device_count);
-	if (result)
-		driver.device_count = 0;
-	if (!driver.device_count)
-		snprintf(driver.fault, sizeof(driver.fault), "the CUDA driver finds no device (%s)",
-			 weft_cuda_error_name(result));
 }
 
 static void load(void)
@@ -54,8 +40,8 @@ static void load(void)
 
 	if (!library)
 		snprintf(driver.fault, sizeof(driver.fault), "%s", dlerror());
-	else if (resolve(library))
-		start();
+	else
+		resolve(library);
 }
 
 const struct weft_cuda_driver *weft_cuda_driver(void)

@@ -3,15 +3,14 @@
 
 #include <stdlib.h>
 
-#define MOST_MAPPINGS 64
-
-struct mapping {
+struct weft_ipc_mapping {
 	struct weft_list node;
 	uint64_t base, size, id; /* As the peer has them. */
 	uint64_t opened; /* 0 if the handle was refused, which is worth remembering too. */
 	struct weft_hmem *hmem;
-	struct weft_gpu *gpu;
-	bool used_since_trim;
+	struct weft_gpu_stamp stamp;
+	size_t copies;
+	bool is_lasting, used_since_trim;
 };
 
 static bool contains(const struct weft_ipc_handle *handle, const struct iovec *piece)
@@ -36,27 +35,31 @@ bool weft_ipc_export(struct weft_hmem *hmem, const struct weft_iov *buffer,
 				      handle->bytes);
 }
 
-static void drop(struct weft_ipc_cache *cache, struct mapping *mapping)
+/* The last copy that uses it drops it again. */
+static void drop(struct weft_ipc_mapping *mapping)
 {
-	if (mapping->opened)
-		mapping->hmem->ops->close_ipc(mapping->gpu, mapping->opened);
 	weft_list_remove(&mapping->node);
+	mapping->is_lasting = false;
+	if (mapping->copies)
+		return;
+	if (mapping->opened && weft_hmem_has_kept(mapping->hmem, mapping->stamp))
+		mapping->hmem->ops->close_ipc(mapping->stamp.gpu, mapping->opened);
 	free(mapping);
-	if (!--cache->count)
-		weft_list_remove(&cache->trimmable.node);
 }
 
-/* What the peer has freed stays taken on its device for as long as we have it open. */
+/* Closing may wait for a kernel, so it is not done once the driver is forbidden. */
 static void trim(struct weft_trimmable *member)
 {
 	struct weft_ipc_cache *cache = WEFT_CONTAINER(member, struct weft_ipc_cache, trimmable);
 
-	WEFT_FOREACH(struct mapping, mapping, &cache->mappings, node) {
-		if (mapping->used_since_trim)
+	WEFT_FOREACH(struct weft_ipc_mapping, mapping, &cache->mappings, node) {
+		if (mapping->used_since_trim || mapping->hmem->forbids_driver)
 			mapping->used_since_trim = false;
 		else
-			drop(cache, mapping);
+			drop(mapping);
 	}
+	if (weft_list_empty(&cache->mappings))
+		weft_list_remove(&cache->trimmable.node);
 }
 
 static bool has_slack(WEFT_UNUSED const struct weft_trimmable *member)
@@ -72,81 +75,83 @@ void weft_ipc_cache_init(struct weft_ipc_cache *cache, struct weft_trimmer *trim
 	weft_list_init(&cache->trimmable.node);
 }
 
-static void drop_oldest(struct weft_ipc_cache *cache, size_t kept)
-{
-	/* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that drop unlinks the first. */
-	WEFT_FOREACH(struct mapping, mapping, &cache->mappings, node)
-		if (cache->count > kept)
-			drop(cache, mapping);
-}
-
 void weft_ipc_cache_empty(struct weft_ipc_cache *cache)
 {
-	drop_oldest(cache, 0);
+	WEFT_FOREACH(struct weft_ipc_mapping, mapping, &cache->mappings, node)
+		drop(mapping);
+	weft_list_remove(&cache->trimmable.node);
 }
 
-/* Another allocation in the same place has been freed, and the driver would refuse to open both. */
-static struct mapping *find(struct weft_ipc_cache *cache, const struct weft_gpu *gpu,
-			    const struct weft_ipc_handle *handle)
+/* A relay in the same place has gone in a reset, and the driver would refuse to open both. */
+static bool is_obsolete(const struct weft_ipc_mapping *mapping,
+			const struct weft_ipc_handle *handle)
 {
-	WEFT_FOREACH(struct mapping, mapping, &cache->mappings, node) {
-		if (mapping->id == handle->id && mapping->gpu == gpu)
+	return (mapping->id != handle->id && mapping->base < handle->base + handle->size &&
+		handle->base < mapping->base + mapping->size) ||
+	       !weft_hmem_has_kept(mapping->hmem, mapping->stamp);
+}
+
+static struct weft_ipc_mapping *find(struct weft_ipc_cache *cache, const struct weft_gpu *gpu,
+				     const struct weft_ipc_handle *handle)
+{
+	WEFT_FOREACH(struct weft_ipc_mapping, mapping, &cache->mappings, node) {
+		if (is_obsolete(mapping, handle))
+			drop(mapping);
+		else if (mapping->id == handle->id && mapping->stamp.gpu == gpu)
 			return mapping;
-		if (mapping->id != handle->id && mapping->base < handle->base + handle->size &&
-		    handle->base < mapping->base + mapping->size)
-			drop(cache, mapping);
 	}
 	return NULL;
 }
 
-static struct mapping *open_mapping(struct weft_ipc_cache *cache, struct weft_hmem *hmem,
-				    struct weft_gpu *gpu, const struct weft_ipc_handle *handle)
+static struct weft_ipc_mapping *open_mapping(struct weft_ipc_cache *cache, struct weft_hmem *hmem,
+					     struct weft_gpu *gpu,
+					     const struct weft_ipc_handle *handle)
 {
-	struct mapping *mapping = malloc(sizeof(*mapping));
+	struct weft_ipc_mapping *mapping = malloc(sizeof(*mapping));
 
 	if (!mapping)
 		return NULL;
-	drop_oldest(cache, MOST_MAPPINGS - 1);
-	*mapping = (struct mapping){.base = handle->base,
-				    .size = handle->size,
-				    .id = handle->id,
-				    .hmem = hmem,
-				    .gpu = gpu};
+	*mapping = (struct weft_ipc_mapping){.base = handle->base,
+					     .size = handle->size,
+					     .id = handle->id,
+					     .hmem = hmem,
+					     .stamp = weft_gpu_stamp(gpu),
+					     .is_lasting = handle->is_lasting};
 	hmem->ops->open_ipc(gpu, handle->bytes, &mapping->opened);
-	weft_list_init(&mapping->node);
+	weft_list_append(&cache->mappings, &mapping->node);
 	weft_list_include(&cache->trimmer->members, &cache->trimmable.node);
-	cache->count++;
 	return mapping;
 }
 
-const void *weft_ipc_reach(struct weft_ipc_cache *cache, struct weft_hmem *hmem,
-			   const struct weft_iov *buffer, const struct weft_ipc_handle *handle,
-			   const struct iovec *piece)
+const void *weft_ipc_reach(struct weft_ipc_copy *copy, struct weft_ipc_cache *cache,
+			   struct weft_hmem *hmem, const struct weft_iov *buffer,
+			   const struct weft_ipc_handle *handle, const struct iovec *piece)
 {
 	struct weft_gpu *gpu = weft_hmem_gpu_of(hmem, buffer);
 
 	if (!contains(handle, piece))
 		return NULL;
-	struct mapping *mapping = find(cache, gpu, handle);
-	if (!mapping)
-		mapping = open_mapping(cache, hmem, gpu, handle);
+	struct weft_ipc_mapping *mapping = find(cache, gpu, handle);
+	copy->mapping = mapping = mapping ? mapping : open_mapping(cache, hmem, gpu, handle);
 	if (!mapping)
 		return NULL;
+	mapping->copies++;
 	mapping->used_since_trim = true;
-	weft_list_move(&cache->mappings, &mapping->node);
 	if (!mapping->opened)
 		return NULL;
 	return (const void *)(uintptr_t)(mapping->opened + (uintptr_t)piece->iov_base -
 					 handle->base);
 }
 
-int weft_ipc_copy(struct weft_hmem *hmem, const struct weft_iov *buffer, const char *from)
+int weft_ipc_end(struct weft_ipc_copy *copy, struct weft_hmem *hmem, bool blocks)
 {
-	struct weft_gpu *gpu = weft_hmem_gpu_of(hmem, buffer);
-	int status = 0;
+	int status = weft_dma_await(hmem, &copy->dma, blocks);
+	struct weft_ipc_mapping *mapping = copy->mapping;
 
-	for (size_t i = 0; !status && i < buffer->count; from += buffer->iov[i++].iov_len)
-		status =
-			hmem->ops->copy(gpu, buffer->iov[i].iov_base, from, buffer->iov[i].iov_len);
-	return hmem->ops->wait(gpu) ? -FI_EIO : status;
+	if (status == -FI_EAGAIN || !mapping)
+		return status;
+	copy->mapping = NULL;
+	if (!--mapping->copies && !mapping->is_lasting)
+		drop(mapping);
+	return status;
 }

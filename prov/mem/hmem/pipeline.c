@@ -2,45 +2,62 @@
 #include "weft/mem/pipeline.h"
 
 #include <rdma/fi_errno.h>
+#include <stdalign.h>
+#include <stdlib.h>
 
-/* A half takes about as long to copy as the copy takes to start. */
-#define STAGE_SIZE (256 * WEFT_KIB)
-#define SMALL_STAGE_SIZE (32 * WEFT_KIB)
-#define STAGES_PER_REGION 2
-#define MOST_STAGES 64
+/* A stage takes about as long to copy as the copy takes to start. */
+#define STAGE_SIZE (128 * WEFT_KIB)
+#define SMALL_STAGE_SIZE (16 * WEFT_KIB)
+#define STAGES_PER_REGION 4
+#define MOST_STAGES 128
 
-/* Pinned memory serves every device. A stage is wanted only once some is open. */
-static struct weft_gpu *any_open_gpu(struct weft_hmem *hmem)
+struct stage {
+	struct weft_list node;
+	struct weft_dma dma;
+	size_t start, end; /* In the buffer. */
+	alignas(WEFT_CACHE_LINE) char bytes[];
+};
+
+/* Pinned memory serves every device. */
+static struct weft_gpu *any_live_gpu(struct weft_hmem *hmem)
 {
-	struct weft_gpu *gpu = hmem->gpus;
-
-	while (!gpu->is_open)
-		gpu++;
-	return gpu;
+	for (struct weft_gpu *gpu = hmem->gpus; gpu < hmem->gpus + WEFT_MAX_GPUS; gpu++)
+		if (gpu->life && !hmem->forbids_driver && hmem->ops->is_alive(gpu))
+			return gpu;
+	return NULL;
 }
 
 /* Copies also work without, though they then hardly overlap with anything. */
 static int pin_region(void *context, struct weft_pool_region *region)
 {
 	struct weft_hmem *hmem = context;
-	struct weft_gpu *gpu = any_open_gpu(hmem);
+	struct weft_gpu *gpu = any_live_gpu(hmem);
+	struct weft_gpu_stamp *pin = gpu ? malloc(sizeof(*pin)) : NULL;
 
-	region->context = hmem->ops->pin(gpu, region->base, region->size) ? NULL : gpu;
+	region->context = NULL;
+	if (pin && !hmem->ops->pin(gpu, region->base, region->size)) {
+		*pin = weft_gpu_stamp(gpu);
+		region->context = pin;
+	} else {
+		free(pin);
+	}
 	return 0;
 }
 
 static void unpin_region(void *context, struct weft_pool_region *region)
 {
 	struct weft_hmem *hmem = context;
+	struct weft_gpu_stamp *pin = region->context;
 
-	if (region->context)
-		hmem->ops->unpin(region->context, region->base);
+	if (pin && weft_hmem_has_kept(hmem, *pin))
+		hmem->ops->unpin(pin->gpu, region->base);
+	free(pin);
 }
 
-void weft_pipeline_init_pool(struct weft_pool *stages, struct weft_hmem *hmem,
+void weft_pipeline_init_pool(struct weft_pool *pinned, struct weft_hmem *hmem,
 			     struct weft_trimmer *trimmer)
 {
-	weft_pool_init(stages, &(struct weft_pool_attr){.name = "stages",
+	weft_pool_init(pinned, &(struct weft_pool_attr){.name = "stages",
 							.entry_size = STAGE_SIZE,
 							.alignment = WEFT_CACHE_LINE,
 							.region_entries = STAGES_PER_REGION,
@@ -51,57 +68,99 @@ void weft_pipeline_init_pool(struct weft_pool *stages, struct weft_hmem *hmem,
 							.trimmer = trimmer});
 }
 
-int weft_pipeline_open(struct weft_pipeline *pipeline, struct weft_pool *stages,
-		       struct weft_pool_set *buffers, const struct weft_iov *buffer, size_t length)
+void weft_pipeline_open(struct weft_pipeline *pipeline, struct weft_pool *pinned,
+			struct weft_pool_set *plain, const struct weft_iov *buffer, size_t length)
 {
-	char *stage = weft_pool_get(stages);
-
-	*pipeline = (struct weft_pipeline){
-		.hmem = stages->attr.context,
-		.buffer = buffer,
-		.stage = stage ? stage : weft_pool_set_get(buffers, SMALL_STAGE_SIZE),
-		.half = (stage ? STAGE_SIZE : SMALL_STAGE_SIZE) / 2,
-		.length = length};
-	return pipeline->stage ? 0 : -FI_ENOMEM;
+	*pipeline = (struct weft_pipeline){buffer, pinned, plain, .length = length};
+	weft_list_init(&pipeline->stages);
 }
 
-static char *place_of(const struct weft_pipeline *pipeline, size_t offset)
+static struct weft_hmem *hmem_of(const struct weft_pipeline *pipeline)
 {
-	return pipeline->stage + offset % (2 * pipeline->half);
+	return pipeline->pinned->attr.context;
 }
 
-static int await_copy(struct weft_pipeline *pipeline)
+static struct stage *oldest(const struct weft_pipeline *pipeline)
 {
-	if (pipeline->done == pipeline->started)
-		return 0;
-	pipeline->done = pipeline->started;
-	return weft_hmem_wait(pipeline->hmem, pipeline->buffer);
+	return WEFT_LIST_FIRST(&pipeline->stages, struct stage, node);
 }
 
-/* The copy before it must be done, since that had the half which the processor turns to next. */
-static int start_copy(struct weft_pipeline *pipeline, bool to_device)
+static struct stage *newest(const struct weft_pipeline *pipeline)
 {
-	size_t offset = pipeline->started,
-	       length = weft_min(pipeline->half, pipeline->length - offset);
-	char *place = place_of(pipeline, offset);
-	int status = await_copy(pipeline);
+	return WEFT_CONTAINER(pipeline->stages.prev, struct stage, node);
+}
 
-	if (status)
-		return status;
-	pipeline->started += length;
-	return to_device ? weft_hmem_start_write(pipeline->hmem, pipeline->buffer, offset, place,
-						 length)
-			 : weft_hmem_start_read(pipeline->hmem, pipeline->buffer, offset, place,
-						length);
+/* NULL if there is none to be had. */
+static struct stage *add_stage(struct weft_pipeline *pipeline)
+{
+	struct stage *stage = weft_pool_get(pipeline->pinned);
+	size_t room = (stage ? STAGE_SIZE : SMALL_STAGE_SIZE) - sizeof(*stage);
+
+	if (!stage && !oldest(pipeline))
+		stage = weft_pool_set_get(pipeline->plain, SMALL_STAGE_SIZE);
+	if (!stage)
+		return NULL;
+	*stage = (struct stage){.start = pipeline->staged,
+				.end = weft_min(pipeline->staged + room, pipeline->length)};
+	pipeline->staged = stage->end;
+	weft_list_append(&pipeline->stages, &stage->node);
+	return stage;
+}
+
+static int retire_oldest(struct weft_pipeline *pipeline, bool blocks)
+{
+	struct stage *stage = oldest(pipeline);
+	int status = weft_dma_await(hmem_of(pipeline), &stage->dma, blocks);
+
+	if (status != -FI_EAGAIN) {
+		weft_list_remove(&stage->node);
+		weft_pool_put(stage);
+	}
+	return status;
+}
+
+static int read_ahead(struct weft_pipeline *pipeline)
+{
+	struct stage *stage;
+	int status = 0;
+
+	while (!status && pipeline->staged < pipeline->length &&
+	       pipeline->stages.next == pipeline->stages.prev && (stage = add_stage(pipeline)))
+		status = weft_dma_start_read(hmem_of(pipeline), &stage->dma, pipeline->buffer,
+					     stage->start, stage->bytes, stage->end - stage->start);
+	return status;
 }
 
 int weft_pipeline_fetch(struct weft_pipeline *pipeline, size_t offset, struct weft_iov *bytes)
 {
+	if (oldest(pipeline) && offset == oldest(pipeline)->end)
+		retire_oldest(pipeline, true);
+	int status = read_ahead(pipeline);
+	struct stage *stage = oldest(pipeline);
+
+	if (status || !stage)
+		return status ? status : -FI_ENOMEM;
+	weft_iov_single(bytes, stage->bytes + (offset - stage->start), stage->end - offset);
+	return weft_dma_await(hmem_of(pipeline), &stage->dma, false);
+}
+
+int weft_pipeline_drain(struct weft_pipeline *pipeline)
+{
 	int status = 0;
 
-	while (!status && offset >= pipeline->done)
-		status = start_copy(pipeline, false);
-	weft_iov_single(bytes, place_of(pipeline, offset), pipeline->done - offset);
+	while (!status && oldest(pipeline))
+		status = retire_oldest(pipeline, false);
+	return status;
+}
+
+static int make_room(struct weft_pipeline *pipeline)
+{
+	int status = weft_pipeline_drain(pipeline);
+
+	if (status == -FI_EAGAIN)
+		status = 0;
+	while (!status && !add_stage(pipeline))
+		status = oldest(pipeline) ? retire_oldest(pipeline, true) : -FI_ENOMEM;
 	return status;
 }
 
@@ -112,21 +171,23 @@ int weft_pipeline_store(struct weft_pipeline *pipeline, size_t offset, const voi
 
 	for (size_t end = offset + length, part; !status && offset < end;
 	     from = (const char *)from + part) {
-		part = weft_min(end - offset, pipeline->half - offset % pipeline->half);
-		memcpy(place_of(pipeline, offset), from, part);
+		if (offset == pipeline->staged && (status = make_room(pipeline)))
+			break;
+		struct stage *stage = newest(pipeline);
+		part = weft_min(end, stage->end) - offset;
+		memcpy(stage->bytes + (offset - stage->start), from, part);
 		offset += part;
-		if (offset % pipeline->half == 0 || offset == pipeline->length)
-			status = start_copy(pipeline, true);
+		if (offset == stage->end)
+			status = weft_dma_start_write(hmem_of(pipeline), &stage->dma,
+						      pipeline->buffer, stage->start, stage->bytes,
+						      stage->end - stage->start);
 	}
 	return status;
 }
 
-int weft_pipeline_close(struct weft_pipeline *pipeline)
+void weft_pipeline_close(struct weft_pipeline *pipeline)
 {
-	if (!pipeline->stage)
-		return 0;
-	int status = await_copy(pipeline);
-	weft_pool_put(pipeline->stage);
-	pipeline->stage = NULL;
-	return status;
+	while (pipeline->buffer && oldest(pipeline))
+		retire_oldest(pipeline, true);
+	pipeline->buffer = NULL;
 }

@@ -28,11 +28,12 @@ static WEFT_NOINLINE struct weft_failure leave_device(struct weft_bulk_get *get,
 						      struct weft_failure failure)
 {
 	struct weft_base_ep *ep = weft_session_ep(get->session);
-	bool was_staged = get->pipeline.stage;
-	int status = weft_pipeline_close(&get->pipeline);
+	bool was_staged = get->pipeline.buffer;
 
-	if (failure.error || status || !get->length)
-		return failure.error ? failure : weft_gpu_outcome(status);
+	weft_pipeline_close(&get->pipeline);
+	weft_ipc_end(&get->ipc, ep->hmem, true);
+	if (failure.error || !get->length)
+		return failure;
 	if (!was_staged && get->mrs.count)
 		return weft_buffer_after_nic(ep, get->buffer, get->length, true);
 	weft_buffer_count(ep, was_staged ? FI_WEFT_DEVICE_STAGED : FI_WEFT_DEVICE_IPC, get->length);
@@ -116,7 +117,7 @@ static enum weft_progress read_rest(struct weft_session *session, struct weft_pe
 {
 	struct weft_bulk_get *get = get_of(pending);
 	struct weft_transfer transfer = {
-		.rdma = {get->buffer, &get->mrs, &get->remote, get->length, NULL},
+		.rdma = {get->buffer, &get->mrs, &get->remote, get->length, NULL, NULL},
 		.type = WEFT_WR_READ,
 		.is_striped = weft_session_stripes_for(session, get->length),
 		.posted = &get->moved,
@@ -130,19 +131,32 @@ static enum weft_progress read_rest(struct weft_session *session, struct weft_pe
 	return WEFT_DONE;
 }
 
+static enum weft_progress await_gpu(struct weft_session *session, struct weft_pending *pending);
+
 static void copy_rest(struct weft_bulk_get *get)
 {
 	struct weft_session *session = get->session;
-	struct weft_rdma rdma = {get->buffer, &get->mrs, &get->remote, get->length,
-				 weft_session_ep(session)->hmem};
+	struct weft_rdma rdma = {
+		get->buffer, &get->mrs, &get->remote, get->length, weft_session_ep(session)->hmem,
+		&get->ipc};
 	int status = weft_lane_ops(weft_session_lane(session))
 			     ->shared_memory->get(weft_session_lane(session), &rdma, get->moved);
 
-	weft_session_enqueue(session, WEFT_Q_OUTSTANDING, &get->pending);
-	if (!status)
+	weft_session_enqueue(session, status == -FI_EAGAIN ? WEFT_Q_POLLED : WEFT_Q_OUTSTANDING,
+			     &get->pending);
+	if (status == -FI_EAGAIN)
+		get->pending.progress = await_gpu;
+	else if (!status)
 		finish(session, &get->pending, WEFT_SUCCESS);
 	else if (!get->streaming)
 		send_cts(get, get->length);
+}
+
+static enum weft_progress await_gpu(WEFT_UNUSED struct weft_session *session,
+				    struct weft_pending *pending)
+{
+	copy_rest(get_of(pending));
+	return WEFT_WAIT;
 }
 
 /* One copy in a round is enough: the sender may be back by the next. */
@@ -184,7 +198,11 @@ static void copy_or_invite(struct weft_bulk_get *get)
 		send_cts(get, get->length);
 		watch_stream(get);
 	} else {
+		struct weft_session *session = get->session;
+
 		copy_rest(get);
+		if (weft_session_oldest(session, WEFT_Q_POLLED))
+			weft_session_schedule(session);
 	}
 }
 
@@ -200,7 +218,7 @@ static bool can_get_directly(const struct weft_bulk_get *get)
 		return false;
 	if (get->remote.is_ipc)
 		return !caps->backend && on_device && !get->remote.is_pushed &&
-		       !ep->hmem->override.size;
+		       !ep->hmem->override.size && !weft_hmem_has_sealed(ep->hmem, get->buffer);
 	return caps->backend || !on_device;
 }
 
@@ -289,9 +307,29 @@ static int store(struct weft_bulk_get *get, const void *payload, size_t length)
 			weft_iov_write(get->buffer, get->moved, payload, length);
 		return 0;
 	}
-	int status =
-		weft_bulk_open_pipeline(get->session, &get->pipeline, get->buffer, get->length);
-	return status ? status : weft_pipeline_store(&get->pipeline, get->moved, payload, length);
+	weft_bulk_open_pipeline(get->session, &get->pipeline, get->buffer, get->length);
+	return weft_pipeline_store(&get->pipeline, get->moved, payload, length);
+}
+
+static enum weft_progress await_stages(struct weft_session *session, struct weft_pending *pending)
+{
+	int status = weft_pipeline_drain(&get_of(pending)->pipeline);
+
+	if (status == -FI_EAGAIN)
+		return WEFT_WAIT;
+	finish(session, pending, weft_gpu_outcome(status));
+	return WEFT_DONE;
+}
+
+static void end_stream(struct weft_bulk_get *get, int status)
+{
+	if (weft_likely(!get->pipeline.buffer) || status) {
+		finish(get->session, &get->pending, weft_gpu_outcome(status));
+		return;
+	}
+	get->pending.progress = await_stages;
+	weft_session_enqueue(get->session, WEFT_Q_POLLED, &get->pending);
+	weft_session_schedule(get->session);
 }
 
 bool weft_bulk_on_data(struct weft_session *session, const struct weft_header *header,
@@ -311,6 +349,6 @@ bool weft_bulk_on_data(struct weft_session *session, const struct weft_header *h
 	int status = store(get, payload, header->length);
 	get->moved += header->length;
 	if (status || get->moved == get->length)
-		finish(session, &get->pending, weft_gpu_outcome(status));
+		end_stream(get, status);
 	return true;
 }

@@ -23,13 +23,21 @@ static void recall(struct weft_bulk_send *send)
 	send->has_lent = false;
 }
 
+static void leave_device(struct weft_bulk_send *send)
+{
+	if (send->pipeline.buffer)
+		weft_pipeline_close(&send->pipeline);
+	if (send->relayed.relay)
+		weft_relay_give_back(&send->relayed);
+}
+
 static void finish(WEFT_UNUSED struct weft_session *session, struct weft_pending *pending,
 		   struct weft_failure failure)
 {
 	struct weft_bulk_send *send = send_of(pending);
 
 	recall(send);
-	weft_pipeline_close(&send->pipeline);
+	leave_device(send);
 	weft_mrs_release(&send->mrs);
 	count_open(send, -send->is_open);
 	send->bulk->offers--;
@@ -69,7 +77,7 @@ void weft_bulk_revoke(struct weft_bulk_send *send, struct weft_failure failure)
 	if (ops)
 		ops->revoke(weft_session_lane(send->session));
 	recall(send);
-	weft_pipeline_close(&send->pipeline);
+	leave_device(send);
 	count_open(send, -send->is_open);
 	send->is_open = send->streaming = false;
 	send->owner = NULL;
@@ -139,11 +147,31 @@ static enum weft_progress stream(WEFT_UNUSED struct weft_session *session,
 }
 
 static enum weft_progress stream_from_device(struct weft_session *session,
+					     struct weft_pending *pending);
+
+/* The stream goes on in its own queue, since it must not overtake control packets. */
+static enum weft_progress await_stage(struct weft_session *session, struct weft_pending *pending)
+{
+	struct weft_bulk_send *send = send_of(pending);
+	int status = weft_pipeline_fetch(&send->pipeline, send->sent, &(struct weft_iov){0});
+
+	if (status == -FI_EAGAIN)
+		return WEFT_WAIT;
+	pending->progress = stream_from_device;
+	if (status)
+		weft_bulk_revoke(send, weft_gpu_outcome(status));
+	else
+		weft_session_enqueue(session, WEFT_Q_BULK, pending);
+	return WEFT_DONE;
+}
+
+static enum weft_progress stream_from_device(struct weft_session *session,
 					     struct weft_pending *pending)
 {
 	struct weft_bulk_send *send = send_of(pending);
-	int status = weft_bulk_open_pipeline(session, &send->pipeline, send->buffer, send->wanted);
+	int status = 0;
 
+	weft_bulk_open_pipeline(session, &send->pipeline, send->buffer, send->wanted);
 	while (!status && send->sent < send->wanted) {
 		struct weft_iov staged;
 
@@ -151,12 +179,27 @@ static enum weft_progress stream_from_device(struct weft_session *session,
 		if (!status && !send_next(send, &staged, 0))
 			return WEFT_NO_ROOM;
 	}
+	if (status == -FI_EAGAIN) {
+		pending->progress = await_stage;
+		weft_session_enqueue(session, WEFT_Q_POLLED, pending);
+		return WEFT_DONE;
+	}
 	if (status) {
 		weft_bulk_revoke(send, weft_gpu_outcome(status));
 		return WEFT_DONE;
 	}
-	weft_pipeline_close(&send->pipeline);
+	leave_device(send);
 	return end_stream(send);
+}
+
+static WEFT_NOINLINE void offer_to_gpus(struct weft_bulk_send *send)
+{
+	struct weft_hmem *hmem = weft_session_ep(send->session)->hmem;
+
+	if (weft_hmem_has_sealed(hmem, send->buffer))
+		send->is_open = false;
+	else
+		weft_relay_take(&send->relayed, hmem, send->buffer);
 }
 
 struct weft_bulk_send *weft_bulk_offer(struct weft_session *session, struct weft_bulk *bulk,
@@ -184,6 +227,8 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_session *session, struct weft
 	if (direct && caps->backend)
 		weft_mrs_acquire(&send->mrs, caps->backend, buffer, buffer->length, descs,
 				 WEFT_ACCESS_REMOTE_READ, WEFT_STAGE);
+	if (weft_unlikely(buffer->on_device) && send->is_open)
+		offer_to_gpus(send);
 	count_open(send, send->is_open);
 	bulk->offers++;
 	weft_list_append(weft_session_queue(session, WEFT_Q_OUTSTANDING), &send->pending.node);
@@ -198,6 +243,19 @@ static bool will_stream(const struct weft_bulk_send *send)
 	       weft_session_ep(send->session)->pools->open_buffers == send->bulk->open_buffers;
 }
 
+/* Only for the longest buffers is it worth opening and closing the program's own allocation. */
+static WEFT_NOINLINE void describe_for_gpus(const struct weft_bulk_send *send,
+					    struct weft_remote_buffer *offer)
+{
+	if (send->relayed.relay)
+		weft_iov_single(&offer->pieces, weft_relay_describe(&send->relayed, &offer->ipc),
+				offer->length);
+	else if (offer->length > WEFT_LONGEST_RELAYED &&
+		 weft_ipc_export(weft_session_ep(send->session)->hmem, send->buffer, &offer->ipc))
+		offer->pieces = *send->buffer;
+	offer->is_ipc = offer->pieces.count;
+}
+
 size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_buffer *description)
 {
 	struct weft_remote_buffer offer = {.handle = weft_pool_handle(send),
@@ -206,12 +264,9 @@ size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_bu
 					   .is_pushed = send->is_pushed,
 					   .revocable = send->revocable};
 
-	bool on_device = send->buffer->on_device;
-
-	offer.is_ipc =
-		send->is_open && on_device &&
-		weft_ipc_export(weft_session_ep(send->session)->hmem, send->buffer, &offer.ipc);
-	if (offer.is_ipc || (send->is_open && !on_device) || send->mrs.count)
+	if (send->is_open && send->buffer->on_device)
+		describe_for_gpus(send, &offer);
+	else if (send->is_open || send->mrs.count)
 		offer.pieces = *send->buffer;
 	/* If the lane moves to another rail meanwhile, the peer asks for a stream. */
 	if (send->mrs.count && weft_session_iface(send->session)->ops->nic)

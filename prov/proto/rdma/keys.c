@@ -44,7 +44,7 @@ static bool will_do(const struct weft_known_key *known, const struct weft_rma *r
 	if (entry->standing.state == WEFT_CLOSED_TO_NICS)
 		return !known->is_hashed || weft_clock_ticks() - known->read_at < CLOSED_FOR_NS;
 	return !fears_refusal(known) && !(known->is_hashed && fault_of(entry, rma, span)) &&
-	       (!entry->may_move || weft_rdma_can_check(rma));
+	       (entry->kind != WEFT_MOVABLE_PAGES || weft_rdma_can_check(rma));
 }
 
 /* A caller that polls rarely must get further in the end. */
@@ -106,7 +106,7 @@ WEFT_HOT const struct weft_key_entry *weft_rdma_trusted_entry(const struct weft_
 	const struct weft_known_key *known = weft_known_key_find(rma, rma->targets->key);
 
 	return known && matches(known, rma->targets->key) && !fears_refusal(known) &&
-			       !known->entry.may_move &&
+			       known->entry.kind == WEFT_FIXED_PAGES &&
 			       known->entry.standing.state == WEFT_OPEN_TO_NICS
 		       ? &known->entry
 		       : NULL;
@@ -129,7 +129,8 @@ static enum weft_verdict resolve_span(struct weft_rma *rma, size_t i, enum weft_
 		return WEFT_REFUSED;
 	remote->pieces.iov[i].iov_base = (void *)(uintptr_t)weft_key_entry_alias(entry, span);
 	memcpy(remote->keys[i], entry->start.keys, sizeof(remote->keys[i]));
-	if (entry->may_move && !is_newer(known, rma))
+	remote->pieces.gpus[i] = entry->kind == WEFT_DEVICE_PAGES ? WEFT_FOREIGN : WEFT_HOST;
+	if (entry->kind == WEFT_MOVABLE_PAGES && !is_newer(known, rma))
 		weft_rdma_plan_check(rma, known);
 	return WEFT_BY_NIC;
 }
@@ -141,6 +142,7 @@ enum weft_verdict weft_rdma_resolve(struct weft_rma *rma, enum weft_cause *cause
 	enum weft_verdict verdict = WEFT_BY_NIC;
 
 	pieces->count = rma->header.iov_count;
+	pieces->on_device = false;
 	rma->direct.check.step = WEFT_CHECK_NEEDLESS;
 	for (size_t i = 0; verdict == WEFT_BY_NIC && i < pieces->count; i++) {
 		pieces->iov[i].iov_len = rma->targets[i].length;

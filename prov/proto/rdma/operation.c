@@ -188,7 +188,7 @@ static enum weft_progress post_data(struct weft_rma *rma)
 	struct weft_request *request = &rma->request;
 	struct weft_direct *direct = &rma->direct;
 	struct weft_transfer transfer = {.rdma = {&request->buffer, &direct->mrs, &direct->remote,
-						  request->buffer.length, NULL},
+						  request->buffer.length, NULL, NULL},
 					 .type = request->flags & FI_READ ? WEFT_WR_READ
 									  : WEFT_WR_WRITE,
 					 .is_striped = direct->is_striped,
@@ -201,14 +201,18 @@ static enum weft_progress post_data(struct weft_rma *rma)
 	return weft_session_transfer(request->session, &transfer);
 }
 
-/* On one lane the notice simply follows the data. The replay needs it as a send of its own. */
+/*
+ * On one lane, and to host memory, the notice simply follows the data. The replay needs it as a
+ * send of its own.
+ */
 static enum weft_progress notify(struct weft_rma *rma)
 {
 	struct weft_request *request = &rma->request;
 	struct weft_header header = {
 		.type = WEFT_WROTE, .first = request->buffer.length, .second = request->data};
 
-	if (rma->direct.is_striped && request->completion.count > 1)
+	if ((rma->direct.is_striped || rma->direct.remote.pieces.on_device) &&
+	    request->completion.count > 1)
 		return WEFT_BUSY;
 	if (request->completion.status.error)
 		return WEFT_DONE;

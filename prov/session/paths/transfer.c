@@ -96,6 +96,7 @@ static size_t next_piece(const struct weft_transfer *transfer, struct weft_wr *w
 
 	*wr = (struct weft_wr){.type = transfer->type,
 			       .keeps_order = transfer->keeps_order,
+			       .is_to_device = rdma->remote->pieces.gpus[peers],
 			       .bytes = (char *)local.iov_base + here,
 			       .region = rdma->mrs->count ? rdma->mrs->regions[own] : NULL,
 			       .remote_address = (uintptr_t)remote.iov_base + there,

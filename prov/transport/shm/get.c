@@ -76,7 +76,8 @@ static bool buffers_are_in_doubt(const struct weft_shm_lane *lane)
 }
 
 /* A process cannot open its own handles, and has no need to. */
-static int get_from_device(struct weft_shm_lane *lane, const struct weft_rdma *rdma, size_t offset)
+static int start_from_device(struct weft_shm_lane *lane, const struct weft_rdma *rdma,
+			     size_t offset)
 {
 	const struct iovec *piece = rdma->remote->pieces.iov;
 	struct weft_iov here;
@@ -84,12 +85,22 @@ static int get_from_device(struct weft_shm_lane *lane, const struct weft_rdma *r
 	weft_iov_slice(rdma->local, offset, rdma->length - offset, &here);
 	if (!here.on_device || buffers_are_in_doubt(lane))
 		return -FI_EOPNOTSUPP;
-	const char *there =
-		lane->lane.is_loop || lane->peer_pid == getpid()
-			? piece->iov_base
-			: weft_ipc_reach(&lane->ipc, rdma->hmem, &here, &rdma->remote->ipc, piece);
-	int status = there ? weft_ipc_copy(rdma->hmem, &here, there + offset) : -FI_EOPNOTSUPP;
-	return buffers_are_in_doubt(lane) ? -FI_ESHUTDOWN : status;
+	const char *there = lane->lane.is_loop || lane->peer_pid == getpid()
+				    ? piece->iov_base
+				    : weft_ipc_reach(rdma->copy, &lane->ipc, rdma->hmem, &here,
+						     &rdma->remote->ipc, piece);
+	return there ? weft_dma_start_fill(rdma->hmem, &rdma->copy->dma, &here, there + offset)
+		     : -FI_EOPNOTSUPP;
+}
+
+static int get_from_device(struct weft_shm_lane *lane, const struct weft_rdma *rdma, size_t offset)
+{
+	int status = rdma->copy->dma.event ? 0 : start_from_device(lane, rdma, offset);
+	int ending = weft_ipc_end(rdma->copy, rdma->hmem, false);
+
+	if (status || ending)
+		return status ? status : ending;
+	return buffers_are_in_doubt(lane) ? -FI_ESHUTDOWN : 0;
 }
 
 static void show_copying(const struct weft_shm_lane *lane, bool is_copying)

@@ -150,6 +150,8 @@ struct weft_qp {
 	struct weft_list writes; /* Their records, until a later read completes. */
 	uint32_t reads; /* In flight. */
 	bool unconfirmed; /* No read follows the latest write yet. */
+	uint32_t device_key; /* Unless it is 0, that write went to a GPU... */
+	uint64_t device_address; /* ...and ended here. */
 	bool has_timed_out, was_refused;
 	uint32_t refused_at;
 	struct weft_echo echo; /* The peer's. */
@@ -269,6 +271,7 @@ struct weft_verbs_md {
 	/* Under the memory's mutex. */
 	bool has_reached_device;
 	unsigned device_skips;
+	struct weft_pair *loopback; /* Or NULL. */
 
 	/* Guards what events leave for the ifaces, and keeps a queue alive while one is read. */
 	pthread_mutex_t event_mutex;
@@ -466,6 +469,11 @@ int weft_verbs_register_staging_region(void *md, struct weft_pool_region *region
 int weft_verbs_register_receive_region(void *md, struct weft_pool_region *region);
 void weft_verbs_deregister_pool_region(void *md, struct weft_pool_region *region);
 
+unsigned weft_verbs_ways_to_devices(struct weft_backend *backend);
+int weft_verbs_copy(struct weft_backend *backend, const struct weft_region *destination, void *to,
+		    const struct weft_region *source, const void *from, size_t length);
+bool weft_verbs_pd_takes_dmabuf(struct ibv_pd *pd);
+void weft_verbs_close_loopback(struct weft_verbs_md *md);
 int weft_verbs_attach(struct weft_backend *backend, const struct weft_region *region,
 		      struct weft_registration *slot);
 void weft_verbs_detach(struct weft_backend *backend, struct weft_registration *slot);

@@ -156,7 +156,9 @@ static struct ibv_mr *pin_on_device(struct weft_verbs_md *md, const struct weft_
 
 	*is_dmabuf = mr;
 	weft_fd_close(dmabuf.fd);
-	return mr ? mr : pin(md, region->base, region->length, region->alias, region->access);
+	if (mr || region->allocation.gpu == WEFT_FOREIGN)
+		return mr;
+	return pin(md, region->base, region->length, region->alias, region->access);
 }
 
 /* Where neither way works, trying both for each message would cost more than staging it. */
@@ -165,7 +167,8 @@ static int attach_on_device(struct weft_verbs_md *md, const struct weft_region *
 {
 	struct weft_dmabuf dmabuf;
 
-	if (md->device_skips) {
+	if (md->device_skips &&
+	    !weft_hmem_is_sealed(region->memory->hmem, region->allocation.gpu)) {
 		md->device_skips--;
 		return -FI_EOPNOTSUPP;
 	}

@@ -3,6 +3,9 @@
  * Posts reads and writes. A write's own completion says only that the peer's NIC has the data. That
  * of any later read says that its memory has, so a write ends with the next read, and asks for no
  * completion. Where no read would follow, one of the lane's flush address does.
+ *
+ * A GPU is another device on the bus, and only a read of that one waits for the writes to it. So a
+ * write to a GPU is followed by a read of its own last byte, before any other request.
  */
 #include "room.h"
 
@@ -68,6 +71,11 @@ static void prepare_confirmation(struct weft_verbs_lane *lane, struct request *r
 				  .remote_keys = flush_address->keys},
 		request);
 	use_own_buffer(request, lane->verbs->sink);
+	if (weft_likely(!lane->qp->device_key))
+		return;
+	request->wr.wr.rdma.remote_addr = lane->qp->device_address;
+	request->wr.wr.rdma.rkey = lane->qp->device_key;
+	lane->qp->device_key = 0;
 }
 
 WEFT_INLINE void ring(struct weft_verbs_lane *lane, struct request *first)
@@ -131,7 +139,11 @@ static void ring_for_write(struct weft_verbs_lane *lane, const struct weft_wr *w
 	bool is_due = signal_due(lane->verbs, qp);
 	struct request read;
 
-	if ((is_due || (!wr->more && (wr->region || !qp->reads)) ||
+	if (weft_unlikely(wr->is_to_device)) {
+		qp->device_key = write->wr.wr.rdma.rkey;
+		qp->device_address = wr->remote_address + wr->length - 1;
+	}
+	if ((is_due || wr->is_to_device || (!wr->more && (wr->region || !qp->reads)) ||
 	     wr->length >= ALWAYS_CONFIRMED) &&
 	    has_slot(lane->verbs, qp)) {
 		prepare_confirmation(lane, &read);
@@ -168,6 +180,8 @@ WEFT_HOT int weft_verbs_post_rdma(struct weft_verbs_lane *lane, const struct wef
 	    wr->length > weft_lane_caps(&lane->lane)->max_transfer ||
 	    (is_write && !weft_verbs_flush_key(&lane->lane)))
 		return -FI_ENOKEY;
+	if (weft_unlikely(qp->device_key) && !weft_qp_confirm_writes(qp))
+		return -FI_EAGAIN;
 	if (!has_slot(verbs, qp) || qp->must_not_start || (is_staged && !can_stage(verbs, qp)))
 		return -FI_EAGAIN;
 	request.piece = (struct ibv_sge){.addr = (uintptr_t)wr->bytes};

@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <rdma/fi_rma.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -323,4 +324,46 @@ Test(adapter, datagrams_travel_in_the_partition_of_their_address)
 	STRICT(use_second_partition)();
 	open_pair((struct options){.type = FI_EP_DGRAM});
 	expect_transport(a.ep);
+}
+
+static int ask_for_dmabufs(bool as_mpi, struct fi_info **info)
+{
+	struct fi_info *hints =
+		hints_for((struct options){.caps = FI_MSG | FI_HMEM, .as_mpi = as_mpi});
+	uint32_t version = fi_version() < FI_VERSION(1, 20) ? fi_version() : FI_VERSION(1, 20);
+	int status = fi_getinfo(version, NULL, NULL, 0, hints, info);
+
+	fi_freeinfo(hints);
+	return status;
+}
+
+/* The strict device takes any file for a dma-buf. Before libfabric 1.20 there are none. */
+Test(adapter, a_dmabuf_needs_no_vendor_s_library)
+{
+	bool is_possible = FI_VERSION_GE(fi_version(), FI_VERSION(1, 20));
+	struct fi_info *info = NULL;
+
+	EXPECT_RESULT(ask_for_dmabufs(false, &info), -FI_ENODATA);
+	setenv("WEFT_STRICT_GPU", "dma-buf", 1);
+	EXPECT_RESULT(ask_for_dmabufs(true, &info), -FI_ENODATA);
+	EXPECT_RESULT(ask_for_dmabufs(false, &info), is_possible ? 0 : -FI_ENODATA);
+	if (!is_possible)
+		return;
+	open_pair((struct options){.info = info});
+	struct mr_dmabuf dmabuf = {memfd_create("dma-buf", 0), 0, 6, NULL};
+	struct fi_mr_attr attr = {.mr_iov = (void *)&dmabuf,
+				  .iov_count = 1,
+				  .access = FI_SEND,
+				  .iface = FI_HMEM_ROCR};
+	char in[6];
+
+	EXPECT_RESULT(pwrite(dmabuf.fd, "hello", 6, 0), 6);
+	OK(fi_mr_regattr(a.domain, &attr, MR_DMABUF, a.regions));
+	OK(fi_recv(b.ep, in, 6, NULL, FI_ADDR_UNSPEC, NULL));
+	POST(fi_send(a.ep, NULL, 6, fi_mr_desc(*a.regions), a.peer, NULL));
+	expect_entry(b.rx);
+	cr_assert_str_eq(in, "hello");
+	expect_transport(a.ep);
+	close(dmabuf.fd);
+	fi_freeinfo(info);
 }

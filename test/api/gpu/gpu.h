@@ -12,6 +12,9 @@
 
 #define ALL_ON_GPU (SOURCES_ON_GPU | DESTINATIONS_ON_GPU)
 
+/* The headers of libfabric 1.17 lack it. */
+#define OPT_CUDA_API_PERMITTED (FI_OPT_XPU_TRIGGER + 1)
+
 /* Too long to be pushed, and several times a stage. */
 #define GPU_LENGTH (600 * KIB + 5)
 
@@ -56,6 +59,26 @@ static inline void carry(void *from, void *to, size_t length)
 static inline void carry_long(void)
 {
 	carry(patterned(GPU_LENGTH, 0), blank(GPU_LENGTH), GPU_LENGTH);
+}
+
+static inline int permit_cuda(struct node *node, bool is_permitted)
+{
+	return fi_setopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &is_permitted,
+			 sizeof(is_permitted));
+}
+
+static inline int set_p2p(struct node *node, int mode)
+{
+	return fi_setopt(&node->ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, sizeof(mode));
+}
+
+/* For the driver's calls that need the first GPU's context. */
+static inline void enter_context(void)
+{
+	CUcontext context;
+
+	OK(DRIVER(cuDevicePrimaryCtxRetain)(&context, 0));
+	OK(DRIVER(cuCtxSetCurrent)(context));
 }
 
 static inline void open_gpu_pair(struct options options)

@@ -67,6 +67,41 @@ Test(gpu_lifetime, on_the_double_closing_in_mid_transfer_leaves_nothing_of_the_d
 	}
 }
 
+/* The double ends the process if a peer still has the memory open. */
+Test(gpu_lifetime, memory_too_long_for_the_relay_may_be_freed_once_it_is_sent)
+{
+	const size_t length = over_verbs() ? GPU_LENGTH : 16 * MIB + 1;
+
+	open_gpu_pair((struct options){0});
+	void *from = gpu_allocate(length, false);
+
+	carry(from, blank(length), length);
+	cr_assert(gpu_free(from));
+	expect_path(tested_path());
+}
+
+static void reset_device(void)
+{
+	OK(DRIVER(cuDevicePrimaryCtxReset_v2)(0));
+}
+
+Test(gpu_lifetime, a_device_may_be_reset_between_transfers_and_before_closing)
+{
+	open_gpu_pair((struct options){0});
+	for (unsigned round = 0; round < 2; round++) {
+		carry(patterned(100, 0), blank(100), 100);
+		carry_long();
+		carry(patterned(GPU_LENGTH, 0), host_blank(GPU_LENGTH), GPU_LENGTH);
+		reset_device();
+		carry(host_blank(8), host_blank(8), 8);
+		cr_assert_null(gpu_choose(0));
+	}
+	cr_assert_geq(bytes_by(tested_path()), 4 * GPU_LENGTH);
+	reset_device();
+	close_all();
+	cr_assert(!LOGGED("failed: CUDA_ERROR_CONTEXT") && !LOGGED("was reset"));
+}
+
 static void send_from_new_memory(int socket)
 {
 	place_payloads(ALL_ON_GPU);

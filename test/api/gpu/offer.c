@@ -4,9 +4,6 @@
 
 SUITE(gpu_offer);
 
-/* The headers of libfabric 1.17 lack it. */
-#define OPT_CUDA_API_PERMITTED (FI_OPT_XPU_TRIGGER + 1)
-
 static bool driver_is_loaded(void)
 {
 	return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD);
@@ -33,16 +30,19 @@ Test(gpu_offer, on_the_double_the_driver_is_loaded_only_for_a_program_that_asks)
 	cr_assert(driver_is_loaded() &&
 		  info->caps & info->tx_attr->caps & info->rx_attr->caps & FI_HMEM);
 	cr_assert_eq(info->domain_attr->mr_mode, FI_MR_HMEM);
-	cr_assert_eq(DOUBLE(objects)(), 0, "asking has taken a context");
 	EXPECT_RESULT(fi_endpoint(a.domain, info, &(struct fid_ep *){0}, NULL), -FI_EINVAL);
 	fi_freeinfo(info);
 }
 
-Test(gpu_offer, on_the_double_a_driver_without_a_device_gives_none)
+Test(gpu_offer, on_the_double_the_driver_is_started_only_by_the_program)
 {
-	setenv("WEFT_DOUBLE_FAILS", "Init", 1);
-	EXPECT_RESULT(ask_for_hmem(&(struct fi_info *){0}), -FI_ENODATA);
-	cr_assert(LOGGED("no FI_HMEM", "finds no device"));
+	open_pair((struct options){.caps = FI_MSG | FI_RMA | FI_HMEM});
+	carry_long();
+	register_memory(&b, blank(GPU_LENGTH), GPU_LENGTH, READ_WRITE);
+	cr_assert_eq(DOUBLE(uses)("Init") + (unsigned long)DOUBLE(objects)(), 0);
+	place_payloads(ALL_ON_GPU);
+	carry_long();
+	expect_path(tested_path());
 }
 
 static int try_to_register(void *bytes, enum fi_hmem_iface iface, uint64_t flags)
@@ -69,12 +69,6 @@ Test(gpu_offer, only_cuda_memory_is_registered_as_a_device_s)
 	cr_assert(LOGGED("FI_HMEM_ROCR", "not supported"));
 }
 
-static int permit_cuda(struct node *node, bool is_permitted)
-{
-	return fi_setopt(&node->ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &is_permitted,
-			 sizeof(is_permitted));
-}
-
 Test(gpu_offer, cuda_may_be_forbidden_only_where_it_is_not_needed)
 {
 	open_node(&a, (struct options){0});
@@ -82,11 +76,6 @@ Test(gpu_offer, cuda_may_be_forbidden_only_where_it_is_not_needed)
 	OK(permit_cuda(&a, false));
 	OK(permit_cuda(&b, true));
 	EXPECT_RESULT(permit_cuda(&b, false), -FI_EOPNOTSUPP);
-}
-
-static int set_p2p(struct node *node, int mode)
-{
-	return fi_setopt(&node->ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, sizeof(mode));
 }
 
 static int p2p_of(struct node *node)

@@ -140,6 +140,90 @@ Test(gpu_paths, on_the_double_each_allocation_is_made_to_finish_its_copies)
 	cr_assert_eq(DOUBLE(uses)("PointerSetAttribute"), 2);
 }
 
+static void send_what_was_just_copied(CUdeviceptr from, size_t length)
+{
+	char *bytes = host_blank(length), *to = host_blank(length);
+
+	for (unsigned seed = 1; seed <= 2; seed++) {
+		fill(bytes, length, seed);
+		OK(fi_recv(b.ep, to, length, NULL, FI_ADDR_UNSPEC, NULL));
+		OK(DRIVER(cuMemcpyHtoD_v2)(from, bytes, length));
+		OK(fi_send(a.ep, (void *)(uintptr_t)from, length, NULL, a.peer, NULL));
+		expect_entry(b.rx);
+		expect_pattern(to, length, seed);
+		expect_entry(a.tx);
+	}
+}
+
+Test(gpu_paths, a_send_has_the_bytes_of_a_synchronous_copy_before_it)
+{
+	open_gpu_pair((struct options){0});
+	enter_context();
+	for (int is_pooled = 0; is_pooled < 2; is_pooled++)
+		for (size_t length = 8; length <= 80000; length *= 10000) {
+			CUdeviceptr from = (uintptr_t)blank(length);
+
+			if (is_pooled) {
+				OK(DRIVER(cuMemAllocAsync)(&from, length, NULL));
+				OK(DRIVER(cuStreamSynchronize)(NULL));
+			}
+			send_what_was_just_copied(from, length);
+		}
+}
+
+static void pass_a_stalled_copy(void *from, void *to)
+{
+	fill(from, GPU_LENGTH, 1);
+	setenv("WEFT_DOUBLE_STALLS", "yes", 1);
+	OK(fi_trecv(b.ep, to, GPU_LENGTH, NULL, FI_ADDR_UNSPEC, 0, 0, to));
+	OK(fi_tsend(a.ep, from, GPU_LENGTH, NULL, a.peer, 0, from));
+	for (unsigned i = 0; i < 20; i++)
+		carry(patterned(100, 0), blank(100), 100);
+	drive_for_ms(20);
+	expect_no_entry(b.rx);
+	unsetenv("WEFT_DOUBLE_STALLS");
+	cr_assert_eq(expect_entry(b.rx).op_context, to);
+	cr_assert_eq(expect_entry(a.tx).op_context, from);
+	expect_pattern(to, GPU_LENGTH, 1);
+}
+
+Test(gpu_paths, on_the_double_other_transfers_go_on_while_a_copy_runs)
+{
+	if (tested_path() == FI_WEFT_DEVICE_NIC)
+		setenv("FI_HMEM_DISABLE_P2P", "yes", 1);
+	open_gpu_pair((struct options){0});
+	pass_a_stalled_copy(blank(GPU_LENGTH), blank(GPU_LENGTH));
+	pass_a_stalled_copy(blank(GPU_LENGTH), host_blank(GPU_LENGTH));
+	pass_a_stalled_copy(host_blank(GPU_LENGTH), blank(GPU_LENGTH));
+	cr_assert_eq(DOUBLE(uses)("EventSynchronize"), 0);
+}
+
+/* The strict device checks which read follows each write. */
+Test(gpu_paths, writes_to_a_gpu_are_confirmed_by_reading_it)
+{
+	place_payloads(ALL_ON_GPU);
+	open_route(RDM_PROVIDER_KEYS, (struct options){0});
+	struct window device = open_window(blank(4 * KIB), 4 * KIB, READ_WRITE),
+		      host = open_window(host_blank(8), 8, READ_WRITE),
+		      write_only = open_window(blank(8), 8, FI_REMOTE_WRITE);
+	char *bytes = host_blank(4 * KIB);
+
+	fill(bytes, 4 * KIB, 1);
+	for (size_t offset = 0; offset < 4 * KIB; offset += 128) {
+		post_rma(bytes + offset, 128, device, offset, FI_WRITE | FI_MORE);
+		post_rma(bytes, 8, offset % 256 ? host : write_only, 0, FI_WRITE);
+	}
+	expect_entries(a.tx, 64);
+	OK(fi_writedata(a.ep, bytes, 8, NULL, 7, a.peer, device.address, device.key, NULL));
+	cr_assert_eq(expect_entry(b.rx).data, 7);
+	expect_entry(a.tx);
+	expect_pattern(device.bytes, 4 * KIB, 1);
+	expect_pattern(write_only.bytes, 8, 1);
+	cr_assert_eq(stats_of(a.ep).direct_operations, tested_path() == FI_WEFT_DEVICE_NIC ? 49
+						       : over_verbs()			   ? 16
+											   : 0);
+}
+
 Test(gpu_paths, on_the_double_a_flush_follows_what_a_nic_writes_where_it_must)
 {
 	place_payloads(ALL_ON_GPU);

@@ -81,6 +81,16 @@ enum {
 
 struct node;
 
+/* The headers of libfabric 1.17 lack these. */
+#define MR_DMABUF (1ULL << 40)
+
+struct mr_dmabuf {
+	int fd;
+	uint64_t offset;
+	size_t length;
+	void *base;
+};
+
 struct options {
 	enum fi_ep_type type; /* RDM by default. */
 	uint64_t caps; /* By default, messages, and tagged ones if the type has them. */

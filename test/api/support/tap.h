@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#define WIRE_VERSION 12
+#define WIRE_VERSION 13
 
 struct hello {
 	uint8_t magic[2], version, reason;

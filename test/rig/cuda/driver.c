@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Starting, devices, contexts, and made-up failures. */
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@
 #define MOST_NESTED 8
 
 #define NAME(name, version, parameters) #name,
-static const char *const calls[] = {WEFT_CUDA_FUNCTIONS(NAME)};
+static const char *const calls[] = {WEFT_CUDA_FUNCTIONS(NAME) PROGRAMS_CUDA_FUNCTIONS(NAME)};
 static unsigned long uses[WEFT_COUNT(calls)];
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -17,8 +18,7 @@ static bool is_started;
 static struct CUctx_st contexts[DOUBLE_DEVICES] = {{.ordinal = 0}, {.ordinal = 1}};
 static _Thread_local CUcontext stack[MOST_NESTED];
 static _Thread_local size_t depth;
-
-long double_objects;
+static _Thread_local const void *latest_caller;
 
 int double_lock(void)
 {
@@ -52,7 +52,11 @@ unsigned long weft_double_uses(const char *call)
 
 long weft_double_objects(void)
 {
-	return double_objects;
+	long sum = 0;
+
+	for (size_t i = 0; i < DOUBLE_DEVICES; i++)
+		sum += contexts[i].holds + contexts[i].objects;
+	return sum;
 }
 
 CUcontext double_context(void)
@@ -60,14 +64,39 @@ CUcontext double_context(void)
 	return depth ? stack[depth - 1] : NULL;
 }
 
-CUresult double_admit(const char *call, bool needs_context)
+CUcontext double_context_of(int ordinal)
 {
+	return &contexts[ordinal];
+}
+
+void double_misuse(const char *what)
+{
+	fprintf(stderr, "CUDA's double: %s\n", what);
+	abort();
+}
+
+bool double_is_called_by_weft(void)
+{
+	Dl_info object;
+
+	return dladdr(latest_caller, &object) && strstr(object.dli_fname, "libweft-fi");
+}
+
+CUresult double_admit(const char *call, bool needs_context, const void *caller)
+{
+	latest_caller = caller;
+	if (getenv("WEFT_DOUBLE_FORBIDS") && double_is_called_by_weft()) {
+		fprintf(stderr, "cu%s\n", call);
+		double_misuse("weft has called the driver while that is forbidden");
+	}
 	++*uses_of(call);
 	if (double_has("WEFT_DOUBLE_FAILS", call))
 		return DOUBLE_NOT_SUPPORTED;
 	if (!is_started && strcmp(call, "Init") != 0)
 		return DOUBLE_NOT_INITIALIZED;
-	return needs_context && !(depth && double_context()->holds) ? DOUBLE_INVALID_CONTEXT : 0;
+	if (needs_context && !(depth && double_context()->holds))
+		return DOUBLE_INVALID_CONTEXT;
+	return needs_context && !double_context()->id ? DOUBLE_CONTEXT_IS_DESTROYED : 0;
 }
 
 static void forget_in_child(void)
@@ -161,13 +190,15 @@ CUresult cuFlushGPUDirectRDMAWrites(CUflushGPUDirectRDMAWritesTarget target,
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device)
 {
+	static uint64_t last_id;
 	DOUBLE_ENTER(DevicePrimaryCtxRetain, false);
 
 	if (!exists(device))
 		return DOUBLE_INVALID_DEVICE;
 	*context = &contexts[device];
 	contexts[device].holds++;
-	double_objects++;
+	if (!contexts[device].id)
+		contexts[device].id = ++last_id;
 	return 0;
 }
 
@@ -178,7 +209,6 @@ CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device)
 	if (!exists(device) || !contexts[device].holds)
 		return DOUBLE_INVALID_CONTEXT;
 	contexts[device].holds--;
-	double_objects--;
 	return 0;
 }
 
@@ -194,8 +224,83 @@ CUresult cuCtxPushCurrent_v2(CUcontext context)
 
 CUresult cuCtxPopCurrent_v2(CUcontext *context)
 {
-	DOUBLE_ENTER(CtxPopCurrent, true);
+	DOUBLE_ENTER(CtxPopCurrent, false);
 
+	if (!depth)
+		return DOUBLE_INVALID_CONTEXT;
 	*context = stack[--depth];
+	return 0;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *context)
+{
+	DOUBLE_ENTER(CtxGetCurrent, false);
+
+	*context = double_context();
+	return 0;
+}
+
+CUresult cuCtxSetCurrent(CUcontext context)
+{
+	DOUBLE_ENTER(CtxSetCurrent, false);
+
+	depth = depth ? depth : 1;
+	stack[depth - 1] = context;
+	depth -= !context;
+	return 0;
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+	DOUBLE_ENTER(CtxGetDevice, true);
+
+	*device = double_context()->ordinal;
+	return 0;
+}
+
+CUresult cuCtxGetId(CUcontext context, unsigned long long *id)
+{
+	DOUBLE_ENTER(CtxGetId, false);
+
+	*id = context->id;
+	return *id ? 0 : DOUBLE_CONTEXT_IS_DESTROYED;
+}
+
+CUresult cuCtxGetFlags(unsigned *flags)
+{
+	DOUBLE_ENTER(CtxGetFlags, true);
+
+	*flags = double_context()->flags;
+	return 0;
+}
+
+CUresult cuCtxSetFlags(unsigned flags)
+{
+	DOUBLE_ENTER(CtxSetFlags, true);
+
+	double_context()->flags = flags;
+	return 0;
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned *flags, int *is_active)
+{
+	DOUBLE_ENTER(DevicePrimaryCtxGetState, false);
+
+	if (!exists(device))
+		return DOUBLE_INVALID_DEVICE;
+	*flags = contexts[device].flags;
+	*is_active = contexts[device].id != 0;
+	return 0;
+}
+
+/* As cudaDeviceReset does. The holds stay. */
+CUresult cuDevicePrimaryCtxReset_v2(CUdevice device)
+{
+	DOUBLE_ENTER(DevicePrimaryCtxReset, false);
+
+	if (!exists(device))
+		return DOUBLE_INVALID_DEVICE;
+	double_free_all(device);
+	contexts[device] = (struct CUctx_st){.ordinal = device, .holds = contexts[device].holds};
 	return 0;
 }

@@ -117,6 +117,26 @@ CUresult cuMemAllocManaged(CUdeviceptr *base, size_t size, unsigned flags)
 						  : DOUBLE_INVALID_VALUE;
 }
 
+/* It stands for memory from cuMemCreate too, which has the same limits. */
+CUresult cuMemAllocAsync(CUdeviceptr *base, size_t size, WEFT_UNUSED CUstream stream)
+{
+	DOUBLE_ENTER(MemAllocAsync, true);
+	CUresult result = allocate(base, size, false);
+
+	if (!result)
+		double_find(*base, 1)->is_pooled = true;
+	return result;
+}
+
+void double_free_all(int ordinal)
+{
+	for (size_t i = count; i--;)
+		if (allocations[i].ordinal == ordinal && allocations[i].is_imported)
+			double_close_import(&allocations[i]);
+		else if (allocations[i].ordinal == ordinal)
+			double_remove(&allocations[i]);
+}
+
 CUresult cuMemFree_v2(CUdeviceptr base)
 {
 	DOUBLE_ENTER(MemFree, true);
@@ -124,6 +144,8 @@ CUresult cuMemFree_v2(CUdeviceptr base)
 
 	if (!allocation || allocation->base != base || allocation->is_imported)
 		return DOUBLE_INVALID_VALUE;
+	if (double_is_open_elsewhere(allocation))
+		double_misuse("memory is freed while a peer has its handle open");
 	if (allocation->is_managed && mmap((void *)(uintptr_t)base, allocation->size, PROT_NONE,
 					   RESERVED | MAP_FIXED, -1, 0) == MAP_FAILED)
 		return DOUBLE_OUT_OF_MEMORY;
@@ -136,6 +158,11 @@ static bool answer(const struct allocation *allocation, int attribute, void *val
 	switch (attribute) {
 	case WEFT_CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
 		*(unsigned *)value = allocation->size ? WEFT_CU_MEMORYTYPE_DEVICE : 0;
+		return true;
+	case WEFT_CU_POINTER_ATTRIBUTE_CONTEXT:
+		*(CUcontext *)value = allocation->size && !allocation->is_pooled
+					      ? double_context_of(allocation->ordinal)
+					      : NULL;
 		return true;
 	case WEFT_CU_POINTER_ATTRIBUTE_IS_MANAGED:
 		*(unsigned *)value = allocation->is_managed;
@@ -174,6 +201,26 @@ CUresult cuPointerGetAttributes(unsigned length, CUpointer_attribute *attributes
 	return 0;
 }
 
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+	DOUBLE_ENTER(PointerGetAttribute, false);
+	const struct allocation *allocation = double_find(address, 1);
+
+	return allocation && answer(allocation, (int)attribute, value) ? 0 : DOUBLE_INVALID_VALUE;
+}
+
+CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr address)
+{
+	DOUBLE_ENTER(MemGetAddressRange, true);
+	const struct allocation *allocation = double_find(address, 1);
+
+	if (!allocation)
+		return DOUBLE_INVALID_VALUE;
+	*base = allocation->base;
+	*size = allocation->size;
+	return 0;
+}
+
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 			       CUdeviceptr address)
 {
@@ -182,6 +229,8 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 
 	if (!allocation || (int)attribute != WEFT_CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
 		return DOUBLE_INVALID_VALUE;
+	if (allocation->is_pooled)
+		return DOUBLE_NOT_SUPPORTED;
 	allocation->syncs = *(const unsigned *)value;
 	return 0;
 }

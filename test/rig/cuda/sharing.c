@@ -42,7 +42,7 @@ CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr base)
 	DOUBLE_ENTER(IpcGetMemHandle, true);
 	const struct allocation *allocation = shareable(base);
 
-	if (!allocation || allocation->base != base)
+	if (!allocation || allocation->base != base || allocation->is_pooled)
 		return DOUBLE_INVALID_VALUE;
 	memset(handle, 0, sizeof(*handle));
 	memcpy(handle,
@@ -67,13 +67,32 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *base, CUipcMemHandle given, unsigned
 		return DOUBLE_INVALID_HANDLE;
 	char *bytes = mmap(NULL, handle.size, PROT_READ | PROT_WRITE, MAP_SHARED, fd,
 			   (off_t)handle.offset);
-	close(fd);
-	if (bytes == MAP_FAILED)
+	if (bytes == MAP_FAILED ||
+	    fcntl(fd, F_OFD_SETLK,
+		  &(struct flock){
+			  .l_type = F_RDLCK, .l_start = (off_t)handle.offset, .l_len = 1})) {
+		close(fd);
 		return DOUBLE_INVALID_HANDLE;
-	double_objects++;
+	}
+	double_context()->objects++;
 	return double_place(
-		(struct allocation){.size = handle.size, .bytes = bytes, .is_imported = true},
+		(struct allocation){
+			.size = handle.size, .bytes = bytes, .lock = fd, .is_imported = true},
 		base);
+}
+
+bool double_is_open_elsewhere(const struct allocation *allocation)
+{
+	struct flock lock = {.l_type = F_WRLCK, .l_start = (off_t)allocation->offset, .l_len = 1};
+
+	return !fcntl(double_memory_fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+}
+
+void double_close_import(struct allocation *allocation)
+{
+	munmap(allocation->bytes, allocation->size);
+	close(allocation->lock);
+	double_remove(allocation);
 }
 
 CUresult cuIpcCloseMemHandle(CUdeviceptr base)
@@ -82,10 +101,9 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr base)
 	struct allocation *allocation = double_find(base, 1);
 
 	if (!allocation || !allocation->is_imported || allocation->base != base)
-		return DOUBLE_INVALID_VALUE;
-	munmap(allocation->bytes, allocation->size);
-	double_remove(allocation);
-	double_objects--;
+		double_misuse("a handle is closed that is not open");
+	double_close_import(allocation);
+	double_context()->objects--;
 	return 0;
 }
 

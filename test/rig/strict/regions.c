@@ -23,7 +23,7 @@ static bool reaches_gpu_by(const char *way)
 }
 
 static struct ibv_mr *pin(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
-			  unsigned access)
+			  unsigned access, bool is_on_gpu)
 {
 	struct ibv_mr *mr =
 		STRICT_REAL(ibv_reg_mr_iova2, pd, address, length,
@@ -33,6 +33,7 @@ static struct ibv_mr *pin(struct ibv_pd *pd, void *address, size_t length, uint6
 		struct strict_mr *record = strict_track(STRICT_MR, mr->lkey, sizeof(*record));
 
 		record->access = access;
+		record->is_on_gpu = is_on_gpu;
 		mr->rkey = strict_key_show(mr->rkey, access);
 		relaxed_regions += !!(access & IBV_ACCESS_RELAXED_ORDERING);
 	}
@@ -47,7 +48,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 
 	return strict_fails("ibv_reg_mr")
 		       ? NULL
-		       : pin(pd, physical ? physical : address, length, iova, access);
+		       : pin(pd, physical ? physical : address, length, iova, access, physical);
 }
 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
@@ -69,7 +70,7 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t leng
 			   lseek(fd, 0, SEEK_CUR));
 	if (pages == MAP_FAILED)
 		return NULL;
-	struct ibv_mr *mr = pin(pd, pages + offset, length, iova, (unsigned)access);
+	struct ibv_mr *mr = pin(pd, pages + offset, length, iova, (unsigned)access, true);
 	munmap(pages, offset + length);
 	return mr;
 }

@@ -140,6 +140,27 @@ static void check_iwarp(const struct strict_qp *qp, const struct ibv_send_wr *wr
 		       "a send is posted before the receive that it needs");
 }
 
+/* Only the regions of this process are known. */
+static void check_gpu_writes(struct strict_qp *qp, const struct ibv_send_wr *wr)
+{
+	const struct strict_mr *mr =
+		takes_receive(wr) ? NULL
+				  : strict_find(STRICT_MR, strict_key_resolve(wr->wr.rdma.rkey));
+	bool is_to_gpu = mr && mr->is_on_gpu;
+
+	STRICT_REQUIRE(!qp->has_written_gpu || is_to_gpu || writes(wr),
+		       "only a read of the GPU shows that it has landed",
+		       "a write to a GPU is followed by a request for host memory");
+	if (is_to_gpu)
+		qp->has_written_gpu = writes(wr);
+}
+
+/* Whoever reads back the last byte that it has just written does not want its value. */
+static bool confirms_write(const struct strict_qp *qp, const struct strict_request *read)
+{
+	return read->length == 1 && read->remote_address + 1 == qp->end_of_write;
+}
+
 static void note_posted(struct strict_qp *qp, const struct ibv_send_wr *wr,
 			struct strict_request *request)
 {
@@ -148,8 +169,9 @@ static void note_posted(struct strict_qp *qp, const struct ibv_send_wr *wr,
 	qp->messages += takes_receive(wr);
 	if (wr->send_flags & IBV_SEND_FENCE)
 		qp->last_fence = request->position;
-	if (reads(wr))
+	if (reads(wr) && !confirms_write(qp, request))
 		weft_list_append(&qp->reads, &request->read_node);
+	qp->end_of_write = writes(wr) ? request->remote_address + request->length : 0;
 }
 
 static bool is_lacking(const struct ibv_send_wr *wr)
@@ -170,6 +192,7 @@ static int post_one(struct strict_qp *qp, struct ibv_send_wr copy)
 	strict_check_plain_post(qp, &copy);
 	check_limits(qp, &copy, request->length);
 	check_order(qp, &copy, request);
+	check_gpu_writes(qp, &copy);
 	if (reads(&copy))
 		check_read(qp, &copy);
 	if (strict_profile()->iwarp)

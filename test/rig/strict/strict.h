@@ -56,6 +56,7 @@ struct strict_id {
 struct strict_mr {
 	struct strict_object object;
 	unsigned access;
+	bool is_on_gpu;
 };
 
 struct strict_cq {
@@ -104,12 +105,14 @@ struct strict_qp {
 	struct weft_list reads; /* Those of them that are reads or atomics. */
 	uint64_t posted, completed, reaped;
 	uint64_t last_fence; /* The position of the latest fenced request. */
+	uint64_t end_of_write; /* At the peer, if the latest request was a write. */
 	uint64_t messages; /* Sends that take a receive at the peer. */
 
 	uint32_t peer_number;
 	union ibv_gid peer_gid;
 	uint8_t read_depth;
 	int pkey_index; /* Negative if librdmacm has chosen it. */
+	bool has_written_gpu; /* Since its last read of one. */
 	bool leads_nowhere;
 	bool must_hear_first;
 	uint64_t late_until_ms;

@@ -71,6 +71,19 @@ static int open_device(struct weft_verbs_md *md)
 	return status;
 }
 
+bool weft_verbs_takes_dmabuf(const struct weft_port *port)
+{
+	struct weft_verbs_md md = {.port = *port};
+	struct ibv_pd *pd = !*port->device || open_device(&md) ? NULL : ibv_alloc_pd(md.context);
+	bool takes = pd && weft_verbs_pd_takes_dmabuf(pd);
+
+	if (pd)
+		ibv_dealloc_pd(pd);
+	if (md.context)
+		close_context(md.context);
+	return takes;
+}
+
 static int read_limits(struct weft_verbs_md *md, const struct weft_settings *settings)
 {
 	struct ibv_port_attr port;
@@ -102,6 +115,7 @@ void weft_verbs_close_md(struct weft_backend *backend)
 {
 	struct weft_verbs_md *md = WEFT_CONTAINER(backend, struct weft_verbs_md, backend);
 
+	weft_verbs_close_loopback(md);
 	if (md->ud_cm)
 		weft_ud_cm_close(md->ud_cm);
 	if (md->echo)
@@ -222,12 +236,14 @@ int weft_verbs_open_md(const struct weft_port *port, const struct weft_settings 
 
 	if (!md)
 		return -FI_ENOMEM;
-	*md = (struct weft_verbs_md){
-		.backend = {.attach = weft_verbs_attach, .detach = weft_verbs_detach},
-		.port = *port,
-		.timeout_ms = settings->timeout_ms,
-		.reconnects = settings->reconnect,
-		.relaxed_ordering = settings->verbs_relaxed_ordering};
+	*md = (struct weft_verbs_md){.backend = {.attach = weft_verbs_attach,
+						 .detach = weft_verbs_detach,
+						 .ways_to_devices = weft_verbs_ways_to_devices,
+						 .copy = weft_verbs_copy},
+				     .port = *port,
+				     .timeout_ms = settings->timeout_ms,
+				     .reconnects = settings->reconnect,
+				     .relaxed_ordering = settings->verbs_relaxed_ordering};
 	pthread_mutex_init(&md->event_mutex, NULL);
 	weft_list_init(&md->ifaces);
 	int status = prepare_for_fork(md, memory);
