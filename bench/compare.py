@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from statistics import median
 
+from .mpi import Mpi, run_in_turns
 from .probes import Figures, Probe, ProbeError
 from .rows import Row
 
@@ -35,6 +36,13 @@ class Comparison:
     size: int | None = None
 
 
+def run_round(probes: list[Probe], seconds: float) -> list[Figures]:
+    jobs = [probe for probe in probes if isinstance(probe, Mpi)]
+    if len(jobs) == len(probes):
+        return run_in_turns(jobs, seconds)
+    return [probe.run(seconds) for probe in probes]
+
+
 def sample(row: Row, rounds: int, seconds: float, tell: Callable[[str], None]) -> Measurement:
     rounds = min(rounds, row.most_rounds or rounds)
     samples: Samples = [[] for _ in row.probes]
@@ -42,8 +50,9 @@ def sample(row: Row, rounds: int, seconds: float, tell: Callable[[str], None]) -
     try:
         for number in range(rounds):
             tell(f"{row.name}: round {number + 1} of {rounds}")
-            for probe, figures in turns:
-                figures.append(probe.run(seconds))
+            results = run_round([probe for probe, _ in turns], seconds)
+            for (_, figures), result in zip(turns, results):
+                figures.append(result)
             # Nobody always goes first.
             turns.reverse()
     except ProbeError as error:

@@ -1,9 +1,13 @@
 """Two ranks of an MPI on one host. Each way leaves it no other, so it cannot fall back."""
 
 import json
+import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from .probes import (LOOPBACK_ONLY, WEFT_BENCH, Figures, ProbeError, Provider, compiled, conda,
                      execute)
@@ -53,12 +57,16 @@ def options_for(mpi: str, label: str, transport: str) -> str:
     return (TCP_WAYS if transport == "tcp" and mpi == "openmpi" else WAYS[mpi])[label]
 
 
+def built(mpi: str, source: str) -> Path:
+    prefix = conda(mpi)
+    return compiled(source, f"{mpi}-{source[:-2]}", f"-I{prefix}/include", f"-L{prefix}/lib",
+                    f"-Wl,-rpath,{prefix}/lib", "-lmpi")
+
+
 def launch(mpi: str, options: str, source: str, arguments: Sequence[object],
            variables: Mapping[str, str], selects_weft: bool) -> tuple[Figures, str]:
     """Returns the figures, and the standard error."""
-    prefix = conda(mpi)
-    program = compiled(source, f"{mpi}-{source[:-2]}", f"-I{prefix}/include", f"-L{prefix}/lib",
-                       f"-Wl,-rpath,{prefix}/lib", "-lmpi")
+    prefix, program = conda(mpi), built(mpi, source)
     launcher, *words = f"{LAUNCHERS[mpi]} {options}".split()
     selection = ["sh", "-c", 'eval "$("$0" --env)" && exec "$@"', WEFT_BENCH.parent / "weft_info"]
     output, errors = execute([*LOOPBACK_ONLY, *(selection if selects_weft else ()),
@@ -101,12 +109,38 @@ class Mpi:
     transport: str = "shm"
 
     def run(self, seconds: float) -> Figures:
+        return run_in_turns([self], seconds)[0]
+
+    def run_between(self, pipes: str, next_pipes: str, seconds: float) -> Figures:
         figures, errors = launch(
             self.mpi, options_for(self.mpi, self.label, self.transport), "mpi_bench.c",
-            [self.test, ",".join(map(str, self.sizes)), seconds * self.share],
+            [self.test, ",".join(map(str, self.sizes)), seconds * self.share, pipes, next_pipes],
             variables_for(self.label, self.transport), self.label == SELECTED)
         check_carrier(self.mpi, self.label, self.transport, errors)
         return figures
+
+
+def open_pipe(path: str) -> int:
+    os.mkfifo(path)
+    return os.open(path, os.O_RDWR)
+
+
+def run_in_turns(jobs: Sequence[Mpi], seconds: float) -> list[Figures]:
+    """Runs the jobs side by side. They take turns on the cores, as mpi_bench.c describes."""
+    for job in jobs:
+        built(job.mpi, "mpi_bench.c")
+        options_for(job.mpi, job.label, job.transport)
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(len(jobs)) as pool:
+        names = [f"{folder}/{number}" for number in range(len(jobs))]
+        pipes = [open_pipe(f"{name}.{rank}") for name in names for rank in (0, 1)]
+        try:
+            for first in pipes[:2]:
+                os.write(first, b"!")
+            return list(pool.map(Mpi.run_between, jobs, names, names[1:] + names[:1],
+                                 [seconds] * len(jobs)))
+        finally:
+            for pipe in pipes:
+                os.close(pipe)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,14 @@
  * fresh: its sender writes each cache line first, and its receiver reads each afterwards. The
  * target of a one-sided call does neither, except in "put-and-read".
  */
+#include <fcntl.h>
+#include <limits.h>
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "floor.h"
 
@@ -27,6 +30,7 @@ enum {
 static int rank, size, words;
 static uint64_t *outgoing, *incoming;
 static uint64_t stamp; /* The number of the step, which is the first word of each line. */
+static int turns[2]; /* The pipes for our own turn, and for the next job's. */
 static MPI_Win window, mailbox_window;
 static struct floor_mailbox *mailbox; /* With floor.c. */
 
@@ -264,18 +268,55 @@ static double run_batch(const struct test *test, long steps)
 	return elapsed;
 }
 
+/*
+ * The jobs that are compared are alive together, and each rank hands its core to that of the next
+ * job through a pipe. Milliseconds apart, and with no core ever idle, they meet the same machine.
+ */
+static void open_turns(const char *own, const char *next)
+{
+	const char *paths[] = {own, next};
+
+	for (int i = 0; i < 2; i++) {
+		char path[PATH_MAX];
+
+		snprintf(path, sizeof(path), "%s.%d", paths[i], rank);
+		turns[i] = open(path, O_RDWR | O_CLOEXEC);
+		if (turns[i] < 0)
+			fail("cannot open a pipe");
+	}
+}
+
+static void await_turn(void)
+{
+	if (read(turns[0], &(char){0}, 1) != 1)
+		fail("cannot take a turn");
+}
+
+static void pass_turn(void)
+{
+	if (write(turns[1], "", 1) != 1)
+		fail("cannot pass a turn");
+}
+
 static double seconds_per_step(const struct test *test, double duration)
 {
 	double batch_time = duration / BATCHES, timed = 0;
-	long steps = 1, timed_steps = 0;
+	long steps = 1;
 
+	await_turn();
 	/* The first batch connects the ranks, so its time says nothing. */
 	run_batch(test, steps);
 	while (run_batch(test, steps) < batch_time / 2)
 		steps *= 2;
-	for (; timed < duration; timed_steps += steps)
+	pass_turn();
+	for (int i = 0; i < BATCHES; i++) {
+		await_turn();
+		/* Another job has had the caches. */
+		run_batch(test, steps / 4 + 1);
 		timed += run_batch(test, steps);
-	return timed / (double)timed_steps;
+		pass_turn();
+	}
+	return timed / (double)(BATCHES * steps);
 }
 
 static void measure_sizes(const struct test *test, char *sizes, double duration)
@@ -335,8 +376,8 @@ int main(int argc, char **argv)
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 	MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-	if (argc != 4 || ranks != 2 || !(strtod(argv[3], NULL) > 0))
-		fail("usage: mpirun -n 2 mpi-bench TEST BYTES[,BYTES...] SECONDS");
+	if (argc != 6 || ranks != 2 || !(strtod(argv[3], NULL) > 0))
+		fail("usage: mpirun -n 2 mpi-bench TEST BYTES[,BYTES...] SECONDS PIPES NEXT_PIPES");
 	const struct test *test = find_test(argv[1]);
 	outgoing = new_buffer();
 	incoming = new_buffer();
@@ -346,7 +387,14 @@ int main(int argc, char **argv)
 	}
 	if (floor_switch)
 		open_mailbox();
+	open_turns(argv[4], argv[5]);
+	/* No job starts to measure while another still starts. */
+	await_turn();
+	pass_turn();
 	measure_sizes(test, argv[2], strtod(argv[3], NULL));
+	/* No job starts to end while another still measures. */
+	await_turn();
+	pass_turn();
 	if (test->is_one_sided) {
 		MPI_Win_unlock_all(window);
 		MPI_Win_free(&window);
