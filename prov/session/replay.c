@@ -54,13 +54,23 @@ static void settle(struct weft_session *session, struct record *record, struct w
 		weft_complete(completion, status);
 }
 
+/*
+ * A NIC that does not name the request which it refuses may have broken the lane for this very one,
+ * and would do so again. Its owner does it through the peer's processor instead.
+ */
+static bool may_be_refused_again(const struct weft_session *session, const struct weft_wr *wr)
+{
+	return wr->type != WEFT_WR_SEND && !session->iface->caps.survives_refusal;
+}
+
 /* The rest of work that has failed is left out: the notice of a write must not follow alone. */
 static enum weft_progress repeat(struct weft_session *session, struct weft_pending *pending)
 {
 	struct record *record = WEFT_CONTAINER(pending, struct record, pending);
 	const struct weft_wr *wr = &record->wr;
 	struct weft_lane *lane = session->link.lane;
-	int status = wr->completion && wr->completion->status.error
+	bool has_failed = wr->completion && wr->completion->status.error;
+	int status = has_failed || may_be_refused_again(session, wr)
 			     ? -FI_ECANCELED
 			     : weft_lane_ops(lane)->salvage->repeat(lane, wr);
 

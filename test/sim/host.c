@@ -22,7 +22,7 @@ struct registration {
 };
 
 struct host *current_host;
-bool hosts_have_sockets;
+bool hosts_have_sockets, nics_hide_refusals;
 
 static struct host *hosts[MOST_HOSTS];
 static int cuts[MOST_HOSTS][MOST_HOSTS][SOCKET_PATH + 1];
@@ -218,7 +218,7 @@ int weft_verbs_open(struct weft_backend *backend, WEFT_UNUSED struct weft_poller
 						    .has_get = true,
 						    .wakes = true,
 						    .salvages = true,
-						    .survives_refusal = true,
+						    .survives_refusal = !nics_hide_refusals,
 						    .max_transfer = 64 * WEFT_KIB,
 						    .affordable_lanes = LANES_BY_DEFAULT,
 						    .width = md->width,

@@ -44,6 +44,7 @@ static void make_plan(void)
 	plan.has_stops = one_in(3);
 	plan.has_queue_errors = one_in(8);
 	plan.has_async_progress = !one_in(5);
+	nics_hide_refusals = one_in(5);
 	if (hosts_have_sockets)
 		plan.fitting = one_in(2)   ? ALL_HAVE_RDMA
 			       : one_in(3) ? SOME_HAVE_RDMA

@@ -91,7 +91,7 @@ struct queue_pair {
 
 /* host.c. New domains are opened on the current host. */
 extern struct host *current_host;
-extern bool hosts_have_sockets;
+extern bool hosts_have_sockets, nics_hide_refusals;
 
 struct host *host_start(unsigned number, unsigned rail_count, void (*wake)(struct host *host));
 

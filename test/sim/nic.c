@@ -518,7 +518,7 @@ static bool stop(struct weft_lane *lane)
 /* The requester knows of a refusal only if that is what has stopped it. */
 static enum weft_wr_outcome outcome_of(const struct queue_pair *qp, const struct request *request)
 {
-	if (!qp->refused || qp->unacked != qp->refused)
+	if (nics_hide_refusals || !qp->refused || qp->unacked != qp->refused)
 		return WEFT_WR_IN_DOUBT;
 	if (request == qp->refused)
 		return WEFT_WR_REFUSED;

@@ -252,6 +252,26 @@ Test(direct, a_closed_key_is_never_honoured_and_costs_no_other_operation)
 	expect_connections(a.ep, 1);
 }
 
+/* The read has more pieces than a send queue holds, so some are posted after the close. */
+Test(direct, a_region_that_closes_amid_a_read_fails_only_that)
+{
+	as_if_stopped();
+	setenv("FI_WEFT_VERBS_MAX_TRANSFER", "4K", 1);
+	open_direct((struct options){0});
+	struct window window = open_window(patterned(4 * MIB, 1), 4 * MIB, READ_WRITE);
+	char *in = blank(4 * MIB);
+
+	post_rma(in, 4 * MIB, window, 0, FI_READ);
+	AWAIT(!memcmp(in, window.bytes, 64));
+	close_window(window);
+	OK(fi_tinject(a.ep, NULL, 0, a.peer, 5));
+	expect_error(a.tx, FI_EACCES);
+	OK(fi_trecv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, 5, 0, NULL));
+	EXPECT_RESULT(expect_entry(b.rx).tag, 5);
+	expect_round_trip(open_blank(8), 8, 2);
+	expect_connections(a.ep, 1);
+}
+
 Test(direct, a_region_that_gains_a_counter_counts_every_write_from_then_on)
 {
 	struct fid_cntr *counter;
