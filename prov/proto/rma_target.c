@@ -316,6 +316,7 @@ static void offer_memory(const struct incoming *in, struct weft_rma_target *targ
 	weft_bulk_push(send);
 	header.length = (uint16_t)weft_bulk_describe(send, &description);
 	weft_session_control(in->session, &header, &description);
+	weft_session_await_peer(in->session);
 }
 
 static bool on_long_read(const struct incoming *in)

@@ -92,8 +92,10 @@ Test(closing, a_region_does_not_linger_for_an_initiator_that_computes)
 		char *local = blank(MIB);
 		int error = close_under(local, MIB, FI_READ);
 
+		/* The target knows nothing of a read by the NICs, and so does not wait for it. */
 		if (error)
-			EXPECT_RESULT(error, FI_EACCES);
+			cr_assert(error == FI_EACCES && route_bypasses_target(), "it gave %d",
+				  error);
 		else
 			expect_pattern(local, MIB, 1);
 	}
