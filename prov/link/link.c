@@ -98,6 +98,8 @@ enum weft_answer weft_link_answer(const struct weft_lane_event *event, struct we
 		return is_understood ? WEFT_ANSWER_ACCEPTED : WEFT_ANSWER_FOREIGN;
 	if (is_understood && reply->reason != WEFT_REJECT_NONE)
 		return WEFT_ANSWER_REJECTED;
+	if (!is_understood && event->gives_reason)
+		return WEFT_ANSWER_FOREIGN;
 	return event->nobody_listens ? WEFT_ANSWER_NO_LISTENER : WEFT_ANSWER_NONE;
 }
 

@@ -55,7 +55,7 @@ int weft_link_open_ud(struct weft_link *link, struct weft_ifaces *ifaces, void *
 enum weft_answer {
 	WEFT_ANSWER_ACCEPTED,
 	WEFT_ANSWER_REJECTED, /* The hello has the reason, or another version. */
-	WEFT_ANSWER_FOREIGN, /* Something that is not weft has accepted. */
+	WEFT_ANSWER_FOREIGN, /* Something that is not weft has answered. */
 	WEFT_ANSWER_NO_LISTENER,
 	WEFT_ANSWER_NONE, /* The event has the error. */
 };

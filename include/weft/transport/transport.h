@@ -169,6 +169,7 @@ struct weft_lane_event {
 	int error; /* Positive. FI_ESHUTDOWN if the peer is known to have left on purpose. */
 	bool nobody_listens; /* The peer's host has said so. */
 	bool may_lack_listener; /* It has refused, in a way that it also would for other reasons. */
+	bool gives_reason; /* A program has refused, and the private data is that program's. */
 	struct weft_private_data private_data;
 };
 

@@ -295,9 +295,10 @@ static void classify_failure(struct weft_verbs_lane *lane, const struct rdma_cm_
 		return;
 	event->nobody_listens =
 		cm_event->status == REJECTED_FOR_NO_LISTENER && !weft_paths_doubt(lane);
-	event->may_lack_listener =
-		cm_event->status == -ECONNRESET &&
-		memcmp(event->private_data.bytes, not_now.bytes, not_now.length) != 0;
+	bool is_for_now = !memcmp(event->private_data.bytes, not_now.bytes, not_now.length);
+	event->may_lack_listener = cm_event->status == -ECONNRESET && !is_for_now;
+	event->gives_reason =
+		event->private_data.length && *event->private_data.bytes && !is_for_now;
 }
 
 static bool on_lane_event(struct weft_verbs_lane *lane, struct rdma_cm_event *cm_event,
