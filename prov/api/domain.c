@@ -122,6 +122,7 @@ static int start(struct weft_domain *domain, const struct fi_info *info, const v
 	domain->automatic = wanted->control_progress == FI_PROGRESS_AUTO ||
 			    wanted->data_progress == FI_PROGRESS_AUTO;
 	status = weft_domain_start(domain, weft_attributes_mr_bits(wanted->mr_mode));
+	domain->keys.expects_counters = info->caps & FI_RMA_EVENT;
 	domain->keys.auth_key = own_key.id;
 	return status;
 }

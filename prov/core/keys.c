@@ -11,6 +11,9 @@
 /* Keys that collide must not make the table much larger than their number warrants. */
 #define MOST_ENTRIES_PER_KEY 16
 
+/* A counter ends direct access, but the pages that pinning has filled stay. */
+#define LONGEST_BEFORE_COUNTER (16 * WEFT_MIB)
+
 static uint64_t hash_of(WEFT_UNUSED const struct weft_hash *table, const struct weft_list *node)
 {
 	return weft_hash_mix(WEFT_CONTAINER(node, struct weft_mr, node)->fid.key);
@@ -49,9 +52,17 @@ static unsigned nic_access(uint64_t access, unsigned for_writes)
 	       (access & FI_REMOTE_WRITE ? for_writes : 0);
 }
 
+/* Such as OpenSHMEM's heap, most of which a program never touches. */
+static bool is_best_left_sparse(const struct weft_keys *keys, const struct weft_mr *mr)
+{
+	return keys->expects_counters && !weft_mr_is_allocated(keys, mr) &&
+	       mr->buffer.iov_len > LONGEST_BEFORE_COUNTER;
+}
+
 static bool may_be_exposed(const struct weft_keys *keys, const struct weft_mr *mr)
 {
-	return mr->entry && mr->buffer.iov_len && mr->auth_key == keys->auth_key;
+	return mr->entry && mr->buffer.iov_len && mr->auth_key == keys->auth_key &&
+	       !is_best_left_sparse(keys, mr);
 }
 
 bool weft_mr_needs_processor(const struct weft_keys *keys, const struct weft_mr *mr)

@@ -36,6 +36,7 @@ struct weft_mr {
 struct weft_keys {
 	int mr_mode; /* FI_MR_PROV_KEY, FI_MR_VIRT_ADDR and FI_MR_ALLOCATED, in any mix. */
 	uint64_t auth_key; /* The digest of the domain's own, or 0. Exposed regions have it. */
+	bool expects_counters; /* The domain has FI_RMA_EVENT. */
 	struct weft_memory *memory;
 	struct weft_hash by_key;
 	struct weft_pool slots;

@@ -55,6 +55,20 @@ static void serve_until_told(int socket)
 	OK(fi_close(&window.mr->fid));
 }
 
+Test(callers_keys, leave_a_heap_sparse_that_is_about_to_get_a_counter)
+{
+	char *heap = map_pages(NULL, 64 * MIB);
+	unsigned char is_resident;
+
+	open_pair((struct options){.caps = COUNTING_CAPS});
+	target = &b;
+	struct window window = offer(heap, 64 * MIB, READ_WRITE, 1);
+	expect_round_trip(window, 8, 1);
+	OK(mincore(heap + 32 * MIB, 1, &is_resident));
+	cr_assert_not(is_resident & 1);
+	OK(fi_close(&window.mr->fid));
+}
+
 Test(callers_keys, reach_a_target_that_is_stopped)
 {
 	struct remote remote = {.child = start_child(serve_until_told)};
