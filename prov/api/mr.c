@@ -268,6 +268,9 @@ static int mr_regv(struct fid *domain, const struct iovec *iov, size_t count, ui
 				  .requested_key = requested_key,
 				  .context = context};
 
+	if (flags & MR_DMABUF)
+		return weft_refuse(FI_EBADFLAGS, FI_LOG_MR,
+				   "FI_MR_DMABUF is only for fi_mr_regattr");
 	return mr_regattr(domain, &attr, flags, mr);
 }
 

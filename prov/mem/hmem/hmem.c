@@ -85,8 +85,9 @@ int weft_hmem_locate(struct weft_hmem *hmem, const void *address,
 		     struct weft_allocation *allocation)
 {
 	*allocation = (struct weft_allocation){0};
-	int status = hmem->ops ? hmem->ops->locate(address, allocation) : 0;
-
+	if (!hmem->ops)
+		return 0;
+	int status = hmem->ops->locate(address, allocation);
 	if (status || allocation->gpu == WEFT_HOST)
 		return status;
 	struct weft_gpu *gpu = weft_hmem_gpu(hmem, allocation->gpu);

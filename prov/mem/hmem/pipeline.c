@@ -119,13 +119,18 @@ static int retire_oldest(struct weft_pipeline *pipeline, bool blocks)
 	return status;
 }
 
+static bool has_two_stages(const struct weft_pipeline *pipeline)
+{
+	return oldest(pipeline) && oldest(pipeline) != newest(pipeline);
+}
+
 static int read_ahead(struct weft_pipeline *pipeline)
 {
 	struct stage *stage;
 	int status = 0;
 
-	while (!status && pipeline->staged < pipeline->length &&
-	       pipeline->stages.next == pipeline->stages.prev && (stage = add_stage(pipeline)))
+	while (!status && pipeline->staged < pipeline->length && !has_two_stages(pipeline) &&
+	       (stage = add_stage(pipeline)))
 		status = weft_dma_start_read(hmem_of(pipeline), &stage->dma, pipeline->buffer,
 					     stage->start, stage->bytes, stage->end - stage->start);
 	return status;

@@ -358,6 +358,8 @@ Test(adapter, a_dmabuf_needs_no_vendor_s_library)
 	char in[6];
 
 	EXPECT_RESULT(pwrite(dmabuf.fd, "hello", 6, 0), 6);
+	EXPECT_RESULT(fi_mr_reg(a.domain, in, 6, FI_SEND, 0, 0, MR_DMABUF, a.regions, NULL),
+		      -FI_EBADFLAGS);
 	OK(fi_mr_regattr(a.domain, &attr, MR_DMABUF, a.regions));
 	OK(fi_recv(b.ep, in, 6, NULL, FI_ADDR_UNSPEC, NULL));
 	POST(fi_send(a.ep, NULL, 6, fi_mr_desc(*a.regions), a.peer, NULL));
