@@ -89,6 +89,7 @@ def build_for_guests() -> None:
     """Done before the guest boots, where the compiler would be slow."""
     compiled("count_verbs.c", "count-verbs.so", "-shared", "-fPIC")
     compiled("keep_mapped.c", "keep-mapped.so", "-shared", "-fPIC")
+    compiled("still_clock.c", "still-clock.so", "-shared", "-fPIC")
     compiled("raw_write.c", "raw-write", "-pthread", "-libverbs")
     ucx = conda("openmpi")
     compiled("ucx_step.c", "ucx-step", f"-I{ucx}/include", f"-L{ucx}/lib", f"-Wl,-rpath,{ucx}/lib",
@@ -151,11 +152,17 @@ class Bench:
                                    flow_limit() if self.limits_flows else ())[0]
 
 
-def callgrind(profile: str) -> list[str]:
-    """The test pauses between polls, so weft's agent would do some of the work, uncounted."""
-    return ["env", f"LD_PRELOAD={OUTPUT / 'keep-mapped.so'}", "FI_LOG_LEVEL=warn",
-            "FI_WEFT_ASYNC_PROGRESS=no", str(conda("valgrind") / "bin/valgrind"),
-            "--tool=callgrind", "--toggle-collect=counted_*", f"--callgrind-out-file={profile}"]
+def callgrind(profile: str, stops_clock: bool = False) -> list[str]:
+    """The test pauses between polls, so weft's agent would do some of the work, uncounted.
+
+    Asynchronous progress is therefore off, or else the clock stops, so that nobody is woken.
+    """
+    preload = f"LD_PRELOAD={OUTPUT / 'keep-mapped.so'}"
+    settings = ([f"{preload}:{OUTPUT / 'still-clock.so'}"] if stops_clock
+                else [preload, "FI_WEFT_ASYNC_PROGRESS=no"])
+    return ["env", *settings, "FI_LOG_LEVEL=warn", str(conda("valgrind") / "bin/valgrind"),
+            "--tool=callgrind", "--toggle-collect=counted_*", "--zero-before=start_counting*",
+            f"--callgrind-out-file={profile}"]
 
 
 def with_instructions(figures: dict[str, float], profile: str) -> Figures:
@@ -171,6 +178,7 @@ class Instructions:
 
     provider: Provider
     test: str = "step"
+    stops_clock: bool = False
 
     @property
     def label(self) -> str:
@@ -178,7 +186,8 @@ class Instructions:
 
     def run(self, seconds: float) -> Figures:
         with tempfile.NamedTemporaryFile("r") as profile:
-            (figures,), errors = self.provider.bench(self.test.split(), callgrind(profile.name))
+            (figures,), errors = self.provider.bench(
+                self.test.split(), callgrind(profile.name, self.stops_clock))
             if "no registration cache" in errors:
                 raise ProbeError(f"{self.label} ran without its registration cache:\n{errors}")
             return with_instructions(figures, profile.read())

@@ -231,9 +231,11 @@ def rma_rows() -> Iterator[Row]:
               Instructions(WEFT_VERBS, "step-read"), (Instructions(RXM, "step-read"),),
               most_rounds=1)
     for size in "4K", "64K":
-        step = f"step-rpc -s {size}"
+        # weft's way with a region for each request needs asynchronous progress.
+        weft, rxm = (Instructions(provider, f"step-rpc -s {size} --count 64", stops_clock=True)
+                     for provider in (WEFT_VERBS, RXM))
         yield Row(f"guest-rpc-instructions-{size.lower()}", "guest", "instructions", at_most(0.6),
-                  Instructions(WEFT_VERBS, step), (Instructions(RXM, step),), most_rounds=1)
+                  weft, (rxm,), most_rounds=1)
     for test in "read", "write":
         yield Row(f"guest-counts-{test}", "guest", "doorbells", at_most(1.05),
                   VerbsCounts(WEFT_VERBS, f"{test} -s 8 -w 1"), most_rounds=1)

@@ -12,6 +12,7 @@
 enum {
 	WARM_UP_MESSAGES = 256,
 	WARM_UP_ROUNDS = 32,
+	WARM_UP_REQUESTS = 32,
 	WARM_UP_BYTES = 4 << 20,
 	/* Long enough for an emulated device to finish, so that no poll only waits. */
 	PAUSE_US = 1000,
@@ -163,6 +164,12 @@ static size_t step_once(struct pair pair)
 	return polls;
 }
 
+/* A profiler is to forget what it has counted before this. */
+static __attribute__((noinline)) void start_counting(void)
+{
+	__asm__ volatile("");
+}
+
 /* Each pair has its turn. A pair's flow control needs some rounds to settle. */
 static void step_messages(struct bench *bench, const struct pair *pairs, size_t size)
 {
@@ -177,6 +184,11 @@ static void step_messages(struct bench *bench, const struct pair *pairs, size_t 
 		post(pair);
 		finish(pair);
 	}
+	for (size_t i = 0; pairs->work == REQUEST && i < WARM_UP_REQUESTS; i++) {
+		payload_renew(pairs->payload, 0, size, 1);
+		step_once(*pairs);
+	}
+	start_counting();
 	for (size_t i = 0; i < count; i++) {
 		payload_renew(pairs->payload, 0, size, 1);
 		polls += step_once(pairs[i % peers]);
