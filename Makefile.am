@@ -72,6 +72,7 @@ common_sources = \
 	include/weft/base/agent.h \
 	include/weft/base/alias.h \
 	include/weft/base/autotune.h \
+	include/weft/base/board.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
 	include/weft/base/fork.h \
@@ -83,11 +84,13 @@ common_sources = \
 	include/weft/base/log.h \
 	include/weft/base/loop.h \
 	include/weft/base/machine.h \
+	include/weft/base/memfd.h \
 	include/weft/base/memlock.h \
 	include/weft/base/parse.h \
 	include/weft/base/poller.h \
 	include/weft/base/ready.h \
 	include/weft/base/settings.h \
+	include/weft/base/snapshot.h \
 	include/weft/base/thread.h \
 	include/weft/base/timer.h \
 	include/weft/base/tree.h \
@@ -214,9 +217,11 @@ common_sources = \
 	prov/base/fork.c \
 	prov/base/iov.c \
 	prov/base/lock.c \
-	prov/base/log.c \
+	prov/base/log/board.c \
+	prov/base/log/log.c \
 	prov/base/loop.c \
 	prov/base/machine.c \
+	prov/base/memfd.c \
 	prov/base/memlock.c \
 	prov/base/parse.c \
 	prov/base/poller.c \
@@ -314,6 +319,7 @@ common_sources = \
 	prov/session/paths/transfer.c \
 	prov/session/replay.c \
 	prov/session/session.c \
+	prov/session/show.c \
 	prov/session/stream.c \
 	prov/session/trust.c \
 	prov/session/txq.c \
@@ -362,8 +368,9 @@ common_sources = \
 	prov/worker/progress.c \
 	prov/worker/receive.c \
 	prov/worker/send.c \
+	prov/worker/show/snapshot.c \
+	prov/worker/show/stats.c \
 	prov/worker/standby.c \
-	prov/worker/stats.c \
 	prov/worker/trigger.c \
 	prov/worker/worker.c
 
@@ -403,7 +410,7 @@ all-local: libweft-fi.la
 
 rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
 
-bin_PROGRAMS = weft_bench weft_info
+bin_PROGRAMS = weft_bench weft_info weft_top
 dist_bin_SCRIPTS = util/weft_check
 dist_noinst_SCRIPTS = dev
 
@@ -413,13 +420,17 @@ command_sources = \
 	util/common/gpu.c \
 	util/common/gpu.h \
 	util/common/json.c \
-	util/common/json.h
+	util/common/json.h \
+	util/common/utf8.c \
+	util/common/utf8.h
 
 # It runs weft's own code, so that it reports what weft would choose.
 weft_info_CPPFLAGS = $(AM_CPPFLAGS) -DPROVIDER_FOLDER='"$(providerdir)"'
 weft_info_LDADD = libweft.la -ldl
 weft_info_SOURCES = \
 	$(command_sources) \
+	util/common/report.c \
+	util/common/report.h \
 	util/info/access.c \
 	util/info/aliases.c \
 	util/info/environment.c \
@@ -431,8 +442,6 @@ weft_info_SOURCES = \
 	util/info/plug_in.c \
 	util/info/ports.c \
 	util/info/process.c \
-	util/info/report.c \
-	util/info/report.h \
 	util/info/route.c \
 	util/info/survey.h \
 	util/info/variables.c
@@ -472,13 +481,47 @@ weft_bench_SOURCES = \
 	util/bench/values.c \
 	util/bench/values.h
 
+# It needs only libc, so that it starts at once.
+weft_top_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
+weft_top_SOURCES = \
+	prov/base/parse.c \
+	util/common/command.c \
+	util/common/json.c \
+	util/common/report.c \
+	util/common/utf8.c \
+	util/top/board.c \
+	util/top/figures.c \
+	util/top/findings.c \
+	util/top/json.c \
+	util/top/main.c \
+	util/top/process.c \
+	util/top/prometheus.c \
+	util/top/snapshot.c \
+	util/top/text.c \
+	util/top/top.h
+
+# These name the installed files, whose places only make knows for certain.
+pkgdata_DATA = site/env.sh
+modulefile_DATA = site/$(PACKAGE_VERSION) site/$(PACKAGE_VERSION).lua
+CLEANFILES = $(pkgdata_DATA) $(modulefile_DATA)
+fill_in = $(MKDIR_P) site && sed -e 's|@bindir[@]|$(bindir)|' -e 's|@pkgdatadir[@]|$(pkgdatadir)|' \
+	-e 's|@mandir[@]|$(mandir)|'
+site/env.sh: site/env.sh.in Makefile
+	$(AM_V_GEN)$(fill_in) $(srcdir)/site/env.sh.in >$@
+site/$(PACKAGE_VERSION): site/modulefile.in Makefile
+	$(AM_V_GEN)$(fill_in) $(srcdir)/site/modulefile.in >$@
+site/$(PACKAGE_VERSION).lua: site/modulefile.lua.in Makefile
+	$(AM_V_GEN)$(fill_in) $(srcdir)/site/modulefile.lua.in >$@
+
 dist_man_MANS = \
 	man/fi_weft.7 \
 	man/weft_bench.1 \
 	man/weft_check.1 \
-	man/weft_info.1
+	man/weft_info.1 \
+	man/weft_top.1
 
 EXTRA_DIST = \
+	CONTRIBUTING.md \
 	NEWS.md \
 	examples/hello.c \
 	test/aliases \
@@ -493,6 +536,7 @@ EXTRA_DIST = \
 	bench/limit_flows.c \
 	bench/raw_socket.c \
 	bench/raw_write.c \
+	bench/still_clock.c \
 	bench/guest.py \
 	bench/mpi.py \
 	bench/mpi_bench.c \
@@ -504,6 +548,10 @@ EXTRA_DIST = \
 	debian \
 	docs \
 	rpm/weft.spec \
+	site/env.sh.in \
+	site/modulefile.in \
+	site/modulefile.lua.in \
+	site/spack_repo \
 	test/bench \
 	test/commands \
 	test/common.sh \
@@ -544,7 +592,10 @@ EXTRA_DIST = \
 	test/mpi/remote-shell \
 	test/mpi/run \
 	test/mpi/shared.c \
+	test/mpi/slurm \
 	test/mpi/spawn.c \
+	test/mpi/stuck \
+	test/mpi/stuck.c \
 	test/mpi/threads.c \
 	test/mpi/unmatched.c \
 	test/mpi/windows.c \
@@ -666,6 +717,7 @@ test_api_tests_SOURCES = \
 	test/api/objects/scalable.c \
 	test/api/objects/shared.c \
 	test/api/objects/stats.c \
+	test/api/objects/top.c \
 	test/api/objects/wait.c \
 	test/api/peers/absence.c \
 	test/api/peers/alert.c \

@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 m4_define([weft_major], [0])
-m4_define([weft_minor], [8])
+m4_define([weft_minor], [9])
 AC_INIT([weft], [weft_major.weft_minor])
 AC_CONFIG_SRCDIR([prov/api/provider.c])
 AC_CONFIG_AUX_DIR([build-aux])
@@ -39,6 +39,11 @@ AS_CASE([$enable_tests],
 	[auto], [PKG_CHECK_MODULES([CRITERION], [criterion], [enable_tests=yes],
 		[AC_MSG_NOTICE([not building the tests: they need the package libcriterion-dev])])])
 AM_CONDITIONAL([TESTS_ENABLED], [test "$enable_tests" = yes])
+
+AC_ARG_WITH([modulepath],
+	[AS_HELP_STRING([--with-modulepath=FOLDER], [install the modulefile there (default: DATADIR/modulefiles)])],
+	[], [with_modulepath='${datadir}/modulefiles'])
+AC_SUBST([modulefiledir], ["$with_modulepath/weft"])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WEFT_CFLAGS="$WEFT_CFLAGS -Werror"])

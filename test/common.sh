@@ -22,6 +22,11 @@ conda_prefix() {
 	echo "${XDG_CACHE_HOME:-$HOME/.cache}/weft/conda/$1"
 }
 
+# The same for a Debian package that is only unpacked.
+debian_prefix() {
+	echo "${XDG_CACHE_HOME:-$HOME/.cache}/weft/debian/$1"
+}
+
 # The packets that all RDMA devices have received, as far as they count them. Soft-iWARP's are TCP's.
 device_packets() {
 	if [[ ${DRIVER-} == siw ]]; then

@@ -1,11 +1,15 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "weft/base/agent.h"
 
+#include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 
+#include "weft/base/board.h"
 #include "weft/base/log.h"
 #include "weft/base/thread.h"
 
@@ -44,6 +48,7 @@ static struct agent {
 	pthread_cond_t has_attended;
 	int epoll, bell;
 	bool is_dismissed;
+	bool has_reader; /* Its address stands for the board's pipe in an event's data. */
 } agent;
 
 static struct weft_loop *loop_of(struct weft_agency *agency)
@@ -137,18 +142,18 @@ static bool serve(struct weft_loop *loop)
 	return is_idle;
 }
 
-/* Returns false if there is more to do at once. Without `serves`, it only takes its leave. */
-static bool visit(struct weft_agency *agency, bool serves)
+/* The loop cannot leave between these two, although the agent's mutex is free. */
+static struct weft_loop *arrive(struct weft_agency *agency)
 {
 	struct weft_loop *loop = agent.attended = loop_of(agency);
 
 	pthread_mutex_unlock(&agent.mutex);
 	weft_lock_take(&loop->lock);
-	weft_list_remove(&agency->subscription.node);
-	weft_waitq_add(&agency->waitq, agency->waiter);
-	bool is_idle = serves ? serve(loop) : !weft_agent_is_needed(loop);
-	agency->is_summoned = weft_agent_is_needed(loop);
-	agency->rounds_at_visit = rounds_of(agency);
+	return loop;
+}
+
+static void depart(struct weft_loop *loop)
+{
 	weft_lock_release(&loop->lock);
 	/* A mutex is not fair. But to yield without need would cost a whole time slice. */
 	if (weft_lock_is_wanted(&loop->lock))
@@ -156,7 +161,50 @@ static bool visit(struct weft_agency *agency, bool serves)
 	pthread_mutex_lock(&agent.mutex);
 	agent.attended = NULL;
 	pthread_cond_broadcast(&agent.has_attended);
+}
+
+/* Returns false if there is more to do at once. Without `serves`, it only takes its leave. */
+static bool visit(struct weft_agency *agency, bool serves)
+{
+	struct weft_loop *loop = arrive(agency);
+
+	weft_list_remove(&agency->subscription.node);
+	weft_waitq_add(&agency->waitq, agency->waiter);
+	bool is_idle = serves ? serve(loop) : !weft_agent_is_needed(loop);
+	agency->is_summoned = weft_agent_is_needed(loop);
+	agency->rounds_at_visit = rounds_of(agency);
+	depart(loop);
 	return is_idle;
+}
+
+static struct weft_agency *next_to_show(void)
+{
+	WEFT_FOREACH(struct weft_agency, agency, &agent.agencies, node)
+		if (agency->owes_snapshot)
+			return agency;
+	return NULL;
+}
+
+/* Only one loop is held up at a time. Others may come and go meanwhile. */
+static void take_snapshot(void)
+{
+	char *bytes = NULL;
+	size_t size = 0;
+	FILE *out = open_memstream(&bytes, &size);
+
+	if (!out)
+		return;
+	WEFT_FOREACH(struct weft_agency, agency, &agent.agencies, node)
+		agency->owes_snapshot = true;
+	for (struct weft_agency *agency; (agency = next_to_show());) {
+		agency->owes_snapshot = false;
+		agency->show(arrive(agency), out);
+		depart(loop_of(agency));
+	}
+	bool is_whole = !ferror(out);
+	if (!fclose(out) && is_whole)
+		weft_board_post(bytes, size);
+	free(bytes);
 }
 
 static void stand_by(struct weft_agency *agency)
@@ -227,7 +275,9 @@ static void await_events(uint64_t due_ns)
 	for (int i = epoll_wait(agent.epoll, events, EVENTS_PER_WAKE_UP, 0); i > 0; i--) {
 		char *source = events[i - 1].data.ptr;
 
-		if ((uintptr_t)source & ALARM_BIT)
+		if (source == (char *)&agent.has_reader)
+			agent.has_reader = weft_board_is_asked();
+		else if ((uintptr_t)source & ALARM_BIT)
 			on_alarm((void *)(source - ALARM_BIT));
 		else if (source)
 			on_event((void *)source);
@@ -245,6 +295,9 @@ static void *run(void *unused)
 		next = earliest();
 		if (!agent.is_dismissed && next && next->due_ns <= weft_clock_ns())
 			on_time(next);
+		if (!agent.is_dismissed && agent.has_reader)
+			take_snapshot();
+		agent.has_reader = false;
 	}
 	pthread_mutex_unlock(&agent.mutex);
 	return unused;
@@ -257,6 +310,18 @@ static void close_descriptors(void)
 	agent.epoll = agent.bell = -1;
 }
 
+/* A job runs as well without one. */
+static void open_board(void)
+{
+	struct epoll_event event = {.events = EPOLLIN | EPOLLET, .data.ptr = &agent.has_reader};
+	int pipe = weft_board_open();
+
+	if (pipe >= 0 && !epoll_ctl(agent.epoll, EPOLL_CTL_ADD, pipe, &event))
+		return;
+	weft_warn(FI_LOG_DOMAIN, "weft_top will not see this process: %s", strerror(errno));
+	weft_board_close();
+}
+
 static int start(void)
 {
 	agent.is_dismissed = false;
@@ -267,6 +332,8 @@ static int start(void)
 			     : weft_thread_start(&agent.thread, "weft-agent", run, NULL);
 	if (status)
 		close_descriptors();
+	else
+		open_board();
 	return status;
 }
 
@@ -366,6 +433,7 @@ void weft_agent_leave(struct weft_loop *loop)
 		dismiss();
 		pthread_join(agent.thread, NULL);
 		close_descriptors();
+		weft_board_close();
 	}
 	pthread_mutex_unlock(&agent.life_mutex);
 }

@@ -47,7 +47,9 @@ void weft_report_to_user(struct weft_failure failure, const struct weft_address 
 
 	if (is_expected(failure) || !weft_throttle_passes(&throttles[failure.cause]))
 		return;
-	weft_tell(FI_LOG_WARN, FI_LOG_EP_DATA, "communication with %s failed: %s; %s",
-		  peer->family ? weft_address_text(peer).text : "a peer",
+	struct weft_address_text name =
+		peer->family ? weft_address_text(peer) : (struct weft_address_text){"a peer"};
+	weft_log_history(name.text);
+	weft_tell(FI_LOG_WARN, FI_LOG_EP_DATA, "communication with %s failed: %s; %s", name.text,
 		  weft_cause_text(failure.cause), advice[failure.cause]);
 }

@@ -15,8 +15,8 @@ void weft_connreq_refuse(struct weft_connreq *connreq, enum weft_reject_reason r
 static enum weft_reject_reason object(const struct weft_connreq *connreq,
 				      enum weft_reject_reason reason, const char *objection)
 {
-	weft_warn(FI_LOG_EP_CTRL, "refusing a request from %s%s",
-		  weft_address_ip_text(&connreq->from).text, objection);
+	weft_event(FI_LOG_WARN, "refusing a request from %s%s",
+		   weft_address_ip_text(&connreq->from).text, objection);
 	return reason;
 }
 

@@ -185,8 +185,8 @@ static void on_rejection(struct weft_session *session, const struct weft_hello *
 
 	weft_session_drop_lane(session);
 	if (reply->version != WEFT_WIRE_VERSION || reply->reason == WEFT_REJECT_VERSION) {
-		weft_warn(FI_LOG_EP_CTRL, "%s speaks wire version %u, and we speak %u",
-			  weft_peer_text(session), reply->version, WEFT_WIRE_VERSION);
+		weft_event(FI_LOG_WARN, "%s speaks wire version %u, and we speak %u",
+			   weft_peer_text(session), reply->version, WEFT_WIRE_VERSION);
 		give_up(session, FI_ENOPROTOOPT, WEFT_CAUSE_VERSION);
 	} else if (reply->reason == WEFT_REJECT_CHALLENGE) {
 		on_challenge(session, reply);

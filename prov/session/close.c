@@ -70,6 +70,7 @@ static bool is_path_at_fault(const struct weft_session *session)
 static void heal(struct weft_session *session)
 {
 	if (weft_session_reset_farewell(session, !weft_session_has_expired(session))) {
+		weft_event(FI_LOG_INFO, "the connection to %s is parked", weft_peer_text(session));
 		weft_session_enter(session, WEFT_SESSION_PARKED);
 		weft_watchdog_stop(&session->watchdog);
 		session->txq.defers = true;
@@ -77,7 +78,8 @@ static void heal(struct weft_session *session)
 		weft_session_wake(session);
 		return;
 	}
-	weft_info(FI_LOG_EP_CTRL, "reconnecting to %s", weft_peer_text(session));
+	weft_event(FI_LOG_INFO, "reconnecting to %s: %s", weft_peer_text(session),
+		   weft_cause_text(session->failure.cause));
 	weft_session_enter(session, WEFT_SESSION_HEALING);
 	weft_session_back_off(session);
 	if (session->txq.unflushed)
@@ -121,9 +123,9 @@ static unsigned give_up(struct weft_session *session)
 	struct weft_failure failure = session->failure;
 	bool is_routine = weft_failure_is_routine(failure);
 
-	weft_log(is_routine ? FI_LOG_INFO : FI_LOG_WARN, FI_LOG_EP_CTRL,
-		 "no connection to %s: %s (%s)", weft_peer_text(session),
-		 weft_cause_text(failure.cause), fi_strerror(failure.error));
+	weft_event(is_routine ? FI_LOG_INFO : FI_LOG_WARN, "no connection to %s: %s (%s)",
+		   weft_peer_text(session), weft_cause_text(failure.cause),
+		   fi_strerror(failure.error));
 	if (failure.cause == WEFT_CAUSE_NO_ANSWER && !session->remote.was_up)
 		weft_session_tell_routes_tried(session);
 	if (is_fault_by_itself(failure.cause))

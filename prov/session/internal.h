@@ -110,6 +110,7 @@ static inline void weft_session_set_backlog(struct weft_session *session, bool h
 }
 
 /* session.c */
+const char *weft_session_state_name(const struct weft_session *session);
 void weft_session_enter(struct weft_session *session, enum weft_session_state state);
 
 /* Both have it advanced: in the next control pass, and no later than this. */

@@ -16,6 +16,11 @@ static const struct weft_state session_states[] = {
 	[WEFT_SESSION_CLOSED] = {"closed", ""},
 };
 
+const char *weft_session_state_name(const struct weft_session *session)
+{
+	return session_states[session->state].name;
+}
+
 void weft_sessions_init(struct weft_sessions *sessions)
 {
 	weft_list_init(&sessions->due);

@@ -147,7 +147,8 @@ unsigned weft_stream_resume(struct weft_session *session)
 	}
 	if (weft_session_has_failed(session))
 		return 0;
-	weft_info(FI_LOG_EP_CTRL, "the connection to %s is back", weft_peer_text(session));
+	weft_event(FI_LOG_INFO, "the connection to %s is back, over %s", weft_peer_text(session),
+		   weft_transport_name(session->iface->transport));
 	session->local->stats.reconnections++;
 	session->stream.may_lack_sends = false;
 	weft_session_stop_deferring(session);

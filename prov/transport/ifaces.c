@@ -306,7 +306,7 @@ void weft_lane_log_choice(const struct weft_lane *lane, unsigned transports,
 		weft_info(FI_LOG_EP_CTRL, "%s reaches itself through its own memory",
 			  weft_address_text(from).text);
 	else
-		weft_info(FI_LOG_EP_CTRL, "%s reaches %s, %s, over %s",
-			  weft_address_text(from).text, weft_address_text(to).text, reason,
-			  weft_transport_name(lane->transport));
+		weft_event(FI_LOG_INFO, "%s reaches %s, %s, over %s", weft_address_text(from).text,
+			   weft_address_text(to).text, reason,
+			   weft_transport_name(lane->transport));
 }

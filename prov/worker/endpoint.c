@@ -72,6 +72,7 @@ int weft_endpoint_open(struct weft_domain *domain, const struct weft_endpoint_at
 	weft_peers_init(endpoint);
 	weft_index_init(&endpoint->triggers);
 	weft_list_init(&endpoint->av_node);
+	weft_list_init(&endpoint->worker_node);
 	*result = endpoint;
 	return 0;
 }
@@ -82,6 +83,7 @@ void weft_endpoint_place(struct weft_endpoint *endpoint, struct weft_worker *wor
 		use_worker(endpoint,
 			   worker ? worker : weft_domain_choose_worker(endpoint->worker->domain));
 		endpoint->worker->endpoints++;
+		weft_list_append(&endpoint->worker->placed, &endpoint->worker_node);
 		endpoint->placed = true;
 	} else if (worker) {
 		weft_workers_merge(endpoint->worker, worker);
@@ -187,6 +189,8 @@ void weft_endpoint_close(struct weft_endpoint *endpoint)
 	if (endpoint->worker->domain->settings.stats && ep->local.address.family)
 		weft_endpoint_log_stats(endpoint);
 	weft_message_discard_all(ep);
+	weft_endpoint_add_stats(endpoint, &endpoint->worker->closed);
+	weft_list_remove(&endpoint->worker_node);
 	weft_peer_forget_names(endpoint);
 	leave_shared_queues(endpoint, queues);
 	if (ep->local.ud)

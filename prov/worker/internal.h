@@ -137,5 +137,9 @@ void weft_standby_close(struct weft_endpoint *endpoint);
 /* Hands all that it has taken to the new reporters. Without memory, it changes nothing. */
 int weft_standby_leave(struct weft_endpoint *endpoint, const struct weft_reporters *reporters);
 
+/* snapshot.c. See struct weft_agency. */
+void weft_worker_show(struct weft_loop *loop, FILE *out);
+
 /* stats.c */
+void weft_endpoint_name_rails(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats);
 void weft_endpoint_log_stats(const struct weft_endpoint *endpoint);

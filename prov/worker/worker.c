@@ -43,6 +43,7 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 	worker->domain = domain;
 	worker->loop.agency.attend = weft_worker_attend;
 	worker->loop.agency.poll = weft_worker_stand_in;
+	worker->loop.agency.show = weft_worker_show;
 	worker->loop.agency.is_vigilant = domain->settings.agent;
 	worker->absence_timer.fire = weft_worker_call_absent;
 	worker->sessions = (struct weft_sessions){.loop = &worker->loop,
@@ -51,6 +52,7 @@ static int start(struct weft_worker *worker, struct weft_domain *domain)
 						  .settings = &domain->settings};
 	weft_sessions_init(&worker->sessions);
 	weft_list_init(&worker->absent);
+	weft_list_init(&worker->placed);
 	init_pools(&worker->pools, domain->hmem, &worker->loop.trimmer);
 	weft_lock_acquire(&worker->loop.lock);
 	if (!status)

@@ -60,6 +60,7 @@ Test(fallback, reaches_a_host_on_another_fabric, .fini = mend_rdma)
 	expect_one_fallback();
 	EXPECT_RESULT(stats_of(a.ep).tcp.fallbacks, 1);
 	EXPECT_RESULT(LOGGED("reaching", "by TCP"), 1);
+	shell("\"$FI_PROVIDER_PATH\"/../weft_top $PPID | grep 'has fallen back to TCP'");
 	meet("checked");
 }
 

@@ -54,6 +54,7 @@ void check_stale_window(void);
 void check_unmatched(void);
 void check_shared(void);
 void check_spawn(void);
+void check_stuck(void);
 
 /* What both sides of a spawn do with each other. */
 void greet(MPI_Comm others);

@@ -39,6 +39,7 @@ static const struct part {
 	{"unmatched", check_unmatched},
 	{"shared", check_shared},
 	{"spawn", check_spawn},
+	{"stuck", check_stuck},
 };
 
 void fail(const char *condition, const char *file, int line)

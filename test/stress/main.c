@@ -102,6 +102,14 @@ static void start_rank(int id, unsigned life)
 	exit(0);
 }
 
+/* No region is direct on Soft-iWARP, so under provider keys the agent makes all progress. */
+static bool sleeper_is_served(void)
+{
+	const char *driver = getenv("DRIVER");
+
+	return plan.provider_keys && driver && !strcmp(driver, "siw");
+}
+
 static void choose_plan(void)
 {
 	plan.shape = (enum shape)(plan.seed % SHAPES);
@@ -110,7 +118,7 @@ static void choose_plan(void)
 	plan.min_multi_recv = below(2) ? 64 : MAX_LENGTH;
 	plan.episode_step = (unsigned)below(plan.steps);
 	plan.sleeper = !is_connected_shape() && !below(3) ? some_rank() : NOBODY;
-	plan.sleeper_is_greeted = plan.sleeper != NOBODY && below(2);
+	plan.sleeper_is_greeted = plan.sleeper != NOBODY && below(2) && !sleeper_is_served();
 	plan.quitter = plan.flooder = plan.starved = NOBODY;
 
 	int *const parts[] = {&plan.quitter, &plan.flooder, &plan.starved};

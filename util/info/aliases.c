@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Shows the other providers' names under which weft answers, and finds those under which it fails
  * to. */
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 #include "weft/base/alias.h"
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "../common/json.h"
-#include "report.h"
+#include "../common/report.h"
 
 static struct finding {
 	enum severity severity;

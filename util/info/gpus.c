@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "../common/gpu.h"
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 #include "weft/mem/ipc.h"
 #include "weft/mem/memory.h"

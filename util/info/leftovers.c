@@ -2,8 +2,8 @@
 /* Finds the variables of the providers that weft replaces, and says which of them apply. */
 #include <fnmatch.h>
 
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 
 /* The first pattern that matches decides. */

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 
 #include "../common/command.h"
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 
 static const char usage[] =
@@ -121,7 +121,7 @@ static void survey(const char *host)
 int main(int argc, char **argv)
 {
 	command_restore_signals();
-	report_start(parse_options(argc, argv));
+	report_start(parse_options(argc, argv) ? "{\"usable\": false, " : NULL);
 	survey(argv[optind]);
 	report_findings();
 	report_flag("usable", !found_error());

@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 #include "weft/transport/verbs.h"
 

@@ -7,8 +7,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 #include "weft/base/memlock.h"
 #include "weft/mem/monitor.h"

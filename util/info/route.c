@@ -6,8 +6,8 @@
 #include <ifaddrs.h>
 #include <stdio.h>
 
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 #include "weft/core/name.h"
 

@@ -5,8 +5,8 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "../common/report.h"
 #include "findings.h"
-#include "report.h"
 #include "survey.h"
 
 #define PREFIX "FI_WEFT_"

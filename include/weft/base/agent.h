@@ -2,15 +2,16 @@
 /*
  * The agent: one thread that stands in for a program which does not poll. It sleeps until an event
  * of some loop has waited a moment unserved, serves that loop, and sleeps again. If the event
- * is a peer's call for it, it first stays for as long as that peer keeps it busy.
+ * is a peer's call for it, it first stays for as long as that peer keeps it busy. It also takes the
+ * snapshots that readers of the board ask for.
  */
 #pragma once
 
 #include "weft/base/loop.h"
 
 /*
- * The first loop to join starts the thread, and the last to leave ends it. Join once `attend` and
- * `poll` are set, and leave without the loop's lock. A loop that has not joined may leave too.
+ * The first loop to join starts the thread, and the last to leave ends it. Join once the agency's
+ * functions are set, and leave without the loop's lock. A loop that has not joined may leave too.
  */
 int weft_agent_join(struct weft_loop *loop);
 void weft_agent_leave(struct weft_loop *loop);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Two clocks: a true one for deadlines, and a cheap one for pacing. */
+/* Three clocks: a true one for deadlines, a cheap one for pacing, and the wall's for people. */
 #pragma once
 
 #include <stdint.h>
@@ -7,12 +7,22 @@
 
 #define WEFT_NEVER UINT64_MAX
 
-static inline uint64_t weft_clock_ns(void)
+static inline uint64_t weft_clock_read(clockid_t clock)
 {
 	struct timespec now;
 
-	clock_gettime(CLOCK_MONOTONIC, &now);
+	clock_gettime(clock, &now);
 	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t weft_clock_ns(void)
+{
+	return weft_clock_read(CLOCK_MONOTONIC);
+}
+
+static inline uint64_t weft_wall_clock_ns(void)
+{
+	return weft_clock_read(CLOCK_REALTIME);
 }
 
 static inline uint64_t weft_clock_ms(void)

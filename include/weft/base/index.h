@@ -40,3 +40,7 @@ struct weft_index_node *weft_index_find(struct weft_index *index, uint64_t key,
 /* The visitor may remove the entry that it is given. */
 void weft_index_visit(struct weft_index *index,
 		      void (*visit)(struct weft_index_node *node, void *argument), void *argument);
+
+/* Fills in up to `most` entries, and returns how many. They are the oldest, as far as it knows. */
+size_t weft_index_oldest(const struct weft_index *index, struct weft_index_node **nodes,
+			 size_t most);

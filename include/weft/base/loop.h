@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include <stdio.h>
+
 #include "weft/base/clock.h"
 #include "weft/base/lock.h"
 #include "weft/base/poller.h"
@@ -42,6 +44,8 @@ struct weft_agency {
 	bool (*attend)(struct weft_loop *loop);
 	/* Makes a round of progress, likewise. Returns true if anything came. */
 	bool (*poll)(struct weft_loop *loop);
+	/* Writes its part of a snapshot, likewise. */
+	void (*show)(struct weft_loop *loop, FILE *out);
 	bool has_joined;
 	bool is_woken; /* A peer waits, and may have more for us in a moment. */
 	bool is_vigilant; /* It also comes for the events of connections. */
@@ -56,7 +60,7 @@ struct weft_agency {
 	uint64_t alarm_at_ns;
 
 	/* The agent's own. */
-	bool is_alarmed;
+	bool is_alarmed, owes_snapshot;
 	enum weft_agency_state state;
 	struct weft_list node;
 	uint64_t due_ns, watching_since_ns;

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "weft/base/snapshot.h"
 #include "weft/session/state.h"
 
 /* A call that changes a session returns a set of these. */
@@ -101,6 +102,11 @@ bool weft_session_drain(struct weft_session *session);
 
 /* expiry.c. Frees an expired session, whose peer the application no longer wants. */
 void weft_session_forget(struct weft_session *session);
+
+/* show.c. The transport is WEFT_TRANSPORT_COUNT unless it is open. */
+enum weft_transport_id weft_session_transport(const struct weft_session *session);
+bool weft_session_is_troubled(const struct weft_session *session);
+void weft_session_show(const struct weft_session *session, struct weft_shown_peer *shown);
 
 /* NULL if none is. */
 static inline struct weft_session *weft_sessions_next_ready(const struct weft_sessions *sessions)

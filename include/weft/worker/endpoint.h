@@ -26,6 +26,8 @@ struct weft_endpoint {
 
 	struct weft_eq *eq; /* Of a connected endpoint, with the fid that the events name. */
 	struct fid *fid;
+
+	struct weft_list worker_node;
 };
 
 struct weft_endpoint_bindings {

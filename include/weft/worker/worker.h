@@ -19,6 +19,10 @@ struct weft_worker {
 	struct weft_domain *domain;
 	size_t endpoints;
 	uint64_t round_of_last_send; /* That needed a request. */
+
+	/* For snapshots. */
+	struct weft_list placed; /* Its endpoints. */
+	struct fi_weft_stats closed; /* The sum of those that it has had. */
 };
 
 /* progress.c. The caller holds the worker's lock. */

@@ -64,3 +64,23 @@ void weft_index_visit(struct weft_index *index,
 	WEFT_LIST_FOREACH(link, &index->recent)
 		visit(node_at(link), argument);
 }
+
+static size_t take_from(const struct weft_list *list, struct weft_index_node **nodes, size_t most)
+{
+	size_t count = 0;
+
+	for (struct weft_list *link = list->next; link != list && count < most; link = link->next)
+		nodes[count++] = node_at(link);
+	return count;
+}
+
+/* The hashed entries are older than the others, but have lost their order. */
+size_t weft_index_oldest(const struct weft_index *index, struct weft_index_node **nodes,
+			 size_t most)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i <= index->hashed.mask && count < most; i++)
+		count += take_from(&index->hashed.buckets[i], nodes + count, most - count);
+	return count + take_from(&index->recent, nodes + count, most - count);
+}

@@ -67,7 +67,7 @@ static const struct setting table[] = {
 	{"SHM_DWELL", WEFT_SETTING_SWITCH_OR_AUTO, FIELD(shm_dwell), "auto", 0,
 	 "After a send, let one empty read wait a few microseconds; with auto, while answers come"},
 	{"VERBS_DIRECT_RMA", WEFT_SETTING_SWITCH, FIELD(verbs_direct_rma), "yes", 0,
-	 "Have the NICs do reads and writes under provider keys, without the target's processor"},
+	 "Have the NICs do reads and writes, without the target's processor"},
 	{"VERBS_SHARED_QUEUE", WEFT_SETTING_SWITCH, FIELD(verbs_shared_queue), "yes", 0,
 	 "Use one receive queue for all connections if the device has such a queue"},
 	{"VERBS_MAX_TRANSFER", WEFT_SETTING_BYTES, FIELD(verbs_max_transfer), "1GiB", 4096,

@@ -131,8 +131,8 @@ void weft_session_note_transport(struct weft_session *session, bool is_first)
 				   : weft_cause_text(session->failure.cause));
 	} else if (!is_first && !is_on_sockets && was_on_sockets) {
 		traffic->returns++;
-		weft_warn(FI_LOG_EP_CTRL, "the connection to %s is on RDMA again",
-			  weft_peer_text(session));
+		weft_event(FI_LOG_WARN, "the connection to %s is on RDMA again",
+			   weft_peer_text(session));
 	}
 }
 

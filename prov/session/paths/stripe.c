@@ -48,10 +48,10 @@ void weft_stripes_seek_primary(struct weft_session *session)
 	    weft_path_equal(session->link.path, session->rails->paths[0]))
 		return;
 	if (!is_on_sockets)
-		weft_warn(FI_LOG_EP_CTRL,
-			  "the connection to %s has moved to %s, and the peer's rail %u",
-			  weft_peer_text(session), session->iface->port->name,
-			  session->link.path.remote);
+		weft_event(FI_LOG_WARN,
+			   "the connection to %s has moved to %s, and the peer's rail %u",
+			   weft_peer_text(session), session->iface->port->name,
+			   session->link.path.remote);
 	if (session->stream.prevails)
 		obtain(session);
 }
@@ -176,8 +176,8 @@ static void go_up(struct weft_session *session, struct weft_stripe *stripe)
 
 	weft_link_go_up(&stripe->link);
 	weft_lane_stats(session, lane)->queue_pairs++;
-	weft_info(FI_LOG_EP_CTRL, "%s also reaches %s, at its rail %u", lane->iface->port->name,
-		  weft_peer_text(session), lane->remote_rail);
+	weft_event(FI_LOG_INFO, "%s also reaches %s, at its rail %u", lane->iface->port->name,
+		   weft_peer_text(session), lane->remote_rail);
 	weft_session_schedule(session);
 	if (stripe != session->rails->stripes->of && !session->remote.was_on_sockets) {
 		weft_session_wake(session);
@@ -294,8 +294,8 @@ static void take_down(struct weft_session *session, struct weft_stripe *stripe)
 	struct weft_lane_counters counters = weft_link_counters(&stripe->link);
 	bool peer_has_stopped = stripe->owes_answer, has_writes = false;
 
-	weft_log(counters.has_timed_out ? FI_LOG_WARN : FI_LOG_INFO, FI_LOG_EP_CTRL,
-		 "%s no longer reaches %s", lane->iface->port->name, weft_peer_text(session));
+	weft_event(counters.has_timed_out ? FI_LOG_WARN : FI_LOG_INFO, "%s no longer reaches %s",
+		   lane->iface->port->name, weft_peer_text(session));
 	if (counters.has_delivered)
 		stripe->link.failures = FAILURES_AT_FIRST;
 	if (!weft_replay_salvage_stripe(session, stripe, &has_writes))

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "internal.h"
+#include "weft/base/memfd.h"
 
 int weft_segment_map(int fd, size_t size, void **mapping)
 {
@@ -25,16 +26,10 @@ int weft_segment_map(int fd, size_t size, void **mapping)
 
 int weft_segment_create(const char *name, size_t size, int *fd, void **mapping)
 {
-	int status;
-
-	*fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	*fd = weft_memfd_create(name, size, F_SEAL_SHRINK | F_SEAL_GROW);
 	if (*fd < 0)
-		return weft_failed(FI_LOG_EP_CTRL, "memfd_create");
-	if (ftruncate(*fd, (off_t)size) ||
-	    fcntl(*fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL))
-		status = weft_failed(FI_LOG_EP_CTRL, "sizing shared memory");
-	else
-		status = weft_segment_map(*fd, size, mapping);
+		return weft_failed(FI_LOG_EP_CTRL, "making shared memory");
+	int status = weft_segment_map(*fd, size, mapping);
 	if (status) {
 		close(*fd);
 		*fd = -1;

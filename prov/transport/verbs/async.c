@@ -91,8 +91,8 @@ static void note_port_event(struct weft_verbs_md *md, const struct ibv_async_eve
 		weft_alert(FI_LOG_EP_CTRL, "the port %s has gone down; check its cable and switch",
 			   md->port.name);
 	else
-		weft_info(FI_LOG_EP_CTRL, "%s: %s", md->port.name,
-			  ibv_event_type_str(event->event_type));
+		weft_event(FI_LOG_INFO, "%s: %s", md->port.name,
+			   ibv_event_type_str(event->event_type));
 	if (md->has_route)
 		follow_fabric(md);
 }

@@ -7,7 +7,7 @@ SUITE(unmatched);
 #define LIMIT MIB
 #define MOST_RECORD_SIZE 96
 
-/* What fi_weft(7) allows under a limit this small. */
+/* What docs/memory.md allows under a limit this small. */
 #define BOUND (LIMIT * 7 / 8 + 768 * KIB)
 
 static const uint64_t word = 0x0123456789abcdef;

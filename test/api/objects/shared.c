@@ -229,7 +229,7 @@ Test(shared, endpoints_share_queues_and_counters_under_every_threading_model)
 	}
 }
 
-/* What fi_weft(7) allows under a limit of 1 MiB. */
+/* What docs/memory.md allows under a limit of 1 MiB. */
 #define BOUND (MIB * 7 / 8 + 768 * KIB)
 
 Test(shared, all_members_keep_their_unmatched_messages_within_one_limit)

@@ -14,6 +14,11 @@ static inline uint64_t weft_clock_ns(void)
 	return sim_now_ns;
 }
 
+static inline uint64_t weft_wall_clock_ns(void)
+{
+	return sim_now_ns;
+}
+
 static inline uint64_t weft_clock_ms(void)
 {
 	return sim_now_ns / 1000000;

@@ -3,9 +3,9 @@
 
 #include <stdio.h>
 
-#include "../common/json.h"
+#include "json.h"
 
-#define MAX_DEPTH 8
+#define MAX_DEPTH 10
 
 static struct level {
 	bool is_list, is_item, has_members;
@@ -51,12 +51,12 @@ static void open_level(const char *key, bool is_list)
 	levels[++depth] = (struct level){.is_list = is_list, .is_item = !key};
 }
 
-void report_start(bool as_json)
+void report_start(const char *bridge)
 {
-	json = as_json;
+	json = bridge;
 	if (!json)
 		return;
-	json_start("{\"usable\": false, ");
+	json_start(bridge);
 	putchar('{');
 }
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "internal.h"
+#include "../internal.h"
 
 static struct weft_pool_use use_of_pools(struct weft_domain *domain)
 {
@@ -21,9 +21,9 @@ static struct weft_pool_use use_of_pools(struct weft_domain *domain)
 	return use;
 }
 
-static void describe_rails(const struct weft_local *local, struct fi_weft_stats *stats)
+void weft_endpoint_name_rails(const struct weft_endpoint *endpoint, struct fi_weft_stats *stats)
 {
-	const struct weft_ifaces *ifaces = local->sessions->ifaces;
+	const struct weft_ifaces *ifaces = &endpoint->worker->ifaces;
 
 	stats->rail_count = ifaces->rail_count;
 	for (unsigned rail = 0; rail < ifaces->rail_count; rail++)
@@ -87,7 +87,7 @@ void weft_endpoint_stats(const struct weft_endpoint *endpoint, struct fi_weft_st
 	pthread_mutex_unlock(&memory->mutex);
 	stats->pool_bytes = use.bytes;
 	stats->pool_bytes_in_use = use.bytes_in_use;
-	describe_rails(&endpoint->base.local, stats);
+	weft_endpoint_name_rails(endpoint, stats);
 	add_connections(&endpoint->base.local, stats);
 }
 

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Prints one tree of named values, as indented text or as JSON. */
-#ifndef INFO_REPORT_H
-#define INFO_REPORT_H
+#ifndef COMMON_REPORT_H
+#define COMMON_REPORT_H
 
 #include "weft/base/compiler.h"
 
-void report_start(bool as_json);
+/* The bridge is as for json_start, or NULL for text. */
+void report_start(const char *bridge);
 void report_finish(void);
 
 /* The key is NULL for the items of a list. Each group and list ends with report_close. */
