@@ -161,6 +161,13 @@ static void expect_to_need_target(bool needed)
 	b.paused = true;
 }
 
+/* On Soft-iWARP the agent stands in for the NIC, but only under the provider's keys. */
+static bool is_served_unasked(void)
+{
+	return route_bypasses_target() &&
+	       (!on_soft_iwarp() || a.info->domain_attr->mr_mode & FI_MR_PROV_KEY);
+}
+
 Test(rma, completion_waits_for_the_target_unless_the_nics_do_the_work)
 {
 	as_if_stopped();
@@ -170,14 +177,14 @@ Test(rma, completion_waits_for_the_target_unless_the_nics_do_the_work)
 
 		b.paused = true;
 		post_rma(patterned(8, 1), 8, window, 0, FI_WRITE | FI_DELIVERY_COMPLETE);
-		expect_to_need_target(!route_bypasses_target());
+		expect_to_need_target(!is_served_unasked());
 		expect_pattern(window.bytes, 8, 1);
 		post_rma(patterned(LONG_LENGTH, 2), LONG_LENGTH, window, 0,
 			 FI_WRITE | FI_DELIVERY_COMPLETE);
-		expect_to_need_target(!route_bypasses_target());
+		expect_to_need_target(!is_served_unasked());
 		expect_pattern(window.bytes, LONG_LENGTH, 2);
 		post_rma(in, LONG_LENGTH, window, 0, FI_READ);
-		expect_to_need_target(!route_bypasses_target());
+		expect_to_need_target(!is_served_unasked());
 		expect_pattern(in, LONG_LENGTH, 2);
 		b.paused = false;
 	}

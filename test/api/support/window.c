@@ -39,9 +39,7 @@ static bool has_provider_keys(const struct node *node)
 
 bool route_bypasses_target(void)
 {
-	/* On Soft-iWARP the agent stands in for the NIC, where the keys are the provider's. */
-	return over_verbs() && target != &a && !forbids_direct &&
-	       (!on_soft_iwarp() || a.info->domain_attr->mr_mode & FI_MR_PROV_KEY);
+	return over_verbs() && target != &a && !forbids_direct;
 }
 
 static struct fid_mr **slot_of(struct node *node, const struct fid_mr *mr)
