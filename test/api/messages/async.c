@@ -123,15 +123,9 @@ Test(async, a_target_that_computes_serves_and_counts_all_one_sided_operations)
 {
 	FOR_ROUTES_TO_B(.caps = COUNTING_CAPS, .remote_counters = true) {
 		struct window window = open_window(blank(MIB), MIB, READ_WRITE);
-		uint64_t one = 1, before = 0;
 
 		start_computing(&b);
-		expect_round_trip(window, 8, 1);
-		expect_round_trip(window, MIB, 2);
-		OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &before, NULL, a.peer, window.address,
-				   window.key, FI_UINT64, FI_SUM, NULL));
-		expect_entry(a.tx);
-		expect_pattern(&before, sizeof(before), 2);
+		expect_each_kind_of_access(window, MIB);
 		b.paused = false;
 		AWAIT(fi_cntr_read(b.remote_writes) == 2 && fi_cntr_read(b.remote_reads) == 3);
 	}

@@ -10,16 +10,10 @@ Test(progress, automatic_serves_a_target_that_makes_no_calls)
 {
 	FOR_ROUTES_TO_B(.progress = FI_PROGRESS_AUTO) {
 		struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
-		uint64_t one = 1, before = 0;
 
 		cr_assert_eq(b.info->domain_attr->data_progress, FI_PROGRESS_AUTO);
 		b.paused = true;
-		expect_round_trip(window, 8, 1);
-		expect_round_trip(window, LONG_LENGTH, 2);
-		OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &before, NULL, a.peer, window.address,
-				   window.key, FI_UINT64, FI_SUM, NULL));
-		expect_entry(a.tx);
-		expect_pattern(&before, sizeof(before), 2);
+		expect_each_kind_of_access(window, LONG_LENGTH);
 		EXPECT_RESULT(threads_named(THREAD, NULL), 1);
 	}
 	AWAIT(!threads_named(THREAD, NULL));

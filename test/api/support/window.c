@@ -101,3 +101,15 @@ void expect_round_trip(struct window window, size_t length, unsigned seed)
 	expect_entry(a.tx);
 	expect_pattern(in, length, seed);
 }
+
+void expect_each_kind_of_access(struct window window, size_t length)
+{
+	uint64_t one = 1, before = 0;
+
+	expect_round_trip(window, 8, 1);
+	expect_round_trip(window, length, 2);
+	OK(fi_fetch_atomic(a.ep, &one, 1, NULL, &before, NULL, a.peer, window.address, window.key,
+			   FI_UINT64, FI_SUM, NULL));
+	expect_entry(a.tx);
+	expect_pattern(&before, sizeof(before), 2);
+}

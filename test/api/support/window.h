@@ -69,4 +69,7 @@ void post_rma(void *buffer, size_t length, struct window window, size_t offset, 
 /* Writes a pattern to the start of a window and reads it back, checking both. */
 void expect_round_trip(struct window window, size_t length, unsigned seed);
 
+/* A short round trip, one of this length, and a fetch-and-add. */
+void expect_each_kind_of_access(struct window window, size_t length);
+
 #endif
