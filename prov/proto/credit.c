@@ -17,6 +17,16 @@
 #define FEW_RECORDS 32
 #define SHARES_OF_SPARE 16
 
+/* A ration is a share of the room that is left, so that the room lasts for many peers. */
+#define SHARES_FOR_RATIONS 256
+#define LEAST_RATION 1024
+#define MOST_RATION (WEFT_FIRST_WINDOW / 2)
+
+static int64_t smaller(int64_t a, int64_t b)
+{
+	return a < b ? a : b;
+}
+
 static int64_t larger(int64_t a, int64_t b)
 {
 	return a > b ? a : b;
@@ -40,23 +50,28 @@ static int64_t limit_for_all(const struct weft_budget *budget)
 	return larger(budget->limit, limit_for_bytes(budget) + LEAST_FOR_RECORDS);
 }
 
+/* The most that eager messages could add to what is held. */
+static int64_t lent(const struct weft_budget *budget)
+{
+	return budget->promised + budget->windows * OVERDRAFT;
+}
+
 /* The most that the peers could make us hold with the credit that they have. */
 static int64_t committed(const struct weft_budget *budget)
 {
 	if (budget->announces_all)
 		return budget->held + budget->promised;
-	return budget->held + budget->promised + budget->windows * OVERDRAFT +
-	       budget->records * WEFT_RECORD_INDEX + budget->record_credits * RECORD_COST;
+	return budget->held + lent(budget) + budget->records * WEFT_RECORD_INDEX +
+	       budget->record_credits * RECORD_COST;
 }
 
-/* Idle peers keep their windows, so those must leave room for the messages of peers without one. */
+/* Idle peers keep their windows, so those must leave room for the rations of other peers. */
 static bool has_room_for_window(const struct weft_budget *budget, int64_t limit)
 {
 	const int64_t cost = WEFT_FIRST_WINDOW + OVERDRAFT;
 
 	return committed(budget) + cost <= limit &&
-	       (!budget->windows ||
-		budget->promised + budget->windows * OVERDRAFT + cost <= limit - limit / 4);
+	       (!budget->windows || lent(budget) + cost <= limit / 8 * 5);
 }
 
 bool weft_budget_has_window(const struct weft_budget *budget)
@@ -75,12 +90,15 @@ bool weft_budget_is_exceeded(const struct weft_budget *budget)
 	return !budget->announces_all && committed(budget) > limit_for_all(budget);
 }
 
-static void set_window(struct weft_credit *credit, struct weft_budget *budget, int32_t window)
+static void set_window(struct weft_credit *credit, struct weft_budget *budget, int32_t window,
+		       bool is_ration)
 {
 	budget->promised += window - credit->window;
-	budget->windows += !!window - !!credit->window;
+	budget->windows -= weft_credit_has_window(credit);
 	credit->window = window;
 	credit->refill_at = window / 2;
+	credit->rationing = is_ration;
+	budget->windows += weft_credit_has_window(credit);
 }
 
 static int32_t first_balance(enum weft_terms terms)
@@ -91,31 +109,30 @@ static int32_t first_balance(enum weft_terms terms)
 void weft_credit_open(struct weft_credit *credit, struct weft_budget *budget, enum weft_terms terms)
 {
 	credit->granted = first_balance(terms);
-	credit->denying = terms == WEFT_WITHOUT_WINDOW;
 	credit->unmetered = terms == WEFT_UNMETERED;
-	set_window(credit, budget, credit->unmetered ? 0 : credit->granted);
+	set_window(credit, budget, credit->unmetered ? 0 : credit->granted,
+		   terms == WEFT_WITHOUT_WINDOW);
 }
 
 void weft_credit_start(struct weft_credit *credit, enum weft_terms terms)
 {
 	credit->balance = first_balance(terms);
-	credit->denied = terms == WEFT_WITHOUT_WINDOW;
+	credit->rationed = terms == WEFT_WITHOUT_WINDOW;
 }
 
 void weft_credit_close(struct weft_credit *credit, struct weft_budget *budget)
 {
-	credit->denying = false;
-	set_window(credit, budget, 0);
+	set_window(credit, budget, 0, false);
 }
 
-/* The window that the peer should have from now on, or 0 if it gets no more. */
+/* The window that the peer should have from now on, or 0 if there is no room for one. */
 static int32_t next_window(const struct weft_credit *credit, const struct weft_budget *budget)
 {
 	int64_t limit = limit_for_now(budget), spare = limit - committed(budget) + credit->window;
 	int32_t doubled =
 		credit->window < WEFT_MAX_WINDOW / 2 ? 2 * credit->window : WEFT_MAX_WINDOW;
 
-	if (!credit->window && !budget->announces_all)
+	if (credit->rationing && !budget->announces_all)
 		return has_room_for_window(budget, limit) ? WEFT_FIRST_WINDOW : 0;
 	if (doubled && spare - doubled > limit / 2)
 		return doubled;
@@ -125,40 +142,55 @@ static int32_t next_window(const struct weft_credit *credit, const struct weft_b
 	return 0;
 }
 
+/* Idle peers keep their rations too, so those leave room for the messages that come with an RTS. */
+static int32_t next_ration(const struct weft_credit *credit, const struct weft_budget *budget)
+{
+	int64_t limit = limit_for_now(budget);
+	int64_t room = smaller(limit / 4 * 3 - lent(budget), limit - committed(budget));
+	int64_t share = smaller((room + credit->window) / SHARES_FOR_RATIONS, MOST_RATION);
+
+	return budget->announces_all || share < LEAST_RATION ? 0 : (int32_t)share;
+}
+
 bool weft_credit_charge(struct weft_credit *credit, struct weft_budget *budget, int32_t cost,
 			int32_t *amount)
 {
+	bool was_rationing = credit->rationing;
+
 	credit->granted = credit->unmetered ? PLENTY : credit->granted - cost;
-	if (credit->granted > credit->refill_at)
+	if (credit->granted > credit->refill_at && (cost || !was_rationing))
 		return false;
 	int32_t window = next_window(credit, budget);
-	if (window || credit->granted <= 0)
-		set_window(credit, budget, window);
-	else
-		credit->refill_at = 0;
-
+	bool is_ration = !window;
+	if (is_ration) {
+		/* A window ends only when it is used up, since until then it may be overdrawn. */
+		window = next_ration(credit, budget);
+		int32_t due_at = was_rationing ? window / 2 : 0;
+		if (credit->granted > due_at) {
+			credit->refill_at = due_at;
+			return false;
+		}
+	}
+	set_window(credit, budget, window, is_ration);
 	*amount = window ? window - credit->granted : 0;
-	if (!*amount && (credit->granted > 0 || credit->denying))
-		return false;
 	credit->granted += *amount;
-	credit->denying = !*amount;
-	return true;
+	return *amount || is_ration != was_rationing;
 }
 
-bool weft_credit_add(struct weft_credit *credit, uint64_t amount)
+bool weft_credit_add(struct weft_credit *credit, uint64_t amount, bool is_ration)
 {
 	if (amount > PLENTY || credit->balance > PLENTY)
 		return false;
 	credit->balance += (int32_t)amount;
-	credit->denied = !amount;
+	credit->rationed = is_ration;
 	return true;
 }
 
-bool weft_credit_available(struct weft_credit *credit)
+bool weft_credit_covers(struct weft_credit *credit, size_t length)
 {
 	if (credit->unmetered)
 		credit->balance = PLENTY;
-	return credit->balance > 0;
+	return credit->balance >= weft_credit_needed(credit->rationed, length);
 }
 
 static uint16_t first_records(enum weft_terms terms)

@@ -115,7 +115,7 @@ bool weft_eager_on_first(struct weft_session *session, struct weft_reassembly *r
 	size_t length = header->word;
 
 	if (length > WEFT_EAGER_MAX || header->length > length || (length && !header->length) ||
-	    credit->granted <= 0)
+	    credit->granted < weft_credit_needed(credit->rationing, length))
 		return false;
 	reassembly->envelope = weft_envelope_of(header, length);
 	reassembly->wants_ack = header->flags & WEFT_WANTS_ACK;

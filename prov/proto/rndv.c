@@ -62,7 +62,7 @@ enum weft_progress weft_rndv_send(struct weft_send *send)
 	return WEFT_DONE;
 }
 
-/* An RTS is also the chance to give a sender that was denied a window again. */
+/* An RTS is also the chance to raise a sender's ration, or to give it a window. */
 static void charge(struct weft_source *source, size_t length)
 {
 	struct weft_session *session = &source->session;

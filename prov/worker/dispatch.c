@@ -5,8 +5,9 @@
 
 static bool on_credit(struct weft_peer *peer, const struct weft_header *header)
 {
-	if (header->type == WEFT_CREDIT ? !weft_credit_add(&peer->source.credit, header->first)
-					: !weft_records_add(&peer->source.records, header->first))
+	if (header->type == WEFT_CREDIT
+		    ? !weft_credit_add(&peer->source.credit, header->first, header->second)
+		    : !weft_records_add(&peer->source.records, header->first))
 		return false;
 	if (header->type == WEFT_CREDIT)
 		peer->rdma.vouched += (int64_t)header->first;

@@ -188,7 +188,7 @@ struct weft_session *weft_peer_review_terms(struct weft_peer *peer)
 	ep->local.withholds_window =
 		(weft_credit_is_open(&source->credit) &&
 		 weft_session_withholds_window(&source->session)) ||
-		(!source->credit.window && !weft_budget_has_window(ep->budget));
+		(!weft_credit_has_window(&source->credit) && !weft_budget_has_window(ep->budget));
 	return &source->session;
 }
 

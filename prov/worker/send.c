@@ -21,9 +21,10 @@ static enum weft_progress progress_send(struct weft_session *session, struct wef
 	bool eager = !send->bulk && !send->request.buffer.on_device &&
 		     !(send->request.flags & FI_MATCH_COMPLETE) &&
 		     (send->sent || send->request.buffer.length <= eager_limit(send));
-	bool paid_for = send->sent || weft_credit_available(credit);
-	bool stalled =
-		eager && (paid_for || !credit->denied) ? !paid_for : !peer->source.records.balance;
+	bool paid_for =
+		send->sent || (eager && weft_credit_covers(credit, send->request.buffer.length));
+	bool stalled = eager && (paid_for || !credit->rationed) ? !paid_for
+								: !peer->source.records.balance;
 
 	if (weft_unlikely(peer->sendq.wreck.reach) && weft_request_end_if_stranded(&send->request))
 		return WEFT_DONE;
@@ -78,7 +79,7 @@ static void look_for_relief(struct weft_peer *peer)
 	struct weft_session *session = &peer->source.session;
 
 	if (weft_session_may_send(session) &&
-	    (!weft_credit_available(&peer->source.credit) ||
+	    (!weft_credit_covers(&peer->source.credit, WEFT_EAGER_MAX) ||
 	     weft_source_lacks_records(&peer->source) ||
 	     (!weft_session_caps(session)->commit_delivers && weft_session_is_due(session))))
 		weft_session_take_arrivals(session);
@@ -206,9 +207,10 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	struct weft_lane *lane = weft_session_fast_lane(&peer->source.session);
 	size_t length = send->iov->iov_len;
 	struct weft_header header = weft_eager_header(send->flags, send->tag, send->data, length);
+	int32_t cost = weft_wire_cost(length);
 	bool reported = send->flags & FI_COMPLETION && reporter->cq;
 
-	if (weft_unlikely(!lane || peer->source.credit.balance <= 0 ||
+	if (weft_unlikely(!lane || peer->source.credit.balance < cost ||
 			  length > (send->flags & FI_INJECT ? endpoint->short_inject_limit
 							    : endpoint->short_limit) ||
 			  send->flags & (WEFT_PEER_LEVELS | FI_FENCE)))
@@ -219,7 +221,7 @@ WEFT_INLINE bool send_short(struct weft_endpoint *endpoint, struct weft_peer *pe
 	if (!weft_lane_send_short(&endpoint->worker->ifaces, lane, &header, send->iov->iov_base,
 				  length, send->flags, &endpoint->base.local.traffic))
 		return false;
-	peer->source.credit.balance -= weft_wire_cost(length);
+	peer->source.credit.balance -= cost;
 	if (reported) {
 		struct fi_cq_tagged_entry entry = weft_send_entry(send->flags, send->context);
 

@@ -44,12 +44,12 @@ Test(credit, a_window_is_promised_once_however_often_its_lane_is_replaced)
 	open_with(PLENTIFUL);
 	grow_to_the_full();
 	cr_assert_eq(budget.promised, WEFT_MAX_WINDOW);
-	credit.denied = credit.denying = true;
+	credit.rationed = true;
 
 	open_with(PLENTIFUL);
 	cr_assert_eq(budget.promised, WEFT_FIRST_WINDOW);
 	cr_assert(credit.balance == WEFT_FIRST_WINDOW && credit.granted == WEFT_FIRST_WINDOW);
-	cr_assert(!credit.denied && !credit.denying);
+	cr_assert(!credit.rationed && !credit.rationing);
 	weft_credit_close(&credit, &budget);
 	weft_credit_close(&credit, &budget);
 	cr_assert_eq(budget.promised, 0);
@@ -129,10 +129,59 @@ Test(credit, a_sender_needs_a_balance_above_zero_and_remembers_a_denial)
 {
 	open_with(PLENTIFUL);
 	credit.balance = -1;
-	cr_assert(weft_credit_add(&credit, 0) && credit.denied);
-	cr_assert(weft_credit_add(&credit, 1) && !credit.denied);
-	cr_assert(!weft_credit_available(&credit));
-	cr_assert(weft_credit_add(&credit, 1) && weft_credit_available(&credit));
+	cr_assert(weft_credit_add(&credit, 0, true) && credit.rationed);
+	cr_assert(weft_credit_add(&credit, 1, false) && !credit.rationed);
+	cr_assert(!weft_credit_covers(&credit, 0));
+	cr_assert(weft_credit_add(&credit, 1, false) &&
+		  weft_credit_covers(&credit, WEFT_EAGER_MAX));
+}
+
+Test(credit, a_ration_must_cover_the_whole_message)
+{
+	weft_credit_start(&credit, WEFT_WITHOUT_WINDOW);
+	cr_assert(weft_credit_add(&credit, (uint64_t)weft_wire_cost(100) - 1, true));
+	cr_assert(!weft_credit_covers(&credit, 100));
+	cr_assert(weft_credit_add(&credit, 1, true) && weft_credit_covers(&credit, 100));
+}
+
+static void open_peers(struct weft_credit *all, size_t count)
+{
+	budget.limit = PLENTIFUL;
+	for (size_t i = 0; i < count; i++)
+		weft_credit_open(&all[i], &budget,
+				 weft_budget_has_window(&budget) ? WEFT_WITH_WINDOW
+								 : WEFT_WITHOUT_WINDOW);
+}
+
+Test(credit, the_default_limit_lets_a_thousand_peers_send_short_messages_eagerly)
+{
+	static struct weft_credit all[1000];
+	int32_t amount;
+
+	open_peers(all, WEFT_COUNT(all));
+	for (size_t i = 0; i < WEFT_COUNT(all); i++) {
+		weft_credit_charge(&all[i], &budget, 0, &amount);
+		cr_assert_geq(all[i].granted, 4 * weft_wire_cost(8), "peer %zu", i);
+	}
+	cr_assert(weft_budget_has_spare(&budget, PLENTIFUL / 8));
+}
+
+Test(credit, a_ration_is_refilled_at_half_and_gives_way_to_a_window_at_the_next_rts)
+{
+	static struct weft_credit others[300];
+
+	open_peers(others, WEFT_COUNT(others));
+	weft_credit_open(&credit, &budget, WEFT_WITHOUT_WINDOW);
+	int32_t ration = charge(0);
+	cr_assert(ration > 0 && credit.rationing);
+	cr_assert_eq(charge(ration - ration / 2 - 1), SILENCE);
+	cr_assert_eq(charge(0), SILENCE);
+	cr_assert_eq(charge(1), ration - ration / 2);
+
+	weft_credit_close(&others[0], &budget);
+	weft_credit_close(&others[1], &budget);
+	cr_assert_eq(charge(0), WEFT_FIRST_WINDOW - ration);
+	cr_assert(weft_credit_has_window(&credit));
 }
 
 Test(credit, no_gift_overflows_the_balance)
@@ -142,8 +191,8 @@ Test(credit, no_gift_overflows_the_balance)
 
 	open_with(PLENTIFUL);
 	for (size_t i = 0; i < WEFT_COUNT(absurd); i++)
-		cr_assert(!weft_credit_add(&credit, absurd[i]));
-	while (weft_credit_add(&credit, WEFT_MAX_WINDOW)) {
+		cr_assert(!weft_credit_add(&credit, absurd[i], false));
+	while (weft_credit_add(&credit, WEFT_MAX_WINDOW, false)) {
 		expected += WEFT_MAX_WINDOW;
 		cr_assert_leq(expected, INT32_MAX);
 	}
@@ -156,7 +205,7 @@ Test(credit, datagrams_are_promised_nothing_and_never_run_out)
 
 	weft_credit_open(&credit, &budget, WEFT_UNMETERED);
 	for (int64_t spent = 0; spent < UINT32_MAX; spent += cost) {
-		cr_assert(weft_credit_available(&credit));
+		cr_assert(weft_credit_covers(&credit, WEFT_EAGER_MAX));
 		credit.balance -= cost;
 		cr_assert_eq(charge(cost), SILENCE);
 	}
@@ -174,6 +223,7 @@ Test(credit, the_budget_holds_a_message_only_with_its_upkeep)
 /* Costs on their way to the receiver, or amounts on their way back. */
 struct channel {
 	int32_t values[IN_FLIGHT];
+	bool is_ration[IN_FLIGHT];
 	size_t head, count;
 	int64_t sum;
 };
@@ -183,15 +233,16 @@ static struct peer {
 	struct channel messages, credits;
 } peers[PEERS];
 
-static unsigned seed, denials, recoveries;
+static unsigned seed, denials, recoveries, rations;
 
 static unsigned below(unsigned limit)
 {
 	return (unsigned)rand_r(&seed) % limit;
 }
 
-static void push(struct channel *channel, int32_t value)
+static void push(struct channel *channel, int32_t value, bool is_ration)
 {
+	channel->is_ration[(channel->head + channel->count) % IN_FLIGHT] = is_ration;
 	channel->values[(channel->head + channel->count++) % IN_FLIGHT] = value;
 	channel->sum += value;
 }
@@ -218,15 +269,15 @@ static void replace_lane(struct peer *peer)
 /* An RTS costs nothing. */
 static void send_message(struct peer *peer)
 {
+	size_t length = WEFT_EAGER_MAX >> below(17);
+
 	if (peer->messages.count == IN_FLIGHT)
 		return;
-	if (weft_credit_available(&peer->sender)) {
-		int32_t cost = weft_wire_cost(WEFT_EAGER_MAX >> below(17));
-
-		peer->sender.balance -= cost;
-		push(&peer->messages, cost);
-	} else if (peer->sender.denied) {
-		push(&peer->messages, 0);
+	if (weft_credit_covers(&peer->sender, length)) {
+		peer->sender.balance -= weft_wire_cost(length);
+		push(&peer->messages, weft_wire_cost(length), false);
+	} else if (peer->sender.rationed) {
+		push(&peer->messages, 0, false);
 	}
 }
 
@@ -237,21 +288,24 @@ static void receive_message(struct peer *peer)
 	if (!peer->messages.count || peer->credits.count == IN_FLIGHT)
 		return;
 	cost = pop(&peer->messages);
-	cr_assert(!cost || peer->receiver.granted > 0, "an honest sender seems to overdraw");
+	cr_assert(!cost || peer->receiver.granted >= (peer->receiver.rationing ? cost : 1),
+		  "an honest sender seems to overdraw");
 	budget.held += cost;
 	if (weft_credit_charge(&peer->receiver, &budget, cost, &amount))
-		push(&peer->credits, amount);
+		push(&peer->credits, amount, peer->receiver.rationing);
 }
 
 static void receive_credit(struct peer *peer)
 {
-	bool was_denied = peer->sender.denied;
+	bool was_rationed = peer->sender.rationed;
+	bool is_ration = peer->credits.is_ration[peer->credits.head % IN_FLIGHT];
 
 	if (!peer->credits.count)
 		return;
-	cr_assert(weft_credit_add(&peer->sender, (uint64_t)pop(&peer->credits)));
-	denials += peer->sender.denied;
-	recoveries += was_denied && !peer->sender.denied;
+	cr_assert(weft_credit_add(&peer->sender, (uint64_t)pop(&peer->credits), is_ration));
+	denials += is_ration;
+	rations += is_ration && peer->sender.balance > 0;
+	recoveries += was_rationed && !is_ration;
 }
 
 static bool accounts_agree(const struct peer *peer)
@@ -264,7 +318,7 @@ static bool accounts_agree(const struct peer *peer)
 
 static bool is_stuck(const struct peer *peer)
 {
-	return peer->sender.balance <= 0 && !peer->sender.denied && !peer->messages.count &&
+	return peer->sender.balance <= 0 && !peer->sender.rationed && !peer->messages.count &&
 	       !peer->credits.count;
 }
 
@@ -332,6 +386,12 @@ Test(credit, is_conserved_and_keeps_strictly_to_a_budget_that_has_no_window_for_
 Test(credit, is_conserved_and_keeps_strictly_to_a_budget_that_lets_windows_grow)
 {
 	simulate(16 * WEFT_MIB);
+}
+
+Test(credit, is_conserved_and_keeps_strictly_to_a_budget_that_has_rations_for_most_peers)
+{
+	simulate(WEFT_MIB);
+	cr_assert_gt(rations, 0);
 }
 
 /* The receiver's end of a lane, with no receive posted. */
@@ -424,6 +484,15 @@ Test(credit_on_a_lane, the_last_message_may_overdraw_but_one_more_is_malformed)
 	credit.granted = 0;
 	cr_assert(!arrive(0));
 	cr_assert_eq(ep.budget->held, spent);
+}
+
+Test(credit_on_a_lane, a_message_that_overdraws_a_ration_is_malformed)
+{
+	weft_credit_open(&credit, ep.budget, WEFT_WITHOUT_WINDOW);
+	credit.granted = weft_wire_cost(0) - 1;
+	cr_assert(!arrive(0));
+	credit.granted++;
+	cr_assert(arrive(0));
 }
 
 Test(credit_on_a_lane, datagrams_past_the_budget_are_dropped_in_silence)

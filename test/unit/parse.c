@@ -113,11 +113,11 @@ Test(wire, a_hello_of_another_version_is_recognised_and_a_damaged_one_is_not)
 
 	weft_wire_encode_hello(&(struct weft_hello){.port = 9}, &private_data);
 	cr_assert(weft_wire_decode_hello(&private_data, &hello) && hello.port == 9);
-	cr_assert_arr_eq(private_data.bytes, "wf\x0d", 3);
+	cr_assert_arr_eq(private_data.bytes, "wf\x0e", 3);
 	private_data.bytes[offsetof(struct weft_hello, port) - 1] = WEFT_CONNECTION_DATA_SIZE + 1;
 	cr_assert_not(weft_wire_decode_hello(&private_data, &hello));
 	cr_assert(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x63"}, &hello) &&
 		  hello.version == 99);
-	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x0d"}, &hello));
+	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){4, "wf\x0e"}, &hello));
 	cr_assert_not(weft_wire_decode_hello(&(struct weft_private_data){0}, &hello));
 }

@@ -70,7 +70,7 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is li
 _Static_assert(sizeof(struct weft_header) == 24, "the header has no padding");
 
 #define WEFT_WIRE_MAGIC 0x6677 /* "wf" */
-#define WEFT_WIRE_VERSION 13
+#define WEFT_WIRE_VERSION 14
 
 enum weft_reject_reason {
 	WEFT_REJECT_NONE, /* Also what a request carries. */
@@ -159,7 +159,7 @@ enum weft_packet_type {
 			 */
 	WEFT_ATS, /* -, the sender's handle, refusal; none */
 	WEFT_ACK, /* how many of the oldest requests have succeeded, -, -; none */
-	WEFT_CREDIT, /* -, amount or 0 for "use rendezvous from now on", -; none */
+	WEFT_CREDIT, /* -, amount, whether the balance is now a ration; none */
 	WEFT_FIN, /* -, -, -; none */
 	WEFT_WRITE, /* RMA header, -, CQ data; the bytes, then the RMA iov */
 	WEFT_READ, /* RMA header, -, -; RMA iov */

@@ -164,10 +164,11 @@ static inline void weft_session_charge(struct weft_session *session, struct weft
 	int32_t amount;
 
 	if (weft_credit_charge(credit, weft_session_ep(session)->budget, cost, &amount))
-		weft_session_control(
-			session,
-			&(struct weft_header){.type = WEFT_CREDIT, .first = (uint64_t)amount},
-			NULL);
+		weft_session_control(session,
+				     &(struct weft_header){.type = WEFT_CREDIT,
+							   .first = (uint64_t)amount,
+							   .second = credit->rationing},
+				     NULL);
 }
 
 static inline bool weft_source_lacks_records(const struct weft_source *source)
@@ -178,8 +179,9 @@ static inline bool weft_source_lacks_records(const struct weft_source *source)
 /* Sends the peer the credit for RTSs that it is due. */
 static inline void weft_source_refill(struct weft_source *source)
 {
-	uint16_t amount = weft_records_refill(
-		&source->records, weft_session_ep(&source->session)->budget, source->credit.window);
+	uint16_t amount =
+		weft_records_refill(&source->records, weft_session_ep(&source->session)->budget,
+				    weft_credit_has_window(&source->credit));
 
 	if (amount)
 		weft_session_control(

@@ -2,9 +2,13 @@
 /*
  * Flow control: shares an endpoint's budget for unexpected messages among its peers.
  *
- * A sender may send eagerly while its balance is above zero, so the receiver sees for itself when a
- * sender is stuck. It then always answers: with credit, or with the word to use rendezvous and keep
- * the data. A busy peer's window grows while the budget is plentiful.
+ * A sender with a *window* may send eagerly while its balance is above zero, so the receiver sees
+ * for itself when a sender is stuck, and then always answers. A busy peer's window grows while the
+ * budget is plentiful.
+ *
+ * Since the last message may overdraw it, a window is dear. Where the budget cannot back one, the
+ * peer gets a *ration*, which may be 0. It sends eagerly what that covers in full, and for the rest
+ * it uses rendezvous and keeps the data.
  *
  * An RTS takes credit of its own, since the receiver may have to keep a record of it. All credit is
  * backed by the budget, so that no number of peers can exceed it. The one exception keeps a full
@@ -25,8 +29,8 @@
 struct weft_budget {
 	int64_t limit;
 	int64_t held; /* By unexpected messages, records, and the peers that only those keep. */
-	int64_t promised; /* The sum of the peers' windows. */
-	int64_t windows; /* How many those are. Each may be overdrawn. */
+	int64_t promised; /* The sum of the peers' windows and rations. */
+	int64_t windows; /* How many are windows, each of which may be overdrawn. */
 	int64_t records, record_credits; /* Those that are kept, and those that peers may add. */
 	int64_t scarce_at; /* A lower limit, from when memory was last found short; or 0. */
 	/* For an MPI. Each peer has a first window, and the limit holds no RTS back. */
@@ -36,10 +40,10 @@ struct weft_budget {
 
 /* Both directions of one connection. */
 struct weft_credit {
-	int32_t balance; /* Ours to spend. The last message may overdraw it. */
+	int32_t balance; /* Ours to spend. */
 	int32_t granted, refill_at, window; /* The peer's, as far as we know. */
-	bool denied; /* The peer has no more to give. */
-	bool denying; /* We have told it the same. */
+	bool rationed; /* Our balance is a ration. */
+	bool rationing; /* So is the peer's, and `window` is the size of that. */
 	bool stalled; /* Our oldest send waits for credit. */
 	bool unmetered; /* For datagrams, which are dropped where others would be held back. */
 };
@@ -72,18 +76,29 @@ void weft_credit_close(struct weft_credit *credit, struct weft_budget *budget);
 
 static inline bool weft_credit_is_open(const struct weft_credit *credit)
 {
-	return credit->window || credit->denying;
+	return credit->window || credit->rationing;
 }
 
-/* Charges the peer for a message. If true, it is due a CREDIT of *amount, which may be 0. */
+static inline bool weft_credit_has_window(const struct weft_credit *credit)
+{
+	return credit->window && !credit->rationing;
+}
+
+/* The balance that an eager message needs. */
+static inline int32_t weft_credit_needed(bool is_ration, size_t length)
+{
+	return is_ration ? weft_wire_cost(length) : 1;
+}
+
+/* Charges the peer for a message, or 0 for an RTS. If true, it is due a CREDIT of *amount. */
 bool weft_credit_charge(struct weft_credit *credit, struct weft_budget *budget, int32_t cost,
 			int32_t *amount);
 
 /* Takes the amount in a CREDIT packet. Returns false for one that no honest peer would give. */
-bool weft_credit_add(struct weft_credit *credit, uint64_t amount);
+bool weft_credit_add(struct weft_credit *credit, uint64_t amount, bool is_ration);
 
-/* Whether another eager message may be sent. */
-bool weft_credit_available(struct weft_credit *credit);
+/* Whether a message of that length may be sent eagerly. */
+bool weft_credit_covers(struct weft_credit *credit, size_t length);
 
 /* The same steps for RTSs. Refilling gives the amount of the RTS_CREDIT that is due, or 0. */
 void weft_records_open(struct weft_records *records, struct weft_budget *budget,

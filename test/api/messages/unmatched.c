@@ -150,12 +150,13 @@ static void open_receiver_with_no_window_left(void)
 	}
 }
 
+/* Under so small a limit, a ration covers only a few of them. */
 static void expect_short_messages_to_be_taken(void)
 {
 	for (uint64_t tag = 0; tag < 100; tag++)
 		POST(send_word(&a, tag, 0));
 	AWAIT(fi_cntr_read(a.sent) == 100);
-	EXPECT_RESULT(traffic_of(a.ep).sent[FI_WEFT_RENDEZVOUS].messages, 100);
+	cr_assert_geq(traffic_of(a.ep).sent[FI_WEFT_RENDEZVOUS].messages, 90);
 	for (uint64_t tag = 100; tag--;)
 		receive_word(tag);
 }
@@ -180,6 +181,18 @@ Test(unmatched, so_has_one_that_the_receiver_has_called)
 	drive_for_ms(200);
 	a.paused = false;
 	expect_short_messages_to_be_taken();
+}
+
+Test(unmatched, a_peer_without_a_window_sends_eagerly_to_a_receiver_that_keeps_up)
+{
+	open_receiver_with_no_window_left();
+	open_sender(&a);
+	for (uint64_t tag = 0; tag < 100; tag++) {
+		POST(send_word(&a, tag, 0));
+		receive_word(tag);
+	}
+	cr_assert_leq(traffic_of(a.ep).sent[FI_WEFT_RENDEZVOUS].messages, 2);
+	expect_transport(b.ep);
 }
 
 Test(unmatched, over_shm_the_room_that_idle_peers_leave_goes_to_a_sender_that_waits)

@@ -49,7 +49,7 @@ static void expect_refusal(size_t byte, const char *message)
 
 Test(impostor, with_another_wire_version_is_refused_with_a_message)
 {
-	expect_refusal(2, "it speaks wire version 14, and we speak 13");
+	expect_refusal(2, "it speaks wire version 15, and we speak 14");
 }
 
 Test(impostor, with_another_protocol_is_refused_with_a_message)

@@ -6,7 +6,7 @@
 
 #include <stdint.h>
 
-#define WIRE_VERSION 13
+#define WIRE_VERSION 14
 
 struct hello {
 	uint8_t magic[2], version, reason;
