@@ -740,6 +740,7 @@ test_api_tests_SOURCES = \
 	test/api/rma/refusal.c \
 	test/api/rma/rma.c \
 	test/api/rma/secrecy.c \
+	test/api/tcp/closing.c \
 	test/api/tcp/economy.c \
 	test/api/tcp/intruders.c \
 	test/api/tcp/resets.c \

@@ -215,11 +215,20 @@ static bool leaves_gap(const struct weft_session *session)
 	       (session->stream.has_lost_sends || weft_replay_has_messages(session));
 }
 
+/* Either a protocol or the transport may lack it. */
+static bool waits_for_memory(const struct weft_session *session)
+{
+	if (session->reception != WEFT_RECEIVING)
+		return session->reception == WEFT_STALLED;
+	return session->link.has_been_up && weft_lane_ops(session->link.lane)->salvage &&
+	       weft_link_counters(&session->link).lacks_room;
+}
+
 /* What has arrived was reported as sent, so it is delivered first, unless we have cut the lane. */
 static bool must_wait(struct weft_session *session)
 {
 	enum weft_cause cause = session->failure.cause;
-	bool is_stalled = session->reception == WEFT_STALLED && cause != WEFT_CAUSE_CANCELED &&
+	bool is_stalled = waits_for_memory(session) && cause != WEFT_CAUSE_CANCELED &&
 			  cause != WEFT_CAUSE_REGION_CLOSED;
 
 	if (!is_stalled &&

@@ -105,6 +105,11 @@ bool weft_session_drain(struct weft_session *session)
 	return false;
 }
 
+bool weft_session_leaves_messages(struct weft_session *session)
+{
+	return !weft_session_drain(session) && weft_replay_has_messages(session);
+}
+
 void weft_session_start_parking(struct weft_session *session)
 {
 	if (session->farewell.step == WEFT_FAREWELL_NONE)

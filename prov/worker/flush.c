@@ -11,21 +11,25 @@ static bool drain_all(void *endpoint)
 	return drained;
 }
 
-static bool is_flushed(void *endpoint)
+/* What has not left is lost. So is what a lane has failed to deliver, unless it had no time. */
+static bool loses_sends(struct weft_endpoint *endpoint)
 {
-	WEFT_FOR_PEERS(peer, (struct weft_endpoint *)endpoint)
-		if (!weft_session_is_flushed(&peer->source.session))
-			return false;
-	return true;
+	bool has_waited = endpoint->worker->domain->settings.linger_ms;
+
+	WEFT_FOR_PEERS(peer, endpoint)
+		if (!weft_session_is_flushed(&peer->source.session) ||
+		    (has_waited && weft_session_leaves_messages(&peer->source.session)))
+			return true;
+	return false;
 }
 
-/* What is on its way may yet arrive. What has not left is lost, and a peer may wait for it. */
+/* A peer may wait for what is lost, so that is told at any log level. */
 static void warn_of_loss(struct weft_endpoint *endpoint)
 {
 	static struct weft_throttle throttle;
 
 	weft_log_from(
-		__func__, __LINE__, !is_flushed(endpoint) && weft_throttle_passes(&throttle),
+		__func__, __LINE__, loses_sends(endpoint) && weft_throttle_passes(&throttle),
 		FI_LOG_WARN, FI_LOG_EP_CTRL,
 		"%s is closing before its peers have taken all that it sent; FI_WEFT_LINGER sets the wait",
 		weft_address_text(weft_endpoint_address(endpoint)).text);

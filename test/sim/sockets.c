@@ -245,6 +245,11 @@ void weft_tcp_socket_keep_alive(int fd, bool is_on)
 		after(SECOND, send_keepalive, socket_of(fd));
 }
 
+/* These kernels keep their small buffers, so that lanes block. */
+void weft_tcp_socket_make_room(WEFT_UNUSED int fd, WEFT_UNUSED int bytes)
+{
+}
+
 int weft_tcp_socket_error(int fd)
 {
 	return -socket_of(fd)->error;

@@ -100,6 +100,9 @@ unsigned weft_session_advance(struct weft_session *session, enum weft_dependence
 /* farewell.c. True once the peer has all that it is owed. Until then, poll and ask again. */
 bool weft_session_drain(struct weft_session *session);
 
+/* Whether giving up on that now may lose messages that were reported as sent. */
+bool weft_session_leaves_messages(struct weft_session *session);
+
 /* expiry.c. Frees an expired session, whose peer the application no longer wants. */
 void weft_session_forget(struct weft_session *session);
 

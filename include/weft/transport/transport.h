@@ -246,6 +246,7 @@ struct weft_lane_counters {
 	uint32_t sent, taken;
 	bool has_delivered;
 	bool has_timed_out; /* It broke because nothing was acknowledged. */
+	bool lacks_room; /* Some have arrived that it has no memory to read. */
 	uint64_t last_use; /* It only orders the lanes of one iface. */
 	struct weft_psn_window window; /* Once it has stopped. */
 };

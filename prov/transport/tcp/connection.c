@@ -2,6 +2,9 @@
 /* The life of a lane, but for calling: it is created or accepted, goes up, and is freed. */
 #include "internal.h"
 
+/* The largest window of credit, with a margin for what takes none, and for short segments. */
+#define PROMISED_ROOM (3 * WEFT_MIB)
+
 static int start(struct weft_tcp *tcp)
 {
 	if (!tcp->scratch)
@@ -65,6 +68,16 @@ void weft_tcp_lane_free(struct weft_tcp_lane *lane)
 	free(lane);
 }
 
+/*
+ * A send completes on our credit, and its sender may then close. So our kernel must be able to take
+ * all of that while we are stopped, or lack the memory to read it. The room costs nothing unused.
+ */
+static void back_credit(const struct weft_tcp_lane *lane)
+{
+	if (!lane->is_datagrams)
+		weft_tcp_socket_make_room(lane->socket.fd, PROMISED_ROOM);
+}
+
 int weft_tcp_go_up(struct weft_tcp_lane *lane)
 {
 	int status = weft_tcp_set_alertness(lane, WEFT_ALERT_QUIET);
@@ -73,6 +86,8 @@ int weft_tcp_go_up(struct weft_tcp_lane *lane)
 		status = weft_tcp_watch(&lane->socket);
 	if (status)
 		return status;
+	if (lane->is_callers)
+		back_credit(lane);
 	weft_tcp_socket_keep_alive(lane->socket.fd, false);
 	lane->state = WEFT_TCP_UP;
 	lane->tcp->lane_count++;
@@ -108,6 +123,7 @@ static int send_reply(struct weft_tcp_lane *lane, struct weft_tcp_caller *caller
 	caller->socket = -1;
 	weft_tcp_socket_set_class(lane->socket.fd, lane->remote.family, lane->traffic_class);
 	weft_tcp_socket_keep_alive(lane->socket.fd, true);
+	back_credit(lane);
 	int status = weft_watch_start(&lane->socket.alert, &lane->tcp->loop->poller,
 				      serve_confirmation, lane->socket.fd);
 	/* If the caller has left, the watch says so. */

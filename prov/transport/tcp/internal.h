@@ -112,6 +112,7 @@ struct weft_tcp_reader {
 	uint32_t consumed, sends;
 	uint32_t reads; /* In this turn. */
 	bool is_dry; /* The socket that is next has had no more. */
+	bool lacks_room; /* It has more, but there was no memory to read that into. */
 	bool reads_far; /* It last brought packets, and not a long payload. */
 	bool wants_ack;
 	enum weft_tcp_input input;

@@ -241,8 +241,12 @@ static bool read_frames(struct weft_tcp_lane *lane)
 {
 	struct weft_tcp_reader *in = &lane->in;
 
-	if (in->is_dry || !rebuffer(lane, WEFT_TCP_LARGEST_BUFFER))
+	if (in->is_dry)
 		return false;
+	if (weft_unlikely(!rebuffer(lane, WEFT_TCP_LARGEST_BUFFER))) {
+		in->lacks_room = weft_tcp_socket_peek(lane->socket.fd) > 0;
+		return false;
+	}
 	struct iovec room = {in->buffer + in->end, in->reads_far ? in->size - in->end : NEAR_READ};
 	size_t length = receive(lane, lane->socket.fd, &room, 1);
 	in->end += (uint32_t)length;
@@ -311,6 +315,7 @@ static bool read_run(struct weft_tcp_lane *lane, struct iovec given)
 	struct weft_tcp_run *run = &in->run;
 	size_t free = settle_room(lane, given);
 
+	in->lacks_room = !free;
 	if (!free)
 		return false;
 	struct iovec room = {run->room + run->placed, free};
@@ -327,6 +332,7 @@ WEFT_HOT bool weft_tcp_read(struct weft_lane *generic, struct iovec room)
 {
 	struct weft_tcp_lane *lane = weft_tcp_lane(generic);
 
+	lane->in.lacks_room = false;
 	if (weft_unlikely(lane->in.input != WEFT_TCP_INPUT_OPEN)) {
 		lane->in.is_dry = true;
 		return false;

@@ -10,6 +10,7 @@ static struct weft_lane_counters counters(const struct weft_lane *generic)
 					   .taken = lane->in.sends,
 					   .has_delivered = lane->out.delivered,
 					   .has_timed_out = lane->has_timed_out,
+					   .lacks_room = lane->in.lacks_room,
 					   .last_use = lane->last_use};
 }
 

@@ -110,6 +110,16 @@ void weft_tcp_socket_keep_alive(int socket, bool is_on)
 	set(socket, SOL_SOCKET, SO_KEEPALIVE, is_on);
 }
 
+/*
+ * The kernel enlarges a buffer to hold its low-water mark, within net.ipv4.tcp_rmem, and leaves it
+ * so. SO_RCVBUF has a far lower limit, and would end the kernel's own tuning.
+ */
+void weft_tcp_socket_make_room(int socket, int bytes)
+{
+	set(socket, SOL_SOCKET, SO_RCVLOWAT, bytes);
+	set(socket, SOL_SOCKET, SO_RCVLOWAT, 1);
+}
+
 /* libc's wrappers, here and below, are cancellation points, and the caller holds a lock. */
 int weft_tcp_socket_connect(const struct weft_address *to, uint8_t traffic_class)
 {

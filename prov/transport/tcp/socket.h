@@ -18,6 +18,9 @@ void weft_tcp_socket_set_class(int socket, int family, uint8_t traffic_class);
 /* For a handshake, in which we have nothing to send that would show a reset to have been lost. */
 void weft_tcp_socket_keep_alive(int socket, bool is_on);
 
+/* Has the kernel of a connected socket take so much while nobody reads, if its limits allow. */
+void weft_tcp_socket_make_room(int socket, int bytes);
+
 /* How connecting has ended, once the socket is writable. */
 int weft_tcp_socket_error(int socket);
 

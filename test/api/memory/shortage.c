@@ -16,7 +16,6 @@ SUITE(shortage);
 #define WARM_UP 150
 
 static size_t spare, count;
-static unsigned delay_ms;
 
 static void receive_under_limit(int socket)
 {
@@ -32,7 +31,6 @@ static void receive_under_limit(int socket)
 		     &(struct rlimit){process_memory("VmSize:") + spare, RLIM_INFINITY}));
 	tell(socket, "", 1);
 	hear(socket, &sent, sizeof(sent));
-	drive_for_ms(delay_ms);
 	for (uint64_t i = 0; i < sent; i++) {
 		OK(fi_trecv(b.ep, in, LENGTH, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 		expect_entry(b.rx);
@@ -101,19 +99,62 @@ Test(shortage, over_verbs_stalls_a_lane_with_its_own_receive_queue_too)
 	expect_all_to_arrive();
 }
 
-/* If TCP's window happens to be too small for the rest, the close has to linger for the receiver.
- */
 Test(shortage, loses_nothing_that_a_sender_completed_before_it_closed)
 {
 	spare = 2 * MIB;
 	count = 300;
-	delay_ms = over_tcp() ? 1000 : 0;
 	struct child receiver = start_child(receive_under_limit);
 	uint64_t completed = flood(receiver);
-	if (!delay_ms)
-		close_node(&a);
+	close_node(&a);
+	cr_assert_not(LOGGED("FI_WEFT_LINGER"), "the close gave up, and left the rest to chance");
 	tell(receiver.socket, &completed, sizeof(completed));
+	await_child(receiver);
+}
+
+#define SENDERS 4
+#define MESSAGES_EACH 8
+
+static void receive_after_total_lack(int socket)
+{
+	char *in = blank(LENGTH), step;
+
+	open_node(&b, (struct options){0});
+	for (size_t i = 0; i < SENDERS; i++) {
+		OK(fi_trecv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, SENDERS, 0, NULL));
+		meet_over(&b, socket);
+		expect_entry(b.rx);
+	}
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){process_memory("VmSize:"), RLIM_INFINITY}));
+	tell(socket, "", 1);
+	hear(socket, &step, 1);
+	drive_for_ms(100);
+	OK(setrlimit(RLIMIT_AS, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY}));
+	for (unsigned i = 0; i < SENDERS * MESSAGES_EACH; i++) {
+		OK(fi_trecv(b.ep, in, LENGTH, NULL, FI_ADDR_UNSPEC, i % SENDERS, 0, NULL));
+		expect_entry(b.rx);
+		expect_pattern(in, LENGTH, i);
+	}
+	EXPECT_RESULT(stats_of(b.ep).connection_errors, 0);
+}
+
+/* A lane that stalls keeps the buffer that it has read into, so the others get none. */
+Test(shortage, over_tcp_loses_nothing_that_it_had_no_room_to_read)
+{
+	static struct node senders[SENDERS];
+	struct child receiver = start_child(receive_after_total_lack);
+	char ready;
+
+	for (struct node *sender = senders; sender < senders + SENDERS; sender++) {
+		open_node(sender, (struct options){0});
+		meet_over(sender, receiver.socket);
+		OK(fi_tinject(sender->ep, NULL, 0, sender->peer, SENDERS));
+	}
+	hear(receiver.socket, &ready, 1);
+	for (unsigned i = 0; i < SENDERS * MESSAGES_EACH; i++)
+		OK(fi_tinject(senders[i % SENDERS].ep, patterned(LENGTH, i), LENGTH,
+			      senders[i % SENDERS].peer, i % SENDERS));
 	close_all();
+	tell(receiver.socket, "", 1);
 	await_child(receiver);
 }
 
