@@ -726,6 +726,7 @@ test_api_tests_SOURCES = \
 	test/api/peers/crowd.c \
 	test/api/peers/death.c \
 	test/api/peers/delay.c \
+	test/api/peers/farewell.c \
 	test/api/peers/foreign.c \
 	test/api/peers/fork.c \
 	test/api/peers/impostor.c \

@@ -9,13 +9,19 @@
 #define STOPPING_INTERVAL_MS 1
 #define STALLED_INTERVAL_MS 10
 
+/* A peer that has our FIN closes without sending its own. */
+static bool has_parted(const struct weft_session *session)
+{
+	return session->remote.has_closed || session->farewell.step == WEFT_FAREWELL_FIN_DELIVERED;
+}
+
 /* A peer only seems to be lost or absent if the fault is our own port's or device's. */
 static void settle_cause(struct weft_session *session)
 {
 	const struct weft_local *local = session->local;
 	enum weft_cause cause = session->failure.cause, own = WEFT_CAUSE_NONE;
 
-	if (session->remote.has_closed && cause == WEFT_CAUSE_PEER_LOST)
+	if ((has_parted(session) || session->remote.may_have_left) && cause == WEFT_CAUSE_PEER_LOST)
 		session->failure = WEFT_PEER_CLOSED;
 	else if (cause == WEFT_CAUSE_PEER_LOST || cause == WEFT_CAUSE_NO_ANSWER ||
 		 cause == WEFT_CAUSE_RESOURCES)
@@ -37,9 +43,9 @@ bool weft_session_needs_stopping(const struct weft_session *session)
 /* Takes over what the lane has, if the session is to outlive it. */
 static enum weft_outcome settle_outcome(struct weft_session *session)
 {
-	if (session->remote.has_closed || (session->failure.cause == WEFT_CAUSE_DEVICE_FAILED &&
-					   weft_session_count_paths(session) == 1 &&
-					   !(session->stream.id && weft_session_has_both(session))))
+	if (has_parted(session) || (session->failure.cause == WEFT_CAUSE_DEVICE_FAILED &&
+				    weft_session_count_paths(session) == 1 &&
+				    !(session->stream.id && weft_session_has_both(session))))
 		return WEFT_OUTCOME_END;
 	if (session->outcome >= WEFT_OUTCOME_LOSE)
 		return session->outcome;
@@ -94,7 +100,7 @@ static unsigned go_down(struct weft_session *session)
 			weft_session_cancel_queue(session, queue);
 	session->epoch++;
 	session->reception = WEFT_RECEIVING;
-	session->remote.has_closed = false;
+	session->remote.has_closed = session->remote.may_have_left = false;
 	return WEFT_SESSION_DOWN;
 }
 

@@ -149,6 +149,13 @@ static uint64_t book_check(struct weft_local *local)
 	return turn_ms;
 }
 
+/* Without a lane, a peer closes without a word. So its absence is no fault unless we need it. */
+static void check_parked(struct weft_session *session, enum weft_dependence dependence)
+{
+	session->remote.may_have_left = dependence == WEFT_UNUSED_PEER;
+	weft_session_rouse(session);
+}
+
 /* Only a lane can show that a parked peer lives. One that nobody uses is in no hurry. */
 static void watch_parked(struct weft_session *session, enum weft_dependence dependence)
 {
@@ -164,7 +171,7 @@ static void watch_parked(struct weft_session *session, enum weft_dependence depe
 	if (session->deadline_ms > now_ms)
 		weft_session_wake_by(session, session->deadline_ms);
 	else if (session->deadline_ms && is_wanted)
-		weft_session_rouse(session);
+		check_parked(session, dependence);
 	else
 		session->deadline_ms = 0;
 }

@@ -237,7 +237,7 @@ unsigned weft_session_go_up(struct weft_session *session)
 		session->rails->last_up = session->link.path;
 	session->turn = 0;
 	session->remote.was_up = true;
-	session->remote.is_provisional = false;
+	session->remote.is_provisional = session->remote.may_have_left = false;
 	weft_link_go_up(&session->link);
 	weft_session_enter(session, WEFT_SESSION_OPEN);
 	/* What is replayed may need an answer. */

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Set scenes in which little happens but that timers run out. Host 0 sends, and the others receive.
  */
+#include <rdma/fi_ext_weft.h>
 #include <rdma/fi_tagged.h>
 #include <stdlib.h>
 
@@ -193,7 +194,7 @@ static void nor_while_the_program_keeps_trying(void)
 	REQUIRE(sender->failed == sends + 1, "it has not failed");
 }
 
-static void the_death_of_a_parked_peer_fails_the_receives_that_name_it(void)
+static void start_and_park_receiver(void)
 {
 	setenv("FI_WEFT_MAX_CONNECTIONS", "1", 1);
 	start();
@@ -201,12 +202,42 @@ static void the_death_of_a_parked_peer_fails_the_receives_that_name_it(void)
 	run_for(SECOND);
 	send_to(other, false);
 	run_for(SECOND);
+}
+
+static void the_death_of_a_parked_peer_fails_the_receives_that_name_it(void)
+{
+	start_and_park_receiver();
 	process_kill(&receiver->process);
 	receive(sender, (fi_addr_t)(receiver - actors));
 	run_for(SECOND);
 	REQUIRE(sender->sent == 2 && !sender->failed, "the peer was not parked");
 	run_for(TIMEOUT);
 	REQUIRE(sender->failed == 1, "the receive has not failed");
+}
+
+static uint64_t connection_errors(struct actor *actor)
+{
+	struct fi_weft_ops_stats *calls;
+	struct fi_weft_stats stats;
+
+	process_enter(&actor->process);
+	MUST(fi_open_ops(&actor->ep->fid, FI_WEFT_OPS_STATS, 0, (void **)&calls, NULL));
+	MUST(calls->read(actor->ep, &stats, sizeof(stats)));
+	process_leave(&actor->process);
+	return stats.connection_errors;
+}
+
+static void a_parked_peer_that_has_closed_is_no_error_if_nothing_needs_it(void)
+{
+	start_and_park_receiver();
+	process_enter(&sender->process);
+	MUST(fi_av_remove(sender->process.av, &(fi_addr_t){receiver - actors}, 1, 0));
+	process_leave(&sender->process);
+	process_enter(&receiver->process);
+	MUST(fi_close(&receiver->ep->fid));
+	process_end(&receiver->process);
+	run_for(RETENTION + 2 * TIMEOUT);
+	REQUIRE(!connection_errors(sender), "it counts as lost");
 }
 
 /* They take many windows of credit, and each of those takes a poll of the sender's. */
@@ -244,6 +275,7 @@ static const struct {
 	SCENE(it_is_not_kept_for_ever),
 	SCENE(nor_while_the_program_keeps_trying),
 	SCENE(the_death_of_a_parked_peer_fails_the_receives_that_name_it),
+	SCENE(a_parked_peer_that_has_closed_is_no_error_if_nothing_needs_it),
 	SCENE(the_injects_of_a_sender_that_computes_all_leave),
 };
 

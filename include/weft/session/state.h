@@ -89,6 +89,7 @@ struct weft_remote {
 	bool has_closed;
 	bool is_owed_gap; /* Something that was reported as sent to it is lost. */
 	bool lacks_window : 1, gives_no_window : 1; /* As our latest hello has said, and its own. */
+	bool may_have_left : 1; /* We call it only to find out whether it can be forgotten. */
 	bool takes_sockets : 1; /* It has told us its routes in this session. */
 	bool was_on_sockets : 1, was_on_rdma : 1; /* The last lane that came up, and any. */
 	struct weft_address address;
