@@ -6,7 +6,8 @@
 
 SUITE(farewell);
 
-#define ROUNDS 40
+/* Opening a node is slow on an emulated device. */
+#define ROUNDS (over_verbs() ? 8U : 40U)
 #define CLIENTS 3
 
 static void expect_no_loss(void)
