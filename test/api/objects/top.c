@@ -13,6 +13,7 @@
 #include "weft/base/snapshot.h"
 
 #include "../support/remote.h"
+#include "../support/tap.h"
 
 SUITE(top);
 
@@ -217,6 +218,38 @@ Test(top, a_job_that_fails_logs_what_led_to_it)
 	EXPECT_LINE("The connection to", "(fi_addr 0) is idle: ");
 }
 
+Test(top, tells_of_a_peer_for_as_long_as_it_has_not_answered)
+{
+	struct remote remote = fork_remote(NULL);
+
+	open_node(&a, (struct options){.caps = REMOTE_CAPS});
+	open_remote(&remote, NULL);
+	stop_remote(&remote);
+	OK(fi_send(a.ep, NULL, 0, NULL, remote.address, NULL));
+	OK(run_top(getpid()));
+	EXPECT_LINE("The connection to", "(fi_addr 0) is opening: it has not answered yet.");
+	resume_remote(&remote);
+	expect_entry(a.tx);
+	OK(run_top(getpid()));
+	EXPECT_LINE("Findings: none");
+	kill_child(remote.child);
+}
+
+static void raise_version(struct hello *hello)
+{
+	hello->version++;
+}
+
+Test(top, tells_of_a_peer_that_has_another_wire_version)
+{
+	tap_hellos(raise_version);
+	open_strangers((struct options){0});
+	OK(fi_send(a.ep, NULL, 0, NULL, a.peer, NULL));
+	expect_error(a.tx, FI_ENOPROTOOPT);
+	OK(run_top(getpid()));
+	EXPECT_LINE("The connection to", "(fi_addr 0) is idle: ", "another version of weft's.");
+}
+
 Test(top, over_verbs_tells_of_a_cache_that_keeps_missing)
 {
 	enum {
@@ -277,6 +310,51 @@ Test(top, over_shm_trusts_nothing_in_a_board)
 	forge_board(file, "", 1);
 	EXPECT_RESULT(run_top(getpid()), 1);
 	EXPECT_RESULT(lseek(file, 0, SEEK_END), 0);
+}
+
+/* The board names a pipe that nobody reads, so its snapshot stays as it is. */
+static void forge_silent_endpoint(const struct fi_weft_stats *stats)
+{
+	struct {
+		uint64_t type;
+		struct weft_shown_endpoint endpoint;
+	} snapshot = {WEFT_SHOWN_ENDPOINT, {.stats = *stats}};
+	int ends[2];
+
+	OK(pipe2(ends, O_CLOEXEC));
+	forge_board(ends[0], &snapshot, sizeof(snapshot));
+}
+
+Test(top, over_shm_tells_of_a_process_that_does_not_answer)
+{
+	forge_silent_endpoint(&(struct fi_weft_stats){0});
+	OK(run_top(getpid()));
+	EXPECT_LINE("The process does not answer", "as they were");
+	cr_assert_not(SHOWS("is stopped"), "%s", output);
+}
+
+Test(top, over_shm_names_only_the_rail_whose_queue_pairs_have_timed_out)
+{
+	forge_silent_endpoint(&(struct fi_weft_stats){
+		.rail_count = 2,
+		.rails = {{.name = "sound", .queue_pairs = 5},
+			  {.name = "faulty", .queue_pairs = 7, .failures = 3}}});
+	OK(run_top(getpid()));
+	EXPECT_LINE("On faulty, 3 of 7 queue pairs have timed out");
+	cr_assert_not(SHOWS("On sound"), "%s", output);
+}
+
+Test(top, over_shm_shows_nothing_from_the_board_of_another_version)
+{
+	uint32_t version = WEFT_BOARD_VERSION + 1;
+
+	forge_silent_endpoint(&(struct fi_weft_stats){0});
+	EXPECT_RESULT(pwrite(own_board(), &version, sizeof(version),
+			     offsetof(struct weft_board_head, version)),
+		      sizeof(version));
+	OK(run_top(getpid()));
+	EXPECT_LINE("The process uses another version of weft");
+	cr_assert_not(SHOWS("Endpoint"), "%s", output);
 }
 
 /* The kernel answers a memfd that passes this limit with SIGXFSZ. */
