@@ -124,14 +124,16 @@ void test_memory(struct bench *bench)
 	}
 }
 
-/* A distinct loopback address, so that a provider that connects at once disturbs no other host. */
+#define RANKS_PER_HOST 64
+
+/* A loopback address, so that a provider that connects at once disturbs no other host. */
 static struct name invent_name(const struct name *own, uint32_t number)
 {
 	struct sockaddr_in address;
 	struct name name = {0};
 
 	memcpy(&address, own->bytes, sizeof(address));
-	address.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1 + number);
+	address.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 1 + number / RANKS_PER_HOST);
 	address.sin_port = htons((uint16_t)(1 + number % UINT16_MAX));
 	memcpy(name.bytes, &address, sizeof(address));
 	return name;

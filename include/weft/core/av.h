@@ -13,8 +13,8 @@
 struct weft_av {
 	struct fid_av fid;
 	struct weft_domain *domain;
-	struct weft_pool entries, whole_names;
-	struct weft_hash by_address;
+	struct weft_pool entries, hosts;
+	struct weft_hash by_address, by_traits;
 	struct weft_list endpoints;
 	fi_addr_t index_mask; /* The bits above it name a receive context. */
 	atomic_size_t users;

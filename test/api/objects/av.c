@@ -143,6 +143,26 @@ Test(av, a_large_vector_is_small)
 	drive_all();
 	cr_assert_leq(process_memory("VmData:") - memory, 128 * MANY);
 }
+
+/* A long name also has its host's further IPs. */
+Test(av, so_is_one_of_an_mpi)
+{
+	char name[FI_NAME_MAX * 2], found[sizeof(name)];
+	size_t length = sizeof(name), memory;
+	fi_addr_t index;
+
+	open_node(&a, (struct options){.as_mpi = true});
+	OK(fi_getname(&a.ep->fid, name, &length));
+	memory = process_memory("VmData:");
+	for (uint32_t i = 0; i < MANY; i++) {
+		memcpy(name + offsetof(struct sockaddr_in, sin_port),
+		       &(uint16_t){(uint16_t)(1 + i % UINT16_MAX)}, sizeof(uint16_t));
+		EXPECT_RESULT(fi_av_insert(a.av, name, 1, &index, 0, NULL), 1);
+	}
+	cr_assert_leq(process_memory("VmData:") - memory, 128 * MANY);
+	OK(fi_av_lookup(a.av, index, found, &length));
+	cr_assert_arr_eq(found, name, length);
+}
 #endif
 
 Test(av, a_name_can_be_claimed_only_once)
