@@ -312,6 +312,8 @@ static int note_fork_init(void)
 static void open_as_on_an_old_kernel(void)
 {
 	as_if_stopped();
+	/* A call that finds itself woken polls twice, and could end what is to be under way. */
+	setenv("FI_WEFT_ASYNC_PROGRESS", "no", 1);
 	redirect("ibv_is_fork_initialized", as_before_linux_5_12);
 	real_fork_init = redirect("ibv_fork_init", note_fork_init);
 	open_route(RDM_PROVIDER_KEYS, (struct options){0});
