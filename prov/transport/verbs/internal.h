@@ -106,7 +106,9 @@ struct weft_window {
 	uint32_t carried; /* A mask for those that a packet may carry. */
 	uint32_t size;
 	uint64_t taken, taken_at_trim; /* Sends, but for credit messages. */
+	uint8_t idle_trims;
 	bool recall_due, recalled;
+	bool was_recalled; /* Ever. */
 	struct weft_list raised_node;
 };
 
@@ -316,7 +318,7 @@ struct weft_verbs {
 	struct weft_verbs_lane *corked; /* The lane that the staged bytes are for. */
 
 	/* Any request can produce a completion if its lane fails, so all count against the CQ. */
-	size_t sends_unreaped, send_budget, receives_posted, cq_size;
+	size_t sends_unreaped, send_budget, most_unsignalled, receives_posted, cq_size;
 
 	struct weft_hash qps; /* By number. */
 	struct weft_qp *recent_qps[WEFT_RECENT_QPS]; /* By the low bits of that. */
@@ -549,6 +551,8 @@ void weft_qp_send_credit_message(struct weft_qp *qp, enum weft_credit_message_ty
 				 uint32_t amount);
 void weft_qp_send_first_grant(struct weft_qp *qp, uint32_t amount);
 void weft_verbs_flush(struct weft_iface *iface);
+bool weft_verbs_send_control(struct weft_lane *lane, const struct weft_header *header,
+			     const void *payload);
 int weft_verbs_post(struct weft_lane *lane, const struct weft_wr *wr);
 void weft_qp_post_empty(struct weft_qp *qp, struct ibv_send_wr *request);
 

@@ -44,5 +44,5 @@ static WEFT_NOINLINE WEFT_UNUSED bool can_stage(struct weft_verbs *verbs, struct
 WEFT_INLINE bool signal_due(const struct weft_verbs *verbs, const struct weft_qp *qp)
 {
 	return qp->posted - qp->last_signalled >= qp->depth / 4 ||
-	       verbs->sends_unreaped > verbs->send_budget / 2;
+	       verbs->sends_unreaped > verbs->most_unsignalled;
 }

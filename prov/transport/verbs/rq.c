@@ -255,6 +255,7 @@ static int open_queues(struct weft_verbs *verbs)
 	note_cq_size(verbs, size);
 	verbs->max_inline = weft_verbs_find_inline_limit(verbs);
 	verbs->send_budget = weft_min(size, CQ_SIZE) / 2;
+	verbs->most_unsignalled = verbs->send_budget - verbs->send_budget / 8;
 	if (!verbs->staging)
 		verbs->staging = weft_pool_get(&verbs->staging_buffers);
 	if (verbs->staging && !verbs->sink)

@@ -6,17 +6,31 @@
  */
 #include "internal.h"
 
+/* In trims, which are a second apart. */
+#define PATIENCE_AFTER_RECALL 30
+#define PEERS_PER_TRIM 64
+
 #define verbs_of(member) WEFT_CONTAINER(member, struct weft_verbs, demand.trimmable)
 
+/*
+ * A peer that sends in bursts some seconds apart would have the SRQ pinned and unpinned for each.
+ * So one that has come back after a recall keeps its window much longer. And the more
+ * peers there are, the less often each has its turn.
+ */
 static void recall_if_idle(struct weft_qp *qp)
 {
 	struct weft_window *window = &qp->window;
+	size_t patience = window->was_recalled
+				  ? PATIENCE_AFTER_RECALL
+				  : qp->lane->verbs->demand.raised_count / PEERS_PER_TRIM;
 
-	if (window->taken == window->taken_at_trim && !window->recalled) {
-		window->recall_due = window->recalled = true;
+	if (window->taken != window->taken_at_trim) {
+		window->taken_at_trim = window->taken;
+		window->idle_trims = 0;
+	} else if (!window->recalled && window->idle_trims++ >= patience) {
+		window->recall_due = window->recalled = window->was_recalled = true;
 		weft_qp_schedule_credit_messages(qp);
 	}
-	window->taken_at_trim = window->taken;
 }
 
 static void close_loopback(struct weft_demand *demand)
@@ -54,13 +68,21 @@ static void tend_loopback(struct weft_verbs *verbs)
 	demand->flush_due = false;
 }
 
+/* Freeing any buffers may take a send for each posted one, so a few are not worth it. */
+static bool is_oversized(const struct weft_verbs *verbs)
+{
+	size_t needed = weft_srq_demand(verbs);
+
+	return verbs->srq.size > needed + (needed > WEFT_SRQ_BASE ? needed / 4 : 0);
+}
+
 static void trim(struct weft_trimmable *member)
 {
 	struct weft_verbs *verbs = verbs_of(member);
 	struct weft_demand *demand = &verbs->demand;
 
 	tend_loopback(verbs);
-	if (verbs->srq.size > weft_srq_demand(verbs)) {
+	if (is_oversized(verbs)) {
 		weft_srq_retire(verbs, weft_srq_demand(verbs));
 		demand->flush_due = true;
 	}
@@ -84,7 +106,7 @@ static bool has_slack(const struct weft_trimmable *member)
 		if (!window->recalled)
 			return true;
 	return demand->flush_due || demand->loopback || verbs->srq.size <= WEFT_SRQ_BASE ||
-	       verbs->srq.size > weft_srq_demand(verbs);
+	       is_oversized(verbs);
 }
 
 void weft_verbs_start_trimming(struct weft_verbs *verbs, struct weft_trimmer *trimmer)

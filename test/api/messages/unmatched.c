@@ -150,15 +150,23 @@ static void open_receiver_with_no_window_left(void)
 	}
 }
 
-/* Under so small a limit, a ration covers only a few of them. */
+/* They are longer than the ration that so small a limit allows. */
 static void expect_short_messages_to_be_taken(void)
 {
+	const size_t length = 1500;
+	void *out = patterned(length, 1);
+
 	for (uint64_t tag = 0; tag < 100; tag++)
-		POST(send_word(&a, tag, 0));
+		POST(fi_tsend(a.ep, out, length, NULL, a.peer, tag, NULL));
 	AWAIT(fi_cntr_read(a.sent) == 100);
-	cr_assert_geq(traffic_of(a.ep).sent[FI_WEFT_RENDEZVOUS].messages, 90);
-	for (uint64_t tag = 100; tag--;)
-		receive_word(tag);
+	EXPECT_RESULT(traffic_of(a.ep).sent[FI_WEFT_RENDEZVOUS].messages, 100);
+	for (uint64_t tag = 100; tag--;) {
+		void *in = blank(length);
+
+		OK(fi_trecv(b.ep, in, length, NULL, FI_ADDR_UNSPEC, tag, 0, NULL));
+		expect_entry(b.rx);
+		expect_pattern(in, length, 1);
+	}
 }
 
 Test(unmatched, a_peer_without_a_window_has_short_messages_taken_while_there_is_room)

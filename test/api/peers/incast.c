@@ -102,6 +102,8 @@ Test(incast, over_verbs_senders_find_buffers_posted_which_go_when_they_fall_idle
 	incast();
 	expect_buffers_to_go();
 	incast();
+	/* Having come back once, they keep them through a pause that is longer than the first. */
+	drive_for_ms(7000);
 	close_senders();
 	expect_buffers_to_go();
 	await_arrival(&a, &b);

@@ -30,6 +30,14 @@ size_t weft_srq_demand(const struct weft_verbs *verbs)
 	return buffers_for(&verbs->demand, verbs->demand.promised);
 }
 
+/* In a crowd, the lanes together keep us busy, so each can wait longer for its credits. */
+static uint32_t due_at_for(const struct weft_demand *demand, uint32_t size)
+{
+	bool is_crowded = demand->raised_count * FIRST_WINDOW > demand->depth;
+
+	return is_crowded && cost_of(size) ? size - size / 4 : size / 2;
+}
+
 static void resize(struct weft_qp *qp, uint32_t size)
 {
 	struct weft_demand *demand = &qp->lane->verbs->demand;
@@ -44,7 +52,7 @@ static void resize(struct weft_qp *qp, uint32_t size)
 	}
 	window->owed += size - window->size;
 	window->size = size;
-	window->due_at = size / 2;
+	window->due_at = due_at_for(demand, size);
 }
 
 /* A packet cannot carry the credits of a lane's own queue, which must be posted again first. */
