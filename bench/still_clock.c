@@ -6,6 +6,7 @@
  */
 #include <stdatomic.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,6 +22,19 @@ int clock_gettime(clockid_t clock, struct timespec *now)
 	if (clock == CLOCK_MONOTONIC && now->tv_sec < stopped_until)
 		*now = stopped_at;
 	return status;
+}
+
+/* A timer for a time that the program has not seen yet would expire at once, again and again. */
+int timerfd_settime(int fd, int flags, const struct itimerspec *when, struct itimerspec *before)
+{
+	struct itimerspec later = *when;
+	struct timespec now;
+
+	syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &now);
+	if (flags & TFD_TIMER_ABSTIME && when->it_value.tv_sec && now.tv_sec < stopped_until &&
+	    when->it_value.tv_sec < stopped_until)
+		later.it_value.tv_sec = stopped_until;
+	return (int)syscall(SYS_timerfd_settime, fd, flags, &later, before);
 }
 
 int usleep(useconds_t duration)

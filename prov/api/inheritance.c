@@ -140,10 +140,13 @@ __attribute__((constructor)) static void install_handlers(void)
 
 void *weft_object_alloc(size_t size)
 {
-	struct header *header = calloc(1, sizeof(*header) + size);
+	/* A server opens a region for each request, and glibc's calloc passes its thread cache by.
+	 */
+	struct header *header = malloc(sizeof(*header) + size);
 
 	if (!header)
 		return NULL;
+	memset(header + 1, 0, size);
 	lock();
 	weft_list_append(&objects, &header->node);
 	unlock();

@@ -144,7 +144,7 @@ static void choose_key(struct weft_keys *keys, struct weft_mr *mr)
 		random = -((uint64_t)WEFT_FIRST_KEY_ENTRIES << chunk << WEFT_KEY_CHUNK_BITS);
 	}
 	do
-		mr->fid.key = (weft_unique_number() & random) | fixed;
+		mr->fid.key = (weft_unique_number_from(&keys->stock) & random) | fixed;
 	while (mr->fid.key == FI_KEY_NOTAVAIL || weft_keys_find(keys, mr->fid.key));
 }
 

@@ -54,3 +54,11 @@ uint64_t weft_hash_bytes(const void *bytes, size_t length);
 
 /* A number that nobody can predict. It is 0 where the kernel refuses, and no fabric opens there. */
 uint64_t weft_unique_number(void);
+
+/* The same with fewer system calls. A stock starts as zeros, and is not for a forked child. */
+struct weft_number_stock {
+	uint64_t numbers[32];
+	size_t count;
+};
+
+uint64_t weft_unique_number_from(struct weft_number_stock *stock);

@@ -42,6 +42,7 @@ struct weft_keys {
 	struct weft_pool slots;
 	struct weft_key_table table;
 	struct weft_turnover turnover;
+	struct weft_number_stock stock;
 };
 
 /* `nics` has a bit for each back end through which peers may reach regions by themselves. */

@@ -66,11 +66,26 @@ uint64_t weft_hash_bytes(const void *bytes, size_t length)
 	return hash;
 }
 
+/* The kernel gives up to 256 bytes whole or not at all. */
+static void fill_at_random(void *bytes, size_t length)
+{
+	while (getrandom(bytes, length, 0) < 0 && errno == EINTR)
+		continue;
+}
+
 uint64_t weft_unique_number(void)
 {
 	uint64_t number = 0;
 
-	while (getrandom(&number, sizeof(number), 0) < 0 && errno == EINTR)
-		continue;
+	fill_at_random(&number, sizeof(number));
 	return number;
+}
+
+uint64_t weft_unique_number_from(struct weft_number_stock *stock)
+{
+	if (!stock->count) {
+		fill_at_random(stock->numbers, sizeof(stock->numbers));
+		stock->count = WEFT_COUNT(stock->numbers);
+	}
+	return stock->numbers[--stock->count];
 }
