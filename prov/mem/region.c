@@ -51,7 +51,7 @@ static uint64_t choose_alias(const struct weft_region *region)
 	       (uintptr_t)region->base % alignment;
 }
 
-int weft_region_attach(struct weft_region *region, unsigned slots)
+static WEFT_NOINLINE int attach(struct weft_region *region, unsigned slots)
 {
 	unsigned before = region->attached;
 
@@ -70,6 +70,13 @@ int weft_region_attach(struct weft_region *region, unsigned slots)
 		region->attached |= 1U << backend->slot;
 	}
 	return 0;
+}
+
+int weft_region_attach(struct weft_region *region, unsigned slots)
+{
+	return weft_likely(region->attached && !(slots & ~region->attached))
+		       ? 0
+		       : attach(region, slots);
 }
 
 void weft_region_detach(struct weft_region *region)

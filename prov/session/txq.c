@@ -13,8 +13,12 @@ struct control {
 bool weft_session_try_send(struct weft_session *session, const struct weft_header *header,
 			   const void *payload, struct weft_completion *completion)
 {
+	const struct weft_packet_ops *ops = &weft_lane_ops(session->link.lane)->packets;
 	struct weft_iov buffer;
 
+	if (ops->send_inline && !completion && (payload || !header->length) &&
+	    ops->send_inline(session->link.lane, header, payload))
+		return true;
 	weft_iov_single(&buffer, (void *)payload, payload ? header->length : 0);
 	return weft_lane_send(session->link.lane, header, &buffer, 0, false, completion);
 }
@@ -120,7 +124,8 @@ void weft_session_cancel_queue(struct weft_session *session, enum weft_queue que
 		pending->cancel(session, pending, session->failure);
 }
 
-WEFT_INLINE enum weft_progress flush_queue(struct weft_session *session, enum weft_queue queue)
+static WEFT_NOINLINE enum weft_progress flush_queue(struct weft_session *session,
+						    enum weft_queue queue)
 {
 	enum weft_progress result = WEFT_DONE;
 	struct weft_pending *pending;
@@ -153,9 +158,11 @@ void weft_session_flush(struct weft_session *session)
 
 	if (!weft_session_may_send(session))
 		return;
-	for (enum weft_queue queue = 0; room && queue < WEFT_Q_UNACKED; queue++) {
+#pragma GCC unroll 8
+	for (enum weft_queue queue = 0; queue < WEFT_Q_UNACKED; queue++) {
+		if (weft_likely(weft_list_empty(weft_session_queue(session, queue))) || !room)
+			continue;
 		enum weft_progress result = flush_queue(session, queue);
-
 		room = result != WEFT_NO_ROOM;
 		is_busy |= result == WEFT_BUSY;
 	}

@@ -360,7 +360,7 @@ static bool awaits_manager(WEFT_UNUSED struct weft_iface *iface)
 const struct weft_transport weft_verbs_transport = {
 	.connections = {bind_address, start_listening, unbind, reject, connect_lane, accept_lane,
 			close_lane},
-	.packets = {weft_verbs_reserve, weft_verbs_commit, nic_arm},
+	.packets = {.reserve = weft_verbs_reserve, .commit = weft_verbs_commit, .arm = nic_arm},
 	.wake = {nic_heard, nic_ask, nic_receipt, nic_wake},
 	.destroy = destroy,
 	.network = &(const struct weft_network_ops){nic_flush, nic_keepalive, nic_hasten, diagnose,

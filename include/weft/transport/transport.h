@@ -285,6 +285,10 @@ struct weft_packet_ops {
 	 */
 	void (*commit)(struct weft_lane *lane, size_t length, bool more,
 		       struct weft_completion *completion);
+	/* Or NULL. A short cut for both, with a lone packet. If it is false, it has done nothing.
+	 */
+	bool (*send_inline)(struct weft_lane *lane, const struct weft_header *header,
+			    const void *payload);
 	/* Has the next packet wake the poller. False if it has come. */
 	bool (*arm)(struct weft_iface *iface);
 };

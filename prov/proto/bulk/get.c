@@ -247,6 +247,23 @@ static void choose_method(struct weft_bulk_get *get, const struct weft_descs *de
 	}
 }
 
+/* Most of a get is for devices and further pieces, so it is not cleared as a whole. */
+static void init(struct weft_bulk_get *get, const struct weft_iov *buffer,
+		 const struct weft_remote_buffer *remote)
+{
+	get->pending = (struct weft_pending){.progress = read_rest, .cancel = finish};
+	get->completion = (struct weft_completion){.count = 1, .done = on_read};
+	get->buffer = buffer;
+	get->mrs.count = 0;
+	get->remote = *remote;
+	get->length = weft_min(remote->length, buffer->length);
+	get->moved = get->timed_from = 0;
+	get->streaming = false;
+	get->pipeline.buffer = NULL;
+	if (buffer->on_device)
+		get->ipc = (struct weft_ipc_copy){0};
+}
+
 void weft_bulk_get(struct weft_session *session, struct weft_bulk *bulk,
 		   const struct weft_iov *buffer, const struct weft_descs *descs,
 		   const struct weft_remote_buffer *remote, struct weft_completion *completion)
@@ -258,14 +275,10 @@ void weft_bulk_get(struct weft_session *session, struct weft_bulk *bulk,
 		weft_complete(completion, WEFT_NO_RESOURCES);
 		return;
 	}
-	*get = (struct weft_bulk_get){.pending = {.progress = read_rest, .cancel = finish},
-				      .completion = {.count = 1, .done = on_read},
-				      .session = session,
-				      .bulk = bulk,
-				      .owner = completion,
-				      .buffer = buffer,
-				      .remote = *remote,
-				      .length = weft_min(remote->length, buffer->length)};
+	init(get, buffer, remote);
+	get->session = session;
+	get->bulk = bulk;
+	get->owner = completion;
 	bulk->gets++;
 	weft_index_add(&weft_session_ep(session)->pools->gets, &get->by_offer,
 		       weft_bulk_key(session, remote->handle));

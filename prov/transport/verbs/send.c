@@ -60,6 +60,11 @@ static WEFT_NOINLINE void *give_up_staging(struct weft_verbs *verbs, struct weft
 	return in_flight;
 }
 
+WEFT_INLINE unsigned solicitation(const struct weft_qp *qp)
+{
+	return qp->solicits ? IBV_SEND_SOLICITED : 0;
+}
+
 WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lane, size_t size,
 			   struct weft_completion *completion)
 {
@@ -69,8 +74,7 @@ WEFT_INLINE void post_send(struct weft_verbs *verbs, struct weft_verbs_lane *lan
 	lane->piece.addr = (uintptr_t)verbs->staging;
 	lane->piece.length = (uint32_t)size;
 	lane->send.wr_id = 0;
-	lane->send.send_flags =
-		(fits_inline ? IBV_SEND_INLINE : 0) | (lane->qp->solicits ? IBV_SEND_SOLICITED : 0);
+	lane->send.send_flags = (fits_inline ? IBV_SEND_INLINE : 0) | solicitation(lane->qp);
 	lane->qp->psns.extra_sent += weft_extra_packets(&lane->qp->psns, size);
 	post(verbs, lane, &lane->send, fits_inline ? NULL : give_up_staging(verbs, lane),
 	     completion);
@@ -107,10 +111,9 @@ WEFT_INLINE void post_staged(struct weft_verbs *verbs, struct weft_verbs_lane *l
 }
 
 /* It is built where it is kept for a replay, so it needs no staging and no second copy. */
-WEFT_HOT bool weft_verbs_send_inline(struct weft_lane *generic, const struct weft_header *header,
-				     const void *payload, size_t length)
+WEFT_INLINE bool send_inline(struct weft_verbs_lane *lane, const struct weft_header *header,
+			     const void *payload, size_t length, unsigned flags)
 {
-	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
 	struct weft_verbs *verbs = lane->verbs;
 	struct weft_qp *qp = lane->qp;
 	size_t size = sizeof(*header) + length;
@@ -127,7 +130,7 @@ WEFT_HOT bool weft_verbs_send_inline(struct weft_lane *generic, const struct wef
 	qp->posted++;
 	verbs->sends_unreaped++;
 	if (weft_likely(qp->extended && !signal_due(verbs, qp))) {
-		int error = weft_extended_send(qp->extended, packet, size);
+		int error = weft_extended_send(qp->extended, packet, size, flags);
 
 		if (weft_unlikely(error))
 			weft_qp_on_refusal(qp, error);
@@ -136,9 +139,24 @@ WEFT_HOT bool weft_verbs_send_inline(struct weft_lane *generic, const struct wef
 	lane->piece.addr = (uintptr_t)packet;
 	lane->piece.length = (uint32_t)size;
 	lane->send.wr_id = 0;
-	lane->send.send_flags = IBV_SEND_INLINE;
+	lane->send.send_flags = IBV_SEND_INLINE | flags;
 	ring(verbs, lane, &lane->send, NULL, NULL);
 	return true;
+}
+
+WEFT_HOT bool weft_verbs_send_inline(struct weft_lane *lane, const struct weft_header *header,
+				     const void *payload, size_t length)
+{
+	return send_inline(weft_verbs_lane(lane), header, payload, length, 0);
+}
+
+/* Unlike an eager message, it may have to wake the peer's agent. */
+bool weft_verbs_send_control(struct weft_lane *generic, const struct weft_header *header,
+			     const void *payload)
+{
+	struct weft_verbs_lane *lane = weft_verbs_lane(generic);
+
+	return send_inline(lane, header, payload, header->length, solicitation(lane->qp));
 }
 
 WEFT_NOINLINE void weft_verbs_flush(struct weft_iface *iface)

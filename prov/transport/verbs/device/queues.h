@@ -33,11 +33,11 @@ struct ibv_qp *weft_verbs_create_qp(const struct weft_queue_domain *domain, stru
 				    struct ibv_qp_init_attr *attr);
 
 /* An inline send that asks for no completion. Returns an errno. */
-WEFT_INLINE int weft_extended_send(struct ibv_qp_ex *qp, void *bytes, size_t length)
+WEFT_INLINE int weft_extended_send(struct ibv_qp_ex *qp, void *bytes, size_t length, unsigned flags)
 {
 	ibv_wr_start(qp);
 	qp->wr_id = 0;
-	qp->wr_flags = IBV_SEND_INLINE; /* Soft-RoCE needs to be told. */
+	qp->wr_flags = flags | IBV_SEND_INLINE; /* Soft-RoCE needs to be told. */
 	ibv_wr_send(qp);
 	ibv_wr_set_inline_data(qp, bytes, length);
 	return ibv_wr_complete(qp);

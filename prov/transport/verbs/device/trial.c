@@ -214,7 +214,7 @@ static enum weft_finding try_extended_send(struct trial *trial)
 
 	if (!qp || !post_receive(trial))
 		return qp ? WEFT_UNTRIED : WEFT_FAILS;
-	int error = weft_extended_send(qp, trial->bytes->source, sizeof(trial->bytes->source));
+	int error = weft_extended_send(qp, trial->bytes->source, sizeof(trial->bytes->source), 0);
 	return check_bytes(trial, follow_post(trial, error));
 }
 
