@@ -32,6 +32,8 @@ Test(container, over_shm_long_messages_arrive_where_process_vm_readv_is_denied)
 {
 	struct remote free_one = fork_remote(NULL);
 
+	/* A sender that streams fast enough would spare us the attempt. */
+	setenv("FI_WEFT_SHM_STREAM", "no", 1);
 	deny_system_call(SYS_process_vm_readv);
 	redirect("process_vm_readv", counted_kernel_copy);
 	open_node(&a, (struct options){.caps = REMOTE_CAPS});
