@@ -10,6 +10,7 @@
 #include "weft/base/machine.h"
 
 #define TIME_TO_FINISH_MS 100
+#define TIME_TO_CONFIRM_MS 50
 #define LOOK_AGAIN_MS 5
 #define PATIENCE_MS 1000
 #define MOST_DOUBLINGS 10
@@ -77,12 +78,22 @@ static bool has_yet_to_replay(const struct weft_session *session)
 	       (!weft_session_may_send(session) || weft_session_oldest(session, WEFT_Q_REPLAY));
 }
 
+/* The peer takes our end for a break, unless our NIC has answered the read behind its FIN. */
+static bool peer_may_be_confirming(const struct weft_session *session)
+{
+	return session->remote.has_closed && weft_session_may_send(session) &&
+	       weft_session_caps(session)->confirms_by_read &&
+	       weft_clock_ms() < session->farewell.since_ms + TIME_TO_CONFIRM_MS;
+}
+
 bool weft_session_drain(struct weft_session *session)
 {
 	enum weft_farewell_step step = session->farewell.step;
 
 	if (!weft_session_is_active(session) || step == WEFT_FAREWELL_FIN_DELIVERED)
 		return true;
+	if (peer_may_be_confirming(session))
+		return false;
 	if (session->state == WEFT_SESSION_EXPIRED && session->txq.unflushed)
 		weft_session_rouse(session);
 	if (has_yet_to_replay(session) && session->remote.has_closed)
