@@ -187,8 +187,14 @@ Test(scalable, closing_a_transmit_context_spares_the_lane_and_gives_its_buffers_
 		memset(read, 0, MIB);
 		fi_cq_read(a.tx, (struct fi_cq_tagged_entry[4]){0}, 4);
 	}
-	cr_assert_eq(expect_entry(right.received[0]).op_context, &right);
+	/* The message may still have been queued when the long one was withdrawn. */
+	ssize_t first;
+	AWAIT((first = fi_cq_read(right.received[0], NULL, 0)) != -FI_EAGAIN);
+	if (first != -FI_EAVAIL)
+		cr_assert_eq(expect_entry(right.received[0]).op_context, &right);
 	cr_assert_eq(expect_error(right.received[0], FI_ECONNRESET).op_context, in);
+	if (first == -FI_EAVAIL)
+		cr_assert_eq(expect_entry(right.received[0]).op_context, &right);
 	OK(fi_tinject(right.tx[0], NULL, 0, right.peer, 3));
 	cr_assert_eq(expect_entry(left.received[0]).op_context, &left);
 	expect_blank(read, MIB);

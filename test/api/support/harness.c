@@ -30,8 +30,14 @@ static void *keep(struct kept **list, void *bytes)
 {
 	struct kept *kept = malloc(sizeof(*kept));
 
-	if (!kept || !bytes)
-		abort();
+	if (!kept || !bytes) {
+		/* weft may log while a test denies the process all memory. */
+		if (list != &messages)
+			abort();
+		free(kept);
+		free(bytes);
+		return NULL;
+	}
 	pthread_mutex_lock(&mutex);
 	*kept = (struct kept){*list, bytes};
 	*list = kept;
