@@ -63,6 +63,7 @@ bool weft_wire_decode_buffer(const void *payload, size_t length, struct weft_rem
 	buffer->is_pushed = wire.is_pushed;
 	buffer->revocable = wire.revocable;
 	buffer->is_ipc = wire.is_ipc;
+	buffer->leased_until_ms = 0;
 	if (!wire.is_ipc)
 		return length % sizeof(*wire.iov) == 0 &&
 		       decode_pieces(&wire, length / sizeof(*wire.iov), buffer);

@@ -79,10 +79,15 @@ WEFT_INLINE bool can_go_at_once(const struct weft_rma *rma)
 {
 	const struct weft_request *request = &rma->request;
 
-	return weft_session_fast_lane(request->session) &&
-	       weft_session_caps(request->session)->commit_delivers && !weft_rma_is_long(rma) &&
-	       !(request->flags & FI_FENCE) &&
+	return !weft_rma_is_long(rma) && !(request->flags & FI_FENCE) &&
 	       request->sendq->reply_bytes + weft_rma_reply_cost(rma) <= WEFT_REPLY_WINDOW;
+}
+
+WEFT_INLINE void await_answer(struct weft_rma *rma)
+{
+	rma->request.reply_cost = weft_rma_reply_cost(rma);
+	weft_request_count_start(&rma->request);
+	weft_request_send_off(&rma->request, WEFT_Q_UNACKED);
 }
 
 WEFT_HOT bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *parts, size_t count)
@@ -91,16 +96,27 @@ WEFT_HOT bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *p
 	const struct weft_reporter *reporter =
 		weft_send_reporter(weft_session_ep(request->session), request->flags);
 
-	if (!can_go_at_once(rma) || !weft_report_reserve(reporter))
+	if (!weft_session_fast_lane(request->session) ||
+	    !weft_session_caps(request->session)->commit_delivers || !can_go_at_once(rma) ||
+	    !weft_report_reserve(reporter))
 		return false;
 	if (!send_packet(rma, parts, count)) {
 		weft_report_nothing(reporter);
 		return false;
 	}
-	request->reply_cost = weft_rma_reply_cost(rma);
 	weft_request_enrol(request);
-	weft_request_count_start(request);
-	weft_request_send_off(request, WEFT_Q_UNACKED);
+	await_answer(rma);
+	return true;
+}
+
+WEFT_NOINLINE bool weft_rma_post_read(struct weft_rma *rma)
+{
+	struct weft_header header = header_for(rma, WEFT_READ, 0);
+
+	if (!weft_session_fast_lane(rma->request.session) || !can_go_at_once(rma) ||
+	    !weft_session_try_send(rma->request.session, &header, rma->targets, NULL))
+		return false;
+	await_answer(rma);
 	return true;
 }
 
@@ -110,6 +126,7 @@ static void send_long_read(struct weft_rma *rma)
 
 	header.first = weft_pool_handle(rma) | WEFT_READ_HANDLE;
 	rma->awaits_rts = true;
+	rma->asked_at_ms = weft_clock_ms();
 	weft_session_enqueue(rma->request.session, WEFT_Q_OUTSTANDING, &rma->request.pending);
 	weft_session_control(rma->request.session, &header, rma->targets);
 }
@@ -165,6 +182,9 @@ bool weft_rma_on_read_rts(struct weft_session *session, struct weft_bulk *bulk,
 	if (!rma || !weft_wire_decode_buffer(payload, header->length, &remote) ||
 	    remote.length != rma->request.buffer.length)
 		return false;
+	/* The lease began after we had asked. Half of it allows for clocks that are being slewed.
+	 */
+	remote.leased_until_ms = rma->asked_at_ms + header->second / 2;
 	rma->awaits_rts = false;
 	weft_list_remove(&rma->request.pending.node);
 	if (rma->request.orphaned) {

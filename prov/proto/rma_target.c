@@ -313,6 +313,7 @@ static void offer_memory(const struct incoming *in, struct weft_rma_target *targ
 		return;
 	}
 	send->revocable = true;
+	header.second = weft_bulk_lease(send);
 	weft_bulk_push(send);
 	header.length = (uint16_t)weft_bulk_describe(send, &description);
 	weft_session_control(in->session, &header, &description);

@@ -7,6 +7,8 @@
 #define QUIET_PARTS_OF_LINGER 50
 
 #define LEAST_WAIT_FOR_NIC_MS 1000
+_Static_assert(WEFT_LEASE_MS < LEAST_WAIT_FOR_NIC_MS, "a close outwaits every lease");
+
 #define REGION_CLOSED ((struct weft_failure){FI_EACCES, WEFT_CAUSE_REGION_CLOSED})
 
 bool weft_cancel(struct weft_endpoint *endpoint, uint64_t halves, void *context)
@@ -61,10 +63,13 @@ static bool await_nic(struct weft_domain *domain, bool (*done)(void *argument), 
 				  argument);
 }
 
-/* A NIC finishes without the peer's processor. Only if the network fails us too is a lane cut. */
+/*
+ * A NIC finishes without the peer's processor. Only if the network fails us too is a lane cut. The
+ * last try is for a thread that was held up for all of its wait, and finds no lease left.
+ */
 static void abort_all(struct ending *ending, struct weft_failure cut)
 {
-	if (try_abort(ending) || await_nic(ending->domain, try_abort, ending))
+	if (try_abort(ending) || await_nic(ending->domain, try_abort, ending) || try_abort(ending))
 		return;
 	WEFT_FOR_WORKERS(worker, ending->domain)
 		weft_bulk_cut(&worker->pools, ending->filter, cut);

@@ -320,7 +320,9 @@ WEFT_INLINE int post_rma(struct weft_rma *rma, const struct weft_iov *parts, siz
 	}
 	int status = weft_request_accept(request, parts,
 					 request->flags & (FI_ATOMIC | FI_INJECT) ? count : 0);
-	return status || weft_rdma_post_short(rma) ? status : submit(request);
+	if (status || weft_rdma_post_short(rma))
+		return status;
+	return weft_rdma_reads_unlisted_key(rma) && weft_rma_post_read(rma) ? 0 : submit(request);
 }
 
 WEFT_INLINE int request_rma(struct weft_endpoint *endpoint,

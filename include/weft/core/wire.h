@@ -154,7 +154,7 @@ enum weft_packet_type {
 	WEFT_RTS, /* -, tag, CQ data; struct weft_wire_buffer */
 	WEFT_CTS, /* -, the sender's handle, the receiver's; the length wanted, as a uint64_t */
 	WEFT_DATA, /* -, the receiver's handle, offset; bytes that a CTS asked for */
-	WEFT_READ_RTS, /* -, the handle of a long read, -; struct weft_wire_buffer */
+	WEFT_READ_RTS, /* -, the handle of a long read, a lease in ms; struct weft_wire_buffer */
 	WEFT_KEY_TABLE, /* -, the access that is permitted, keys are hashed; struct weft_nic_address
 			 */
 	WEFT_ATS, /* -, the sender's handle, refusal; none */
@@ -346,6 +346,7 @@ struct weft_remote_buffer {
 		struct weft_ipc_handle ipc;
 	};
 	bool will_stream, is_pushed, revocable, is_ipc;
+	uint64_t leased_until_ms; /* By our own clock. It is not revoked before then. */
 };
 
 /* Both take and give the length of the payload. Decoding checks all that can be checked. */

@@ -20,6 +20,7 @@ struct weft_bulk_send {
 	struct weft_mrs mrs;
 	bool is_open, streaming, is_pushed, has_lent;
 	bool revocable; /* The owner sets it before it describes an offer that it may revoke. */
+	uint64_t leased_until_ms;
 	size_t wanted, sent;
 	weft_handle receiver;
 	struct weft_pipeline pipeline; /* For streaming from a device. */
@@ -54,6 +55,13 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_session *session, struct weft
  * stream follows at once, which saves the round trip for a CTS.
  */
 void weft_bulk_push(struct weft_bulk_send *send);
+
+/*
+ * Promises not to revoke an offer for a while, so that a NIC's read of it needs no round trip to be
+ * confirmed. Returns for how many ms, which is 0 if no NIC will read it.
+ */
+#define WEFT_LEASE_MS 100
+uint64_t weft_bulk_lease(struct weft_bulk_send *send);
 
 /* What the owner must tell the peer. Returns its length. */
 size_t weft_bulk_describe(const struct weft_bulk_send *send, struct weft_wire_buffer *description);
@@ -101,7 +109,7 @@ struct weft_bulk_filter {
 /* Changes while the transfers move. It is 0 if there is none that is worth waiting for. */
 uint64_t weft_bulk_remaining(struct weft_pools *pools, struct weft_bulk_filter filter);
 
-/* Afterwards, only those that a NIC is working on are left. Returns whether there are any. */
+/* It leaves those that our NIC works on, or that are leased. Returns whether there are any. */
 bool weft_bulk_abort(struct weft_pools *pools, struct weft_bulk_filter filter,
 		     struct weft_failure failure);
 

@@ -49,6 +49,15 @@ static inline void weft_rdma_prepare(struct weft_rma *rma, struct weft_rdma_peer
 /* Posts an accepted one at once if it is short and plain, its key is known, and nothing waits. */
 bool weft_rdma_post_short(struct weft_rma *rma);
 
+/* Whether it is a plain read whose key shows that only the target's processor knows the region. */
+static inline bool weft_rdma_reads_unlisted_key(const struct weft_rma *rma)
+{
+	return (rma->request.flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ) &&
+	       rma->direct.peer->access && !rma->direct.peer->hashes_keys &&
+	       rma->header.iov_count == 1 &&
+	       weft_wire_key_index(rma->targets->key) == WEFT_KEY_UNLISTED;
+}
+
 /* Asks for the keys of one that has to queue, so that many look-ups share a round trip. */
 void weft_rdma_prefetch(const struct weft_rma *rma);
 

@@ -116,6 +116,7 @@ struct weft_rma {
 	struct weft_rma_header header;
 	struct weft_rma_iov targets[WEFT_IOV_LIMIT];
 	bool awaits_rts; /* Of a long read. */
+	uint64_t asked_at_ms; /* For that. */
 	struct weft_direct direct;
 };
 

@@ -46,6 +46,9 @@ void weft_rma_send_long(struct weft_rma *rma, struct weft_bulk *bulk);
  */
 bool weft_rma_post_short(struct weft_rma *rma, const struct weft_iov *parts, size_t count);
 
+/* Sends an accepted short read past the queue, if nothing waits. It has no body to be kept. */
+bool weft_rma_post_read(struct weft_rma *rma);
+
 /* The two answers to a long read. */
 bool weft_rma_on_read_rts(struct weft_session *session, struct weft_bulk *bulk,
 			  const struct weft_header *header, const void *payload);

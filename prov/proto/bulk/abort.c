@@ -46,8 +46,13 @@ bool weft_bulk_abort(struct weft_pools *pools, struct weft_bulk_filter filter,
 {
 	struct weft_bulk_send *send;
 	struct weft_bulk_get *get;
+	bool has_lease = false;
 
 	for (size_t index = 0; (send = next_send(pools, filter, &index));) {
+		if (weft_clock_ms() < send->leased_until_ms) {
+			has_lease = true;
+			continue;
+		}
 		send->bulk->unresponsive = true;
 		weft_bulk_revoke(send, failure);
 	}
@@ -55,7 +60,7 @@ bool weft_bulk_abort(struct weft_pools *pools, struct weft_bulk_filter filter,
 		get->bulk->unresponsive |= get->streaming;
 		weft_bulk_abort_get(get, failure);
 	}
-	return next_get(pools, filter, &(size_t){0});
+	return has_lease || next_get(pools, filter, &(size_t){0});
 }
 
 void weft_bulk_cut(struct weft_pools *pools, struct weft_bulk_filter filter,

@@ -74,7 +74,13 @@ static void send_cts(struct weft_bulk_get *get, uint64_t wanted)
 	weft_session_await_peer(get->session);
 }
 
-/* A NIC reads a revoked buffer as well as any. An empty stream shows that it was still valid. */
+/* A NIC reads a revoked buffer as well as any. */
+static bool may_be_revoked(const struct weft_remote_buffer *remote)
+{
+	return remote->revocable && weft_clock_ms() >= remote->leased_until_ms;
+}
+
+/* An empty stream shows that the buffer was still valid. */
 static void on_read(struct weft_completion *completion)
 {
 	struct weft_bulk_get *get = WEFT_CONTAINER(completion, struct weft_bulk_get, completion);
@@ -84,7 +90,7 @@ static void on_read(struct weft_completion *completion)
 	if (completion->status.error == FI_ENOKEY) {
 		get->moved = 0;
 		send_cts(get, get->length);
-	} else if (get->remote.revocable && !completion->status.error) {
+	} else if (!completion->status.error && may_be_revoked(&get->remote)) {
 		send_cts(get, 0);
 	} else {
 		finish(get->session, &get->pending, completion->status);

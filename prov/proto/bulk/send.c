@@ -235,6 +235,14 @@ struct weft_bulk_send *weft_bulk_offer(struct weft_session *session, struct weft
 	return send;
 }
 
+uint64_t weft_bulk_lease(struct weft_bulk_send *send)
+{
+	if (!send->mrs.count)
+		return 0;
+	send->leased_until_ms = weft_clock_ms() + WEFT_LEASE_MS;
+	return WEFT_LEASE_MS;
+}
+
 /* One core cannot stream to several peers as fast as they can all copy for themselves. */
 static bool will_stream(const struct weft_bulk_send *send)
 {

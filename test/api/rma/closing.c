@@ -107,3 +107,63 @@ Test(closing, over_verbs_no_linger_still_lets_the_targets_nic_finish)
 	open_route(RDM_CALLER_KEYS, (struct options){0});
 	expect_only_the_operation_to_fail(MIB, FI_WRITE);
 }
+
+enum {
+	LEASE_MS = 100
+};
+
+/* Leaves both nodes paused, with the target's offer on its way to the initiator. */
+static struct window have_read_offered(char *local)
+{
+	struct window window = open_window(patterned(LENGTH, 1), LENGTH, FI_REMOTE_READ);
+	uint64_t seen = traffic_of(b.ep).received[FI_WEFT_ONE_SIDED].messages;
+
+	post_rma(local, LENGTH, window, 0, FI_READ);
+	a.paused = true;
+	b.paused = false;
+	AWAIT(traffic_of(b.ep).received[FI_WEFT_ONE_SIDED].messages > seen);
+	b.paused = true;
+	return window;
+}
+
+static bool read_ends_without_target(uint64_t delay_ms)
+{
+	char *local = blank(LENGTH);
+	struct window window = have_read_offered(local);
+
+	drive_for_ms(delay_ms);
+	a.paused = false;
+	drive_for_ms(LEASE_MS);
+	bool has_ended = fi_cq_read(a.tx, &(struct fi_cq_tagged_entry){0}, 1) == 1;
+	b.paused = false;
+	if (!has_ended)
+		expect_entry(a.tx);
+	expect_pattern(local, LENGTH, 1);
+	close_window(window);
+	return has_ended;
+}
+
+/* A busy machine may miss a lease, so there are several tries. */
+Test(closing, over_verbs_only_a_read_that_outlasts_its_lease_is_confirmed)
+{
+	unsigned tries = 0;
+
+	as_if_stopped();
+	open_route(RDM_CALLER_KEYS, (struct options){0});
+	while (!read_ends_without_target(0))
+		cr_assert_lt(++tries, 50, "every read needed a third round trip");
+	cr_assert_not(read_ends_without_target(LEASE_MS));
+}
+
+Test(closing, over_verbs_no_linger_still_keeps_a_lease)
+{
+	as_if_stopped();
+	setenv("FI_WEFT_LINGER", "0", 1);
+	open_route(RDM_CALLER_KEYS, (struct options){0});
+	expect_round_trip(open_window(blank(LENGTH), LENGTH, READ_WRITE), LENGTH, 2);
+	uint64_t asked_at = now_ms();
+	close_window(have_read_offered(blank(LENGTH)));
+	cr_assert_geq(now_ms() - asked_at, LEASE_MS - 1);
+	a.paused = b.paused = false;
+	expect_error(a.tx, FI_EACCES);
+}
