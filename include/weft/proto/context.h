@@ -31,6 +31,7 @@ struct weft_pools {
 	size_t open_buffers; /* The sum over all connections; see bulk.h. */
 	struct weft_index announcements, gets; /* By weft_bulk_key, for a CANCEL to find. */
 	struct weft_hash known_keys; /* Of peers' regions; see rdma.h. */
+	uint64_t lookups; /* Of keys, ever. A peer's own count would end before its requests do. */
 };
 
 struct weft_endpoint_attr {

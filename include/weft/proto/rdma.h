@@ -14,7 +14,6 @@
 struct weft_rdma_peer {
 	struct weft_list known_keys;
 	int64_t vouched; /* Our credit, as it would be without the messages since the last FENCE. */
-	uint32_t lookups; /* All that have started. */
 	uint16_t access; /* What the peer's endpoint lets a NIC do, while the lane has one. */
 	bool has_told : 1, was_told : 1, may_read : 1, may_write : 1,
 		hashes_keys : 1; /* By KEY_TABLE. */
@@ -38,7 +37,7 @@ bool weft_rdma_on_packet(struct weft_session *session, struct weft_rdma_peer *pe
 static inline void weft_rdma_prepare(struct weft_rma *rma, struct weft_rdma_peer *peer)
 {
 	rma->direct.peer = peer;
-	rma->direct.lookups_before = peer->lookups;
+	rma->direct.lookups_before = weft_session_ep(rma->request.session)->pools->lookups;
 	rma->direct.refusals = rma->direct.rereads = 0;
 	rma->direct.mrs.count = 0;
 	rma->direct.is_active = false;
@@ -54,7 +53,7 @@ static inline bool weft_rdma_reads_unlisted_key(const struct weft_rma *rma)
 {
 	return (rma->request.flags & (FI_RMA | FI_READ)) == (FI_RMA | FI_READ) &&
 	       rma->direct.peer->access && !rma->direct.peer->hashes_keys &&
-	       rma->header.iov_count == 1 &&
+	       rma->header.iov_count == 1 && rma->targets->length &&
 	       weft_wire_key_index(rma->targets->key) == WEFT_KEY_UNLISTED;
 }
 

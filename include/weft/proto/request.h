@@ -102,7 +102,7 @@ struct weft_check {
 
 struct weft_direct {
 	struct weft_rdma_peer *peer;
-	uint32_t lookups_before;
+	uint64_t lookups_before;
 	uint8_t refusals, rereads;
 	bool is_active, is_ruled_out, is_striped;
 	size_t posted;

@@ -41,7 +41,7 @@ struct weft_known_key {
 	struct weft_pending pending;
 	struct weft_completion completion;
 	struct weft_nic_address chunk;
-	uint32_t serial; /* Of its look-up, among the peer's. */
+	uint64_t serial; /* Of its look-up, among the worker's. */
 	uint64_t read_at; /* In ticks. */
 };
 
@@ -49,7 +49,7 @@ struct weft_known_key *weft_known_key_find(const struct weft_rma *rma, uint64_t 
 
 /* It asks too. NULL without memory, or if the key has no entry. */
 struct weft_known_key *weft_known_key_create(const struct weft_rma *rma, uint64_t key);
-void weft_known_key_ask(struct weft_known_key *known, struct weft_rdma_peer *peer);
+void weft_known_key_ask(struct weft_known_key *known);
 void weft_known_key_unveil(struct weft_known_key *known, uint64_t key);
 struct weft_nic_address weft_known_key_place(const struct weft_known_key *known);
 void weft_known_key_forget(struct weft_known_key *known);

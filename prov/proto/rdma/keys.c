@@ -12,7 +12,7 @@
 /* Any key that the operation has was made before it, so only such an entry can prove one wrong. */
 static bool is_newer(const struct weft_known_key *known, const struct weft_rma *rma)
 {
-	return (int32_t)(known->serial - rma->direct.lookups_before) > 0;
+	return known->serial > rma->direct.lookups_before;
 }
 
 static bool matches(const struct weft_known_key *known, uint64_t key)
@@ -69,7 +69,7 @@ void weft_rdma_prefetch(const struct weft_rma *rma)
 			weft_known_key_create(rma, span->key);
 		else if (span->length && known->state == WEFT_KEY_UNVEILED &&
 			 !is_newer(known, rma) && !will_do(known, rma, span))
-			weft_known_key_ask(known, rma->direct.peer);
+			weft_known_key_ask(known);
 	}
 }
 
@@ -95,7 +95,7 @@ static enum weft_verdict examine(struct weft_known_key *known, struct weft_rma *
 		return WEFT_NOT_KNOWN_YET;
 	weft_known_key_unveil(known, span->key);
 	if (is_newer(known, rma) ? has_aged(known, rma, span->key) : !will_do(known, rma, span)) {
-		weft_known_key_ask(known, rma->direct.peer);
+		weft_known_key_ask(known);
 		return WEFT_NOT_KNOWN_YET;
 	}
 	return matches(known, span->key) ? WEFT_BY_NIC : on_mismatch(known);
@@ -156,7 +156,7 @@ enum weft_verdict weft_rdma_resolve(struct weft_rma *rma, enum weft_cause *cause
  */
 void weft_rdma_distrust_keys(struct weft_rma *rma, bool was_refused)
 {
-	rma->direct.lookups_before = rma->direct.peer->lookups;
+	rma->direct.lookups_before = weft_session_ep(rma->request.session)->pools->lookups;
 	for (size_t i = 0; i < rma->header.iov_count; i++) {
 		struct weft_known_key *known = weft_known_key_find(rma, rma->targets[i].key);
 

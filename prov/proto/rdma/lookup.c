@@ -88,12 +88,21 @@ static void move_to(struct weft_known_key *known, unsigned chunk)
 	known->chunk.address = 0;
 }
 
-/* Whichever key had this entry before has been closed, or was never there. */
+static bool owns_entry(const struct weft_known_key *known, const struct weft_key_entry *entry)
+{
+	return known->state == WEFT_KEY_UNVEILED && known->entry.key_digest == entry->key_digest;
+}
+
+/*
+ * Whichever other key had this entry has been closed, or was never there. Its owner must stay, or
+ * an operation under both keys would look them up in turn for ever.
+ */
 static void forget_predecessor(const struct weft_known_key *known)
 {
 	FOR_NEIGHBOURS(other, known->session, known->home)
 		if (other != known && other->session == known->session &&
-		    other->index == known->index && other->state != WEFT_KEY_ASKED)
+		    other->index == known->index && other->state != WEFT_KEY_ASKED &&
+		    !owns_entry(other, &known->entry))
 			weft_known_key_forget(other);
 }
 
@@ -191,9 +200,9 @@ void weft_rdma_leave_queue(WEFT_UNUSED struct weft_session *session, struct weft
 	weft_list_remove(&pending->node);
 }
 
-void weft_known_key_ask(struct weft_known_key *known, struct weft_rdma_peer *peer)
+void weft_known_key_ask(struct weft_known_key *known)
 {
-	known->serial = ++peer->lookups;
+	known->serial = ++weft_session_ep(known->session)->pools->lookups;
 	if (known->is_hashed)
 		move_to(known, 0);
 	go_on(known);
@@ -221,6 +230,6 @@ struct weft_known_key *weft_known_key_create(const struct weft_rma *rma, uint64_
 	weft_list_init(&known->pending.node);
 	weft_list_append(&peer->known_keys, &known->peer_node);
 	weft_hash_insert(table_of(session), &known->hash_node, hash_for(session, home));
-	weft_known_key_ask(known, peer);
+	weft_known_key_ask(known);
 	return known;
 }

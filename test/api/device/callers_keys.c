@@ -137,6 +137,20 @@ Test(callers_keys, are_all_found_also_when_they_collide_and_others_have_closed)
 		OK(fi_close(&windows[i].mr->fid));
 }
 
+Test(callers_keys, that_collide_within_one_operation_let_it_end)
+{
+	/* The search for either key starts at the same entry, and only the first has a region. */
+	struct fi_rma_iov spans[] = {{0, 8, 1}, {0, 8, 749}};
+	struct iovec in = {blank(16), 16};
+
+	open_with((struct options){0});
+	struct window window = offer(blank(8), 8, READ_WRITE, spans[0].key);
+	OK(fi_readmsg(a.ep, &(struct fi_msg_rma){&in, NULL, 1, a.peer, spans, 2, NULL, 0}, 0));
+	expect_error(a.tx, FI_EACCES);
+	EXPECT_RESULT(stats_of(a.ep).key_lookups, 2);
+	OK(fi_close(&window.mr->fid));
+}
+
 Test(callers_keys, that_are_used_again_lead_to_the_new_region_and_cost_one_break)
 {
 	open_with((struct options){0});

@@ -199,6 +199,33 @@ Test(healing, after_a_longer_outage_what_was_reported_as_sent_still_comes_first)
 	exchange_with_b(MIB);
 }
 
+/* A buffer's third region in a row is in no table, so each use of its key is a look-up in vain. */
+static struct window open_unlisted_window(char *bytes)
+{
+	for (int i = 0; i < 2; i++)
+		close_window(open_window(bytes, 8, READ_WRITE));
+	return open_window(bytes, 8, READ_WRITE);
+}
+
+Test(healing, an_inject_that_outlasts_a_longer_outage_looks_its_key_up_once)
+{
+	setenv("FI_WEFT_TIMEOUT", "500ms", 1);
+	open_pair((struct options){.caps = ONE_SIDED_CAPS});
+	target = &b;
+	struct window window = open_unlisted_window(blank(8));
+	for (unsigned i = 0; i < 10; i++)
+		expect_round_trip(window, 8, 1);
+	STRICT(set_port_down)(true);
+	send_numbered(&a, 1, MIB);
+	OK(fi_inject_write(a.ep, patterned(8, 2), 8, a.peer, window.address, window.key));
+	expect_failure(a.tx, "port is down");
+	uint64_t lookups = stats_of(a.ep).key_lookups;
+	STRICT(set_port_down)(false);
+	await_arrival(&a, &b);
+	expect_pattern(window.bytes, 8, 2);
+	EXPECT_RESULT(stats_of(a.ep).key_lookups - lookups, 1);
+}
+
 Test(healing, a_message_that_is_half_placed_when_its_receiver_gives_up_goes_to_the_next_receive)
 {
 	const size_t length = 12000;

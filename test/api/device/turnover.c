@@ -48,6 +48,10 @@ static struct window serve_request(char *bytes, char *in, unsigned seed)
 		   NULL));
 	expect_entry(a.tx);
 	expect_pattern(in, LONG_LENGTH, seed);
+	wipe(in, SHORT_LENGTH);
+	post_rma(in, SHORT_LENGTH, window, 0, FI_READ);
+	expect_entry(a.tx);
+	expect_pattern(in, SHORT_LENGTH, seed);
 	OK(fi_close(&local->fid));
 	close_window(window);
 	return window;
@@ -76,6 +80,17 @@ Test(turnover, a_buffer_that_comes_again_stays_registered_but_its_closed_keys_op
 	EXPECT_RESULT(stats_of(a.ep).reconnections, 0);
 }
 
+/* The key looks like that of a region which only the target's processor knows. */
+Test(turnover, an_empty_read_needs_no_target_whatever_its_key)
+{
+	as_if_stopped();
+	open_route(RDM_PROVIDER_KEYS, (struct options){0});
+	expect_round_trip(open_window(blank(8), 8, READ_WRITE), 8, 1);
+	b.paused = true;
+	post_rma(blank(1), 0, (struct window){.key = FI_KEY_NOTAVAIL}, 0, FI_READ);
+	expect_entry(a.tx);
+}
+
 Test(turnover, a_buffer_whose_region_has_lasted_is_the_nics_again)
 {
 	char *bytes = blank(LONG_LENGTH), *in = blank(LONG_LENGTH);
@@ -88,5 +103,5 @@ Test(turnover, a_buffer_whose_region_has_lasted_is_the_nics_again)
 	close_window(window);
 	uint64_t before = stats_of(a.ep).direct_operations;
 	serve_request(bytes, in, 9);
-	EXPECT_RESULT(stats_of(a.ep).direct_operations, before + 1);
+	EXPECT_RESULT(stats_of(a.ep).direct_operations, before + 2);
 }
