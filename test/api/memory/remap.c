@@ -248,8 +248,7 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_brk_and_shmdt)
 	open_warm_pair((struct options){0});
 	reuse_the_break();
 	reuse_a_segment_address();
-	/* After a break, more may have been pinned at the start than in the end. */
-	AWAIT((ssize_t)pinned() <= 0);
+	AWAIT(!pinned());
 }
 
 #define THREADS 3

@@ -106,9 +106,8 @@ Test(shortage, loses_nothing_that_a_sender_completed_before_it_closed)
 	struct child receiver = start_child(receive_under_limit);
 	uint64_t completed = flood(receiver);
 	close_node(&a);
-	/* On a lane with its own receive queue, even FIN waits for the receiver. No message does.
-	 */
-	cr_assert(over_verbs() || !LOGGED("FI_WEFT_LINGER"),
+	/* On a lane with its own receive queue, FIN waits for the receiver. No message does. */
+	cr_assert(over_iwarp() || on_strict_profile("irdma") || !LOGGED("FI_WEFT_LINGER"),
 		  "the close gave up, and left the rest to chance");
 	tell(receiver.socket, &completed, sizeof(completed));
 	await_child(receiver);

@@ -235,9 +235,11 @@ Test(crowd, short_lived_clients_leave_memory_and_descriptors_level)
 	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", over_tcp() ? 500 : 5000, 50));
 	/*
 	 * The table of queue pairs keeps the size that it had when the most were closing at once.
-	 * The pools do so until they are trimmed.
+	 * On Soft-iWARP, where closing takes long, so do the pools until they are trimmed.
 	 */
-	AWAIT(ledger_bytes() <= bytes + (over_verbs() ? 2 * KIB : 0));
+	size_t most = bytes + (over_verbs() ? 2 * KIB : 0);
+	AWAIT(!on_soft_iwarp() || ledger_bytes() <= most);
+	cr_assert_leq(ledger_bytes(), most, "%zu bytes have become %zu", bytes, ledger_bytes());
 	EXPECT_RESULT(open_descriptors(), descriptors);
 }
 
@@ -249,7 +251,8 @@ Test(crowd, over_verbs_short_lived_clients_leave_pinned_memory_level)
 	serve_short_lived_clients(10);
 	pinned = process_memory("VmPin:");
 	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", over_tcp() ? 500 : 5000, 50));
-	AWAIT(process_memory("VmPin:") <= pinned);
+	AWAIT(!on_soft_iwarp() || process_memory("VmPin:") <= pinned);
+	cr_assert_leq(process_memory("VmPin:"), pinned);
 }
 
 Test(crowd, two_thousand_unexpected_long_messages_hold_up_no_short_one)

@@ -6,12 +6,22 @@
 #include <sys/shm.h>
 
 #include "ledger.h"
+#include "strict.h"
 
 /* Node b's side of every transfer. It is registered for good, and so takes no place in a cache. */
 static char *far_buffer;
 static void *far_descriptor;
 static size_t pinned_before;
 static unsigned seed;
+
+/* A break may grow a pool for a while, which must not count as what is always pinned. */
+static void allow_breaks(bool are_allowed)
+{
+	const char *posts = getenv("WEFT_STRICT_BREAK");
+
+	if (posts)
+		STRICT(break_at_random)(are_allowed ? strtoul(posts, NULL, 10) : 0);
+}
 
 void open_warm_pair(struct options options)
 {
@@ -23,12 +33,14 @@ void open_warm_pair(struct options options)
 	OK(shmctl(segment, IPC_RMID, NULL));
 	options.mr_mode = FI_MR_ALLOCATED;
 	setenv("FI_WEFT_FOLLOW_REGIONS", "no", 1);
+	allow_breaks(false);
 	open_route(RDM_CALLER_KEYS, options);
 	far_buffer = blank(BUFFER_SIZE);
 	far_descriptor =
 		fi_mr_desc(register_memory(&b, far_buffer, BUFFER_SIZE, FI_SEND | FI_RECV));
 	use_both_ways(uncached);
 	pinned_before = process_memory("VmPin:");
+	allow_breaks(true);
 }
 
 size_t pinned(void)

@@ -25,6 +25,7 @@ struct kept {
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct kept *messages, *buffers;
 static bool verbs, tcp, default_log_level;
+static _Atomic bool has_bug; /* Apart from the messages, which take memory. */
 
 static void *keep(struct kept **list, void *bytes)
 {
@@ -90,8 +91,10 @@ static void log_message(const struct fi_provider *provider, enum fi_log_level le
 	(void)subsystem;
 	if (strcmp(provider->name, "weft") != 0)
 		return;
+	if (strstr(text, BUG_MARK))
+		has_bug = true;
 	keep(&messages, strdup(text));
-	if (getenv("WEFT_TEST_VERBOSE"))
+	if (getenv("WEFT_TEST_VERBOSE") || strstr(text, BUG_MARK))
 		fprintf(stderr, "%d %s:%d: %s", getpid(), function, line, text);
 }
 
@@ -115,7 +118,7 @@ size_t messages_with(const char *const tokens[])
 
 bool bug_reported(void)
 {
-	return LOGGED(BUG_MARK);
+	return has_bug;
 }
 
 bool over_shm(void)
@@ -186,12 +189,8 @@ void harness_finish(void)
 {
 	close_all();
 	/* Criterion takes no notice of an assertion at this stage. */
-	for (const struct kept *message = messages; message; message = message->next) {
-		if (strstr(message->bytes, BUG_MARK)) {
-			fputs(message->bytes, stderr);
-			abort();
-		}
-	}
+	if (has_bug)
+		abort();
 	discard(&messages);
 	discard(&buffers);
 }
