@@ -1,6 +1,6 @@
 AC_PREREQ([2.69])
 m4_define([weft_major], [0])
-m4_define([weft_minor], [9])
+m4_define([weft_minor], [10])
 AC_INIT([weft], [weft_major.weft_minor])
 AC_CONFIG_SRCDIR([prov/api/provider.c])
 AC_CONFIG_AUX_DIR([build-aux])

@@ -3,6 +3,7 @@
  * Two processes on weft. The parent sends the child a tagged message that says where to write, and
  * the child writes there.
  *
+ *     eval "$(weft_info --env)"
  *     cc hello.c -o hello $(pkg-config --cflags --libs libfabric) && ./hello
  */
 #include <rdma/fi_cm.h>

@@ -113,6 +113,15 @@ Test(rails, the_settings_of_verbs_choose_by_prefix_unless_wefts_own_is_set)
 	expect_offers("rxe0", SLOW);
 }
 
+Test(rails, the_whole_name_of_an_interface_is_no_prefix_to_verbs)
+{
+	shell("ip link add fast type veth peer name faster");
+	setenv("FI_VERBS_IFACE", "fast", 1);
+	expect_offers("", "");
+	cr_expect(LOGGED("FI_VERBS_IFACE", "leaves no RDMA port"));
+	shell("ip link delete fast");
+}
+
 Test(rails, a_wrong_choice_is_an_error_that_lists_what_exists)
 {
 	use_default_log_level();

@@ -24,14 +24,17 @@ static bool is_answered_by_weft(const struct name *name)
 	return is_weft;
 }
 
-void survey_aliases(const struct weft_settings *settings)
+bool survey_aliases(const struct weft_settings *settings)
 {
+	bool answers = false;
+
 	report_list("answers_as");
 	for (const struct name *name = names; name < names + WEFT_COUNT(names); name++) {
 		if (!(settings->aliases & name->bit))
 			continue;
 		if (is_answered_by_weft(name)) {
 			report_text(NULL, name->text);
+			answers = true;
 			continue;
 		}
 		diagnose(WARNING, "alias-not-in-effect",
@@ -39,4 +42,5 @@ void survey_aliases(const struct weft_settings *settings)
 		advise("Run eval \"$(weft_info --env)\" again. It sets the rest.");
 	}
 	report_close();
+	return answers;
 }

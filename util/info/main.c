@@ -17,14 +17,18 @@ static const char usage[] =
 	"  HOST                     also show the route, domain and transport for this destination\n"
 	"  -j, --json               print one JSON object\n"
 	"      --env                only print the shell commands that make each MPI use weft\n"
-	"      --as NAMES           with --env, also answer as verbs, 'verbs;ofi_rxm' or tcp\n"
+	"      --as NAMES           with --env, also answer as verbs, 'verbs;ofi_rxm' or tcp,\n"
+	"                           with commas between several\n"
 	"      --milliseconds TIME  only print a time such as 2min in milliseconds, for scripts\n"
 	"  -h, --help               print this text\n"
 	"  -V, --version            print the version\n\n"
 	"The exit status is 0 if weft is usable, and 1 if not.\n";
 
-static _Noreturn void fail_usage(void)
+/* eval succeeds if it is given nothing. */
+static _Noreturn void fail_usage(bool is_for_eval)
 {
+	if (is_for_eval)
+		puts("false");
 	fputs(usage, stderr);
 	exit(EXIT_USAGE);
 }
@@ -50,7 +54,7 @@ static bool parse_options(int argc, char **argv)
 						{"version", no_argument, NULL, 'V'},
 						{0}};
 	const char *aliases = NULL;
-	bool json = false, env = false;
+	bool json = false, env = false, is_wrong = false;
 
 	for (int option; (option = getopt_long(argc, argv, "jhV", options, NULL)) != -1;) {
 		switch (option) {
@@ -61,6 +65,7 @@ static bool parse_options(int argc, char **argv)
 			env = true;
 			break;
 		case 'a':
+			is_wrong |= aliases != NULL;
 			aliases = optarg;
 			break;
 		case 'm':
@@ -71,13 +76,13 @@ static bool parse_options(int argc, char **argv)
 		case 'V':
 			command_print_version("weft_info");
 		default:
-			fail_usage();
+			is_wrong = true;
 		}
 	}
+	if (is_wrong || (env ? optind < argc : argc - optind > 1 || aliases))
+		fail_usage(env);
 	if (env)
 		print_environment(aliases);
-	if (argc - optind > 1 || aliases)
-		fail_usage();
 	return json;
 }
 
@@ -112,8 +117,7 @@ static void survey(const char *host)
 	report_close();
 	survey_process(&settings, uses_verbs);
 	survey_gpus(&settings, uses_verbs);
-	survey_offers();
-	survey_aliases(&settings);
+	survey_offers(survey_aliases(&settings));
 	if (host)
 		survey_route(host, &settings, uses_verbs);
 }

@@ -173,7 +173,7 @@ static void diagnose_silence(void)
 	advise("Set FI_PROVIDER=weft. If that does not help, FI_LOG_LEVEL=info shows the reason.");
 }
 
-void survey_offers(void)
+void survey_offers(bool answers_to_alias)
 {
 	struct fi_info *offers = ask_provider("weft", FI_EP_RDM, NULL);
 
@@ -181,7 +181,7 @@ void survey_offers(void)
 	for (const struct fi_info *offer = offers; offer; offer = offer->next)
 		report_text(NULL, offer->domain_attr->name);
 	report_close();
-	if (!offers && !found_error())
+	if (!offers && !answers_to_alias && !found_error())
 		diagnose_silence();
 	fi_freeinfo(offers);
 }

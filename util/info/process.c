@@ -110,7 +110,8 @@ void survey_process(const struct weft_settings *settings, bool uses_verbs)
 {
 	report_group("process");
 	survey_locked_memory(uses_verbs);
-	report_bytes("cache_size", weft_settings_cache_size(settings));
+	report_bytes("cache_size",
+		     settings->cache_entries ? weft_settings_cache_size(settings) : 0);
 	survey_direct_copy(settings);
 	survey_monitor(settings, uses_verbs);
 	report_close();

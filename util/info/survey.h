@@ -9,7 +9,7 @@
 /* plug_in.c. The offers are what fi_getinfo lists for weft, towards a node if that is not NULL. */
 void survey_plug_in(void);
 struct fi_info *ask_provider(const char *name, enum fi_ep_type type, const char *node);
-void survey_offers(void);
+void survey_offers(bool answers_to_alias);
 
 /* Where libfabric finds the plug-in, or else where it is installed. The caller frees it. */
 char *find_plug_in_folder(void);
@@ -49,4 +49,4 @@ void survey_route(const char *host, const struct weft_settings *settings, bool h
 #endif
 
 /* aliases.c */
-void survey_aliases(const struct weft_settings *settings);
+bool survey_aliases(const struct weft_settings *settings); /* Whether any is in effect. */

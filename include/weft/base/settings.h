@@ -5,7 +5,7 @@
 #include <rdma/fi_ext_weft.h>
 #include <rdma/providers/fi_prov.h>
 
-#include "weft/base/compiler.h"
+#include "weft/base/parse.h"
 
 /* Calls try them in this order. The first two are numbered as in enum fi_weft_transport. */
 enum weft_transport_id {
@@ -120,8 +120,15 @@ bool weft_setting_view(size_t index, struct weft_setting_view *view);
 /* Turns text into bytes, milliseconds, 0 or 1, or a set of transports. */
 bool weft_setting_parse(enum weft_setting_kind kind, const char *text, size_t *value);
 
-/* inherited.c. Part of the load. */
+/* inherited.c. Parts of declaring and of loading. */
+void weft_inherited_declare(struct fi_provider *provider);
 void weft_settings_inherit(struct weft_settings *settings);
+
+/* Whether this host has an interface of that name, in any letter case. */
+bool weft_is_interface(struct weft_span name);
+
+/* Without the label of an address, as in eth0:1. */
+struct weft_span weft_interface_in(const char *text);
 
 struct weft_inherited_view {
 	const char *name, *own; /* Another provider's variable, and weft's for the same. */

@@ -97,6 +97,14 @@ int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_port
 /* An entry for each address of each network interface, but for loopback and link-local ones. */
 int weft_list_interfaces(const struct weft_settings *settings, struct weft_ports *ports);
 
+/* Whether FI_TCP_IFACE leaves the port's interface. */
+static inline bool weft_port_suits_tcp_provider(const struct weft_port *port,
+						const struct weft_settings *settings)
+{
+	return !settings->tcp_interface ||
+	       weft_span_spells(weft_interface_in(settings->tcp_interface), port->interface);
+}
+
 /* Leaves one entry for each other port that can be a rail beside this one, the nearest first. */
 void weft_ports_keep_neighbours(struct weft_ports *ports, const struct weft_port *own);
 

@@ -72,7 +72,9 @@ static int gather_ports(const struct weft_settings *settings, const struct query
 	if (!list->ports)
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < rdma->usable; i++)
-		list->ports[list->count++] = rdma->entries[i];
+		if (!lists_all_interfaces(query) ||
+		    weft_port_suits_tcp_provider(&rdma->entries[i], settings))
+			list->ports[list->count++] = rdma->entries[i];
 	for (size_t i = 0; query->may_use_tcp && i < interfaces->usable; i++)
 		list->ports[list->count++] = interfaces->entries[i];
 	if ((!rdma->usable || lists_all_interfaces(query)) &&

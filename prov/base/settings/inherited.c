@@ -3,11 +3,48 @@
  * The settings of the providers that weft replaces, which sites already have. One of weft's own
  * takes precedence. A wrong value is passed over, since it may not have stopped its provider.
  */
+#include <net/if.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "weft/base/log.h"
 #include "weft/base/parse.h"
 #include "weft/base/settings.h"
+
+#define CORE_PREFIX "FI_"
+#define OWN_PREFIX "FI_WEFT_"
+
+static struct fi_provider *weft;
+
+/* Through libfabric, which also has them from its file of settings. */
+static const char *text_of(const char *name)
+{
+	bool is_own = !strncmp(name, OWN_PREFIX, strlen(OWN_PREFIX));
+	const char *text = NULL;
+
+	fi_param_get(is_own ? weft : NULL, name + strlen(is_own ? OWN_PREFIX : CORE_PREFIX), &text);
+	return text && *text ? text : NULL;
+}
+
+bool weft_is_interface(struct weft_span name)
+{
+	struct if_nameindex *all = if_nameindex();
+	bool exists = false;
+
+	for (const struct if_nameindex *one = all; one && one->if_name; one++)
+		exists |= weft_span_spells(name, one->if_name);
+	if (all)
+		if_freenameindex(all);
+	return exists;
+}
+
+struct weft_span weft_interface_in(const char *text)
+{
+	struct weft_span rest = weft_span_of(text), name;
+
+	weft_span_cut(&rest, ":", &name);
+	return weft_span_trim(name);
+}
 
 /* libfabric reads numbers with strtol, so they may be hexadecimal, and -1 is the largest. */
 static bool parse_number(const char *text, size_t *value)
@@ -32,8 +69,13 @@ static bool take_verbs_devices(struct weft_settings *settings, const char *text)
 	return true;
 }
 
+/* One environment often serves hosts whose interfaces differ. */
 static bool take_tcp_interface(struct weft_settings *settings, const char *text)
 {
+	struct weft_span name = weft_interface_in(text);
+
+	if (!weft_is_interface(name) && !weft_span_spells(name, "loopback"))
+		return false;
 	settings->tcp_interface = text;
 	return true;
 }
@@ -76,14 +118,21 @@ static bool take_monitor(struct weft_settings *settings, const char *text)
 	return true;
 }
 
+/* It takes effect with the upper end. */
+static bool check_first_port(WEFT_UNUSED struct weft_settings *settings, const char *text)
+{
+	return parse_number(text, &(size_t){0});
+}
+
 /* An upper end of 0 is no range. */
 static bool take_ports(struct weft_settings *settings, const char *text)
 {
-	const char *lower = getenv("FI_TCP_PORT_LOW_RANGE");
+	const char *lower = text_of("FI_TCP_PORT_LOW_RANGE");
 	size_t first = 0, last;
 
-	if (!parse_number(text, &last) || (lower && *lower && !parse_number(lower, &first)) ||
-	    last > INT32_MAX || first > weft_min(last, UINT16_MAX))
+	if (lower && !parse_number(lower, &first))
+		first = 0;
+	if (!parse_number(text, &last) || last > INT32_MAX || first > weft_min(last, UINT16_MAX))
 		return false;
 	settings->tcp_ports = last ? weft_min(last, UINT16_MAX) << 16 | weft_max(first, 1) : 0;
 	return true;
@@ -100,14 +149,17 @@ static const struct inherited {
 	{"FI_MR_CACHE_MAX_SIZE", "FI_WEFT_CACHE_SIZE", take_cache_size},
 	{"FI_MR_CACHE_MONITOR", "FI_WEFT_CACHE_ENTRIES", take_monitor},
 	{"FI_TCP_IFACE", "FI_WEFT_DEVICES", take_tcp_interface},
+	{"FI_TCP_PORT_LOW_RANGE", "FI_WEFT_TCP_PORTS", check_first_port},
 	{"FI_TCP_PORT_HIGH_RANGE", "FI_WEFT_TCP_PORTS", take_ports},
 };
 
-static const char *text_of(const char *name)
+/* libfabric gives a setting only to whoever has defined it, and any name can be the core's. */
+void weft_inherited_declare(struct fi_provider *provider)
 {
-	const char *text = getenv(name);
-
-	return text && *text ? text : NULL;
+	weft = provider;
+	for (size_t i = 0; i < WEFT_COUNT(table); i++)
+		fi_param_define(NULL, table[i].name + strlen(CORE_PREFIX), FI_PARAM_STRING,
+				"weft follows this too, unless %s is set", table[i].own);
 }
 
 static struct weft_inherited_view inherit(const struct inherited *variable,

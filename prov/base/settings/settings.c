@@ -235,6 +235,7 @@ void weft_settings_declare(struct fi_provider *provider)
 		fi_param_define(provider, setting->name, FI_PARAM_STRING, "%s: %s (default: %s)",
 				setting->help, allowed_values[setting->kind],
 				*setting->fallback ? setting->fallback : "none");
+	weft_inherited_declare(provider);
 }
 
 /* libfabric logs each value that it is asked for, so a secret is read past it. */

@@ -46,11 +46,12 @@ static bool includes_any(const char *devices)
 	return next_name(&cursor) && !cursor.excluding;
 }
 
-/* verbs takes lists of prefixes. */
-static bool starts_with_any(const char *name, const char *prefixes)
+/* verbs takes lists of prefixes, but the whole name of an interface stands for that alone. */
+static bool is_listed(const char *name, const char *prefixes, bool is_interface)
 {
 	for (struct cursor cursor = start(prefixes); next_name(&cursor);)
-		if (!strncasecmp(name, cursor.name.start, cursor.name.length))
+		if (!strncasecmp(name, cursor.name.start, cursor.name.length) &&
+		    (!name[cursor.name.length] || !is_interface || !weft_is_interface(cursor.name)))
 			return true;
 	return false;
 }
@@ -58,11 +59,11 @@ static bool starts_with_any(const char *name, const char *prefixes)
 static bool is_inherited_choice(const struct weft_port *port, const struct weft_settings *settings)
 {
 	if (!*port->device)
-		return !settings->tcp_interface ||
-		       is_called(port, weft_span_trim(weft_span_of(settings->tcp_interface)));
+		return weft_port_suits_tcp_provider(port, settings);
 	return (!settings->verbs_interfaces ||
-		starts_with_any(port->interface, settings->verbs_interfaces)) &&
-	       (!settings->verbs_devices || starts_with_any(port->device, settings->verbs_devices));
+		is_listed(port->interface, settings->verbs_interfaces, true)) &&
+	       (!settings->verbs_devices ||
+		is_listed(port->device, settings->verbs_devices, false));
 }
 
 bool weft_port_is_chosen(const struct weft_port *port, const struct weft_settings *settings)

@@ -67,6 +67,19 @@ Test(client_alias, the_domains_of_tcp_are_named_after_interfaces)
 	cr_assert_null(offers->next);
 }
 
+Test(client_alias, the_interface_of_tcp_also_chooses_among_rdma_ports)
+{
+	if (over_verbs())
+		setenv("FI_WEFT_TRANSPORTS", "verbs,shm", 1);
+	setenv("FI_TCP_IFACE", "lo", 1);
+	answer_as("tcp", "weft,tcp");
+	name_provider("tcp");
+	OK(ask(17));
+	cr_assert(offer_of(offers, "tcp"));
+	FOR_OFFERS(offer, "tcp")
+		cr_assert_str_eq(offer->domain_attr->name, "lo");
+}
+
 static void expect_only_weft(void)
 {
 	for (const struct fi_info *offer = offers; offer; offer = offer->next)

@@ -157,9 +157,21 @@ Test(tcp_intruders, the_tcp_providers_range_of_ports_counts_unless_it_is_wrong)
 	cr_assert(LOGGED("FI_TCP_PORT_HIGH_RANGE", "ignored"));
 }
 
+Test(tcp_intruders, the_tcp_providers_interface_is_ignored_where_there_is_none_of_that_name)
+{
+	setenv("FI_TCP_IFACE", " ETH0:1", 1);
+	open_node(&a, (struct options){0});
+	cr_assert_str_eq(a.info->domain_attr->name, "eth0");
+	cr_assert_not(LOGGED("FI_TCP_IFACE", "ignored"));
+	setenv("FI_TCP_IFACE", "eth", 1);
+	open_node(&b, (struct options){0});
+	cr_assert_str_eq(b.info->domain_attr->name, "eth0");
+	cr_assert(LOGGED("FI_TCP_IFACE", "ignored"));
+}
+
 Test(tcp_intruders, the_tcp_providers_interface_counts_unless_wefts_own_choice_does)
 {
-	setenv("FI_TCP_IFACE", "eth", 1);
+	setenv("FI_TCP_IFACE", "lo", 1);
 	open_node(&a, (struct options){0});
 	cr_assert_str_eq(a.info->domain_attr->name, "lo");
 	setenv("FI_WEFT_DEVICES", "eth0", 1);

@@ -229,9 +229,13 @@ int weft_verbs_list_ports(const struct weft_settings *settings, struct weft_port
 		status = add_addresses(ports, settings->verbs_ud_setup);
 	else
 		weft_info(FI_LOG_FABRIC, "this host has no RDMA device");
-	if (!apply_choice(ports, settings) && has_devices)
+	bool had_port = apply_choice(ports, settings);
+	if (!had_port && has_devices)
 		weft_warn(FI_LOG_FABRIC,
 			  "no RDMA port is both active and has an address; weft_info says why");
 	weft_ports_arrange(ports);
+	if (had_port && !ports->usable && (settings->verbs_interfaces || settings->verbs_devices))
+		weft_warn(FI_LOG_FABRIC,
+			  "FI_VERBS_IFACE or FI_VERBS_DEVICE_NAME leaves no RDMA port");
 	return status;
 }
