@@ -61,6 +61,7 @@ Test(cancel, of_a_send_that_waits_for_room_lets_the_others_arrive_in_order)
 	};
 	static uint64_t numbers[SENDS];
 
+	as_if_stopped();
 	FOR_RELIABLE_PAIRS(.selective = true) {
 		uint64_t in;
 
