@@ -56,11 +56,12 @@ static void settle(struct weft_session *session, struct record *record, struct w
 
 /*
  * A NIC that does not name the request which it refuses may have broken the lane for this very one,
- * and would do so again. Its owner does it through the peer's processor instead.
+ * and would do so again. Its owner looks at the key anew instead.
  */
 static bool may_be_refused_again(const struct weft_session *session, const struct weft_wr *wr)
 {
-	return wr->type != WEFT_WR_SEND && !session->iface->caps.survives_refusal;
+	return wr->type != WEFT_WR_SEND && !wr->is_to_key_table && session->iface->ops->nic &&
+	       !session->iface->caps.survives_refusal;
 }
 
 /* The rest of work that has failed is left out: the notice of a write must not follow alone. */
@@ -69,11 +70,13 @@ static enum weft_progress repeat(struct weft_session *session, struct weft_pendi
 	struct record *record = WEFT_CONTAINER(pending, struct record, pending);
 	const struct weft_wr *wr = &record->wr;
 	struct weft_lane *lane = session->link.lane;
-	bool has_failed = wr->completion && wr->completion->status.error;
-	int status = has_failed || may_be_refused_again(session, wr)
-			     ? -FI_ECANCELED
-			     : weft_lane_ops(lane)->salvage->repeat(lane, wr);
 
+	if (may_be_refused_again(session, wr)) {
+		settle(session, record, WEFT_MAYBE_REFUSED);
+		return WEFT_DONE;
+	}
+	bool has_failed = wr->completion && wr->completion->status.error;
+	int status = has_failed ? -FI_ECANCELED : weft_lane_ops(lane)->salvage->repeat(lane, wr);
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
 	if (status) {

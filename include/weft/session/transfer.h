@@ -10,6 +10,9 @@
 /* A rail has no key for a buffer. The transfer may be tried in another way. */
 #define WEFT_NO_KEY ((struct weft_failure){FI_ENOKEY, WEFT_CAUSE_RESOURCES})
 
+/* Its lane broke, on a NIC that does not say which request it refused. It may be tried again. */
+#define WEFT_MAYBE_REFUSED ((struct weft_failure){FI_ENOKEY, WEFT_CAUSE_PEER_LOST})
+
 /* A write may have landed, so it must not be repeated. */
 #define WEFT_IN_DOUBT ((struct weft_failure){FI_ECONNABORTED, WEFT_CAUSE_IN_DOUBT})
 
@@ -43,7 +46,8 @@ WEFT_INLINE int weft_session_post(struct weft_session *session, struct weft_lane
 }
 
 /* Reads a byte that nobody wants, to learn that the peer's NIC is there. */
-int weft_session_touch(struct weft_session *session, struct weft_completion *completion);
+int weft_session_touch(struct weft_session *session, bool keeps_order,
+		       struct weft_completion *completion);
 
 /*
  * A bit for each of our rails that has a stripe, if a transfer of this length would use them. It

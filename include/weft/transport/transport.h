@@ -210,7 +210,8 @@ enum weft_wr_outcome {
 /* A work request, as it can be made on any rail. What it points to lasts as its completion. */
 struct weft_wr {
 	enum weft_wr_type type : 8;
-	enum weft_wr_outcome outcome : 7;
+	enum weft_wr_outcome outcome : 6;
+	bool is_to_key_table : 1; /* That never closes, so no NIC refuses it. */
 	bool is_to_device : 1; /* The peer's memory is a GPU's. */
 	bool more; /* Another write follows at once. */
 	bool keeps_order; /* It must not be repeated behind a request that has failed. */

@@ -64,6 +64,7 @@ static enum weft_progress ask(struct weft_session *session, struct weft_pending 
 	struct weft_rma *rma = rma_of(pending, pending);
 	struct weft_check *check = &rma->direct.check;
 	struct weft_wr read = {.type = WEFT_WR_READ,
+			       .is_to_key_table = true,
 			       .length = sizeof(check->answer),
 			       .bytes = &check->answer,
 			       .remote_address = check->place.address,

@@ -179,6 +179,7 @@ static enum weft_progress read_table(struct weft_session *session, struct weft_p
 	struct weft_wr read = next_read(known);
 
 	read.type = WEFT_WR_READ;
+	read.is_to_key_table = true;
 	read.completion = &known->completion;
 	known->completion = (struct weft_completion){
 		.count = 1, .done = read.bytes == &known->chunk ? on_chunk : on_entry};

@@ -8,7 +8,9 @@
  */
 #include "internal.h"
 
+/* So many refusals send an operation to the processor. A suspected one is mostly a plain break. */
 #define MOST_REFUSALS 2
+#define MOST_SUSPECTED_REFUSALS 8
 
 #define rma_of(pointer, member) WEFT_CONTAINER(pointer, struct weft_rma, request.member)
 
@@ -28,6 +30,13 @@ static void cancel(WEFT_UNUSED struct weft_session *session, struct weft_pending
 	weft_request_end(weft_request_of(pending), failure);
 }
 
+static unsigned refusals_allowed(struct weft_failure failure)
+{
+	if (failure.cause == WEFT_CAUSE_REGION_CLOSED)
+		return MOST_REFUSALS;
+	return failure.cause == WEFT_MAYBE_REFUSED.cause ? MOST_SUSPECTED_REFUSALS : 0;
+}
+
 /* The region may have closed, or may only have gained a counter. */
 static WEFT_NOINLINE bool try_again(struct weft_rma *rma, struct weft_failure failure)
 {
@@ -39,7 +48,7 @@ static WEFT_NOINLINE bool try_again(struct weft_rma *rma, struct weft_failure fa
 		return false;
 	if (!would_overtake) {
 		weft_rdma_distrust_keys(rma, was_refused);
-		rma->direct.is_ruled_out = !was_refused || ++rma->direct.refusals == MOST_REFUSALS;
+		rma->direct.is_ruled_out = ++rma->direct.refusals >= refusals_allowed(failure);
 	}
 	weft_request_requeue(&rma->request);
 	return true;
@@ -172,7 +181,9 @@ static enum weft_progress refuse(struct weft_rma *rma, enum weft_cause cause)
 static enum weft_progress post_nothing(struct weft_rma *rma)
 {
 	struct weft_completion *completion = &rma->request.completion;
-	int status = rma->direct.posted ? 0 : weft_session_touch(rma->request.session, completion);
+	int status = rma->direct.posted ? 0
+					: weft_session_touch(rma->request.session,
+							     rma->request.is_barrier, completion);
 
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;

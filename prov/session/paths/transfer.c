@@ -148,9 +148,11 @@ enum weft_progress weft_session_transfer(struct weft_session *session,
 	return progress;
 }
 
-int weft_session_touch(struct weft_session *session, struct weft_completion *completion)
+int weft_session_touch(struct weft_session *session, bool keeps_order,
+		       struct weft_completion *completion)
 {
 	struct weft_wr wr = {.type = WEFT_WR_READ,
+			     .keeps_order = keeps_order,
 			     .length = 1,
 			     .remote_address = session->flush_address.address,
 			     .remote_keys = session->flush_address.keys,

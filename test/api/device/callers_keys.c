@@ -170,6 +170,32 @@ Test(callers_keys, that_are_used_again_lead_to_the_new_region_and_cost_one_break
 	cr_assert_leq(stats_of(a.ep).reconnections, 1);
 }
 
+/* It looks for a while, during which the initiator repeats nothing. */
+static bool target_has_entry(void)
+{
+	a.paused = true;
+	drive_for_ms(20);
+	a.paused = false;
+	return fi_cq_read(b.rx, &(struct fi_cq_tagged_entry){0}, 1) == 1;
+}
+
+Test(callers_keys, that_are_used_again_keep_an_empty_writes_data_behind_earlier_bytes)
+{
+	as_if_stopped();
+	open_with((struct options){.order = FI_ORDER_RMA_WAW, .mr_mode = FI_MR_ALLOCATED});
+	struct window window = offer(blank(8), 8, READ_WRITE, 7);
+	post_rma(patterned(8, 1), 8, window, 0, FI_WRITE);
+	expect_entry(a.tx);
+	OK(fi_close(&window.mr->fid));
+	window = offer(blank(8), 8, READ_WRITE, 7);
+	post_rma(patterned(8, 2), 8, window, 0, FI_WRITE);
+	post_rma(blank(1), 0, window, 0, FI_WRITE | FI_REMOTE_CQ_DATA);
+	AWAIT(target_has_entry());
+	expect_pattern(window.bytes, 8, 2);
+	expect_entries(a.tx, 2);
+	OK(fi_close(&window.mr->fid));
+}
+
 Test(callers_keys, that_are_used_again_have_the_new_regions_bounds_and_access)
 {
 	char *bytes = blank(KIB);

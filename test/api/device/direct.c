@@ -253,6 +253,23 @@ Test(direct, a_closed_key_is_never_honoured_and_costs_no_other_operation)
 }
 
 /* The read has more pieces than a send queue holds, so some are posted after the close. */
+/* On a NIC that looks every key up, the first post is the look-up and the second the read. */
+Test(direct, a_break_amid_a_read_does_not_hand_it_to_the_processor)
+{
+	open_direct((struct options){0});
+	for (unsigned nth = 1; nth <= 2; nth++) {
+		char *in = blank(8);
+
+		await_arrival(&b, &a);
+		STRICT(break_at)(nth, WEFT_STRICT_BEFORE);
+		post_rma(in, 8, open_window(patterned(8, nth), 8, READ_WRITE), 0, FI_READ);
+		expect_entry(a.tx);
+		expect_pattern(in, 8, nth);
+		EXPECT_RESULT(stats_of(a.ep).reconnections, nth);
+	}
+	EXPECT_RESULT(served_by_processor(), 0);
+}
+
 Test(direct, a_region_that_closes_amid_a_read_fails_only_that)
 {
 	as_if_stopped();
