@@ -312,7 +312,7 @@ static int note_fork_init(void)
 static void open_as_on_an_old_kernel(void)
 {
 	as_if_stopped();
-	/* A call that finds itself woken polls twice, and could end what is to be under way. */
+	/* Waking a node would end what is to be under way. */
 	setenv("FI_WEFT_ASYNC_PROGRESS", "no", 1);
 	redirect("ibv_is_fork_initialized", as_before_linux_5_12);
 	real_fork_init = redirect("ibv_fork_init", note_fork_init);
@@ -328,13 +328,25 @@ static void await_posting(struct node *node, uint64_t bytes_before)
 	      (fi_cq_read(node->tx, NULL, 0), false));
 }
 
-static void start_receiving(char *in, size_t length)
+static bool try_to_start_receiving(char *in, size_t length)
 {
 	uint64_t before = stats_of(b.ep).rails[0].rdma_bytes;
 
 	OK(fi_trecv(b.ep, in, length, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 	OK(fi_tsend(a.ep, patterned(length, 1), length, NULL, a.peer, 1, NULL));
 	await_posting(&b, before);
+	drive_for_ms(100);
+	if (fi_cq_read(a.tx, &(struct fi_cq_tagged_entry){0}, 1) != 1)
+		return true;
+	b.paused = false;
+	expect_entry(b.rx);
+	return false;
+}
+
+/* A call that finds an event of its queue's polls twice, and may end what it has started. */
+static void start_receiving(char *in, size_t length)
+{
+	AWAIT(try_to_start_receiving(in, length));
 }
 
 /* Such a kernel gives the parent new pages when it next writes, and leaves the NIC with the old. */
