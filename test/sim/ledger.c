@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 #include "ledger.h"
 
-#include "weft/core/cq.h"
+#include "worker/internal.h"
 
 #define MOST_OPERATIONS 4096
 #define CONSUMED ((char)0xee)
@@ -185,11 +185,28 @@ static bool may_be_lost(const struct operation *operation)
 						 plan.has_little_credit || plan.has_fences));
 }
 
+/* While both ends of a transfer compute, nobody waits for it, and it keeps its receive. */
+static size_t receives_taken_by_absent_senders(const struct rank *rank)
+{
+	const struct weft_worker *worker =
+		WEFT_CONTAINER(rank->process.loop, struct weft_worker, loop);
+	const struct weft_bulk_get *get;
+	size_t taken = 0;
+
+	for (size_t index = 0;
+	     (get = weft_pool_next(&worker->pools.of[WEFT_POOL_BULK_GETS], &index));)
+		taken += weft_receive_is_of(get->owner, weft_session_ep(get->session)) &&
+			 ranks[host_number(weft_session_address(get->session))]->process.activity !=
+				 POLLING;
+	return taken;
+}
+
 /* A program that computes has yet to read what its agent has completed. */
 static bool has_free_receive(const struct rank *rank)
 {
 	return rank->receives_pending >
-	       WEFT_CONTAINER(rank->process.cq, struct weft_cq, fid)->count;
+	       WEFT_CONTAINER(rank->process.cq, struct weft_cq, fid)->count +
+		       receives_taken_by_absent_senders(rank);
 }
 
 /* Only a message that lacks its receive, and what is held behind one, may wait for a program. */
@@ -203,6 +220,18 @@ static void check_async_progress(const struct operation *operation)
 		      "waits for the processor of a peer that computes");
 }
 
+/* Only its owner can call a caller's key wrong, and later operations may be held behind that. */
+static bool awaits_word_on_key(const struct operation *operation)
+{
+	for (const struct operation *read = operations;
+	     !plan.has_provider_keys && read <= operation; read++)
+		if (read->kind == STALE_READ && read->key != read->to->fleeting.key &&
+		    !read->report && read->from == operation->from && read->to == operation->to &&
+		    (read == operation || plan.is_ordered))
+			return true;
+	return false;
+}
+
 void ledger_check_help(void)
 {
 	FOR_OPERATIONS(operation) {
@@ -212,7 +241,7 @@ void ledger_check_help(void)
 			check_async_progress(operation);
 		/* Over a socket, reads and writes need the target's processor. */
 		if (plan.mix == ONLY_DIRECT && !hosts_have_sockets &&
-		    operation->from->process.activity == POLLING)
+		    operation->from->process.activity == POLLING && !awaits_word_on_key(operation))
 			CHECK(operation->report, operation, "waits for a target that computes");
 		if (plan.mix == ONLY_SHORT_SENDS && operation->report == SUCCEEDED &&
 		    operation->to->process.activity == POLLING)

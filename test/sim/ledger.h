@@ -80,6 +80,7 @@ struct operation {
 	struct rank *from, *to;
 	char *buffer, *place; /* The second is in the target's window. */
 	size_t length;
+	uint64_t key;
 	struct fid_mr *mr;
 
 	enum report report;

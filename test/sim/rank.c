@@ -147,6 +147,7 @@ void rank_start(unsigned number)
 void rank_replace_region(struct rank *rank)
 {
 	process_enter(&rank->process);
+	trace("rank %u replaces a region", rank->number);
 	MUST(fi_close(&rank->fleeting.mr->fid));
 	open_window(rank, &rank->fleeting, WEFT_KIB);
 	process_leave(&rank->process);
@@ -255,9 +256,10 @@ static struct fi_rma_iov take_place(struct operation *access)
 		window->used += weft_align_up(access->length, sizeof(uint64_t));
 	else if (!*stale_key || one_in(3))
 		*stale_key = window->key;
-	return (struct fi_rma_iov){
-		(uintptr_t)access->place - (plan.has_provider_keys ? 0 : (uintptr_t)window->bytes),
-		access->length, access->kind == STALE_READ ? *stale_key : window->key};
+	access->key = access->kind == STALE_READ ? *stale_key : window->key;
+	return (struct fi_rma_iov){(uintptr_t)access->place -
+					   (plan.has_provider_keys ? 0 : (uintptr_t)window->bytes),
+				   access->length, access->key};
 }
 
 static ssize_t post_access(struct operation *access, void *descriptor)
