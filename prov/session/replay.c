@@ -4,6 +4,7 @@
 #include "weft/session/transfer.h"
 
 #define REFUSED ((struct weft_failure){FI_EACCES, WEFT_CAUSE_REGION_CLOSED})
+#define MOST_BREAKS_OF_A_WRITE 4
 
 struct record {
 	struct weft_pending pending;
@@ -54,29 +55,15 @@ static void settle(struct weft_session *session, struct record *record, struct w
 		weft_complete(completion, status);
 }
 
-/*
- * A NIC that does not name the request which it refuses may have broken the lane for this very one,
- * and would do so again. Its owner looks at the key anew instead.
- */
-static bool may_be_refused_again(const struct weft_session *session, const struct weft_wr *wr)
-{
-	return wr->type != WEFT_WR_SEND && !wr->is_to_key_table && session->iface->ops->nic &&
-	       !session->iface->caps.survives_refusal;
-}
-
 /* The rest of work that has failed is left out: the notice of a write must not follow alone. */
 static enum weft_progress repeat(struct weft_session *session, struct weft_pending *pending)
 {
 	struct record *record = WEFT_CONTAINER(pending, struct record, pending);
 	const struct weft_wr *wr = &record->wr;
 	struct weft_lane *lane = session->link.lane;
-
-	if (may_be_refused_again(session, wr)) {
-		settle(session, record, WEFT_MAYBE_REFUSED);
-		return WEFT_DONE;
-	}
 	bool has_failed = wr->completion && wr->completion->status.error;
 	int status = has_failed ? -FI_ECANCELED : weft_lane_ops(lane)->salvage->repeat(lane, wr);
+
 	if (status == -FI_EAGAIN)
 		return WEFT_NO_ROOM;
 	if (status) {
@@ -104,6 +91,7 @@ static struct record *keep(struct weft_session *session, const struct weft_wr *w
 	*record = (struct record){.pending = {.progress = repeat, .cancel = discard},
 				  .wr = *wr,
 				  .is_unflushed = length && !is_farewell};
+	record->wr.breaks++;
 	weft_session_add_unflushed(session, record->is_unflushed);
 	if (is_farewell)
 		record->wr.completion = NULL;
@@ -241,6 +229,19 @@ static bool is_refused(const struct weft_wr *wr, struct weft_nic_address *refuse
 }
 
 /*
+ * A NIC that does not name the request which it refuses may have broken the lane for this very one,
+ * and would do so again. So its owner starts anew, with a look at the key. But that would write
+ * again what has landed, so the rest of a write first gets a few tries.
+ */
+static bool may_be_refused_again(const struct weft_session *session, const struct weft_wr *wr)
+{
+	if (wr->type == WEFT_WR_SEND || wr->is_to_key_table || !session->iface->ops->nic ||
+	    session->iface->caps.survives_refusal)
+		return false;
+	return wr->outcome != WEFT_WR_NOT_DONE || wr->breaks > MOST_BREAKS_OF_A_WRITE;
+}
+
+/*
  * A write that precedes a send which has arrived has landed. One in doubt may have too, and the
  * target may have changed the bytes since. A read is repeated, as its answer may be lost either
  * way. Work that keeps its order is not repeated behind a failure, but handed back to its owner.
@@ -265,6 +266,9 @@ static void judge(struct weft_session *session, struct weft_list *records, uint3
 			settle(session, record, WEFT_IN_DOUBT);
 		} else if (has_failed && record->wr.keeps_order) {
 			settle(session, record, WEFT_OVERTAKING);
+		} else if (may_be_refused_again(session, &record->wr)) {
+			has_failed |= record->wr.keeps_order;
+			settle(session, record, WEFT_MAYBE_REFUSED);
 		}
 		arrived -= arrived && type == WEFT_WR_SEND;
 	}

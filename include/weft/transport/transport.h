@@ -209,8 +209,9 @@ enum weft_wr_outcome {
 
 /* A work request, as it can be made on any rail. What it points to lasts as its completion. */
 struct weft_wr {
-	enum weft_wr_type type : 8;
-	enum weft_wr_outcome outcome : 6;
+	enum weft_wr_type type : 4;
+	enum weft_wr_outcome outcome : 4;
+	unsigned breaks : 6; /* Of lanes that had it. */
 	bool is_to_key_table : 1; /* That never closes, so no NIC refuses it. */
 	bool is_to_device : 1; /* The peer's memory is a GPU's. */
 	bool more; /* Another write follows at once. */

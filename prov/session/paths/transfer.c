@@ -153,6 +153,7 @@ int weft_session_touch(struct weft_session *session, bool keeps_order,
 {
 	struct weft_wr wr = {.type = WEFT_WR_READ,
 			     .keeps_order = keeps_order,
+			     .is_to_key_table = true,
 			     .length = 1,
 			     .remote_address = session->flush_address.address,
 			     .remote_keys = session->flush_address.keys,
