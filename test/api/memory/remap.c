@@ -140,9 +140,10 @@ Test(remap, over_verbs_without_write_protection_no_missing_page_is_trapped)
 		discard(buffer, BUFFER_SIZE);
 		write_from_the_kernel(buffer, BUFFER_SIZE);
 	}
-	OK(munmap(buffer + BUFFER_SIZE, BUFFER_SIZE));
 	OK(madvise(buffer, BUFFER_SIZE, MADV_RANDOM));
 	use_both_ways(buffer);
+	/* Only now, or an allocator might take the room. */
+	OK(munmap(buffer + BUFFER_SIZE, BUFFER_SIZE));
 	cr_assert_eq(mremap(buffer, BUFFER_SIZE, 2 * BUFFER_SIZE, 0), MAP_FAILED);
 	/* Once nothing is watched, the mapping is whole again. */
 	discard(buffer, PART);
