@@ -230,7 +230,11 @@ Test(cache, shared_memory_is_kept_until_its_file_loses_a_page)
 	memset(pages, 2, 4 * UNIT);
 	cr_assert(!hits(0, 2) && hits(0, 2));
 	close(map_file(0, 4, MAP_SHARED));
-	cr_assert(!hits(0, 2) && registered == 1);
+	/* The first use waits until the monitor has marked all the losses, and the second drops
+	 * them. */
+	cr_assert(!hits(0, 2));
+	hits(0, 2);
+	cr_assert_eq(registered, 1);
 	close(file);
 }
 

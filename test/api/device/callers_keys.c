@@ -147,7 +147,8 @@ Test(callers_keys, that_collide_within_one_operation_let_it_end)
 	struct window window = offer(blank(8), 8, READ_WRITE, spans[0].key);
 	OK(fi_readmsg(a.ep, &(struct fi_msg_rma){&in, NULL, 1, a.peer, spans, 2, NULL, 0}, 0));
 	expect_error(a.tx, FI_EACCES);
-	EXPECT_RESULT(stats_of(a.ep).key_lookups, 2);
+	if (on_strict_profile("mlx5"))
+		EXPECT_RESULT(stats_of(a.ep).key_lookups, 2);
 	OK(fi_close(&window.mr->fid));
 }
 

@@ -87,7 +87,8 @@ static unsigned break_under_writes(struct options options)
 
 	open_route(RDM_PROVIDER_KEYS, options);
 	struct window window = open_window(blank(LONG_LENGTH), LONG_LENGTH, READ_WRITE);
-	for (unsigned nth = 1; nth <= 5; nth++) {
+	/* Up to four look-ups may come before the write, and credit messages between them. */
+	for (unsigned nth = 1; nth <= 8; nth++) {
 		STRICT(break_at)(nth, WEFT_STRICT_BEFORE);
 		post_rma(patterned(LONG_LENGTH, nth), LONG_LENGTH, window, 0, FI_WRITE);
 		const char *cause = expect_outcome(a.tx);

@@ -328,25 +328,25 @@ static void await_posting(struct node *node, uint64_t bytes_before)
 	      (fi_cq_read(node->tx, NULL, 0), false));
 }
 
-static bool try_to_start_receiving(char *in, size_t length)
+static void start_receiving(char *in, size_t length)
 {
 	uint64_t before = stats_of(b.ep).rails[0].rdma_bytes;
 
 	OK(fi_trecv(b.ep, in, length, NULL, FI_ADDR_UNSPEC, 1, 0, NULL));
 	OK(fi_tsend(a.ep, patterned(length, 1), length, NULL, a.peer, 1, NULL));
 	await_posting(&b, before);
+}
+
+/* A call that finds an event of its queue's polls twice, and may end what it has started. */
+static bool is_left_under_way(char *in, size_t length)
+{
+	start_receiving(in, length);
 	drive_for_ms(100);
 	if (fi_cq_read(a.tx, &(struct fi_cq_tagged_entry){0}, 1) != 1)
 		return true;
 	b.paused = false;
 	expect_entry(b.rx);
 	return false;
-}
-
-/* A call that finds an event of its queue's polls twice, and may end what it has started. */
-static void start_receiving(char *in, size_t length)
-{
-	AWAIT(try_to_start_receiving(in, length));
 }
 
 /* Such a kernel gives the parent new pages when it next writes, and leaves the NIC with the old. */
@@ -362,7 +362,7 @@ Test(fork, over_verbs_on_an_old_kernel_a_message_under_way_still_reaches_the_par
 	char *in = map_pages(NULL, LONG);
 
 	open_as_on_an_old_kernel();
-	start_receiving(in, LONG);
+	AWAIT(is_left_under_way(in, LONG));
 	fork_and_lose(in, LONG);
 	expect_entry(b.rx);
 	expect_entry(a.tx);
