@@ -233,10 +233,14 @@ static void reuse_a_segment_address(void)
 {
 	char *address = NULL;
 
-	for (int round = 0; round < 3; round++) {
+	for (int round = 0, reuses = 0; reuses < 2; round++) {
 		int segment = shmget(IPC_PRIVATE, BUFFER_SIZE, 0600);
+		char *again = address ? shmat(segment, address, 0) : MAP_FAILED;
 
-		address = shmat(segment, address, 0);
+		/* Another thread may have mapped something there meanwhile. */
+		cr_assert_lt(round, 20, "the address was never free again");
+		reuses += again != MAP_FAILED;
+		address = again != MAP_FAILED ? again : shmat(segment, NULL, 0);
 		OK(shmctl(segment, IPC_RMID, NULL));
 		cr_assert_neq(address, MAP_FAILED);
 		use_both_ways(address);
