@@ -251,8 +251,10 @@ Test(crowd, over_verbs_short_lived_clients_leave_pinned_memory_level)
 	serve_short_lived_clients(10);
 	pinned = process_memory("VmPin:");
 	serve_short_lived_clients(count_from("WEFT_TEST_CLIENTS", over_tcp() ? 500 : 5000, 50));
-	AWAIT(!on_soft_iwarp() || process_memory("VmPin:") <= pinned);
-	cr_assert_leq(process_memory("VmPin:"), pinned);
+	if (on_soft_iwarp())
+		AWAIT(process_memory("VmPin:") <= pinned);
+	else
+		EXPECT_RESULT(process_memory("VmPin:"), pinned);
 }
 
 Test(crowd, two_thousand_unexpected_long_messages_hold_up_no_short_one)
