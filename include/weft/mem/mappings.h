@@ -31,8 +31,10 @@ static inline struct weft_range weft_range_hull(struct weft_range a, struct weft
 /* Each is harder to watch than the one before. */
 enum weft_backing {
 	WEFT_ANONYMOUS,
-	/* Only this process can take the pages: its stack, its own program, private huge pages. */
+	/* Only this process can take the pages: its stack, and its own program. */
 	WEFT_PRIVATE,
+	/* The same, but they are huge pages from the host's reserve, which may have no others. */
+	WEFT_RESERVED,
 	/* Whoever has the file can, by truncating it or punching a hole, and nobody is told. */
 	WEFT_SHARED,
 	/* The same, where no witness can tell: private copies of other files, and hugetlbfs. */

@@ -26,15 +26,32 @@ static const size_t free_seams[] = {[WEFT_WATCH_FOR_CACHE] = 4,
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static size_t deferrals;
 
-/* Nobody can check a peer's use against a witness, so a file will do only if its pages are
- * promised. */
+/*
+ * Nobody can check a peer's use against a witness, so a file will do only if its pages are
+ * promised. The same goes for reserved pages. The collector unpins one only after the program has
+ * discarded it and gone on, and a touch meanwhile raises SIGBUS unless the reserve has a second.
+ */
 static bool is_within_reach(enum weft_backing backing, enum weft_watch_purpose purpose)
 {
 	if (!weft_uffd.has_write_protection)
 		return backing == WEFT_ANONYMOUS && !weft_is_for_peers(purpose);
-	if (purpose == WEFT_WATCH_FOR_MOVES)
+	switch (purpose) {
+	case WEFT_WATCH_FOR_MOVES:
 		return backing <= WEFT_PRIVATE;
-	return backing <= (purpose == WEFT_WATCH_FOR_PEERS ? WEFT_UNVOUCHED : WEFT_SHARED);
+	case WEFT_WATCH_FOR_CACHE:
+		return backing <= WEFT_PRIVATE || backing == WEFT_SHARED;
+	case WEFT_WATCH_FOR_DESCRIPTOR:
+		return backing <= WEFT_SHARED;
+	default:
+		return backing <= WEFT_UNVOUCHED;
+	}
+}
+
+/* An open region has only one chance, so it does not go by an old refusal. */
+static bool refuses(struct weft_memo *memo, enum weft_watch_purpose purpose)
+{
+	return !weft_is_for_peers(purpose) && !is_within_reach(memo->mappings.backing, purpose) &&
+	       memo->uses++ < WEFT_MONITOR_MEMO_USES;
 }
 
 /* A memo that says that the buffer is armed, or that it is out of reach. */
@@ -46,8 +63,7 @@ static bool recall(struct weft_range buffer, enum weft_watch_purpose purpose,
 	pthread_mutex_lock(&weft_entries.mutex);
 	for (memo = weft_entries.memos; memo < end; memo++)
 		if (weft_range_contains(memo->mappings.range, buffer) &&
-		    (memo->is_armed ||
-		     (!weft_is_for_peers(purpose) && memo->uses++ < WEFT_MONITOR_MEMO_USES)))
+		    (memo->is_armed || refuses(memo, purpose)))
 			break;
 	if (memo < end)
 		*found = *memo;

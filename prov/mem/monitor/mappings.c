@@ -60,7 +60,9 @@ static enum weft_backing backing_of_private(bool has_file, const char *name)
 {
 	if (!has_file)
 		return strcmp(name, "[stack]") ? WEFT_ANONYMOUS : WEFT_PRIVATE;
-	if (starts_with(name, "/anon_hugepage") || is_own_program(name))
+	if (starts_with(name, "/anon_hugepage"))
+		return WEFT_RESERVED;
+	if (is_own_program(name))
 		return WEFT_PRIVATE;
 	return backing_of_shared(name) == WEFT_UNWATCHABLE ? WEFT_UNWATCHABLE : WEFT_UNVOUCHED;
 }

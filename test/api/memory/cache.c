@@ -23,7 +23,7 @@ Test(cache, over_verbs_a_buffer_stays_pinned_once_until_its_pages_or_its_domain_
 		EXPECT_RESULT(pinned(), 2 * BUFFER_SIZE);
 	}
 	OK(munmap(buffer, BUFFER_SIZE));
-	AWAIT(pinned() == BUFFER_SIZE);
+	await_pinned(BUFFER_SIZE);
 	close_all();
 	AWAIT(!process_memory("VmPin:"));
 }
@@ -77,7 +77,7 @@ static size_t use_a_file(int sharing)
 	kept = pinned() - before;
 	OK(munmap(pages, BUFFER_SIZE));
 	close(file);
-	AWAIT(pinned() == before);
+	await_pinned(before);
 	return kept;
 }
 
@@ -110,23 +110,66 @@ Test(cache, over_verbs_shared_files_and_the_program_are_kept_but_no_private_copy
 	EXPECT_RESULT(use_a_file(MAP_PRIVATE), 0);
 }
 
-Test(cache, over_verbs_huge_pages_are_kept_until_they_are_discarded)
+#define HUGE_PAGE (2 * MIB)
+
+static char *map_reserved_page(int sharing)
 {
-	const size_t size = 2 * MIB;
-	char *pages;
+	char *page;
 
 	if (!huge_pages_in_reserve())
 		cr_skip_test("the host has no huge page in reserve");
 	/* The pools of a test that runs beside this one may have them all for a while. */
-	AWAIT((pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0)) != MAP_FAILED);
+	AWAIT((page = mmap(NULL, HUGE_PAGE, PROT_READ | PROT_WRITE,
+			   sharing | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0)) != MAP_FAILED);
+	return page;
+}
+
+/* A discarded page that is still pinned is missing from the reserve, and so a touch can kill. */
+Test(cache, over_verbs_a_reserved_huge_page_is_not_pinned_between_its_uses)
+{
 	open_warm_pair((struct options){0});
-	use_both_ways(pages);
-	expect_a_hit(pages);
-	OK(madvise(pages, size, MADV_DONTNEED));
-	use_both_ways(pages);
-	OK(munmap(pages, size));
-	AWAIT(!pinned());
+	for (int is_shared = 0; is_shared < 2; is_shared++) {
+		char *page = map_reserved_page(is_shared ? MAP_SHARED : MAP_PRIVATE);
+
+		for (int round = 0; round < 3; round++) {
+			use_both_ways(page);
+			transfer(page, page + MIB, MIB);
+			EXPECT_RESULT(pinned(), 0);
+			OK(madvise(page, HUGE_PAGE, MADV_DONTNEED));
+		}
+		OK(munmap(page, HUGE_PAGE));
+	}
+}
+
+Test(cache, over_verbs_a_reserved_huge_page_stays_pinned_under_a_descriptor)
+{
+	char *page = map_reserved_page(MAP_PRIVATE);
+
+	setenv("FI_WEFT_FOLLOW_REGIONS", "yes", 1);
+	open_warm_pair((struct options){0});
+	send_from(page);
+	void *descriptor = fi_mr_desc(register_memory(&a, page, BUFFER_SIZE, FI_SEND));
+	OK(fi_recv(b.ep, page + MIB, BUFFER_SIZE, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_send(a.ep, page, BUFFER_SIZE, descriptor, a.peer, NULL));
+	expect_entry(b.rx);
+	expect_entry(a.tx);
+	EXPECT_RESULT(pinned(), BUFFER_SIZE);
+}
+
+Test(cache, over_verbs_a_region_whose_pages_may_change_pins_no_reserved_huge_page)
+{
+	char *page = map_reserved_page(MAP_PRIVATE);
+
+	open_pair((struct options){.caps = ONE_SIDED_CAPS});
+	target = &b;
+	await_arrival(&a, &b);
+	size_t before = process_memory("VmPin:");
+	struct window window = open_window(page, HUGE_PAGE, READ_WRITE);
+	for (unsigned round = 0; round < 3; round++) {
+		expect_round_trip(window, SHORT_LENGTH, round);
+		cr_assert_lt(process_memory("VmPin:"), before + HUGE_PAGE);
+		OK(madvise(page, HUGE_PAGE, MADV_DONTNEED));
+	}
 }
 
 Test(cache, file_backed_read_only_untouched_and_stack_memory_all_work)

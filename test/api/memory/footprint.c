@@ -86,7 +86,7 @@ Test(footprint, over_verbs_a_buffer_that_is_unmapped_is_unpinned_without_another
 	size_t before = pinned();
 	a.paused = b.paused = true;
 	OK(munmap(out, 8 * MIB));
-	AWAIT(pinned() == before - 8 * MIB);
+	await_pinned(before - 8 * MIB);
 }
 
 /* Makes this process see NVIDIA's driver, which has yet to load the module that has HMM. */

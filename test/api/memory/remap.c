@@ -102,7 +102,7 @@ static void expect_new_pages_after_each_replacement(bool can_move_whole)
 			use_both_ways(buffer);
 		}
 		OK(munmap(buffer, BUFFER_SIZE));
-		AWAIT(!pinned());
+		await_pinned(0);
 	}
 }
 
@@ -210,7 +210,7 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_free)
 		free(buffer);
 	}
 	cr_assert(reuses, "the allocator never gave the same address again");
-	AWAIT(!pinned());
+	await_pinned(0);
 }
 #endif
 
@@ -255,7 +255,7 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_brk_and_shmdt)
 	reuse_a_segment_address();
 	/* The buffer that is kept for the next packet may lie where a break has grown its pool. */
 	transfer(patterned(4 * KIB, 1), blank(4 * KIB), 4 * KIB);
-	AWAIT(!pinned());
+	await_pinned(0);
 }
 
 #define THREADS 3

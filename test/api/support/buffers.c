@@ -32,7 +32,7 @@ void open_warm_pair(struct options options)
 
 	OK(shmctl(segment, IPC_RMID, NULL));
 	options.mr_mode = FI_MR_ALLOCATED;
-	setenv("FI_WEFT_FOLLOW_REGIONS", "no", 1);
+	setenv("FI_WEFT_FOLLOW_REGIONS", "no", 0);
 	allow_breaks(false);
 	open_route(RDM_CALLER_KEYS, options);
 	far_buffer = blank(BUFFER_SIZE);
@@ -46,6 +46,12 @@ void open_warm_pair(struct options options)
 size_t pinned(void)
 {
 	return process_memory("VmPin:") - pinned_before;
+}
+
+void await_pinned(size_t bytes)
+{
+	for (uint64_t deadline = now_ms() + PATIENCE_MS; pinned() != bytes; drive_all())
+		cr_assert(now_ms() < deadline, "%zd bytes stay pinned, not %zu", pinned(), bytes);
 }
 
 char *map_pages(void *address, size_t length)

@@ -14,6 +14,7 @@ void open_warm_pair(struct options options);
 
 /* What has been pinned since then. */
 size_t pinned(void);
+void await_pinned(size_t bytes);
 
 /* Private, anonymous and writable. An address that is not NULL is replaced. */
 char *map_pages(void *address, size_t length);
