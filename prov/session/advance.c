@@ -93,7 +93,7 @@ bool weft_session_on_packet(struct weft_session *session, const struct weft_head
 		return true;
 	case WEFT_FIN:
 		session->remote.has_closed = true;
-		session->farewell.since_ms = weft_clock_ms();
+		session->farewell.peer_fin_ms = (uint32_t)weft_clock_ms();
 		return true;
 	default:
 		return false;

@@ -83,7 +83,7 @@ static bool peer_may_be_confirming(const struct weft_session *session)
 {
 	return session->remote.has_closed && weft_session_may_send(session) &&
 	       weft_session_caps(session)->confirms_by_read &&
-	       weft_clock_ms() < session->farewell.since_ms + TIME_TO_CONFIRM_MS;
+	       (uint32_t)weft_clock_ms() - session->farewell.peer_fin_ms < TIME_TO_CONFIRM_MS;
 }
 
 bool weft_session_drain(struct weft_session *session)

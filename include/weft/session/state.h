@@ -40,7 +40,8 @@ enum weft_farewell_step {
 
 struct weft_farewell {
 	struct weft_completion delivery; /* Of the last packet. */
-	uint64_t since_ms;
+	uint64_t since_ms; /* Of the step. */
+	uint32_t peer_fin_ms; /* When the peer's FIN came, in the clock's lower half. */
 	enum weft_farewell_step step : 8;
 	bool peer_parks;
 	uint8_t doublings; /* Of our patience with a peer that holds up a place under the cap. */
