@@ -8,6 +8,7 @@
 #include "weft/mem/pool.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "weft/base/log.h"
@@ -271,6 +272,20 @@ static void rest_free_entries(struct weft_pool *pool)
 	}
 }
 
+/* All free entries rest, so the next is the lowest, and the oldest region has that if it has any.
+ */
+static void move_standby(struct weft_pool *pool, char **standby)
+{
+	const struct weft_pool_region *oldest =
+		WEFT_CONTAINER(pool->regions.next, struct weft_pool_region, node);
+	char *old = *standby;
+
+	if (!old || weft_pool_region(old)->kept || !oldest->resting)
+		return;
+	*standby = memcpy(weft_pool_get(pool), old, pool->attr.entry_size);
+	weft_pool_put(old);
+}
+
 static void trim(struct weft_trimmable *member)
 {
 	struct weft_pool *pool = pool_of(member);
@@ -284,6 +299,8 @@ static void trim(struct weft_trimmable *member)
 	if (WEFT_CONTAINER(pool->regions.prev, struct weft_pool_region, node)->kept)
 		weft_list_remove(&member->node);
 	rest_free_entries(pool);
+	if (pool->attr.standby)
+		move_standby(pool, pool->attr.standby);
 	if (pool->capacity <= pool->stack_size / 4)
 		resize_stack(pool, pool->capacity);
 }

@@ -40,10 +40,10 @@ static void entry_added(void *context, void *entry)
 static void open_pool(size_t size, size_t alignment, size_t max_entries, enum weft_pool_order order)
 {
 	weft_trimmer_init(&trimmer);
-	weft_pool_init(&pool,
-		       &(struct weft_pool_attr){"test", size, alignment, 8, max_entries, order,
-						region_added, region_released, entry_added, &hooks,
-						order == WEFT_POOL_LAST_FREED ? &trimmer : NULL});
+	weft_pool_init(&pool, &(struct weft_pool_attr){
+				      "test", size, alignment, 8, max_entries, order, region_added,
+				      region_released, entry_added, &hooks,
+				      order == WEFT_POOL_LAST_FREED ? &trimmer : NULL, NULL});
 }
 
 Test(pool, grows_a_region_at_a_time_up_to_its_maximum)
@@ -130,6 +130,21 @@ static void give_back(size_t count)
 {
 	while (count--)
 		weft_pool_put(burst[count]);
+}
+
+Test(pool, an_entry_on_standby_keeps_its_bytes_but_no_region)
+{
+	open_pool(4096, 0, 0, WEFT_POOL_LAST_FREED);
+	take(BURST);
+	char *standby = strcpy(burst[BURST - 1], "half a packet");
+	pool.attr.standby = &standby;
+	give_back(BURST - 1);
+	for (int trims = 0; trim_once(); trims++)
+		cr_assert_lt(trims, 5);
+	cr_assert_leq(pool.capacity * 4096, 256 * WEFT_KIB);
+	cr_assert_str_eq(standby, "half a packet");
+	weft_pool_put(standby);
+	cr_assert_eq(weft_pool_destroy(&pool), 0);
 }
 
 Test(pool, a_large_one_grows_by_aligned_huge_pages)

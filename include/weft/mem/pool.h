@@ -62,6 +62,11 @@ struct weft_pool_attr {
 	void *context;
 
 	struct weft_trimmer *trimmer; /* Optional, and only for WEFT_POOL_LAST_FREED. */
+	/*
+	 * Optional: where the owner holds an entry ready for its next use. Lest that alone keep a
+	 * region, a trim may exchange it for another with the same bytes.
+	 */
+	char **standby;
 };
 
 /* Stands directly before each entry. */

@@ -42,12 +42,14 @@ static void init_pools(struct weft_verbs *verbs, struct weft_trimmer *trimmer)
 					    .region_added = weft_verbs_register_staging_region,
 					    .region_released = weft_verbs_deregister_pool_region,
 					    .context = verbs->md,
-					    .trimmer = trimmer};
+					    .trimmer = trimmer,
+					    .standby = &verbs->staging};
 
 	weft_pool_init(&verbs->staging_buffers, &registered);
 	registered.name = "receive buffers";
 	registered.entry_size = sizeof(struct weft_rq_buffer);
 	registered.region_entries = 64;
+	registered.standby = NULL;
 	registered.region_added = weft_verbs_register_receive_region;
 	registered.entry_added = prepare_rq_buffer;
 	weft_pool_init(&verbs->rq_buffers, &registered);

@@ -81,6 +81,36 @@ Test(burst, over_shm_under_automatic_progress_memory_goes_back_without_a_call)
 		cr_assert_lt(now_ms(), end, "the pools have kept their regions");
 }
 
+static bool has_grown_from(uint64_t before)
+{
+	return stats_of(a.ep).pool_bytes >= before + 256 * KIB;
+}
+
+/* Each packet holds a buffer until a poll. The buffer for the next is the first of a new region. */
+static void send_until_growth(uint64_t before)
+{
+	size_t count;
+
+	for (count = 0; count < 40 && !has_grown_from(before); count++) {
+		OK(fi_trecv(b.ep, blank(KIB), KIB, NULL, FI_ADDR_UNSPEC, 7, 0, NULL));
+		OK(fi_tsend(a.ep, message, KIB, NULL, a.peer, 7, NULL));
+	}
+	expect_entries(b.rx, count);
+	expect_entries(a.tx, count);
+}
+
+Test(burst, over_verbs_the_last_packet_leaves_nothing_pinned)
+{
+	open_for_bursts((struct options){0});
+	await_arrival(&a, &b);
+	uint64_t before = stats_of(a.ep).pool_bytes;
+	for (int bursts = 0; !has_grown_from(before); bursts++) {
+		cr_assert_lt(bursts, 100, "no pool has grown");
+		send_until_growth(before);
+	}
+	AWAIT(!has_grown_from(before));
+}
+
 #if !SANITIZED
 
 #define CROWD 50000

@@ -253,8 +253,6 @@ Test(remap, over_verbs_messages_carry_the_new_pages_after_brk_and_shmdt)
 	open_warm_pair((struct options){0});
 	reuse_the_break();
 	reuse_a_segment_address();
-	/* The buffer that is kept for the next packet may lie where a break has grown its pool. */
-	transfer(patterned(4 * KIB, 1), blank(4 * KIB), 4 * KIB);
 	await_pinned(0);
 }
 
