@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* What TCP costs, in system calls and in memory. */
+#include "../support/ledger.h"
+#include "../support/window.h"
 #include "sockets.h"
 
 SUITE(tcp_economy);
@@ -68,6 +70,36 @@ Test(tcp_economy, without_the_agent_nothing_is_held)
 		send_burst();
 		receive_burst();
 	}
+}
+
+#define LENT (64 * KIB)
+#define LOANS 4
+
+static unsigned copies;
+
+static void *malloc_counting_copies(size_t size)
+{
+	copies += size == LENT;
+	return malloc(size);
+}
+
+/* The answers to several reads share a call, and each must acknowledge the bytes that it ends. */
+Test(tcp_economy, a_payload_that_the_peer_has_read_is_not_copied_for_a_replay)
+{
+	char *bytes = blank(LOANS * LENT);
+
+	redirect("malloc", malloc_counting_copies);
+	open_route(RDM_PROVIDER_KEYS, (struct options){0});
+	struct window window = open_window(patterned(LENT, 1), LENT, READ_WRITE);
+	for (int round = 0; round < 20; round++) {
+		for (size_t i = 0; i < LOANS; i++)
+			post_rma(bytes + i * LENT, LENT, window, 0, FI_READ);
+		expect_entries(a.tx, LOANS);
+		await_arrival(&a, &b);
+	}
+	for (size_t i = 0; i < LOANS; i++)
+		expect_pattern(bytes + i * LENT, LENT, 1);
+	EXPECT_RESULT(copies, 0);
 }
 
 static void poll_in_vain(void)
