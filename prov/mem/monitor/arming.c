@@ -47,7 +47,7 @@ static bool is_within_reach(enum weft_backing backing, enum weft_watch_purpose p
 	}
 }
 
-/* An open region has only one chance, so it does not go by an old refusal. */
+/* A region for peers has only one chance, so it does not go by an old refusal. */
 static bool refuses(struct weft_memo *memo, enum weft_watch_purpose purpose)
 {
 	return !weft_is_for_peers(purpose) && !is_within_reach(memo->mappings.backing, purpose) &&

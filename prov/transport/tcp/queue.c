@@ -81,8 +81,7 @@ WEFT_INLINE struct weft_tcp_chunk *append(struct weft_tcp_lane *lane, enum weft_
 		WEFT_CONTAINER(out->chunks.prev, struct weft_tcp_chunk, node);
 	struct weft_frame *frame = (void *)(chunk->bytes + chunk->used);
 
-	/* An ATS that came before its payload's acknowledgement would have the peer copy the loan.
-	 */
+	/* An ATS must acknowledge the payload that it ends, or the peer copies that loan. */
 	*frame = (struct weft_frame){(uint16_t)length, type, false, lane->in.consumed};
 	chunk->used += weft_frame_size(frame);
 	out->committed += weft_frame_size(frame);
