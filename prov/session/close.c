@@ -9,7 +9,7 @@
 #define STOPPING_INTERVAL_MS 1
 #define STALLED_INTERVAL_MS 10
 
-/* A peer that has our FIN closes without sending its own. */
+/* A peer that has our FIN may close before its own has arrived. */
 static bool has_parted(const struct weft_session *session)
 {
 	return session->remote.has_closed || session->farewell.step == WEFT_FAREWELL_FIN_DELIVERED;

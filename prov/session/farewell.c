@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * Closes a sound lane. An endpoint that closes sends FIN, whose arrival proves that of all before.
+ * It does so even if it has the peer's FIN: the acknowledgement of that may be lost with the lane,
+ * and the peer would then take our end for a break.
  *
  * *Parking* closes the lane and keeps the session. Each side ends what its NIC is doing, and then
  * sends PARK as its last packet. If the place is needed, a peer that does not answer is not waited
@@ -10,7 +12,7 @@
 #include "weft/base/machine.h"
 
 #define TIME_TO_FINISH_MS 100
-#define TIME_TO_CONFIRM_MS 50
+#define TIME_TO_ANSWER_MS 1000
 #define LOOK_AGAIN_MS 5
 #define PATIENCE_MS 1000
 #define MOST_DOUBLINGS 10
@@ -78,26 +80,23 @@ static bool has_yet_to_replay(const struct weft_session *session)
 	       (!weft_session_may_send(session) || weft_session_oldest(session, WEFT_Q_REPLAY));
 }
 
-/* The peer takes our end for a break, unless our NIC has answered the read behind its FIN. */
-static bool peer_may_be_confirming(const struct weft_session *session)
+/* A peer that has sent its FIN may be gone without another word, so it is not waited for long. */
+static bool is_past_answering(const struct weft_session *session)
 {
-	return session->remote.has_closed && weft_session_may_send(session) &&
-	       weft_session_caps(session)->confirms_by_read &&
-	       (uint32_t)weft_clock_ms() - session->farewell.peer_fin_ms < TIME_TO_CONFIRM_MS;
+	return session->remote.has_closed &&
+	       (!weft_session_may_send(session) ||
+		(uint32_t)weft_clock_ms() - session->farewell.peer_fin_ms >= TIME_TO_ANSWER_MS);
 }
 
 bool weft_session_drain(struct weft_session *session)
 {
 	enum weft_farewell_step step = session->farewell.step;
 
-	if (!weft_session_is_active(session) || step == WEFT_FAREWELL_FIN_DELIVERED)
+	if (!weft_session_is_active(session) || step == WEFT_FAREWELL_FIN_DELIVERED ||
+	    is_past_answering(session))
 		return true;
-	if (peer_may_be_confirming(session))
-		return false;
 	if (session->state == WEFT_SESSION_EXPIRED && session->txq.unflushed)
 		weft_session_rouse(session);
-	if (has_yet_to_replay(session) && session->remote.has_closed)
-		return true;
 	if (has_yet_to_replay(session) || session->txq.unflushed ||
 	    weft_session_oldest(session, WEFT_Q_ACK)) {
 		if (weft_session_may_send(session))
@@ -105,7 +104,7 @@ bool weft_session_drain(struct weft_session *session)
 		return false;
 	}
 	if (!session->link.has_been_up || weft_session_caps(session)->commit_delivers ||
-	    session->remote.has_closed || step == WEFT_FAREWELL_PARK_DELIVERED)
+	    step == WEFT_FAREWELL_PARK_DELIVERED)
 		return true;
 	if (step == WEFT_FAREWELL_PARK_WANTED)
 		take_step(session, WEFT_FAREWELL_NONE);
@@ -118,7 +117,8 @@ bool weft_session_drain(struct weft_session *session)
 
 bool weft_session_leaves_messages(struct weft_session *session)
 {
-	return !weft_session_drain(session) && weft_replay_has_messages(session);
+	return !session->remote.has_closed && !weft_session_drain(session) &&
+	       weft_replay_has_messages(session);
 }
 
 void weft_session_start_parking(struct weft_session *session)

@@ -227,17 +227,69 @@ static uint64_t connection_errors(struct actor *actor)
 	return stats.connection_errors;
 }
 
+static void close_actor(void *subject)
+{
+	struct actor *actor = subject;
+
+	process_set_activity(&actor->process, INSIDE_WEFT);
+	process_enter(&actor->process);
+	MUST(fi_close(&actor->ep->fid));
+	process_end(&actor->process);
+}
+
 static void a_parked_peer_that_has_closed_is_no_error_if_nothing_needs_it(void)
 {
 	start_and_park_receiver();
 	process_enter(&sender->process);
 	MUST(fi_av_remove(sender->process.av, &(fi_addr_t){receiver - actors}, 1, 0));
 	process_leave(&sender->process);
-	process_enter(&receiver->process);
-	MUST(fi_close(&receiver->ep->fid));
-	process_end(&receiver->process);
+	close_actor(receiver);
 	run_for(RETENTION + 2 * TIMEOUT);
 	REQUIRE(!connection_errors(sender), "it counts as lost");
+}
+
+static void start_and_connect(void)
+{
+	start();
+	send_to(receiver, false);
+	run_for(SECOND);
+}
+
+static void mend_way_back(WEFT_UNUSED void *subject)
+{
+	cut_path(1, 0, 0, -1);
+}
+
+static void a_close_is_no_loss_though_the_acknowledgement_of_its_fin_is_lost(void)
+{
+	start_and_connect();
+	cut_path(1, 0, 0, 1);
+	after(50 * MS, close_actor, receiver);
+	after(100 * MS, mend_way_back, NULL);
+	close_actor(sender);
+	REQUIRE(!warnings, "the peer counts as lost");
+}
+
+static void fall_silent(WEFT_UNUSED void *subject)
+{
+	cut_path(0, 1, 0, 1);
+}
+
+static void close_receiver_at_once(WEFT_UNUSED void *subject)
+{
+	uint64_t began_ns = sim_now_ns;
+
+	close_actor(receiver);
+	REQUIRE(sim_now_ns - began_ns < 100 * MS, "it has waited for the peer");
+}
+
+static void a_peer_that_falls_silent_after_its_fin_holds_up_no_close(void)
+{
+	start_and_connect();
+	cut_path(1, 0, 0, 1);
+	after(50 * MS, fall_silent, NULL);
+	after(1100 * MS, close_receiver_at_once, NULL);
+	close_actor(sender);
 }
 
 /* They take many windows of credit, and each of those takes a poll of the sender's. */
@@ -276,6 +328,8 @@ static const struct {
 	SCENE(nor_while_the_program_keeps_trying),
 	SCENE(the_death_of_a_parked_peer_fails_the_receives_that_name_it),
 	SCENE(a_parked_peer_that_has_closed_is_no_error_if_nothing_needs_it),
+	SCENE(a_close_is_no_loss_though_the_acknowledgement_of_its_fin_is_lost),
+	SCENE(a_peer_that_falls_silent_after_its_fin_holds_up_no_close),
 	SCENE(the_injects_of_a_sender_that_computes_all_leave),
 };
 

@@ -23,7 +23,7 @@ struct event {
 };
 
 uint64_t sim_now_ns;
-unsigned speaker;
+unsigned speaker, warnings;
 
 static struct weft_timers events;
 static uint64_t state, serial, events_at_once;
@@ -145,7 +145,7 @@ int fi_log_enabled(WEFT_UNUSED const struct fi_provider *provider, enum fi_log_l
 	return traces || level == FI_LOG_WARN;
 }
 
-void fi_log(WEFT_UNUSED const struct fi_provider *provider, WEFT_UNUSED enum fi_log_level level,
+void fi_log(WEFT_UNUSED const struct fi_provider *provider, enum fi_log_level level,
 	    WEFT_UNUSED enum fi_log_subsys subsystem, WEFT_UNUSED const char *function,
 	    WEFT_UNUSED int line, const char *format, ...)
 {
@@ -156,6 +156,7 @@ void fi_log(WEFT_UNUSED const struct fi_provider *provider, WEFT_UNUSED enum fi_
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
 	text[strcspn(text, "\n")] = '\0';
+	warnings += level == FI_LOG_WARN;
 	REQUIRE(!strstr(text, "bug:") && !strstr(text, "malformed"), "weft says: %s", text);
 	trace("    [%u] %s", speaker, text);
 }

@@ -12,6 +12,9 @@
 /* The host whose process runs now, for the trace. */
 extern unsigned speaker;
 
+/* How many warnings weft has logged, in all processes. */
+extern unsigned warnings;
+
 void world_start(uint64_t seed, bool is_traced);
 
 uint64_t below(uint64_t limit);

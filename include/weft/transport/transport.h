@@ -29,8 +29,6 @@ struct weft_caps {
 	bool wakes; /* It can wake a peer's agent. */
 	bool salvages; /* A lane can break while both ends live, and keeps what it may then lose. */
 	bool survives_refusal; /* It tells which request was refused, and salvages the rest. */
-	bool confirms_by_read; /* A send is delivered only once the peer has answered a later read.
-				*/
 	size_t max_transfer; /* Of one request to a NIC. */
 	size_t affordable_lanes; /* For one that salvages: an endpoint's, unless a setting says. */
 	uint8_t width; /* For a NIC: how many lanes it takes to fill its port. */

@@ -41,20 +41,11 @@ int weft_tcp_lane_create(struct weft_iface *iface, void *owner, struct weft_tcp_
 	return 0;
 }
 
-/* A peer that is closing tells our end from a break by whether we have acknowledged its FIN. */
-static void acknowledge_last(struct weft_tcp_lane *lane)
-{
-	if (lane->state == WEFT_TCP_UP && lane->alertness == WEFT_ALERT_FOR_HASTE &&
-	    lane->out.told != lane->in.consumed && !lane->out.unwritten)
-		weft_tcp_write_ack(lane);
-}
-
 /* Only what an endpoint has sent as it closed may arrive later. The rest is repeated or fails. */
 void weft_tcp_lane_free(struct weft_tcp_lane *lane)
 {
 	struct weft_tcp *tcp = lane->tcp;
 
-	acknowledge_last(lane);
 	tcp->lane_count -= lane->socket.watch.poller != NULL;
 	if (tcp->busy == lane)
 		tcp->busy = NULL;

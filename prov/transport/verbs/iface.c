@@ -152,7 +152,6 @@ int weft_verbs_open(struct weft_backend *md, struct weft_poller *poller,
 		.salvages = verbs->md->reconnects,
 		.survives_refusal = verbs->md->reconnects && !verbs->md->is_iwarp &&
 				    verbs->md->driver->names_refusals,
-		.confirms_by_read = verbs->md->is_iwarp,
 		.max_transfer = verbs->md->max_transfer,
 		.affordable_lanes = affordable_lanes(verbs->md),
 		.width = verbs->md->width,
