@@ -6,8 +6,10 @@
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 
+#include "cm/cm.h"
 #include "device/drivers.h"
 #include "device/queues.h"
+#include "flow/flow.h"
 #include "ud/cm.h"
 #include "weft/base/log.h"
 #include "weft/transport/verbs.h"
@@ -18,47 +20,6 @@
 /* The buffers that an SRQ always has, and how many are posted again together. */
 #define WEFT_SRQ_BASE 256
 #define WEFT_SRQ_REFILL 16
-
-/*
- * The sends that a receiver takes on trust: one with an SRQ, and one with a queue for each lane.
- * These two numbers and the credit messages are part of the wire protocol.
- */
-#define WEFT_VERBS_ALLOWANCE 4
-#define WEFT_VERBS_OWN_WINDOW 32
-
-enum weft_credit_message_type {
-	WEFT_CREDIT_GRANT = 1, /* So many more sends may be made. */
-	WEFT_CREDIT_RECALL, /* Asks for the credits beyond the allowance. */
-	WEFT_CREDIT_RELEASE, /* Gives up so many, in answer. */
-	WEFT_CREDIT_QUESTION, /* Asks for a receipt. */
-	WEFT_CREDIT_RECEIPT,
-};
-
-/* A send about credits, which needs none. Its length tells it from a packet. */
-struct weft_credit_message {
-	uint32_t type, amount;
-};
-
-/*
- * On iWARP, a byte that the peer reads to learn that all before has arrived. An empty read would
- * need none, but Soft-iWARP answers one that had to queue with the previous read's address.
- */
-struct __attribute__((packed)) weft_echo {
-	uint64_t address;
-	uint32_t key;
-};
-
-/* There, the caller's first credit message has its echo behind it, and so has the callee's hello.
- */
-struct weft_first_grant {
-	struct weft_credit_message message;
-	struct weft_echo echo;
-};
-
-_Static_assert(sizeof(struct weft_first_grant) < sizeof(struct weft_header), "it is no packet");
-
-/* The window, and the credit messages that can be on their way beside it. */
-#define WEFT_VERBS_OWN_RQ_SIZE (WEFT_VERBS_OWN_WINDOW + 8)
 
 #define WEFT_RESOLVE_TIMEOUT_MS 2000
 #define WEFT_VERBS_RETRIES 6 /* Soft-RoCE takes 7 to mean for ever. */
@@ -98,20 +59,6 @@ struct weft_rq_buffer {
 	uint32_t held_from, held_to;
 };
 
-/* What the peer may send: its credits, its sends on their way, and `owed` add up to `size`. */
-struct weft_window {
-	uint32_t owed;
-	uint32_t due_at; /* So many do not wait for a packet to carry them. 0 until the first send.
-			  */
-	uint32_t carried; /* A mask for those that a packet may carry. */
-	uint32_t size;
-	uint64_t taken, taken_at_trim; /* Sends, but for credit messages. */
-	uint8_t idle_trims;
-	bool recall_due, recalled;
-	bool was_recalled; /* Ever. */
-	struct weft_list raised_node;
-};
-
 /* The copy of a send that went inline. Other requests leave their entry as it was. */
 struct weft_logged {
 	uint32_t length;
@@ -125,14 +72,6 @@ struct weft_psns {
 	uint32_t extra_sent; /* The packets of each request after its first. */
 	uint32_t extra_taken; /* The same for the sends that we have taken, and credit messages. */
 	uint32_t accesses; /* The peer's other packets, when we last asked. */
-};
-
-/* Our request for a receipt. */
-enum weft_question {
-	WEFT_QUESTION_NONE,
-	WEFT_QUESTION_DUE,
-	WEFT_QUESTION_POSTED,
-	WEFT_QUESTION_PRESSED, /* The peer's agent has been woken for it. */
 };
 
 /* A queue pair and its accounts. */
@@ -199,20 +138,6 @@ struct weft_send_context {
 	struct weft_wr request; /* A send has no bytes here if it went inline. */
 };
 
-/* Where an iWARP lane is in a handshake. */
-struct weft_dial {
-	enum {
-		WEFT_DIAL_IDLE,
-		WEFT_DIAL_CALLING, /* The thread is in rdma_connect, or has been. */
-		WEFT_DIAL_WAITING, /* For the peer, and without a thread. */
-		WEFT_DIAL_HANGING_UP, /* The thread is in rdma_destroy_id, or has been. */
-	} step;
-	struct weft_list node; /* While it is calling. */
-	pthread_t thread;
-	struct rdma_conn_param param;
-	atomic_int error;
-};
-
 struct weft_verbs_lane {
 	struct weft_lane lane;
 	struct weft_verbs *verbs;
@@ -240,16 +165,6 @@ struct weft_verbs_lane {
 	struct weft_list closed_node;
 	uint64_t uses_when_due; /* The iface's, when it could first have been freed. */
 	uint64_t closed_at_ms; /* Until then, when it was stopped, or 0. */
-};
-
-struct weft_verbs_connreq {
-	struct weft_connreq connreq;
-	struct rdma_cm_id *id;
-	struct rdma_conn_param peer;
-	struct weft_verbs_listener *listener; /* NULL if it came over UD. */
-	const struct weft_ud_channel *ud_channel;
-	struct weft_ud_id *ud_id;
-	struct weft_ud_offer ud_offer;
 };
 
 /* A domain's hold on its device. */
@@ -280,28 +195,6 @@ struct weft_verbs_md {
 	struct weft_list ifaces;
 	atomic_bool tells_psn; /* A stopped queue pair has been seen to. */
 	const char *_Atomic fault; /* Once the device has failed, which is for good. */
-};
-
-/* How the SRQ's buffers follow the windows that are larger than the allowance. */
-struct weft_demand {
-	size_t depth, limit; /* The second is lower once more buffers could not be had. */
-	struct weft_list raised;
-	size_t raised_count, promised;
-
-	struct weft_trimmer *trimmer; /* Or NULL. */
-	struct weft_trimmable trimmable;
-	struct weft_list retiring; /* Buffers that are still posted, but no longer counted. */
-	bool flush_due;
-	struct weft_verbs_lane *loopback; /* While it flushes those out. */
-};
-
-/* On InfiniBand: the paths to hosts, and whether the subnet manager answers. */
-struct weft_paths {
-	struct weft_hash known;
-	struct rdma_cm_id *check; /* Or NULL. */
-	uint64_t checked_at_ms,
-		asked_at_ms; /* The second is 0 unless the check awaits the manager. */
-	uint64_t silent_since_ms, silent_at_ms;
 };
 
 /* The iface: the queues and pools that all of a worker's lanes share. */
@@ -503,13 +396,6 @@ bool weft_rq_post_spent(struct weft_verbs *verbs, struct weft_rq *rq);
 void weft_rq_empty(struct weft_verbs *verbs, struct weft_rq *rq);
 void weft_srq_retire(struct weft_verbs *verbs, size_t size);
 
-/* flow/window.c. Shrinking takes from what is owed, and so may stop short. */
-void weft_window_open(struct weft_qp *qp, uint32_t rq_size);
-void weft_window_adapt(struct weft_qp *qp);
-void weft_window_shrink(struct weft_qp *qp, uint32_t size);
-void weft_window_close(struct weft_qp *qp);
-size_t weft_srq_demand(const struct weft_verbs *verbs);
-
 /* qp.c */
 uint64_t weft_qp_hash(const struct weft_hash *table, const struct weft_list *node);
 struct weft_qp *weft_qp_find(struct weft_verbs *verbs, uint32_t number);
@@ -522,20 +408,6 @@ void weft_qp_close(struct weft_verbs *verbs, struct weft_qp *qp);
 void weft_qp_fail(struct weft_verbs *verbs, struct weft_qp *qp, const char *cause);
 void weft_qp_on_refusal(struct weft_qp *qp, int error);
 void weft_send_context_release(struct weft_send_context *context);
-
-/* cm/paths.c. These do little or nothing on Ethernet. */
-void weft_paths_init(struct weft_paths *paths);
-void weft_paths_destroy(struct weft_paths *paths);
-int weft_paths_resolve(struct weft_verbs_lane *lane);
-void weft_paths_learn(struct weft_verbs *verbs, const struct rdma_cm_id *id, uint8_t traffic_class);
-void weft_paths_check(struct weft_verbs *verbs);
-void weft_paths_on_check(struct weft_verbs *verbs, enum rdma_cm_event_type type, int status);
-void weft_paths_note_silence(struct weft_verbs *verbs);
-bool weft_paths_miss_manager(struct weft_verbs *verbs);
-bool weft_verbs_awaits_manager(struct weft_iface *iface);
-
-/* For a call that has failed. True if its path may be outdated, which the next call then renews. */
-bool weft_paths_doubt(struct weft_verbs_lane *lane);
 
 /* async.c */
 int weft_verbs_watch_events(struct weft_verbs *verbs, struct weft_poller *poller);
@@ -579,48 +451,6 @@ struct weft_lane_counters weft_verbs_counters(const struct weft_lane *lane);
 bool weft_verbs_salvage(const struct weft_lane *lane, struct weft_salvage_cursor *cursor,
 			struct weft_wr *wr);
 
-/* flow/credit.c. The first is false for an unknown message. The second leaves those without room
- * due. */
-bool weft_qp_on_credit_message(struct weft_qp *qp, const void *bytes, size_t length);
-void weft_verbs_send_credit_messages(struct weft_verbs *verbs);
-void weft_qp_agree_on_credits(struct weft_qp *qp, bool peer_has_srq);
-void weft_verbs_hasten(struct weft_lane *lane, uint16_t listening_port);
-
-/* flow/wake.c */
-uint32_t weft_verbs_heard(const struct weft_lane *lane);
-void weft_verbs_ask(struct weft_lane *lane);
-enum weft_receipt weft_verbs_receipt(struct weft_lane *lane);
-void weft_verbs_wake(struct weft_lane *lane, uint16_t listening_port);
-bool weft_verbs_lacks_credit(const struct weft_lane *lane);
-
-/* flow/stall.c. The first holds the work that was just received behind what is held already. */
-void weft_qp_hold_behind(struct weft_qp *qp, struct iovec bytes);
-bool weft_verbs_next_held(struct weft_verbs *verbs, struct weft_work *work);
-void weft_qp_drop_held(struct weft_qp *qp);
-
-/* cm/keepalive.c. Nudging returns when it is next due. */
-void weft_verbs_keepalive(struct weft_lane *lane, bool is_awaited);
-void weft_verbs_start_nudging(struct weft_verbs_lane *lane);
-uint64_t weft_verbs_nudge(struct weft_verbs *verbs, uint64_t now_ms);
-
-/* cm/probe.c */
-int weft_probe_start(struct weft_verbs_lane *lane, const struct weft_connect_params *params);
-void weft_probe_stop(struct weft_verbs_lane *lane);
-
-/* cm/dial.c. Ending waits for the thread, if there is one. */
-int weft_dialler_open(struct weft_verbs *verbs, struct weft_poller *poller);
-void weft_dialler_close(struct weft_verbs *verbs);
-int weft_dial_start(struct weft_verbs_lane *lane, const struct rdma_conn_param *param);
-void weft_dial_end(struct weft_verbs_lane *lane);
-
-/* For a lane that closes: gets the thread out of rdma_connect. */
-void weft_dial_withdraw(struct weft_verbs_lane *lane);
-
-/* True if a thread has taken the lane's id, to destroy it. The lane must stay until that is over.
- */
-bool weft_dial_hang_up(struct weft_verbs_lane *lane);
-bool weft_dial_is_over(struct weft_verbs_lane *lane);
-
 /* lane.c */
 int weft_verbs_lane_create(struct weft_verbs *verbs, void *owner, struct weft_verbs_lane **lane);
 int weft_verbs_open_ud(struct weft_iface *iface, void *owner, struct weft_lane **lane);
@@ -632,20 +462,6 @@ uint64_t weft_verbs_tidy(struct weft_iface *iface, uint64_t now_ms);
 void weft_verbs_start_trimming(struct weft_verbs *verbs, struct weft_trimmer *trimmer);
 void weft_verbs_stop_trimming(struct weft_verbs *verbs);
 
-/* cm/listener.c */
-enum rdma_port_space weft_verbs_port_space(enum weft_service service);
-void weft_verbs_copy_private_data(const struct rdma_cm_event *event,
-				  struct weft_private_data *data);
-int weft_verbs_bind(const struct weft_claim *claim, struct weft_address *address,
-		    struct weft_listener **listener);
-int weft_verbs_listen(struct weft_listener *listener, struct weft_poller *poller);
-void weft_verbs_unbind(struct weft_listener *listener);
-void weft_verbs_connreq_free(struct weft_verbs_connreq *connreq);
-bool weft_verbs_is_called(const struct weft_iface *iface, const struct weft_connreq *connreq);
-void weft_verbs_reject(struct weft_connreq *connreq, const struct weft_private_data *reply);
-void weft_verbs_accept_ud(struct weft_connreq *connreq, struct weft_lane *ud_lane,
-			  const struct weft_private_data *reply);
-
 /* ud/connect.c */
 int weft_ud_open_channel(struct weft_verbs *verbs, struct weft_poller *poller);
 void weft_ud_close_channel(struct weft_verbs *verbs);
@@ -655,10 +471,3 @@ void weft_ud_close_listener(struct weft_listener *listener);
 int weft_ud_connect(struct weft_verbs_lane *lane, const struct weft_connect_params *params);
 int weft_ud_reply(struct weft_verbs_lane *lane, struct weft_verbs_connreq *connreq,
 		  const struct weft_private_data *reply);
-
-/* cm/connect.c */
-int weft_verbs_connect(struct weft_iface *iface, const struct weft_connect_params *params,
-		       struct weft_lane **lane);
-int weft_verbs_accept(struct weft_iface *iface, struct weft_connreq *connreq,
-		      const struct weft_private_data *reply, void *owner, struct weft_lane **lane);
-bool weft_verbs_serve_connections(struct weft_watch *watch, void *event);
