@@ -21,6 +21,7 @@ host_sources = \
 	prov/transport/port/route.c \
 	prov/transport/tcp/socket.c \
 	prov/transport/verbs/async.c \
+	prov/transport/verbs/cm/cm.h \
 	prov/transport/verbs/cm/connect.c \
 	prov/transport/verbs/cm/dial.c \
 	prov/transport/verbs/cm/keepalive.c \
@@ -39,6 +40,7 @@ host_sources = \
 	prov/transport/verbs/device/steps.c \
 	prov/transport/verbs/device/trial.c \
 	prov/transport/verbs/flow/credit.c \
+	prov/transport/verbs/flow/flow.h \
 	prov/transport/verbs/flow/stall.c \
 	prov/transport/verbs/flow/wake.c \
 	prov/transport/verbs/flow/window.c \
@@ -647,7 +649,8 @@ test_unit_tests_SOURCES = \
 	test/unit/tree.c \
 	test/unit/trust.c \
 	test/unit/txq.c \
-	test/unit/watchdog.c
+	test/unit/watchdog.c \
+	test/unit/window.c
 
 payload_sources = prov/mem/hmem/cuda_driver.c test/api/support/payload.c util/common/gpu.c
 
