@@ -84,8 +84,15 @@ static bool has_yet_to_replay(const struct weft_session *session)
 static bool is_past_answering(const struct weft_session *session)
 {
 	return session->remote.has_closed &&
-	       (!weft_session_may_send(session) ||
-		(uint32_t)weft_clock_ms() - session->farewell.peer_fin_ms >= TIME_TO_ANSWER_MS);
+	       (uint32_t)weft_clock_ms() - session->farewell.peer_fin_ms >= TIME_TO_ANSWER_MS;
+}
+
+/* The caller's first packet may overtake the end of the handshake. */
+static bool is_up_for_peer(const struct weft_link *link)
+{
+	return link->has_been_up ||
+	       (link->state == WEFT_LINK_ACCEPTING && weft_lane_ops(link->lane)->salvage &&
+		weft_link_counters(link).taken);
 }
 
 bool weft_session_drain(struct weft_session *session)
@@ -103,7 +110,7 @@ bool weft_session_drain(struct weft_session *session)
 			weft_session_hasten(session);
 		return false;
 	}
-	if (!session->link.has_been_up || weft_session_caps(session)->commit_delivers ||
+	if (!is_up_for_peer(&session->link) || weft_session_caps(session)->commit_delivers ||
 	    step == WEFT_FAREWELL_PARK_DELIVERED)
 		return true;
 	if (step == WEFT_FAREWELL_PARK_WANTED)
@@ -203,12 +210,14 @@ void weft_session_advance_parking(struct weft_session *session, bool is_urgent)
 								: PATIENCE_MS / 4));
 }
 
-/* Our own PARK may stay in the replay queue: it is no reason to come back. */
+/* Our own PARK or FIN may stay in the replay queue: it is no reason to come back. */
 bool weft_session_reset_farewell(struct weft_session *session, bool may_park)
 {
 	const struct weft_list *replay = &session->txq.queues[WEFT_Q_REPLAY];
 	struct weft_farewell farewell = session->farewell;
 	struct weft_stream *stream = &session->stream;
+	bool has_sent_last =
+		farewell.step == WEFT_FAREWELL_PARK_SENT || farewell.step == WEFT_FAREWELL_FIN_SENT;
 
 	take_step(session, WEFT_FAREWELL_NONE);
 	session->farewell.peer_parks = false;
@@ -219,6 +228,5 @@ bool weft_session_reset_farewell(struct weft_session *session, bool may_park)
 		weft_replay_trim(session, stream->taken_by_peer);
 	/* A connected endpoint must hear at once if its peer goes. */
 	return !weft_session_has_unsent(session) && session->local->service != WEFT_CONNECTED &&
-	       (weft_list_empty(replay) ||
-		(farewell.step == WEFT_FAREWELL_PARK_SENT && replay->next == replay->prev));
+	       (weft_list_empty(replay) || (has_sent_last && replay->next == replay->prev));
 }

@@ -104,9 +104,14 @@ static bool on_stale(struct weft_peer *peer, const struct weft_header *header, c
 static bool on_datagram(struct weft_peer *peer, const struct weft_header *header,
 			const void *payload)
 {
-	return header->type == WEFT_FIN ||
-	       (header->type == WEFT_EAGER && header->word == header->length &&
-		!(header->flags & WEFT_WANTS_ACK) && on_reliable(peer, header, payload));
+	struct weft_session *session = &peer->source.session;
+
+	/* The UD lane serves all peers, so it outlasts the FIN of any one. */
+	if (header->type == WEFT_FIN)
+		return session == weft_session_local(session)->ud ||
+		       weft_session_on_packet(session, header, payload);
+	return header->type == WEFT_EAGER && header->word == header->length &&
+	       !(header->flags & WEFT_WANTS_ACK) && on_reliable(peer, header, payload);
 }
 
 static void handle(struct weft_peer *peer, const struct weft_header *header, const void *payload)

@@ -270,6 +270,33 @@ static void a_close_is_no_loss_though_the_acknowledgement_of_its_fin_is_lost(voi
 	REQUIRE(!warnings, "the peer counts as lost");
 }
 
+static void close_on_entry(struct process *process, const struct fi_cq_err_entry *entry)
+{
+	on_entry(process, entry);
+	after(0, close_actor, WEFT_CONTAINER(process, struct actor, process));
+}
+
+static void nor_if_the_first_message_has_overtaken_the_end_of_the_handshake(void)
+{
+	start();
+	receiver->process.on_entry = close_on_entry;
+	send_to(receiver, true);
+	run_for(2 * TIMEOUT);
+	REQUIRE(receiver->received == 1 && !warnings, "the peer counts as lost");
+}
+
+static void nor_if_its_fin_crosses_the_peers_park(void)
+{
+	setenv("FI_WEFT_MAX_CONNECTIONS", "1", 1);
+	start_and_connect();
+	cut_path(0, 2, 0, 1);
+	send_to(other, false);
+	run_for(below(200 * US));
+	after(below(200 * US), close_actor, sender);
+	close_actor(receiver);
+	REQUIRE(!warnings, "the peer counts as lost");
+}
+
 static void fall_silent(WEFT_UNUSED void *subject)
 {
 	cut_path(0, 1, 0, 1);
@@ -329,6 +356,8 @@ static const struct {
 	SCENE(the_death_of_a_parked_peer_fails_the_receives_that_name_it),
 	SCENE(a_parked_peer_that_has_closed_is_no_error_if_nothing_needs_it),
 	SCENE(a_close_is_no_loss_though_the_acknowledgement_of_its_fin_is_lost),
+	SCENE(nor_if_the_first_message_has_overtaken_the_end_of_the_handshake),
+	SCENE(nor_if_its_fin_crosses_the_peers_park),
 	SCENE(a_peer_that_falls_silent_after_its_fin_holds_up_no_close),
 	SCENE(the_injects_of_a_sender_that_computes_all_leave),
 };

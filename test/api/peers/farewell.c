@@ -103,6 +103,18 @@ Test(farewell, of_two_that_have_only_just_met_is_no_loss)
 	await_child(child);
 }
 
+Test(farewell, datagram_senders_that_close_are_no_loss)
+{
+	open_pair((struct options){.type = FI_EP_DGRAM});
+	OK(fi_recv(b.ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+	OK(fi_inject(a.ep, NULL, 0, a.peer));
+	expect_entry(b.rx);
+	close_node(&a);
+	drive_for_ms(200);
+	EXPECT_RESULT(stats_of(b.ep).connection_errors, 0);
+	expect_no_loss();
+}
+
 static void *shut_down(void *node)
 {
 	OK(fi_shutdown(((struct node *)node)->ep, 0));
