@@ -119,6 +119,19 @@ Test(footprint, over_verbs_nothing_is_armed_where_a_gpu_may_fault_on_it)
 
 #if !SANITIZED
 
+/* The gaps differ from run to run, and each that a buffer lands in is a mapping even without weft.
+ */
+static void fill_gaps(size_t length)
+{
+	char *open_space = map_pages(NULL, 256 * MIB), *filler;
+
+	OK(munmap(open_space, 256 * MIB));
+	do {
+		filler = map_pages(NULL, length);
+		OK(mprotect(filler, length, PROT_NONE));
+	} while (filler > open_space + 256 * MIB);
+}
+
 /* Returns how many mappings the process gains by buffers that it allocates and sends in turn. */
 static size_t allocate_and_send(size_t length)
 {
@@ -137,6 +150,7 @@ Test(footprint, over_verbs_buffers_that_are_allocated_in_turn_do_not_get_a_mappi
 {
 	open_warm_pair((struct options){0});
 	use_both_ways(map_alone(BUFFER_SIZE));
+	fill_gaps(132 * KIB);
 	mallopt(M_MMAP_THRESHOLD, BUFFER_SIZE);
 	cr_assert_leq(allocate_and_send(132 * KIB), 10);
 	mallopt(M_MMAP_THRESHOLD, MIB);
