@@ -317,6 +317,7 @@ static void a_peer_that_falls_silent_after_its_fin_holds_up_no_close(void)
 	after(50 * MS, fall_silent, NULL);
 	after(1100 * MS, close_receiver_at_once, NULL);
 	close_actor(sender);
+	REQUIRE(receiver->process.activity == ENDED, "the receiver has not closed");
 }
 
 /* They take many windows of credit, and each of those takes a poll of the sender's. */
